@@ -1,0 +1,43 @@
+//! `kwokfast._core`: converts between Python and the other crates, and decides nothing.
+
+// pyo3 hands arguments over by value.
+#![allow(clippy::needless_pass_by_value)]
+
+mod options;
+mod store;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _core {
+    use kwokfast_images::Reference;
+    use pyo3::exceptions::PyValueError;
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::store::Store;
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_export]
+    const DEBUG_BUILD: bool = cfg!(debug_assertions);
+
+    #[pyfunction]
+    fn parse_reference(text: &str) -> PyResult<(String, Option<&str>, Option<&str>)> {
+        match Reference::parse(text) {
+            Ok(Reference { repository, tag, digest }) => Ok((repository, tag, digest)),
+            Err(reason) => Err(PyValueError::new_err(reason.to_string())),
+        }
+    }
+
+    #[pyfunction]
+    fn reply_version(body: &[u8]) -> Option<String> {
+        kwokfast_wire::reply_version(body)
+    }
+
+    #[pyfunction]
+    fn reply_message(body: &[u8]) -> Option<String> {
+        kwokfast_wire::reply_message(body)
+    }
+}

@@ -1,0 +1,160 @@
+//! The `Store` class. `_core.pyi` documents its methods.
+
+use std::collections::BTreeMap;
+
+use kwokfast_images::{Entry, Index, Listed, PodKey, pod_key};
+use kwokfast_store::{NodeChange, Options, PodChange};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
+use pyo3::types::{PyBytes, PyString};
+
+use crate::options::{self, IndexOptions, NodeSelection};
+
+/// Below this, releasing the GIL costs more than other threads gain.
+const DETACH_BYTES: usize = 64 << 10;
+
+type NodeRow<'py> = (Bound<'py, PyString>, &'static str, Bound<'py, PyBytes>);
+
+#[pyclass(module = "kwokfast._core")]
+pub struct Store(pub kwokfast_store::Store);
+
+#[pymethods]
+impl Store {
+    #[new]
+    #[pyo3(signature = (index, selection, *, nodes="nothing", pods="nothing", sync_images=true))]
+    fn new(
+        index: IndexOptions,
+        selection: NodeSelection,
+        nodes: &str,
+        pods: &str,
+        sync_images: bool,
+    ) -> PyResult<Self> {
+        let options = Options {
+            selection: selection.convert()?,
+            node_detail: options::detail(nodes)?,
+            pod_detail: options::detail(pods)?,
+            sync_images,
+        };
+        Ok(Self(kwokfast_store::Store::new(Index::new(&index.convert()?), options)))
+    }
+
+    fn begin_list(&mut self, resource: &str) -> PyResult<()> {
+        self.0.begin_list(options::kind(resource)?);
+        Ok(())
+    }
+
+    fn list_page(
+        &mut self,
+        py: Python<'_>,
+        resource: &str,
+        body: &[u8],
+    ) -> PyResult<(String, String)> {
+        let kind = options::kind(resource)?;
+        py.detach(|| self.0.list_page(kind, body)).map_err(PyValueError::new_err)
+    }
+
+    fn end_list(&mut self, resource: &str) -> PyResult<()> {
+        self.0.end_list(options::kind(resource)?);
+        Ok(())
+    }
+
+    fn begin_watch(&mut self, resource: &str) -> PyResult<()> {
+        self.0.begin_watch(options::kind(resource)?);
+        Ok(())
+    }
+
+    fn feed(
+        &mut self,
+        py: Python<'_>,
+        resource: &str,
+        chunk: &[u8],
+    ) -> PyResult<(String, Option<String>)> {
+        let kind = options::kind(resource)?;
+        let progress = if chunk.len() < DETACH_BYTES {
+            self.0.feed(kind, chunk)
+        } else {
+            py.detach(|| self.0.feed(kind, chunk))
+        };
+        Ok((progress.resource_version, progress.error))
+    }
+
+    fn peek_pods(&self, body: &[u8]) -> PyResult<Vec<PodChange>> {
+        self.0.peek_pods(body).map_err(PyValueError::new_err)
+    }
+
+    fn take_nodes<'py>(&mut self, py: Python<'py>) -> Vec<NodeRow<'py>> {
+        let rows = self.0.take_nodes().into_iter().map(|change| {
+            let (name, fate, body) = match change {
+                NodeChange::Present(name, body) => (name, "present", body),
+                NodeChange::Released(name) => (name, "released", Vec::new()),
+                NodeChange::Deleted(name) => (name, "deleted", Vec::new()),
+            };
+            (PyString::new(py, &name), fate, PyBytes::new(py, &body))
+        });
+        rows.collect()
+    }
+
+    fn take_pods(&mut self) -> Vec<(PodKey, Option<Vec<u8>>)> {
+        self.0.take_pods()
+    }
+
+    fn take_changed<'py>(&mut self, py: Python<'py>) -> Vec<Bound<'py, PyString>> {
+        self.0.index.take_changed().iter().map(|name| PyString::new(py, name)).collect()
+    }
+
+    fn take_skipped(&mut self) -> Vec<String> {
+        self.0.take_skipped()
+    }
+
+    #[pyo3(signature = (name, status="", labels=""))]
+    fn node_patch(&mut self, name: &str, status: &str, labels: &str) -> Option<(Vec<u8>, &str)> {
+        self.0.node_patch(name, status, labels).map(|(body, version)| (body.into_bytes(), version))
+    }
+
+    fn spend_version(&mut self, name: &str, resource_version: &str) {
+        self.0.spend_version(name, resource_version);
+    }
+
+    fn set_node(&mut self, name: &str, uid: &str, images: Vec<(Vec<PyBackedStr>, i64)>) {
+        let list: Vec<_> =
+            images.iter().map(|(names, size)| Listed { names, size: *size }).collect();
+        self.0.index.replace_node(name, uid, &list);
+    }
+
+    fn remove_node(&mut self, name: &str) {
+        self.0.index.remove_node(name);
+    }
+
+    fn set_pod(&mut self, uid: &str, node: &str, images: Vec<PyBackedStr>) {
+        self.0.index.set_pod(pod_key(uid), node, images.iter().map(|image| &**image));
+    }
+
+    fn remove_pod(&mut self, uid: &str) {
+        self.0.index.remove_pod(pod_key(uid));
+    }
+
+    fn images(&self, name: &str) -> Option<String> {
+        self.0.index.list(name).map(|list| Entry::json_array(&list))
+    }
+
+    fn identify_image(&mut self, node: &str, image: &str) -> PyResult<(String, String)> {
+        let identity = self.0.index.identify(node, image);
+        identity.map_err(|reason| PyValueError::new_err(reason.to_string()))
+    }
+
+    fn unmatched_spelling(&self) -> Option<&str> {
+        self.0.index.unmatched_spelling()
+    }
+
+    fn counts(&self) -> BTreeMap<&'static str, usize> {
+        let counts = self.0.index.counts();
+        BTreeMap::from([
+            ("cluster_nodes", self.0.cluster_nodes()),
+            ("nodes", counts.nodes),
+            ("pods", counts.pods),
+            ("images", counts.images),
+            ("names", counts.names),
+        ])
+    }
+}

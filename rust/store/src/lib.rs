@@ -1,0 +1,9 @@
+//! Follows the node and pod streams: bytes go in, the image index is kept, and changes come out.
+
+mod selection;
+mod store;
+mod stream;
+
+pub use selection::{Operator, Requirement, Selection};
+pub use store::{Detail, Kind, NodeChange, Options, PodChange, Store};
+pub use stream::Progress;

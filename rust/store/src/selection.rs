@@ -1,0 +1,66 @@
+//! Which nodes are ours. All nodes are watched and the choice is made here, because a server-side
+//! selector makes a node that lost its label look deleted.
+
+use kwokfast_wire::{Metadata, TextMap};
+
+/// How a requirement tests a value.
+#[derive(Debug, Clone)]
+pub enum Operator {
+    /// The value is one of these.
+    In(Vec<String>),
+    /// The key is absent, or the value is none of these.
+    NotIn(Vec<String>),
+    /// The key is present.
+    Exists,
+    /// The key is absent.
+    DoesNotExist,
+    /// The value is an integer above this.
+    Above(i64),
+    /// The value is an integer below this.
+    Below(i64),
+}
+
+/// One term of a selector.
+#[derive(Debug, Clone)]
+pub struct Requirement {
+    /// The label or annotation tested.
+    pub key: String,
+    /// The test.
+    pub operator: Operator,
+}
+
+impl Requirement {
+    fn matches(&self, map: &TextMap<'_>) -> bool {
+        let value = map.get(&self.key);
+        let among =
+            |values: &[String]| value.as_ref().is_some_and(|it| values.iter().any(|v| **v == **it));
+        let number = || value.as_ref()?.parse::<i64>().ok();
+        match &self.operator {
+            Operator::In(values) => among(values),
+            Operator::NotIn(values) => !among(values),
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+            Operator::Above(bound) => number().is_some_and(|number| number > *bound),
+            Operator::Below(bound) => number().is_some_and(|number| number < *bound),
+        }
+    }
+}
+
+/// A choice of objects. Every part must match, and the empty selection matches all.
+#[derive(Debug, Clone, Default)]
+pub struct Selection {
+    /// Terms on labels.
+    pub labels: Vec<Requirement>,
+    /// Terms on annotations.
+    pub annotations: Vec<Requirement>,
+    /// The one name allowed.
+    pub name: Option<String>,
+}
+
+impl Selection {
+    pub(crate) fn matches(&self, metadata: &Metadata<'_>) -> bool {
+        self.name.as_ref().is_none_or(|name| **name == *metadata.name)
+            && self.labels.iter().all(|term| term.matches(&metadata.labels))
+            && self.annotations.iter().all(|term| term.matches(&metadata.annotations))
+    }
+}

@@ -1,0 +1,334 @@
+//! Applies list pages and watch chunks to the image index, and composes node status patches.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use kwokfast_images::{Index, Listed, PodKey, pod_key};
+use kwokfast_wire::{
+    Change, Event, Frame, Framer, Identity, Node, Pod, Resource, read_event, read_item, read_page,
+    whole_object,
+};
+use serde_json::Value;
+
+use crate::selection::Selection;
+use crate::stream::{Progress, Versions};
+
+/// One of the two streams.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// Nodes.
+    Node,
+    /// Bound pods.
+    Pod,
+}
+
+/// How much of each changed object is handed on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// Nothing: only the image index needs this kind.
+    Nothing,
+    /// The fields that the kubelet's rules read.
+    Slim,
+    /// The object as the server sent it.
+    Whole,
+}
+
+/// The store's settings.
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// Which nodes are ours.
+    pub selection: Selection,
+    /// What is handed on of nodes.
+    pub node_detail: Detail,
+    /// What is handed on of pods.
+    pub pod_detail: Detail,
+    /// Whether patches carry `status.images`.
+    pub sync_images: bool,
+}
+
+/// What became of one of our nodes.
+#[derive(Debug, PartialEq, Eq)]
+pub enum NodeChange {
+    /// It is new to us or has a new version, with this JSON.
+    Present(Arc<str>, Vec<u8>),
+    /// It no longer matches the selection.
+    Released(Arc<str>),
+    /// It was deleted.
+    Deleted(Arc<str>),
+}
+
+/// A pod's key, and its JSON unless it is gone.
+pub type PodChange = (PodKey, Option<Vec<u8>>);
+
+/// What a write to a node must carry.
+#[derive(Debug)]
+struct Guard {
+    uid: Box<str>,
+    resource_version: Box<str>,
+    /// A write from this version was answered, so a newer version is on its way.
+    spent: bool,
+}
+
+/// Where an object's untrimmed JSON can be found.
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    Item(&'a str),
+    Line(&'a [u8]),
+}
+
+/// The state of both streams. Its lists of changes grow until they are taken.
+#[derive(Debug)]
+pub struct Store {
+    /// The image index.
+    pub index: Index,
+    options: Options,
+    framers: [Framer; 2],
+    node_versions: Versions<Arc<str>>,
+    pod_versions: Versions<PodKey>,
+    ours: HashMap<Arc<str>, Guard>,
+    node_changes: Vec<NodeChange>,
+    pod_changes: Vec<PodChange>,
+    skipped: Vec<String>,
+}
+
+impl Store {
+    /// An empty store that keeps `index`.
+    pub fn new(index: Index, options: Options) -> Self {
+        Self {
+            index,
+            options,
+            framers: Default::default(),
+            node_versions: Versions::new(),
+            pod_versions: Versions::new(),
+            ours: HashMap::new(),
+            node_changes: Vec::new(),
+            pod_changes: Vec::new(),
+            skipped: Vec::new(),
+        }
+    }
+
+    /// Starts a listing, abandoning any unfinished one.
+    pub fn begin_list(&mut self, kind: Kind) {
+        match kind {
+            Kind::Node => self.node_versions.begin_listing(),
+            Kind::Pod => self.pod_versions.begin_listing(),
+        }
+    }
+
+    /// Takes a list page. Returns its resource version and continue token.
+    pub fn list_page(&mut self, kind: Kind, body: &[u8]) -> Result<(String, String), String> {
+        let page = read_page(body)?;
+        for item in page.items {
+            match kind {
+                Kind::Node => self.apply_node(read_item(item), Source::Item(item)),
+                Kind::Pod => self.apply_pod(read_item(item), Source::Item(item)),
+            }
+        }
+        Ok((page.resource_version.to_string(), page.continue_token.to_string()))
+    }
+
+    /// Ends a listing: whatever it did not show is gone.
+    pub fn end_list(&mut self, kind: Kind) {
+        match kind {
+            Kind::Node => self.node_versions.vanished().iter().for_each(|it| self.delete_node(it)),
+            Kind::Pod => self.pod_versions.vanished().iter().for_each(|it| self.delete_pod(*it)),
+        }
+    }
+
+    /// Starts a watch, dropping the unfinished line of the last one.
+    pub fn begin_watch(&mut self, kind: Kind) {
+        self.framers[kind as usize] = Framer::default();
+    }
+
+    /// Takes the next bytes of a watch.
+    pub fn feed(&mut self, kind: Kind, chunk: &[u8]) -> Progress {
+        let mut progress = Progress::default();
+        let mut framer = std::mem::take(&mut self.framers[kind as usize]);
+        framer.feed(chunk, |frame| match (frame, kind) {
+            _ if progress.error.is_some() => {}
+            (Frame::Oversized, _) => self.skip(kind, &Identity::default(), "it is too large"),
+            (Frame::Line(line), Kind::Node) => {
+                if let Some(change) = track(read_event(line), &mut progress) {
+                    self.apply_node(change, Source::Line(line));
+                }
+            }
+            (Frame::Line(line), Kind::Pod) => {
+                if let Some(change) = track(read_event(line), &mut progress) {
+                    self.apply_pod(change, Source::Line(line));
+                }
+            }
+        });
+        self.framers[kind as usize] = framer;
+        progress
+    }
+
+    /// The pods of a list page as they would be handed on, without applying them.
+    pub fn peek_pods(&self, body: &[u8]) -> Result<Vec<PodChange>, String> {
+        let pods = read_page(body)?.items.into_iter().filter_map(|item| {
+            let Change::Present(pod) = read_item::<Pod<'_>>(item) else { return None };
+            let key = pod_key(&pod.metadata().uid);
+            Some((key, Some(render(pod, Source::Item(item), self.options.pod_detail))))
+        });
+        Ok(pods.collect())
+    }
+
+    /// The changes to our nodes since the last call.
+    pub fn take_nodes(&mut self) -> Vec<NodeChange> {
+        std::mem::take(&mut self.node_changes)
+    }
+
+    /// The changes to pods since the last call.
+    pub fn take_pods(&mut self) -> Vec<PodChange> {
+        std::mem::take(&mut self.pod_changes)
+    }
+
+    /// A description of each object skipped since the last call.
+    pub fn take_skipped(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.skipped)
+    }
+
+    /// How many nodes the cluster has, ours or not.
+    pub fn cluster_nodes(&self) -> usize {
+        self.node_versions.len()
+    }
+
+    /// A node's guarded status patch and the version it was made from, or `None` if there is
+    /// nothing to send. `status` and `labels` are JSON objects to send along, or empty.
+    pub fn node_patch(&mut self, name: &str, status: &str, labels: &str) -> Option<(String, &str)> {
+        let guard = self.ours.get(name).filter(|guard| !guard.spent)?;
+        let images = self.options.sync_images.then(|| self.index.begin_write(name)).flatten();
+        if images.is_none() && status.is_empty() && labels.is_empty() {
+            return None;
+        }
+        let fields = status.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or("");
+        let (uid, version) = (Value::from(&*guard.uid), Value::from(&*guard.resource_version));
+        let mut patch = format!(r#"{{"metadata":{{"uid":{uid},"resourceVersion":{version}"#);
+        if !labels.is_empty() {
+            patch.extend([r#","labels":"#, labels]);
+        }
+        patch.extend([r#"},"status":{"#, fields]);
+        if let Some(images) = &images {
+            patch.extend([if fields.is_empty() { "" } else { "," }, r#""images":"#, images]);
+        }
+        patch.push_str("}}");
+        Some((patch, &guard.resource_version))
+    }
+
+    /// Notes that the node has moved on from `resource_version`: no patch until its next event.
+    pub fn spend_version(&mut self, name: &str, resource_version: &str) {
+        if let Some(guard) = self.ours.get_mut(name) {
+            guard.spent |= &*guard.resource_version == resource_version;
+        }
+    }
+
+    fn apply_node(&mut self, change: Change<'_, Node<'_>>, source: Source<'_>) {
+        let node = match change {
+            Change::Present(node) => node,
+            Change::Deleted(identity) => return self.delete_node(&identity.name),
+            Change::Odd(identity, reason) => {
+                self.node_versions.touch(&*identity.name);
+                return self.skip(Kind::Node, &identity, &reason);
+            }
+        };
+        let metadata = node.metadata();
+        let known = self.ours.get_key_value(&*metadata.name);
+        let name = known.map_or_else(|| Arc::from(&*metadata.name), |(name, _)| name.clone());
+        if !self.node_versions.advance(name.clone(), &metadata.uid, &metadata.resource_version) {
+            return;
+        }
+        if !self.options.selection.matches(metadata) {
+            return self.drop_node(&name, NodeChange::Released);
+        }
+        let entries = node.images().iter();
+        let list: Vec<_> =
+            entries.map(|it| Listed { names: &it.names, size: it.size_bytes }).collect();
+        self.index.set_node(&name, &metadata.uid, &list);
+        let uid = Box::<str>::from(&*metadata.uid);
+        let resource_version = Box::from(&*metadata.resource_version);
+        self.ours.insert(name.clone(), Guard { uid, resource_version, spent: false });
+        if self.options.node_detail != Detail::Nothing {
+            let body = render(node, source, self.options.node_detail);
+            self.node_changes.push(NodeChange::Present(name, body));
+        }
+    }
+
+    fn delete_node(&mut self, name: &str) {
+        self.node_versions.remove(name);
+        self.drop_node(name, NodeChange::Deleted);
+    }
+
+    fn drop_node(&mut self, name: &str, how: fn(Arc<str>) -> NodeChange) {
+        if let Some((name, _)) = self.ours.remove_entry(name) {
+            self.index.remove_node(&name);
+            if self.options.node_detail != Detail::Nothing {
+                self.node_changes.push(how(name));
+            }
+            if self.ours.capacity() > 8 * self.ours.len() + 1024 {
+                self.ours.shrink_to_fit();
+            }
+        }
+    }
+
+    fn apply_pod(&mut self, change: Change<'_, Pod<'_>>, source: Source<'_>) {
+        let pod = match change {
+            Change::Present(pod) => pod,
+            Change::Deleted(identity) => return self.delete_pod(pod_key(&identity.uid)),
+            Change::Odd(identity, reason) => {
+                self.pod_versions.touch(&pod_key(&identity.uid));
+                return self.skip(Kind::Pod, &identity, &reason);
+            }
+        };
+        let key = pod_key(&pod.metadata().uid);
+        if pod.node_name().is_empty()
+            || !self.pod_versions.advance(key, "", &pod.metadata().resource_version)
+        {
+            return;
+        }
+        self.index.set_pod(key, pod.node_name(), pod.images());
+        if self.options.pod_detail != Detail::Nothing {
+            self.pod_changes.push((key, Some(render(pod, source, self.options.pod_detail))));
+        }
+    }
+
+    fn delete_pod(&mut self, key: PodKey) {
+        if self.pod_versions.remove(&key) {
+            self.index.remove_pod(key);
+            if self.options.pod_detail != Detail::Nothing {
+                self.pod_changes.push((key, None));
+            }
+        }
+    }
+
+    fn skip(&mut self, kind: Kind, identity: &Identity<'_>, reason: &str) {
+        self.skipped.push(format!("{kind:?} {:?}: {reason}", &*identity.name));
+    }
+}
+
+/// Records an event's version or error, and returns its change if it has one.
+fn track<'a, T: Resource<'a>>(
+    event: Event<'a, T>,
+    progress: &mut Progress,
+) -> Option<Change<'a, T>> {
+    let version: &str = match &event {
+        Event::Error(status) => {
+            progress.error = Some((*status).to_owned());
+            ""
+        }
+        Event::Bookmark(version) => version,
+        Event::Change(Change::Present(object)) => &object.metadata().resource_version,
+        Event::Change(Change::Deleted(it) | Change::Odd(it, _)) => &it.resource_version,
+    };
+    if !version.is_empty() {
+        version.clone_into(&mut progress.resource_version);
+    }
+    if let Event::Change(change) = event { Some(change) } else { None }
+}
+
+fn render<'a>(object: impl Resource<'a>, source: Source<'_>, detail: Detail) -> Vec<u8> {
+    match (detail, source) {
+        (Detail::Nothing, _) => Vec::new(),
+        (Detail::Slim, _) => object.into_slim_json(),
+        (Detail::Whole, Source::Item(json)) => json.into(),
+        (Detail::Whole, Source::Line(line)) => whole_object(line).unwrap_or("{}").into(),
+    }
+}

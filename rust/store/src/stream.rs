@@ -1,0 +1,76 @@
+//! What is remembered of one kind, so that a relist can tell what changed and what vanished.
+
+use std::hash::Hash;
+
+use hashbrown::{Equivalent, HashMap};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// How far a chunk took a watch.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// The version to resume from; empty if the chunk completed no event.
+    pub resource_version: String,
+    /// The `Status` that ended the watch, as JSON.
+    pub error: Option<String>,
+}
+
+#[derive(Debug)]
+struct Stamp {
+    version: u64,
+    listing: u32,
+}
+
+/// The last version of each object, and the listing it was last seen in.
+#[derive(Debug)]
+pub(crate) struct Versions<K> {
+    stamps: HashMap<K, Stamp>,
+    listing: u32,
+}
+
+impl<K: Hash + Eq> Versions<K> {
+    pub fn new() -> Self {
+        Self { stamps: HashMap::new(), listing: 0 }
+    }
+
+    pub fn len(&self) -> usize {
+        self.stamps.len()
+    }
+
+    pub fn begin_listing(&mut self) {
+        self.listing = self.listing.wrapping_add(1);
+    }
+
+    /// Records an object. Returns whether this version is new.
+    pub fn advance(&mut self, key: K, uid: &str, resource_version: &str) -> bool {
+        let version = xxh3_64(resource_version.as_bytes()) ^ xxh3_64(uid.as_bytes());
+        let old = self.stamps.insert(key, Stamp { version, listing: self.listing });
+        resource_version.is_empty() || old.is_none_or(|old| old.version != version)
+    }
+
+    /// Notes that a known object still exists, though it could not be read.
+    pub fn touch(&mut self, key: &(impl Hash + Equivalent<K> + ?Sized)) {
+        if let Some(stamp) = self.stamps.get_mut(key) {
+            stamp.listing = self.listing;
+        }
+    }
+
+    /// Forgets an object. Returns whether it was known.
+    pub fn remove(&mut self, key: &(impl Hash + Equivalent<K> + ?Sized)) -> bool {
+        let known = self.stamps.remove(key).is_some();
+        if self.stamps.capacity() > 8 * self.stamps.len() + 1024 {
+            self.stamps.shrink_to(2 * self.stamps.len());
+        }
+        known
+    }
+
+    /// The objects that the latest listing did not show, in a fixed order.
+    pub fn vanished(&self) -> Vec<K>
+    where
+        K: Clone + Ord,
+    {
+        let stale = self.stamps.iter().filter(|(_, stamp)| stamp.listing != self.listing);
+        let mut keys: Vec<K> = stale.map(|(key, _)| key.clone()).collect();
+        keys.sort_unstable();
+        keys
+    }
+}

@@ -1,0 +1,213 @@
+//! Watch events and list pages. An object that fails to parse never fails its neighbours.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::meta::{Identity, Metadata, Text, or_default};
+
+/// A kind of object that can be watched.
+pub trait Resource<'a>: Deserialize<'a> + Serialize {
+    /// The object's metadata.
+    fn metadata(&self) -> &Metadata<'a>;
+
+    /// Drops what is read on arrival but is of no use to the kubelet's rules.
+    fn trim(&mut self);
+
+    /// The object as JSON, with only the fields that the kubelet's rules read.
+    fn into_slim_json(mut self) -> Vec<u8> {
+        self.trim();
+        let mut json = Vec::with_capacity(2048);
+        serde_json::to_writer(&mut json, &self).expect("string keys and a Vec cannot fail");
+        json
+    }
+}
+
+/// What happened to one object.
+#[derive(Debug)]
+pub enum Change<'a, T> {
+    /// It was added or modified.
+    Present(T),
+    /// It was deleted.
+    Deleted(Identity<'a>),
+    /// It could not be read, for the given reason. The identity may be empty.
+    Odd(Identity<'a>, String),
+}
+
+/// One line of a watch.
+#[derive(Debug)]
+pub enum Event<'a, T> {
+    /// An object changed.
+    Change(Change<'a, T>),
+    /// The watch has reached this resource version.
+    Bookmark(Text<'a>),
+    /// The watch failed; this is the `Status` object as JSON.
+    Error(&'a str),
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a, T> {
+    #[serde(borrow, rename = "type")]
+    kind: Text<'a>,
+    object: T,
+}
+
+fn identify(object: &str) -> Identity<'_> {
+    #[derive(Deserialize)]
+    struct Object<'a> {
+        #[serde(borrow)]
+        metadata: Identity<'a>,
+    }
+    serde_json::from_str::<Object<'_>>(object).map(|found| found.metadata).unwrap_or_default()
+}
+
+fn is_identified<'a>(object: &impl Resource<'a>) -> bool {
+    !object.metadata().name.is_empty() && !object.metadata().uid.is_empty()
+}
+
+/// Reads one object of a list.
+pub fn read_item<'a, T: Resource<'a>>(json: &'a str) -> Change<'a, T> {
+    match serde_json::from_str::<T>(json) {
+        Ok(object) if is_identified(&object) => Change::Present(object),
+        Ok(_) => Change::Odd(identify(json), "it has no name or no uid".into()),
+        Err(error) => Change::Odd(identify(json), describe(&error)),
+    }
+}
+
+/// Leaves out serde's own text, which quotes the object's values.
+fn describe(error: &serde_json::Error) -> String {
+    let fault = if error.is_data() { "a field has the wrong type" } else { "it is not valid JSON" };
+    format!("{fault} at byte {}", error.column())
+}
+
+/// Reads one line of a watch. The usual event takes a single pass.
+pub fn read_event<'a, T: Resource<'a>>(line: &'a [u8]) -> Event<'a, T> {
+    let odd = |reason: String| Event::Change(Change::Odd(Identity::default(), reason));
+    let Ok(line) = str::from_utf8(line) else {
+        return odd("it is not UTF-8".into());
+    };
+    if let Ok(Envelope { kind, object }) = serde_json::from_str::<Envelope<'a, T>>(line)
+        && is_identified(&object)
+    {
+        match &*kind {
+            "ADDED" | "MODIFIED" => return Event::Change(Change::Present(object)),
+            "DELETED" => return Event::Change(Change::Deleted(object.metadata().identity())),
+            _ => {}
+        }
+    }
+    let (kind, object) = match serde_json::from_str::<Envelope<'a, &RawValue>>(line) {
+        Ok(envelope) => (envelope.kind, envelope.object.get()),
+        Err(error) => return odd(describe(&error)),
+    };
+    match &*kind {
+        "ADDED" | "MODIFIED" => Event::Change(read_item(object)),
+        "DELETED" => Event::Change(Change::Deleted(identify(object))),
+        "BOOKMARK" => Event::Bookmark(identify(object).resource_version),
+        "ERROR" => Event::Error(object),
+        _ => odd("its event type is unknown".into()),
+    }
+}
+
+/// The untrimmed object in a watch line.
+pub fn whole_object(line: &[u8]) -> Option<&str> {
+    let envelope = serde_json::from_slice::<Envelope<'_, &RawValue>>(line).ok()?;
+    Some(envelope.object.get())
+}
+
+/// One page of a list.
+#[derive(Debug)]
+pub struct Page<'a> {
+    /// The version to watch from.
+    pub resource_version: Text<'a>,
+    /// The token of the next page; empty on the last.
+    pub continue_token: Text<'a>,
+    /// Each object's JSON, for [`read_item`].
+    pub items: Vec<&'a str>,
+}
+
+/// Splits a list page into its objects.
+pub fn read_page(body: &[u8]) -> Result<Page<'_>, String> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+    struct ListMeta<'a> {
+        resource_version: Text<'a>,
+        #[serde(default, rename = "continue")]
+        continue_token: Text<'a>,
+    }
+    #[derive(Deserialize)]
+    #[serde(bound(deserialize = "'de: 'a"))]
+    struct List<'a> {
+        metadata: ListMeta<'a>,
+        #[serde(deserialize_with = "or_default")]
+        items: Vec<&'a RawValue>,
+    }
+    let list: List<'_> = serde_json::from_slice(body).map_err(|error| describe(&error))?;
+    Ok(Page {
+        resource_version: list.metadata.resource_version,
+        continue_token: list.metadata.continue_token,
+        items: list.items.into_iter().map(RawValue::get).collect(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Pod;
+
+    fn event(line: &str) -> Event<'_, Pod<'_>> {
+        read_event(line.as_bytes())
+    }
+
+    #[test]
+    fn a_pod_yields_the_images_of_every_kind_of_container_and_volume() {
+        let line = r#"{"type":"ADDED","object":{"metadata":{"name":"p","uid":"u"},"spec":{
+            "containers":[{"image":"b\u002fc"}],"initContainers":[{"image":"a"}],
+            "ephemeralContainers":[{"image":"d"}],
+            "volumes":[{"emptyDir":{}},{"image":{"reference":"v"}}]}}}"#;
+        let Event::Change(Change::Present(pod)) = event(line) else { panic!("not a pod") };
+        assert_eq!(pod.images().collect::<Vec<_>>(), ["v", "a", "b/c", "d"]);
+    }
+
+    #[test]
+    fn a_slim_pod_has_no_environment_and_no_foreign_annotation() {
+        let json = r#"{"metadata":{"name":"p","uid":"u","managedFields":[{}],
+            "annotations":{"other":"x","kwokfast.io/run-time":"1s"}},
+            "spec":{"nodeName":"n","containers":[{"name":"c","image":"i","env":[{"name":"K"}]}]}}"#;
+        let Change::Present(pod) = read_item::<Pod<'_>>(json) else { panic!("not a pod") };
+        assert_eq!(
+            String::from_utf8(pod.into_slim_json()).unwrap(),
+            concat!(
+                r#"{"metadata":{"name":"p","uid":"u","resourceVersion":"","#,
+                r#""annotations":{"kwokfast.io/run-time":"1s"}},"#,
+                r#""spec":{"nodeName":"n","containers":[{"name":"c","image":"i"}]}}"#
+            )
+        );
+    }
+
+    #[test]
+    fn an_odd_object_keeps_its_identity_and_hides_its_values() {
+        let line = r#"{"type":"MODIFIED","object":{"metadata":{"name":"p","uid":"u",
+            "resourceVersion":"7"},"spec":{"containers":"secret"}}}"#;
+        let Event::Change(Change::Odd(identity, reason)) = event(line) else { panic!("not odd") };
+        assert_eq!((&*identity.uid, &*identity.resource_version), ("u", "7"));
+        assert!(!reason.contains("secret"));
+    }
+
+    #[test]
+    fn errors_and_bookmarks_are_told_from_objects() {
+        let error = event(r#"{"type":"ERROR","object":{"status":"Failure","code":410}}"#);
+        assert!(matches!(error, Event::Error(status) if status.contains("410")));
+        let bookmark = event(
+            r#"{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"9"},
+            "spec":{"containers":null}}}"#,
+        );
+        assert!(matches!(bookmark, Event::Bookmark(version) if &*version == "9"));
+    }
+
+    #[test]
+    fn a_reply_that_is_no_list_is_refused() {
+        assert!(read_page(br#"{"metadata":{}}"#).is_err());
+        assert!(read_page(b"<html>").is_err());
+        let empty = read_page(br#"{"metadata":{"resourceVersion":"1"},"items":null}"#).unwrap();
+        assert!(empty.items.is_empty());
+    }
+}

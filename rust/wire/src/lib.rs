@@ -1,0 +1,17 @@
+//! Reads what the API server sends: watch frames, list pages and write replies.
+//!
+//! Objects borrow from the input and hold only the fields that kwokfast uses.
+
+mod event;
+mod frame;
+mod meta;
+mod node;
+mod pod;
+mod reply;
+
+pub use event::{Change, Event, Page, Resource, read_event, read_item, read_page, whole_object};
+pub use frame::{Frame, Framer, MAX_FRAME_BYTES};
+pub use meta::{Identity, Metadata, Text, TextMap};
+pub use node::{ListedImage, Node};
+pub use pod::Pod;
+pub use reply::{reply_message, reply_version};

@@ -1,0 +1,98 @@
+//! The fields of a pod that the image index and the kubelet's rules read.
+
+use serde::{Deserialize, Serialize};
+
+use crate::event::Resource;
+use crate::meta::{Metadata, Raw, Text, or_default};
+
+/// A pod.
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+pub struct Pod<'a> {
+    metadata: Metadata<'a>,
+    spec: Spec<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Raw<'a>,
+}
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Spec<'a> {
+    node_name: Text<'a>,
+    #[serde(deserialize_with = "or_default")]
+    containers: Vec<Container<'a>>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    init_containers: Vec<Container<'a>>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    ephemeral_containers: Vec<Container<'a>>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    volumes: Vec<Volume<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    restart_policy: Raw<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host_network: Raw<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    readiness_gates: Raw<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    active_deadline_seconds: Raw<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    priority: Raw<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    overhead: Raw<'a>,
+}
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Container<'a> {
+    name: Text<'a>,
+    image: Text<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    image_pull_policy: Raw<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resources: Raw<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resize_policy: Raw<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    restart_policy: Raw<'a>,
+}
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Volume<'a> {
+    image: Option<ImageVolume<'a>>,
+}
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct ImageVolume<'a> {
+    reference: Text<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pull_policy: Raw<'a>,
+}
+
+impl Pod<'_> {
+    /// The node that the pod is bound to; empty while it is unbound.
+    pub fn node_name(&self) -> &str {
+        &self.spec.node_name
+    }
+
+    /// Every image reference in the pod, in the order a kubelet pulls them.
+    pub fn images(&self) -> impl Iterator<Item = &str> {
+        let spec = &self.spec;
+        let volumes = spec.volumes.iter().filter_map(|volume| volume.image.as_ref());
+        let containers =
+            spec.init_containers.iter().chain(&spec.containers).chain(&spec.ephemeral_containers);
+        volumes.map(|volume| &*volume.reference).chain(containers.map(|each| &*each.image))
+    }
+}
+
+impl<'a> Resource<'a> for Pod<'a> {
+    fn metadata(&self) -> &Metadata<'a> {
+        &self.metadata
+    }
+
+    fn trim(&mut self) {
+        self.metadata.trim();
+        self.spec.volumes.retain(|volume| volume.image.is_some());
+    }
+}
