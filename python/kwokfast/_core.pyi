@@ -1,0 +1,105 @@
+"""The Rust core. It has no sockets and no clock."""
+
+from typing import Literal, final
+
+from kwokfast.config.catalog import IndexOptions
+from kwokfast.config.selectors import Selection
+
+__all__ = [
+    "DEBUG_BUILD",
+    "VERSION",
+    "Store",
+    "parse_reference",
+    "reply_message",
+    "reply_version",
+]
+
+VERSION: str
+DEBUG_BUILD: bool
+
+def parse_reference(text: str) -> tuple[str, str | None, str | None]:
+    """Return an image's full repository, tag and digest. Raise ValueError with the reason."""
+
+def reply_version(body: bytes) -> str | None:
+    """Return the resource version in a successful reply, JSON or protobuf."""
+
+def reply_message(body: bytes) -> str | None:
+    """Return the message of the Status in a failed reply, JSON or protobuf."""
+
+@final
+class Store:
+    """The image index, fed by the node and pod streams. `resource` is "nodes" or "pods"."""
+
+    def __new__(
+        cls,
+        index: IndexOptions,
+        selection: Selection,
+        *,
+        nodes: str = "nothing",
+        pods: str = "nothing",
+        sync_images: bool = True,
+    ) -> Store:
+        """`nodes` and `pods` say what is handed on of each: "nothing", "slim" or "whole"."""
+
+    def begin_list(self, resource: str) -> None:
+        """Start a listing, abandoning any unfinished one."""
+
+    def list_page(self, resource: str, body: bytes) -> tuple[str, str]:
+        """Apply a page; return its version and continue token. ValueError if it is no list."""
+
+    def end_list(self, resource: str) -> None:
+        """Drop whatever the listing did not show."""
+
+    def begin_watch(self, resource: str) -> None:
+        """Drop the unfinished line of the last watch."""
+
+    def feed(self, resource: str, chunk: bytes) -> tuple[str, str | None]:
+        """Apply watch bytes; return the version reached, or "", and any ERROR's Status."""
+
+    def peek_pods(self, body: bytes) -> list[tuple[int, bytes]]:
+        """Return a list page's pods as `take_pods` would, without applying them."""
+
+    def take_nodes(self) -> list[tuple[str, Literal["present", "released", "deleted"], bytes]]:
+        """Return the name, fate and JSON of each change to one of our nodes."""
+
+    def take_pods(self) -> list[tuple[int, bytes | None]]:
+        """Return the key and JSON of each changed pod; None if it is gone."""
+
+    def take_changed(self) -> list[str]:
+        """Return the nodes touched since the last call whose lists need writing."""
+
+    def take_skipped(self) -> list[str]:
+        """Return a description of each object that could not be read."""
+
+    def node_patch(self, name: str, status: str = "", labels: str = "") -> tuple[bytes, str] | None:
+        """Return a guarded status patch and the version it needs; None if there is none.
+
+        `status` and `labels` are JSON objects to send along with the images.
+        """
+
+    def spend_version(self, name: str, resource_version: str) -> None:
+        """Make no patch from this version again: the node has moved on."""
+
+    def set_node(self, name: str, uid: str, images: list[tuple[list[str], int]]) -> None:
+        """Add a node without a stream, or replace its unused images."""
+
+    def remove_node(self, name: str) -> None:
+        """Remove a node without a stream."""
+
+    def set_pod(self, uid: str, node: str, images: list[str]) -> None:
+        """Bind a pod without a stream."""
+
+    def remove_pod(self, uid: str) -> None:
+        """Remove a pod without a stream."""
+
+    def images(self, name: str) -> str | None:
+        """Return the list that a node should have, as JSON; None if it is not ours."""
+
+    def identify_image(self, node: str, image: str) -> tuple[str, str]:
+        """Return a container status's image and imageID. ValueError if the name is invalid."""
+
+    def unmatched_spelling(self) -> str | None:
+        """Return a pod's image that kube-scheduler will not find in its node's list."""
+
+    def counts(self) -> dict[str, int]:
+        """Return the numbers of cluster_nodes, nodes, pods, images and names."""

@@ -1,0 +1,1 @@
+"""Flags, files and catalogs, validated once into frozen values."""

@@ -1,0 +1,147 @@
+"""The controller's flags. Each field is one flag, and one `KWOKFAST_*` variable."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kwokfast.config import values
+from kwokfast.config.selectors import Selection, Term, parse_selector
+from kwokfast.config.units import parse_bool, parse_duration
+
+FAKE_NODE_ANNOTATION = "kwok.x-k8s.io/node"
+
+
+@dataclass(frozen=True)
+class Flag:
+    """How a setting is written. A repeatable flag's value is the tuple of all that were given."""
+
+    default: str
+    parse: Callable[[str], Any]
+    metavar: str
+    help: str
+    repeatable: bool = False
+    aliases: tuple[str, ...] = ()
+
+
+def _flag(default: str, parse: Callable[[str], Any], metavar: str, help: str, **more: Any) -> Any:
+    flag = Flag(default, parse, metavar, help, **more)
+    value = tuple(map(parse, default.split())) if flag.repeatable else parse(default)
+    return dataclasses.field(default=value, metadata={"flag": flag})
+
+
+def _switch(default: str, help: str) -> Any:
+    return _flag(default, parse_bool, "", help)
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    kubeconfig: str = _flag("", str, "FILE", "Kubeconfig. Default: as kubectl, then in-cluster.")
+    context: str = _flag("", str, "NAME", "Kubeconfig context.")
+    master: str = _flag("", str, "URL", "API server address, overriding the kubeconfig's.")
+
+    manage_all_nodes: bool = _switch("false", "Manage every node that no real kubelet runs.")
+    manage_nodes_with_label_selector: tuple[Term, ...] = _flag(
+        "", parse_selector, "SELECTOR", "Manage the nodes whose labels match."
+    )
+    manage_nodes_with_annotation_selector: tuple[Term, ...] = _flag(
+        "",
+        parse_selector,
+        "SELECTOR",
+        f"Manage the nodes whose annotations match. With no --manage flag: "
+        f"{FAKE_NODE_ANNOTATION}=fake.",
+    )
+    manage_single_node: str = _flag("", str, "NAME", "Manage only this node.")
+
+    sync_node_images: bool = _switch("true", "Keep status.images in step with the pods.")
+    images_only: bool = _switch("false", "Write nothing but status.images, for use beside kwok.")
+    image_catalog: tuple[Path, ...] = _flag(
+        "", _path, "FILE", "Image names and sizes. Repeatable; later wins.", repeatable=True
+    )
+    image_names: str = _flag(
+        "containerd",
+        values.one_of("containerd", "as-written"),
+        "containerd|as-written",
+        "as-written also lists each pod's own spelling, so that kube-scheduler matches it.",
+    )
+    node_status_max_images: int = _flag(
+        "50", values.whole_number(-1), "N", "Most images listed per node; -1 lists all."
+    )
+    node_status_update_frequency: float = _flag(
+        "1s", parse_duration, "DURATION", "Shortest time between image writes to one node."
+    )
+
+    node_lease_duration_seconds: int = _flag(
+        "40", values.whole_number(0), "N", "Renewed every quarter of it; 0 turns leases off."
+    )
+    cidr: tuple[values.Network, ...] = _flag(
+        "100.64.0.0/10",
+        values.network,
+        "CIDR",
+        "Pod IPs for nodes without podCIDRs. Repeatable.",
+        repeatable=True,
+    )
+    node_ip: str = _flag(
+        "127.0.0.1", values.ip_address, "IP", "InternalIP of nodes that have none."
+    )
+    node_name: str = _flag("", str, "NAME", "Hostname address of nodes that have none.")
+    node_port: int = _flag(
+        "0", values.whole_number(0, 65535), "PORT", "Kubelet port, served on the node IP."
+    )
+    job_run_time: float = _flag("0s", parse_duration, "DURATION", "How long a Job's pod runs.")
+    pod_start_delay: values.Delay = _flag(
+        "0s", values.delay, "DELAY", "From binding to start: a duration, or a range like 2s-5s."
+    )
+    node_ready_delay: values.Delay = _flag(
+        "0s", values.delay, "DELAY", "From a new node to Ready: a duration or a range."
+    )
+    pod_manifest_path: Path | None = _flag(
+        "", lambda text: _path(text) if text else None, "DIR", "Static pods, for every node."
+    )
+    file_check_frequency: float = _flag(
+        "20s", values.period, "DURATION", "How often static pod manifests are read."
+    )
+    enable_events: bool = _switch("false", "Record the kubelet's Events. Each one is a write.")
+    event_qps: float = _flag(
+        "100", values.rate, "N", "Events a second, over all nodes; 0 is unlimited."
+    )
+    seed: int = _flag(
+        "0", values.whole_number(-(2**63), 2**63 - 1), "N", "Seed of every random choice."
+    )
+
+    kube_api_qps: float = _flag("0", values.rate, "N", "Requests a second; 0 is unlimited.")
+    kube_api_burst: int = _flag(
+        "0", values.whole_number(0), "N", "Requests allowed at once; 0 is one second's worth."
+    )
+    server_address: tuple[str, int] | None = _flag(
+        "", values.listen_address, "HOST:PORT", "Serve /healthz, /readyz and /metrics here."
+    )
+    log_format: str = _flag("text", values.one_of("text", "json"), "text|json", "Log format.")
+    log_level: int = _flag(
+        "info", values.log_level, "LEVEL", "debug, info, warn or error.", aliases=("-v", "--v")
+    )
+
+    @property
+    def selection(self) -> Selection:
+        chosen = Selection(
+            self.manage_nodes_with_label_selector,
+            self.manage_nodes_with_annotation_selector,
+            self.manage_single_node or None,
+        )
+        if chosen == Selection() and not self.manage_all_nodes:
+            return Selection(annotations=(Term(FAKE_NODE_ANNOTATION, "in", ("fake",)),))
+        return chosen
+
+
+FLAGS: dict[str, Flag] = {
+    field.name: field.metadata["flag"] for field in dataclasses.fields(Settings)
+}
+
+
+def flag_name(setting: str) -> str:
+    return "--" + setting.replace("_", "-")

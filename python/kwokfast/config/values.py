@@ -1,0 +1,109 @@
+"""Parsers for the values of flags. Each takes text and raises ValueError with the remedy."""
+
+import hashlib
+import ipaddress
+import logging
+import math
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from kwokfast.config.units import parse_duration
+
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+_LEVELS = {"debug": 10, "info": 20, "warn": 30, "warning": 30, "error": 40}
+
+
+class Delay(NamedTuple):
+    """Seconds, fixed or spread evenly between two bounds."""
+
+    low: float = 0.0
+    high: float = 0.0
+
+    def draw(self, seed: int, subject: str) -> float:
+        """Return the same delay for the same subject, in every process."""
+        if self.low == self.high:
+            return self.low
+        return self.low + (self.high - self.low) * stable_fraction(f"{seed}/{subject}")
+
+
+def stable_fraction(text: str) -> float:
+    """Return a number from 0 up to 1 that depends only on `text`."""
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=6).digest()) / 2**48
+
+
+def delay(text: str) -> Delay:
+    low, dash, high = text.partition("-")
+    if not low or (dash and not high):
+        raise ValueError(f"{text!r} is not a duration or a range; write one like 2s or 2s-5s")
+    bounds = Delay(parse_duration(low), parse_duration(high or low))
+    if bounds.low > bounds.high:
+        raise ValueError(f"{text!r} runs backwards; put the shorter duration first")
+    return bounds
+
+
+def period(text: str) -> float:
+    if (seconds := parse_duration(text)) < 0.01:
+        raise ValueError(f"{text!r} is too short; the least is 10ms")
+    return seconds
+
+
+def ip_address(text: str) -> str:
+    return str(ipaddress.ip_address(text or "127.0.0.1"))
+
+
+def network(text: str) -> Network:
+    try:
+        # Host bits are allowed, because kwok's own default is 10.0.0.1/24.
+        parsed = ipaddress.ip_network(text.strip(), strict=False)
+    except ValueError:
+        parsed = None
+    if parsed is None or parsed.num_addresses < 4:
+        raise ValueError(f"{text!r} is not a range with room for pods; write one like 10.0.0.0/16")
+    return parsed
+
+
+def whole_number(low: int, high: int = 2**31 - 1) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"[+-]?[0-9]{1,19}", text) or not low <= int(text) <= high:
+            raise ValueError(f"{text!r} is not a whole number from {low} to {high}")
+        return int(text)
+
+    return parse
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text not in choices:
+            raise ValueError(f"{text!r} is not one of {', '.join(choices)}")
+        return text
+
+    return parse
+
+
+def rate(text: str) -> float:
+    """Return a rate per second, in which 0 stands for unlimited."""
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{text!r} is not a rate; write a number, or 0 for unlimited")
+    return value
+
+
+def listen_address(text: str) -> tuple[str, int] | None:
+    if not text:
+        return None
+    match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([-A-Za-z0-9.]*)):([0-9]{1,5})", text)
+    if not match or int(match[3]) > 65535:
+        raise ValueError(f"{text!r} is not HOST:PORT; write one like 127.0.0.1:8080")
+    return match[1] or match[2], int(match[3])
+
+
+def log_level(text: str) -> int:
+    """Take a level's name, or a number on the scale of Go's slog, as kwok does."""
+    if re.fullmatch(r"[+-]?[0-9]{1,3}", text):
+        return min(max(logging.INFO + 10 * math.ceil(int(text) / 4), logging.DEBUG), logging.ERROR)
+    return _LEVELS[one_of(*_LEVELS)(text.lower())]

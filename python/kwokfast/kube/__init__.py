@@ -1,0 +1,1 @@
+"""Talks to the API server: credentials, transport, list and watch."""

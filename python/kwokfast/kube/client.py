@@ -1,0 +1,197 @@
+"""Sends requests over pooled connections, and sorts failures into retryable and final."""
+
+import asyncio
+import contextlib
+import ssl
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from email.utils import parsedate_to_datetime
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import orjson
+
+from kwokfast._core import VERSION, reply_message
+from kwokfast.histogram import Histogram
+from kwokfast.kube.credentials import Credentials
+from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.kube.http import Connection, Response
+from kwokfast.kube.pacing import TokenBucket
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+# The reply that costs the server least; `reply_version` reads it.
+METADATA_ONLY = (
+    "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,"
+    "application/json"
+)
+
+_CONNECT_SECONDS = 10.0
+# Load balancers drop idle connections without a word.
+_MAX_IDLE_SECONDS = 50.0
+_MAX_RETRY_AFTER = 3600.0
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    resource: str  # for counters and messages, such as "nodes/status"
+    body: bytes = b""
+    content_type: str = JSON
+    accept: str = JSON
+    timeout: float = 30.0
+    headers: str = ""
+    exempt: bool = False  # from the client-side rate limit
+
+
+class Client:
+    """Never makes a request wait for a connection: callers bound how many they have open."""
+
+    def __init__(self, credentials: Credentials, qps: float = 0.0, burst: int = 0) -> None:
+        self.credentials = credentials
+        self.limiter = TokenBucket(qps, burst) if qps else None
+        self.requests: Counter[tuple[str, str, int]] = Counter()  # by method, resource and code
+        self.latency: defaultdict[tuple[str, str], Histogram] = defaultdict(Histogram)
+        endpoint = credentials.endpoint
+        self._prefix = endpoint.prefix
+        self._head = f"HTTP/1.1\r\nHost: {endpoint.authority}\r\nUser-Agent: kwokfast/{VERSION}\r\n"
+        self._idle: list[tuple[Connection, ssl.SSLContext | None, float]] = []
+
+    async def send(
+        self, request: Request, consume: Callable[[bytes], None] | None = None
+    ) -> Response:
+        """Return any final response, and raise Unavailable for the rest."""
+        credentials = self.credentials
+        if self.limiter and not request.exempt:
+            await self.limiter.take()
+        if credentials.stale:
+            await credentials.refresh()
+        method, path, resource, body, content_type, accept, timeout, headers, _ = request
+        head = (
+            f"{method} {self._prefix}{path} {self._head}{credentials.headers}{headers}"
+            f"Accept: {accept}\r\nContent-Type: {content_type}\r\n"
+            f"Content-Length: {len(body)}\r\n\r\n"
+        )
+        tls, started = credentials.tls, time.monotonic()
+        try:
+            connection = self._reuse(tls)
+            if connection is None:
+                async with asyncio.timeout(min(timeout, _CONNECT_SECONDS)):
+                    connection = await credentials.endpoint.connect(tls)
+                timeout = max(timeout - (time.monotonic() - started), 0.01)
+            response = await connection.exchange(head.encode() + body, timeout, consume)
+        except OSError as error:
+            self.requests[method, resource, 0] += 1
+            # Whatever cut this connection has probably cut the idle ones too.
+            self.close()
+            raise self._unreachable(error) from None
+        finished = time.monotonic()
+        if consume is None:
+            self.latency[method, resource].observe(finished - started)
+        if connection.reusable:
+            self._idle.append((connection, tls, finished))
+        else:
+            connection.close()
+        self.requests[method, resource, response.status] += 1
+        if response.status >= 300:
+            self.raise_if_retryable(request, response)
+        return response
+
+    async def call(
+        self, method: str, path: str, resource: str, body: object = None, *, exempt: bool = False
+    ) -> Any:
+        """Exchange JSON, for low rates. Any failure raises Unavailable or Refused."""
+        data = b"" if body is None else orjson.dumps(body)
+        content_type = MERGE_PATCH if method == "PATCH" else JSON
+        response = await self.send(
+            Request(method, path, resource, data, content_type, exempt=exempt)
+        )
+        if response.status >= 300:
+            raise refusal(response)
+        try:
+            return orjson.loads(response.body)
+        except orjson.JSONDecodeError:
+            raise self.not_kubernetes("the answer is not JSON") from None
+
+    async def server_version(self) -> str | None:
+        try:
+            return str((await self.call("GET", "/version", "version"))["gitVersion"])
+        except (Unavailable, Refused, LookupError, TypeError):
+            return None
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop()[0].close()
+
+    def not_kubernetes(self, cause: str) -> Unavailable:
+        return Unavailable(
+            f"{self.credentials.endpoint} does not answer like an API server",
+            cause,
+            "check the server's address in the kubeconfig or --master",
+        )
+
+    def raise_if_retryable(self, request: Request, response: Response) -> None:
+        status, message = response.status, refusal(response).message
+        if status == 401:
+            self.credentials.expire()
+            problem = "the API server rejects the credentials"
+            remedy = "renew the token or certificate in the kubeconfig"
+        elif status == 403:
+            problem = "the API server denies permission"
+            remedy = f"grant this user {_verb(request)} on {request.resource} in a ClusterRole"
+        elif status == 429:
+            problem = "the API server asks us to slow down"
+            remedy = "set --kube-api-qps, or give kwokfast more seats with a FlowSchema"
+        elif (
+            status >= 500 and "request is too large" not in message and "larger than" not in message
+        ):
+            problem, remedy = "the API server is failing", "check its log and etcd"
+        else:
+            return
+        retry_after = _seconds(response.retry_after.decode("latin-1"))
+        raise Unavailable(problem, f"{status} {message}", remedy, status, retry_after)
+
+    def _reuse(self, tls: ssl.SSLContext | None) -> Connection | None:
+        while self._idle:
+            connection, made_with, since = self._idle.pop()
+            fresh = time.monotonic() - since < _MAX_IDLE_SECONDS
+            if connection.reusable and made_with is tls and fresh:
+                return connection
+            connection.close()
+        return None
+
+    def _unreachable(self, error: OSError) -> Unavailable:
+        remedy = "check that it is running, and the address in the kubeconfig or --master"
+        if isinstance(error, ssl.SSLError):
+            remedy = "check certificate-authority and tls-server-name in the kubeconfig"
+        return Unavailable(
+            f"cannot reach the API server at {self.credentials.endpoint}",
+            str(error) or "timed out",
+            remedy,
+        )
+
+
+def refusal(response: Response) -> Refused:
+    message = reply_message(response.body) or response.body.decode(errors="replace").strip()
+    return Refused(response.status, message[:500])
+
+
+def segment(name: str) -> str:
+    """Return an object's name as one part of a path."""
+    return quote(name, safe="")
+
+
+def _verb(request: Request) -> str:
+    verbs = {"GET": "get, list and watch", "POST": "create", "PUT": "create and update"}
+    return verbs.get(request.method, request.method.lower())
+
+
+def _seconds(retry_after: str) -> float:
+    with contextlib.suppress(ValueError):
+        return min(max(0.0, float(retry_after)), _MAX_RETRY_AFTER)
+    with contextlib.suppress(ValueError, OverflowError):
+        wait = parsedate_to_datetime(retry_after).timestamp() - time.time()
+        return min(max(0.0, wait), _MAX_RETRY_AFTER)
+    return 0.0

@@ -1,0 +1,129 @@
+"""One keep-alive HTTP/1.1 connection. A bare protocol costs a third of aiohttp per request."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import NamedTuple, cast
+
+import httptools
+
+MAX_BODY_BYTES = 1 << 30
+
+
+class Response(NamedTuple):
+    status: int
+    body: bytes
+    retry_after: bytes = b""
+
+
+class Connection(asyncio.Protocol):
+    """Carries one exchange at a time. Any fault closes it and raises an OSError."""
+
+    def __init__(self) -> None:
+        self.transport: asyncio.Transport
+        self.reusable = True
+        self._parser = httptools.HttpResponseParser(self)
+        self._loop = asyncio.get_running_loop()
+        self._reply: asyncio.Future[Response] | None = None
+        self._consume: Callable[[bytes], None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._last_read = 0.0
+        self._begin()
+
+    async def exchange(
+        self, request: bytes, timeout: float, consume: Callable[[bytes], None] | None = None
+    ) -> Response:
+        """Send a request and return its response, within `timeout` seconds.
+
+        With `consume`, the body of a 200 goes to it as it arrives, and `timeout` limits silence.
+        """
+        if not self.reusable:
+            raise ConnectionResetError("the server closed the connection")
+        self._begin()
+        self._consume = consume
+        self._reply = self._loop.create_future()
+        self._last_read = time.monotonic()
+        self._timer = self._loop.call_later(timeout, self._check_time, timeout)
+        self.transport.write(request)
+        try:
+            return await self._reply
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            self._timer.cancel()
+            self._reply = self._consume = None
+            self._parts = []
+
+    def close(self) -> None:
+        self.reusable = False
+        self.transport.abort()
+
+    def _begin(self) -> None:
+        self._status = self._size = 0
+        self._retry_after = b""
+        self._delimited = self._complete = False
+        self._parts: list[bytes] = []
+
+    def _check_time(self, timeout: float) -> None:
+        left = self._last_read + timeout - time.monotonic()
+        if self._consume and left > 0:
+            self._timer = self._loop.call_later(left, self._check_time, timeout)
+        else:
+            self._fail(TimeoutError(f"no answer for {timeout:g} s"))
+
+    def _fail(self, error: Exception) -> None:
+        self.close()
+        if self._reply and not self._reply.done():
+            self._reply.set_exception(error)
+
+    def _finish(self) -> None:
+        if self._reply and not self._reply.done():
+            self._reply.set_result(Response(self._status, b"".join(self._parts), self._retry_after))
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        if self._status and not self._delimited and error is None:
+            self._finish()
+        self._fail(ConnectionResetError(str(error or "the server closed the connection")))
+
+    def data_received(self, data: bytes) -> None:
+        if self._reply is None or self._reply.done():
+            self.close()
+            return
+        try:
+            self._parser.feed_data(data)
+            if self._consume and self._status == 200:
+                parts, self._parts, self._size = self._parts, [], 0
+                self._last_read = time.monotonic()
+                if parts:
+                    self._consume(b"".join(parts))
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._fail(ConnectionError("the answer is not HTTP"))
+        except Exception as error:
+            self._fail(error)
+        if self._complete:
+            self._finish()
+        elif self._size > MAX_BODY_BYTES:
+            self._fail(ConnectionError("the answer is over 1 GiB"))
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        name = name.lower()
+        if name == b"retry-after":
+            self._retry_after = value
+        elif name == b"content-length" or name == b"transfer-encoding":
+            self._delimited = True
+
+    def on_headers_complete(self) -> None:
+        self._status = self._parser.get_status_code()
+
+    def on_body(self, body: bytes) -> None:
+        self._parts.append(body)
+        self._size += len(body)
+
+    def on_message_complete(self) -> None:
+        if self._status >= 200:
+            self._complete = True
+            self.reusable = self.reusable and self._parser.should_keep_alive()

@@ -1,0 +1,168 @@
+"""List, then watch, for ever. The bytes go to a sink; only versions and errors come back."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, Protocol
+from urllib.parse import urlencode
+
+import orjson
+
+from kwokfast.kube.client import Client, Request, refusal
+from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.kube.http import Response
+from kwokfast.kube.pacing import backoff
+from kwokfast.logs import log, warn_sparingly
+
+PAGE_SIZE = 1000
+# A healthy watch may say nothing at all, so only its punctual end shows that it was alive.
+WATCH_SECONDS = (28, 34)
+SILENCE_GRACE = 6.0
+_HEALTHY_SECONDS = 1.0
+
+
+class Sink(Protocol):
+    def begin_list(self) -> None: ...
+
+    def list_page(self, body: bytes) -> tuple[str, str]:
+        """Return the page's version and continue token. Raise ValueError if it is no list."""
+
+    def end_list(self) -> None: ...
+
+    def begin_watch(self) -> None: ...
+
+    def feed(self, chunk: bytes) -> tuple[str, str | None]:
+        """Return the version reached, or "", and the Status of any ERROR event."""
+
+
+class _Expired(Exception):
+    """The server cannot continue from our version."""
+
+
+class Watcher:
+    def __init__(
+        self, client: Client, path: str, sink: Sink, query: Mapping[str, str] | None = None
+    ) -> None:
+        self.synced = asyncio.Event()
+        self.version = ""
+        self.relists = 0
+        self.resource = path.rpartition("/")[2]
+        self._client, self._path, self._sink, self._query = client, path, sink, dict(query or {})
+
+    async def run(self) -> None:
+        failures, listed, interrupted = 0, False, False
+        doing = f"watch {self.resource}"
+        while True:
+            started, version, retry_after = time.monotonic(), self.version, 0.0
+            try:
+                if not listed:
+                    await self._list()
+                    listed, version = True, self.version
+                elif interrupted:
+                    await self._check_history()
+                interrupted, started = False, time.monotonic()
+                await self._watch()
+            except _Expired:
+                log.info("the watch expired; listing again", resource=self.resource)
+                listed = False
+                self.relists += 1
+            except Unavailable as error:
+                error.report(doing)
+                retry_after = error.retry_after
+                interrupted = interrupted or error.status == 0
+            except Refused as error:
+                warn_sparingly(doing, "the API server refuses; retrying", doing=doing, cause=error)
+            else:
+                if time.monotonic() - started > _HEALTHY_SECONDS:
+                    failures = 0
+                    continue
+            failures = 1 if self.version != version and not interrupted else failures + 1
+            await asyncio.sleep(backoff(failures, retry_after))
+
+    async def _list(self) -> None:
+        self._sink.begin_list()
+        query: dict[str, object] = {"limit": PAGE_SIZE}
+        while True:
+            response = await self._client.send(self._request(query, timeout=65.0))
+            self._check(response)
+            try:
+                version, query["continue"] = self._sink.list_page(response.body)
+            except ValueError as error:
+                raise self._client.not_kubernetes(f"its list cannot be read: {error}") from None
+            if not query["continue"]:
+                break
+        self._sink.end_list()
+        self.version = version
+        self.synced.set()
+
+    async def _watch(self) -> None:
+        seconds = random.randint(*WATCH_SECONDS)
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self.version,
+            "timeoutSeconds": seconds,
+        }
+        request = self._request(query, timeout=seconds + SILENCE_GRACE)._replace(exempt=True)
+
+        def consume(chunk: bytes) -> None:
+            version, status = self._sink.feed(chunk)
+            self.version = version or self.version
+            if status is not None:
+                response = _status_response(status)
+                self._check(response, request)
+                raise refusal(response)
+
+        self._sink.begin_watch()
+        self._check(await self._client.send(request, consume))
+
+    async def _check_history(self) -> None:
+        """A server restored from a backup is behind us, and would stay silent without a word."""
+        response = await self._client.send(self._request({"limit": 1}, timeout=30.0, bare=True))
+        self._check(response)
+        try:
+            behind = int(orjson.loads(response.body)["metadata"]["resourceVersion"]) < int(
+                self.version
+            )
+        except (ValueError, KeyError, TypeError):
+            return
+        if behind:
+            raise _Expired
+
+    def _request(self, query: Mapping[str, object], timeout: float, bare: bool = False) -> Request:
+        path = f"{self._path}?{urlencode({**({} if bare else self._query), **query})}"
+        return Request("GET", path, self.resource, timeout=timeout)
+
+    def _check(self, response: Response, inside: Request | None = None) -> None:
+        if response.status == 200:
+            return
+        if response.status == 410 or b"oo large resource version" in response.body:
+            raise _Expired
+        if inside:
+            self._client.raise_if_retryable(inside, response)
+        raise refusal(response)
+
+
+async def list_objects(
+    client: Client, path: str, query: Mapping[str, str] | None = None
+) -> AsyncIterator[dict[str, Any]]:
+    """Yield every object of one listing."""
+    page_query = {**(query or {}), "limit": str(PAGE_SIZE)}
+    while True:
+        page = await client.call("GET", f"{path}?{urlencode(page_query)}", path.rpartition("/")[2])
+        for item in page.get("items") or ():
+            yield item
+        page_query["continue"] = page.get("metadata", {}).get("continue")
+        if not page_query["continue"]:
+            return
+
+
+def _status_response(status: str) -> Response:
+    """Return an ERROR event, which comes inside a 200, as the response it stands for."""
+    try:
+        fields = orjson.loads(status)
+        wait = (fields.get("details") or {}).get("retryAfterSeconds", "")
+        return Response(int(fields["code"]), status.encode(), str(wait).encode())
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return Response(500, status.encode())

@@ -1,0 +1,60 @@
+"""Structured logs on stderr, and a guard against floods of one warning."""
+
+import logging
+import sys
+import time
+from collections.abc import Hashable, MutableMapping
+from typing import Any
+
+import orjson
+import structlog
+
+log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
+
+_REPEAT_SECONDS = 30.0
+_MAX_SUBJECTS = 1024
+_last_warned: dict[Hashable, tuple[float, int]] = {}
+
+
+def configure(log_format: str, level: int) -> None:
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso", key="time"),
+            _render_json if log_format == "json" else _render_text,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    # The client library logs exceptions whose text can quote a kubeconfig's secrets.
+    logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL + 1)
+
+
+def warn_sparingly(subject: Hashable, message: str, **fields: object) -> None:
+    """Warn about `subject` at most every 30 s, saying how often it was held back."""
+    now = time.monotonic()
+    warned_at, repeats = _last_warned.get(subject, (None, 0))
+    if warned_at is not None and now - warned_at < _REPEAT_SECONDS:
+        _last_warned[subject] = (warned_at, repeats + 1)
+        log.debug(message, **fields)
+        return
+    if len(_last_warned) >= _MAX_SUBJECTS:
+        del _last_warned[next(iter(_last_warned))]
+    _last_warned[subject] = (now, 0)
+    log.warning(message, **fields, **({"repeats": repeats} if repeats else {}))
+
+
+def _render_json(_logger: object, _level: str, record: MutableMapping[str, Any]) -> str:
+    head = {"time": record.pop("time"), "level": record.pop("level"), "msg": record.pop("event")}
+    return orjson.dumps(head | dict(record), default=str).decode()
+
+
+def _render_text(_logger: object, _level: str, record: MutableMapping[str, Any]) -> str:
+    head = f"{record.pop('time')[:19]}Z {record.pop('level').upper():7} {record.pop('event')}"
+    return " ".join([head, *(f"{key}={_quoted(value)}" for key, value in record.items())])
+
+
+def _quoted(value: object) -> str:
+    """Keep text from the cluster on one line, and out of the terminal's control."""
+    text = str(value)
+    return text if text and text.isprintable() and " " not in text else repr(text)
