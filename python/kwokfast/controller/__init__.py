@@ -1,0 +1,1 @@
+"""The run loop: streams in, keys through queues, requests out through one writer."""

@@ -1,0 +1,120 @@
+"""Builds the controller's parts, and hands each the changes that the streams bring."""
+
+import asyncio
+
+import orjson
+
+from kwokfast._core import Store
+from kwokfast.config.load import Config
+from kwokfast.controller.events import EventRecorder
+from kwokfast.controller.leases import Leases
+from kwokfast.controller.ledger import Ledger
+from kwokfast.controller.mirrors import Mirrors
+from kwokfast.controller.node_status import NodeStatus
+from kwokfast.controller.pods import PodRunner
+from kwokfast.controller.roster import Roster
+from kwokfast.controller.services import Services
+from kwokfast.controller.stats import ODD_OBJECT, Stats
+from kwokfast.controller.streams import StoreSink
+from kwokfast.controller.writer import Lane
+from kwokfast.kube.client import Client
+from kwokfast.kube.watch import Watcher
+from kwokfast.kubelet.node import NodeRules
+
+_STATUS_WORKERS = 32
+_LEASE_WORKERS = 32
+
+
+class Engine:
+    def __init__(self, config: Config, client: Client) -> None:
+        settings, stats = config.settings, Stats()
+        kubelet = not settings.images_only
+        store = Store(
+            config.index,
+            settings.selection,
+            nodes="slim",
+            pods="slim" if kubelet else "nothing",
+            sync_images=settings.sync_node_images,
+        )
+        self._rules = NodeRules(settings)
+        lease_seconds = settings.node_lease_duration_seconds if kubelet else 0
+        needs_claim = bool(lease_seconds) or settings.manage_all_nodes
+        status_lane = Lane(_STATUS_WORKERS, stats, client.limiter)
+        self.services = services = Services(
+            settings,
+            client,
+            store,
+            Roster(self._rules, needs_claim=needs_claim),
+            stats,
+            EventRecorder(client, status_lane, stats, settings.event_qps),
+            status_lane,
+            Lane(_LEASE_WORKERS, stats),
+        )
+        self.synced = asyncio.Event()
+        self.watchers = [
+            Watcher(client, "/api/v1/nodes", StoreSink(store, "nodes", self._collect)),
+            Watcher(
+                client,
+                "/api/v1/pods",
+                StoreSink(store, "pods", self._collect),
+                {"fieldSelector": "spec.nodeName!="},
+            ),
+        ]
+        self._leases = Leases(services, lease_seconds) if needs_claim else None
+        self._node_status = NodeStatus(services, self._rules if kubelet else None)
+        self._ledger = Ledger(services.roster, settings)
+        self._pods = PodRunner(services, self._ledger, self.watchers[1])
+        path = settings.pod_manifest_path
+        self._mirrors = Mirrors(services, path) if path else None
+
+    async def run(self) -> None:
+        nodes, pods = self.watchers
+        async with asyncio.TaskGroup() as group:
+            group.create_task(nodes.run())
+            # Nodes go first: a new entry's size depends on what all of them already list.
+            await nodes.synced.wait()
+            group.create_task(pods.run())
+            if self._mirrors:
+                group.create_task(self._mirrors.run())
+            if self._leases:
+                await self._leases.load()
+                group.create_task(self.services.lease_lane.run())
+            if not self.services.settings.images_only:
+                version = await self.services.client.server_version()
+                self._rules.kubelet_version = version or self._rules.kubelet_version
+            await pods.synced.wait()
+            group.create_task(self.services.status_lane.run())
+            self.synced.set()
+
+    def _collect(self) -> None:
+        store, roster, stats = self.services.store, self.services.roster, self.services.stats
+        for name, fate, node in store.take_nodes():
+            try:
+                if fate == "present":
+                    roster.update(name, node)
+                else:
+                    roster.drop(name, deleted=fate == "deleted")
+            except ODD_OBJECT as error:
+                stats.skip(f"Node {name!r}: {error!r}")
+        for key, pod in store.take_pods():
+            try:
+                self._apply_pod(key, pod)
+            except ODD_OBJECT as error:
+                stats.skip(f"a Pod: {error!r}")
+        for name in store.take_changed():
+            if self.services.settings.sync_node_images:
+                self._node_status.images_changed(name)
+        for problem in store.take_skipped():
+            stats.skip(problem)
+
+    def _apply_pod(self, key: int, body: bytes | None) -> None:
+        if body is None:
+            self._pods.remove(key)
+            self._ledger.remove(key)
+            if self._mirrors:
+                self._mirrors.remove(key)
+            return
+        pod = orjson.loads(body)
+        self._pods.update(key, self._ledger.update(key, pod), pod, body)
+        if self._mirrors:
+            self._mirrors.update(key, pod)

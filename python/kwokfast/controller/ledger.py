@@ -1,0 +1,91 @@
+"""The small record that every bound pod has: its node, its addresses and its load."""
+
+import time
+from collections.abc import Callable
+
+from kwokfast.config.settings import Settings
+from kwokfast.controller.roster import Node, Roster
+from kwokfast.kubelet.addresses import AddressBook, Range, parse_range, to_number, to_text
+from kwokfast.kubelet.machine import RangeFull
+from kwokfast.kubelet.objects import Object
+from kwokfast.kubelet.resources import NO_LOAD, Load, allocated_load
+
+
+class Pod:
+    __slots__ = ("addresses", "load", "node", "seen_at")
+
+    def __init__(self, node: Node, seen_at: float) -> None:
+        self.node, self.seen_at = node, seen_at
+        self.addresses: tuple[int, ...] = ()
+        self.load = NO_LOAD
+
+
+class Ledger:
+    """Covers other nodes' pods too: a node that we released keeps the addresses we gave out."""
+
+    def __init__(self, roster: Roster, settings: Settings) -> None:
+        self.pods: dict[int, Pod] = {}
+        self.on_room: Callable[[Node], None] = lambda node: None
+        self.on_free_address: Callable[[tuple[int, int]], None] = lambda bounds: None
+        self._roster = roster
+        self._book = AddressBook()
+        self._default_cidrs = tuple(map(str, settings.cidr))
+
+    def update(self, key: int, pod: Object) -> Pod:
+        spec, status = pod["spec"], pod.get("status") or {}
+        if (record := self.pods.get(key)) is None:
+            record = self.pods[key] = Pod(self._roster.place(spec["nodeName"]), time.time())
+            record.node.pods += 1
+        # An address that we have claimed stays claimed while its write may still land.
+        if status.get("podIP") and not spec.get("hostNetwork"):
+            shown = status.get("podIPs") or [{"ip": status["podIP"]}]
+            addresses = tuple(to_number(each["ip"]) for each in shown)
+            if addresses != record.addresses:
+                for address in addresses:
+                    self._book.claim(address)
+                self._release(record.addresses)
+                record.addresses = addresses
+        self.set_load(record, allocated_load(pod))
+        return record
+
+    def remove(self, key: int) -> None:
+        if record := self.pods.pop(key, None):
+            self._release(record.addresses)
+            self.set_load(record, NO_LOAD)
+            record.node.pods -= 1
+            self._roster.tidy(record.node)
+
+    def set_load(self, record: Pod, load: Load) -> None:
+        if load != (old := record.load):
+            node, record.load = record.node, load
+            node.cpu += load.cpu - old.cpu
+            node.memory += load.memory - old.memory
+            if load.cpu < old.cpu or load.memory < old.memory:
+                self.on_room(node)
+
+    def assign_addresses(self, key: int, record: Pod) -> list[str]:
+        """Return one address per family, the node's own family first, or raise RangeFull."""
+        if not record.addresses:
+            claimed: list[int] = []
+            for pools in self.ranges(record.node):
+                found = (self._book.allocate(pool, key) for pool in pools)
+                if (address := next(filter(None, found), None)) is None:
+                    for address in claimed:
+                        self._book.release(address)
+                    raise RangeFull(",".join(pool.cidr for pool in pools))
+                claimed.append(address)
+            record.addresses = tuple(claimed)
+        return [to_text(address) for address in record.addresses]
+
+    def ranges(self, node: Node) -> list[list[Range]]:
+        """Return the node's ranges, grouped by family."""
+        facts = node.facts
+        families: dict[bool, list[Range]] = {":" in facts.host_ips[0]: []}
+        for pool in map(parse_range, facts.pod_cidrs or self._default_cidrs):
+            families.setdefault(pool.is_ipv6, []).append(pool)
+        return [pools for pools in families.values() if pools]
+
+    def _release(self, addresses: tuple[int, ...]) -> None:
+        for address in addresses:
+            for bounds in self._book.release(address):
+                self.on_free_address(bounds)

@@ -1,0 +1,92 @@
+"""The controller's counters in Prometheus form. No metric has a label per node or pod."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from kwokfast.controller.engine import Engine
+from kwokfast.histogram import BOUNDS, Histogram
+
+_Rows = Iterable[tuple[Sequence[object], float]]
+
+
+class Metrics(Collector):
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        services, stats = self._engine.services, self._engine.services.stats
+        counts = services.store.counts()
+        queues = services.status_lane.queues + services.lease_lane.queues
+        objects = (([kind], counts[kind]) for kind in ("nodes", "pods", "images"))
+        yield _gauge("objects", "Our nodes, bound pods and distinct images.", ["kind"], objects)
+        depths = (([queue.name], len(queue)) for queue in queues)
+        yield _gauge(
+            "queue_depth", "Keys that are ready, running or backing off.", ["queue"], depths
+        )
+        ages = (([queue.name], queue.oldest_wait()) for queue in queues)
+        yield _gauge(
+            "queue_age_seconds", "How long the oldest ready key has waited.", ["queue"], ages
+        )
+        requests = services.client.requests.items()
+        yield _counter(
+            "requests", "API requests; code 0 is no answer.", ["verb", "resource", "code"], requests
+        )
+        relists = (([watcher.resource], watcher.relists) for watcher in self._engine.watchers)
+        yield _counter("relists", "Lists after an expired watch.", ["resource"], relists)
+        yield _counter(
+            "skipped_objects", "Objects that could not be read.", [], [([], stats.skipped)]
+        )
+        yield _counter(
+            "dropped_events", "Events that were not recorded.", [], [([], stats.dropped_events)]
+        )
+        latency = services.client.latency
+        yield _histogram(
+            "request_duration_seconds", "API round trips.", ["verb", "resource"], latency
+        )
+        writes = {(name,): histogram for name, histogram in stats.write_latency.items()}
+        yield _histogram(
+            "event_to_write_seconds", "From a change to its finished write.", ["queue"], writes
+        )
+        lateness = {(): stats.lease_lateness}
+        yield _histogram(
+            "lease_lateness_seconds", "From a renewal's due time to its end.", [], lateness
+        )
+
+
+def _gauge(name: str, text: str, labels: list[str], rows: _Rows) -> Metric:
+    return _filled(GaugeMetricFamily(f"kwokfast_{name}", text, labels=labels), rows)
+
+
+def _counter(name: str, text: str, labels: list[str], rows: _Rows) -> Metric:
+    return _filled(CounterMetricFamily(f"kwokfast_{name}", text, labels=labels), rows)
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, rows: _Rows) -> Metric:
+    for values, number in rows:
+        family.add_metric([str(value) for value in values], number)
+    return family
+
+
+def _histogram(name: str, text: str, labels: list[str], rows: Mapping[Any, Histogram]) -> Metric:
+    family = HistogramMetricFamily(f"kwokfast_{name}", text, labels=labels)
+    for values, histogram in rows.items():
+        bounds = [*(str(float(bound)) for bound in BOUNDS), "+Inf"]
+        buckets = zip(bounds, itertools.accumulate(histogram.counts), strict=True)
+        family.add_metric(values, list(buckets), histogram.total)
+    return family

@@ -1,0 +1,96 @@
+"""Writes node status. The kubelet's fields and the image list always go out together."""
+
+import math
+import time
+
+import orjson
+
+from kwokfast.config.values import stable_fraction
+from kwokfast.controller.requests import patch_status
+from kwokfast.controller.roster import Node
+from kwokfast.controller.services import Services
+from kwokfast.kubelet.node import DOWN, NodePlan, NodeRules
+from kwokfast.kubelet.objects import Object
+from kwokfast.kubelet.schedule import next_turn
+
+
+class NodeStatus:
+    """Without `rules`, only images are written."""
+
+    def __init__(self, services: Services, rules: NodeRules | None) -> None:
+        self._services, self._rules = services, rules
+        self._queue = services.status_lane.queue("nodes", self._sync)
+        self._unsettled: dict[str, bytes] = {}  # nodes whose status is not what the rules want
+        self._written_at: dict[str, float] = {}
+        services.roster.observers.append(self._observe)
+
+    def images_changed(self, name: str) -> None:
+        self._queue.add(name)
+
+    def _observe(self, node: Node, resource: Object | None, body: bytes) -> None:
+        name = node.name
+        if not node.uid:
+            self._unsettled.pop(name, None)
+            self._written_at.pop(name, None)
+            self._queue.forget(name)
+            return
+        if self._rules and resource:
+            self._unsettled.pop(name, None)
+            if self._needs_work(self._rules, node, resource):
+                self._unsettled[name] = body
+        if node.claimed:
+            self._queue.add(name)
+
+    def _needs_work(self, rules: NodeRules, node: Node, resource: Object) -> bool:
+        if not node.facts.heartbeat_at:
+            return True
+        plan = rules.plan(resource, node.facts, time.time())
+        return bool(plan.status or plan.labels) or plan.wake_at < math.inf
+
+    async def _sync(self, name: str) -> bool:
+        services, now = self._services, time.time()
+        node = services.roster.nodes.get(name)
+        if node is None or not node.claimed or node.facts.state == DOWN:
+            return False
+        plan = self._plan(self._rules, node, now) if self._rules else NodePlan({}, {})
+        if plan.wake_at < math.inf:
+            self._queue.add_after(name, plan.wake_at - now)
+        if not plan.status and not plan.labels and (node.facts.state or self._throttled(name)):
+            return False
+        status, labels = (orjson.dumps(part).decode() if part else "" for part in plan[:2])
+        prepared = services.store.node_patch(name, status, labels)
+        if prepared is None:
+            return False
+        patch, version = prepared
+        uid = node.uid
+        written = await patch_status(
+            services.client, f"/api/v1/nodes/{name}", "nodes/status", patch
+        )
+        if written != version:
+            services.store.spend_version(name, version)
+        if written is None or node.uid != uid:
+            return False
+        if b'"images":' in patch:
+            self._written_at[name] = time.monotonic()
+        if services.settings.enable_events:
+            # A kubelet gives its node's name as the uid, and `kubectl describe` looks for that.
+            for event in plan.events:
+                services.events.record("v1", "Node", {"name": name, "uid": name}, name, event)
+        return True
+
+    def _plan(self, rules: NodeRules, node: Node, now: float) -> NodePlan:
+        body = self._unsettled.get(node.name)
+        plan = rules.plan(orjson.loads(body), node.facts, now) if body else NodePlan({}, {})
+        if node.facts.state or "conditions" in plan.status:
+            return plan
+        due = next_turn(node.facts.heartbeat_at, rules.heartbeat_period, stable_fraction(node.name))
+        if now < due:
+            return plan._replace(wake_at=min(plan.wake_at, due))
+        return plan._replace(status=plan.status | {"conditions": rules.heartbeat(now)})
+
+    def _throttled(self, name: str) -> bool:
+        gap = self._services.settings.node_status_update_frequency
+        wait = self._written_at.get(name, -math.inf) + gap - time.monotonic()
+        if wait > 0:
+            self._queue.add_after(name, wait)
+        return wait > 0

@@ -1,0 +1,186 @@
+"""Runs pods by the built-in rules.
+
+A pod's JSON is held only while it has a write or a timer coming. After a write it is let go:
+the write's echo brings it back, and with it whatever comes next.
+"""
+
+import math
+import time
+
+import orjson
+
+from kwokfast.controller.ledger import Ledger, Pod
+from kwokfast.controller.recall import PodRecall
+from kwokfast.controller.requests import delete_now, patch_status, pod_path
+from kwokfast.controller.roster import Node
+from kwokfast.controller.services import Services
+from kwokfast.controller.waiting import WaitingRoom
+from kwokfast.kube.watch import Watcher
+from kwokfast.kubelet.addresses import parse_range
+from kwokfast.kubelet.machine import Image, PodPlan
+from kwokfast.kubelet.node import SHUTDOWN
+from kwokfast.kubelet.objects import Object
+from kwokfast.kubelet.pod import plan_pod, predates_shutdown
+from kwokfast.kubelet.resources import Load
+from kwokfast.logs import warn_sparingly
+
+
+class _Machine:
+    __slots__ = ("_key", "_ledger", "_record", "_services", "facts", "seen_at")
+
+    def __init__(self, services: Services, ledger: Ledger, key: int, record: Pod) -> None:
+        self._services, self._ledger, self._key, self._record = services, ledger, key, record
+        self.facts, self.seen_at = record.node.facts, record.seen_at
+
+    def pod_ips(self) -> list[str]:
+        return self._ledger.assign_addresses(self._key, self._record)
+
+    def load_of_others(self) -> Load:
+        node, own = self._record.node, self._record.load
+        return Load(node.cpu - own.cpu, node.memory - own.memory)
+
+    def image(self, reference: str) -> Image:
+        return Image(*self._services.store.identify_image(self._record.node.name, reference))
+
+
+class PodRunner:
+    def __init__(self, services: Services, ledger: Ledger, watcher: Watcher) -> None:
+        self._services, self._ledger = services, ledger
+        self._queue = services.status_lane.queue("pods", self._sync)
+        self._recall = PodRecall(services, watcher, self._recalled)
+        self._held: dict[int, bytes] = {}
+        self._final_version: dict[int, str] = {}  # of our last write, until its echo comes
+        self._deleted: set[int] = set()
+        self._parked: WaitingRoom[Node] = WaitingRoom()
+        self._deferred: WaitingRoom[Node] = WaitingRoom()
+        self._addressless: WaitingRoom[tuple[int, int]] = WaitingRoom()
+        self._in_step: dict[str, float] = {}  # our nodes, and the shutdown last acted on
+        ledger.on_room = lambda node: self._add_all(self._deferred.call_all(node))
+        ledger.on_free_address = lambda bounds: self._add_all(self._addressless.call_first(bounds))
+        services.roster.observers.append(self._observe)
+
+    def update(self, key: int, record: Pod, pod: Object, body: bytes) -> None:
+        self._held.pop(key, None)
+        metadata, node = pod["metadata"], record.node
+        if (
+            self._final_version.pop(key, None) == metadata["resourceVersion"]
+            and not node.facts.state
+        ):
+            return
+        deleting = "deletionTimestamp" in metadata
+        if key in self._deleted or not (node.uid or (node.deleted and deleting)):
+            return
+        # Settled pods are let go at once, so that a restart never holds them all.
+        if not deleting and (pod.get("status") or {}).get("podIP"):
+            plan = self._plan(key, record, pod)
+            if not plan.status and not plan.waits:
+                return
+        self._held[key] = body
+        self._queue.add(key)
+
+    def remove(self, key: int) -> None:
+        self._held.pop(key, None)
+        self._final_version.pop(key, None)
+        self._deleted.discard(key)
+        self._queue.forget(key)
+        for room in (self._parked, self._deferred, self._addressless):
+            room.leave(key)
+
+    def _observe(self, node: Node, _resource: Object | None, _body: bytes) -> None:
+        if not node.uid:
+            self._in_step.pop(node.name, None)
+        else:
+            shutdown_at = node.facts.shutdown_at
+            before = self._in_step.get(node.name)
+            self._in_step[node.name] = shutdown_at
+            if node.pods and (before is None or shutdown_at > before):
+                self._recall.request(node.name)
+        if not node.uid or node.up or (node.claimed and node.facts.shutdown_at):
+            self._add_all(self._parked.call_all(node) + self._deferred.call_all(node))
+
+    def _recalled(self, key: int, body: bytes) -> None:
+        if key not in self._held and (record := self._ledger.pods.get(key)):
+            self.update(key, record, orjson.loads(body), body)
+
+    def _add_all(self, keys: list[int]) -> None:
+        for key in keys:
+            self._queue.add(key)
+
+    def _plan(self, key: int, record: Pod, pod: Object) -> PodPlan:
+        machine = _Machine(self._services, self._ledger, key, record)
+        return plan_pod(pod, machine, self._services.settings, time.time())
+
+    async def _sync(self, key: int) -> bool:
+        if (body := self._held.get(key)) is None:
+            return False
+        record, pod = self._ledger.pods[key], orjson.loads(body)
+        node, metadata = record.node, pod["metadata"]
+        if not self._may_act(node, pod):
+            if node.uid:
+                self._parked.enter(key, node)
+            else:
+                del self._held[key]
+            return False
+        plan = self._plan(key, record, pod)
+        self._act_locally(key, record, metadata, plan)
+        path, version = (
+            pod_path(metadata["namespace"], metadata["name"]),
+            metadata["resourceVersion"],
+        )
+        written: str | None = version
+        if plan.status:
+            # The version keeps a stale decision off a pod that somebody has ended meanwhile.
+            guard = {"uid": metadata["uid"], "resourceVersion": version}
+            patch = orjson.dumps({"metadata": guard, "status": plan.status})
+            written = await patch_status(self._services.client, path, "pods/status", patch)
+        if written is not None and plan.status:
+            self._announce(metadata, node, plan)
+        if written is not None and plan.delete:
+            await delete_now(self._services.client, path, "pods", metadata["uid"])
+            if key in self._ledger.pods:
+                self._deleted.add(key)
+                self._held.pop(key, None)
+        if self._held.get(key) is body and not (written == version and plan.waits):
+            del self._held[key]
+            if written and written != version and not plan.waits:
+                self._final_version[key] = written
+        return written != version or plan.delete
+
+    @staticmethod
+    def _may_act(node: Node, pod: Object) -> bool:
+        if node.deleted:
+            # Nobody else would finish these before the garbage collector's next round.
+            return "deletionTimestamp" in pod["metadata"]
+        if node.claimed and node.facts.state == SHUTDOWN:
+            return predates_shutdown(pod, node.facts.shutdown_at)
+        return node.up
+
+    def _act_locally(self, key: int, record: Pod, metadata: Object, plan: PodPlan) -> None:
+        if plan.wake_at < math.inf:
+            self._queue.add_after(key, plan.wake_at - time.time())
+        if plan.granted is not None:
+            self._ledger.set_load(record, plan.granted)
+        if plan.deferred is not None:
+            self._deferred.enter(key, record.node, plan.deferred)
+        if plan.full_range:
+            for pool in map(parse_range, plan.full_range.split(",")):
+                self._addressless.enter(key, (pool.first, pool.size))
+            warn_sparingly(
+                "addresses",
+                "no pod IP is free, so pods wait; widen --cidr or the node's podCIDRs",
+                range=plan.full_range,
+                pod=f"{metadata['namespace']}/{metadata['name']}",
+            )
+        else:
+            self._addressless.leave(key)
+
+    def _announce(self, metadata: Object, node: Node, plan: PodPlan) -> None:
+        for event in plan.events:
+            self._services.events.record("v1", "Pod", metadata, node.name, event)
+        for problem in plan.warnings:
+            warn_sparingly(
+                problem.partition(":")[0],
+                "ignoring a bad annotation",
+                pod=f"{metadata['namespace']}/{metadata['name']}",
+                problem=problem,
+            )

@@ -1,0 +1,52 @@
+"""The periodic progress line, and hints for the two ways in which a run quietly does nothing."""
+
+import asyncio
+import time
+
+from kwokfast.config.settings import FAKE_NODE_ANNOTATION
+from kwokfast.controller.engine import Engine
+from kwokfast.logs import log
+
+_BUSY_SECONDS, _QUIET_SECONDS = 10, 60
+
+
+def figures(engine: Engine) -> dict[str, int]:
+    services = engine.services
+    counts = services.store.counts()
+    requests = services.client.requests.items()
+    return {
+        "nodes": counts["nodes"],
+        "pods": counts["pods"],
+        "images": counts["images"],
+        "writes": sum(n for (method, _, code), n in requests if method != "GET" and 0 < code < 300),
+        "queued": sum(map(len, services.status_lane.queues)),
+        "skipped": services.stats.skipped,
+    }
+
+
+async def report_progress(engine: Engine) -> None:
+    await engine.synced.wait()
+    store, last, last_at = engine.services.store, figures(engine), time.monotonic()
+    log.info("synced", **last)
+    if not last["nodes"]:
+        log.warning(
+            f"no node matches yet; annotate nodes with {FAKE_NODE_ANNOTATION}=fake, choose them "
+            "with --manage-all-nodes or --manage-nodes-with-label-selector, or make some with "
+            "`kwokfast scale nodes 10`",
+            nodes_in_cluster=store.counts()["cluster_nodes"],
+        )
+    hint_due = engine.services.settings.sync_node_images
+    while True:
+        if hint_due and (image := store.unmatched_spelling()):
+            hint_due = False
+            log.warning(
+                "kube-scheduler will not match this pod image to the full name that nodes list, "
+                "as on a real cluster; --image-names as-written lists both",
+                image=image,
+            )
+        await asyncio.sleep(1)
+        if (quiet := time.monotonic() - last_at) >= _BUSY_SECONDS:
+            current = figures(engine)
+            if current != last or quiet >= _QUIET_SECONDS:
+                last, last_at = current, time.monotonic()
+                log.info("progress", **current)

@@ -1,0 +1,23 @@
+"""What every part of the controller is handed."""
+
+from dataclasses import dataclass
+
+from kwokfast._core import Store
+from kwokfast.config.settings import Settings
+from kwokfast.controller.events import EventRecorder
+from kwokfast.controller.roster import Roster
+from kwokfast.controller.stats import Stats
+from kwokfast.controller.writer import Lane
+from kwokfast.kube.client import Client
+
+
+@dataclass(frozen=True)
+class Services:
+    settings: Settings
+    client: Client
+    store: Store
+    roster: Roster
+    stats: Stats
+    events: EventRecorder
+    status_lane: Lane  # runs once nodes and pods have synced
+    lease_lane: Lane  # runs once nodes have

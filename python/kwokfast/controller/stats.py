@@ -1,0 +1,24 @@
+"""Counters that the progress line and /metrics share. Plain numbers, as they are hot."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from kwokfast.histogram import Histogram
+from kwokfast.logs import warn_sparingly
+
+# What the rules raise on an object whose fields are not what the API promises.
+ODD_OBJECT = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
+
+
+@dataclass(slots=True)
+class Stats:
+    skipped: int = 0
+    dropped_events: int = 0
+    lease_lateness: Histogram = field(default_factory=Histogram)
+    write_latency: defaultdict[str, Histogram] = field(
+        default_factory=lambda: defaultdict(Histogram)
+    )
+
+    def skip(self, what: str) -> None:
+        self.skipped += 1
+        warn_sparingly("skipped", "skipped an object that cannot be read", object=what)

@@ -1,0 +1,23 @@
+"""Small values that the rules share."""
+
+from typing import Any, NamedTuple
+
+# A Kubernetes object or a part of one, as parsed JSON.
+Object = dict[str, Any]
+
+TERMINAL_PHASES = ("Succeeded", "Failed")
+
+
+class Event(NamedTuple):
+    type: str
+    reason: str
+    message: str
+    field_path: str = ""
+
+
+def annotations(resource: Object) -> dict[str, str]:
+    return resource["metadata"].get("annotations") or {}
+
+
+def conditions_by_type(status: Object) -> dict[str, Object]:
+    return {condition.get("type"): condition for condition in status.get("conditions") or ()}

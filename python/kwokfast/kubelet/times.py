@@ -1,0 +1,31 @@
+"""The API's timestamps, to and from seconds since the epoch."""
+
+import functools
+import time
+from datetime import datetime
+
+
+def stamp(seconds: float) -> str:
+    return _whole_stamp(int(seconds))
+
+
+def micro_stamp(seconds: float) -> str:
+    """Return a lease's time, which must have exactly six fractional digits."""
+    return f"{stamp(seconds)[:-1]}.{int(seconds % 1 * 1e6):06d}Z"
+
+
+@functools.lru_cache(maxsize=1024)
+def parse_stamp(text: str | None) -> float:
+    """Return 0 for a missing time."""
+    return datetime.fromisoformat(text).timestamp() if text else 0.0
+
+
+def refine(text: str | None, exact: float) -> float:
+    """Return `exact` if the timestamp is missing or is its whole seconds, else the timestamp."""
+    written = parse_stamp(text)
+    return exact if not text or 0 <= exact - written < 1 else written
+
+
+@functools.lru_cache(maxsize=64)
+def _whole_stamp(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
