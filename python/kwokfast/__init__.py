@@ -1,0 +1,33 @@
+"""A fast fake kubelet that keeps each node's `status.images` true to its pods.
+
+The names in `__all__` are the whole public API. Every submodule is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from kwokfast._core import VERSION as __version__
+
+if TYPE_CHECKING:
+    from kwokfast.config.errors import ConfigError
+    from kwokfast.local.cluster import Cluster
+    from kwokfast.local.controller import Controller
+    from kwokfast.local.errors import StartupError
+    from kwokfast.local.index import ImageIndex
+
+__all__ = ["Cluster", "ConfigError", "Controller", "ImageIndex", "StartupError", "__version__"]
+
+# Loaded on first use, so that the controller and `--help` do not pay for them.
+_HOMES = {
+    "Cluster": "local.cluster",
+    "ConfigError": "config.errors",
+    "Controller": "local.controller",
+    "ImageIndex": "local.index",
+    "StartupError": "local.errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'kwokfast' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"kwokfast.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from kwokfast.cli import main
+
+main()

@@ -1,0 +1,50 @@
+"""The command line. Each command has a module, loaded only when it is asked for."""
+
+import importlib
+import sys
+
+import click
+
+from kwokfast.cli.controller import controller_options, run
+from kwokfast.config.errors import ConfigError
+from kwokfast.config.schema import suggestion
+
+_COMMANDS = ("cluster", "demo", "scale")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in _COMMANDS:
+            raise click.UsageError(
+                f"no command is named {cmd_name!r}; {suggestion(cmd_name, _COMMANDS)}"
+            )
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+
+def main() -> None:
+    """Exit 2 on bad usage or configuration and 1 on any other failure, with one message."""
+    root = _Commands(
+        "kwokfast",
+        params=controller_options(),
+        callback=run,
+        invoke_without_command=True,
+        help="A fast fake kubelet. With no command, runs the controller.\n\n"
+        "Each flag can also be set as a variable, such as KWOKFAST_IMAGES_ONLY=true.",
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    try:
+        click.version_option(package_name="kwokfast")(root).main(
+            prog_name="kwokfast", standalone_mode=False
+        )
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(130)
+    except click.ClickException as error:
+        click.echo(f"kwokfast: {error.format_message()}", err=True)
+        sys.exit(error.exit_code)
+    except ConfigError as error:
+        click.echo(f"kwokfast: {error}", err=True)
+        sys.exit(2)

@@ -1,0 +1,81 @@
+"""Options and error handling that several commands share."""
+
+import contextlib
+import re
+import signal
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import click
+
+from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.local.errors import StartupError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Parsed(click.ParamType[Any]):
+    """A value read by one of our parsers, whose ValueError has the remedy."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _plain_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,48}[a-z0-9])?", text):
+        raise ValueError(f"{text!r} is not a name of up to 50 lower-case letters, digits and '-'")
+    return text
+
+
+NAME = Parsed("NAME", _plain_name)
+
+
+def options(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for decorate in reversed(decorators):
+            function = decorate(function)
+        return function
+
+    return apply
+
+
+def connection_options(function: F) -> F:
+    return options(
+        click.option(
+            "--kubeconfig",
+            default="",
+            envvar="KWOKFAST_KUBECONFIG",
+            metavar="FILE",
+            help="Default: as kubectl.",
+        ),
+        click.option(
+            "--context",
+            default="",
+            envvar="KWOKFAST_CONTEXT",
+            metavar="NAME",
+            help="Kubeconfig context.",
+        ),
+        click.option(
+            "--master",
+            default="",
+            envvar="KWOKFAST_MASTER",
+            metavar="URL",
+            help="API server address.",
+        ),
+    )(function)
+
+
+@contextlib.contextmanager
+def plain_failures() -> Iterator[None]:
+    """Turn expected failures into one message, and let SIGTERM clean up as Ctrl-C does."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except (StartupError, Unavailable, Refused) as error:
+        raise click.ClickException(str(error)) from None

@@ -1,0 +1,51 @@
+"""`kwokfast [flags]`: the controller."""
+
+import logging
+import os
+import signal
+import sys
+
+import click
+
+from kwokfast import logs
+from kwokfast.config.load import load_config
+from kwokfast.config.settings import FLAGS, flag_name
+
+
+def controller_options() -> list[click.Parameter]:
+    """Click only collects each flag's texts; `load_config` parses them, as it does variables."""
+    options: list[click.Parameter] = []
+    for name, flag in FLAGS.items():
+        shown = f"  [default: {flag.default}]" if flag.default not in ("", "false") else ""
+        switch = {} if flag.metavar else {"is_flag": False, "flag_value": "true"}
+        options.append(
+            click.Option(
+                [*flag.aliases, flag_name(name), name],
+                multiple=True,
+                metavar=flag.metavar or "[BOOL]",
+                help=flag.help + shown,
+                **switch,  # type: ignore[arg-type]
+            )
+        )
+    return options
+
+
+@click.pass_context
+def run(context: click.Context, /, **given: tuple[str, ...]) -> None:
+    if context.invoked_subcommand:
+        logs.configure("text", logging.WARNING)
+        for name in filter(given.get, given):
+            raise click.UsageError(
+                f"{flag_name(name)} here is the controller's; put a command's flags after its name"
+            )
+        return
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: sys.exit(0))
+    config = load_config(given, os.environ)
+    logs.configure(config.settings.log_format, config.settings.log_level)
+
+    import uvloop
+
+    from kwokfast.controller.run import run_controller
+
+    uvloop.run(run_controller(config))

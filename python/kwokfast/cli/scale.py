@@ -1,0 +1,167 @@
+"""`kwokfast scale nodes|pods N`."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+import click
+from tqdm import tqdm
+
+from kwokfast.cli.common import NAME, Parsed, connection_options, options, plain_failures
+from kwokfast.config.selectors import check_label
+from kwokfast.config.settings import FAKE_NODE_ANNOTATION
+from kwokfast.config.units import parse_quantity
+from kwokfast.kube.client import Client, segment
+from kwokfast.kube.watch import list_objects
+from kwokfast.kubelet.objects import annotations
+from kwokfast.local.scale import connect, patiently, scale
+from kwokfast.local.templates import (
+    GPU,
+    GROUP_LABEL,
+    Template,
+    node_template,
+    pod_template,
+    read_template,
+)
+
+MAX_COUNT = 10_000_000
+
+
+def _label(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"{text!r} is not KEY=VALUE")
+    check_label(key, value)
+    return key, value
+
+
+def _quantity(text: str) -> str:
+    if parse_quantity(text) < 0:
+        raise ValueError(f"{text!r} is negative")
+    return text
+
+
+def _zones(text: str) -> list[str]:
+    if re.fullmatch(r"[0-9]{1,4}", text):
+        return [f"zone-{number}" for number in range(int(text))]
+    return [_label(f"zone={zone}")[1] for zone in text.split(",")]
+
+
+def _namespace(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+        raise ValueError(f"{text!r} is not a namespace's name")
+    return text
+
+
+def _shared_options(default_name: str) -> Any:
+    quantity = Parsed("QUANTITY", _quantity)
+    return options(
+        click.argument("count", type=click.IntRange(0, MAX_COUNT)),
+        click.option(
+            "--name",
+            type=NAME,
+            default=default_name,
+            show_default=True,
+            help="The group, and its members' name prefix.",
+        ),
+        click.option(
+            "--template",
+            type=Path,
+            metavar="FILE",
+            help="A manifest to copy; $(NAME) and $(INDEX) are filled in.",
+        ),
+        click.option(
+            "--label", type=Parsed("KEY=VALUE", _label), multiple=True, help="Repeatable."
+        ),
+        click.option("--cpu", type=quantity, help="CPUs of each."),
+        click.option("--memory", type=quantity, help="Memory of each."),
+        click.option("--gpus", type=click.IntRange(0), help=f"{GPU} of each."),
+        connection_options,
+    )
+
+
+@click.group("scale")
+def command() -> None:
+    """Create or remove fake nodes and pods, on any cluster."""
+
+
+@command.command()
+@_shared_options("node")
+@click.option("--max-pods", type=click.IntRange(0), help="Pods that each can hold.")
+@click.option("--zones", type=Parsed("N|A,B,...", _zones), help="Zones to spread them over.")
+@click.option(
+    "--taint/--no-taint",
+    default=None,
+    help="Keep other pods off them. Default: if the cluster has real nodes.",
+)
+def nodes(zones: list[str] | None, taint: bool | None, **given: Any) -> None:
+    """Bring a group of fake nodes to COUNT. Only nodes made by this command are removed."""
+    base = read_template(given["template"], "Node") if given["template"] else {}
+
+    async def prepare(client: Client) -> tuple[str, Template]:
+        tainted = await patiently(lambda: _has_real_nodes(client)) if taint is None else taint
+        template = node_template(
+            base, dict(given["label"]), _resources(given), zones or (), taint=tainted
+        )
+        return "/api/v1/nodes", template
+
+    _scale("nodes", given, prepare)
+
+
+@command.command()
+@_shared_options("pod")
+@click.option("-n", "--namespace", type=Parsed("NAME", _namespace), help="Default: as kubectl.")
+@click.option(
+    "--image", multiple=True, help="One container's image. Repeatable; $(INDEX) is filled in."
+)
+def pods(namespace: str | None, image: list[str], **given: Any) -> None:
+    """Bring a group of pods to COUNT. Only pods made by this command are removed."""
+    base = read_template(given["template"], "Pod") if given["template"] else {}
+
+    async def prepare(client: Client) -> tuple[str, Template]:
+        own = (base.get("metadata") or {}).get("namespace")
+        where = segment(str(namespace or own or client.credentials.namespace or "default"))
+        return f"/api/v1/namespaces/{where}/pods", pod_template(
+            base, dict(given["label"]), _resources(given), image
+        )
+
+    _scale("pods", given, prepare)
+
+
+def _resources(given: dict[str, Any]) -> dict[str, str]:
+    flags = {"cpu": "cpu", "memory": "memory", GPU: "gpus", "pods": "max_pods"}
+    return {name: str(given[flag]) for name, flag in flags.items() if given.get(flag) is not None}
+
+
+async def _has_real_nodes(client: Client) -> bool:
+    async for node in list_objects(client, "/api/v1/nodes", {"labelSelector": f"!{GROUP_LABEL}"}):
+        simulated = node["status"].get("nodeInfo", {}).get("osImage", "").startswith("kwokfast")
+        if not simulated and annotations(node).get(FAKE_NODE_ANNOTATION) != "fake":
+            return True
+    return False
+
+
+def _scale(
+    kind: str, given: dict[str, Any], prepare: Callable[[Client], Awaitable[tuple[str, Template]]]
+) -> None:
+    async def run() -> None:
+        async with connect(given["kubeconfig"], given["context"], given["master"]) as client:
+            path, template = await prepare(client)
+            with tqdm(unit=f" {kind}", disable=None, leave=False) as bar:
+
+                def progress(done: int, total: int) -> None:
+                    bar.total = total
+                    bar.update(done - bar.n)
+
+                outcome = await scale(
+                    client, path, given["name"], given["count"], template, progress
+                )
+        click.echo(
+            f"Group {given['name']} has {given['count']} {kind}: "
+            f"{outcome.created} created, {outcome.removed} removed."
+        )
+
+    with plain_failures():
+        asyncio.run(run())

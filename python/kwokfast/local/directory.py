@@ -1,0 +1,121 @@
+"""A cluster's directory: its credentials, data and logs, and the lock that shows it is running."""
+
+import base64
+import contextlib
+import fcntl
+import os
+import shutil
+import signal
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import orjson
+import yaml
+
+from kwokfast.config.errors import ConfigError
+
+FORMAT_VERSION = 1
+_STOP_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class ClusterDirectory:
+    path: Path
+
+    @property
+    def kubeconfig(self) -> Path:
+        return self.path / "kubeconfig"
+
+    @property
+    def pki(self) -> Path:
+        return self.path / "pki"
+
+    @property
+    def lock(self) -> Path:
+        """Held by the supervisor for as long as it lives, so a stale pid is never signalled."""
+        return self.path / "lock"
+
+    def log(self, component: str) -> Path:
+        return self.path / "logs" / f"{component}.log"
+
+    def read_state(self) -> dict[str, Any] | None:
+        """Return None if the directory is absent or empty. Anything but a cluster is refused."""
+        file = self.path / "cluster.json"
+        if not self.path.exists() or (self.path.is_dir() and not any(self.path.iterdir())):
+            return None
+        try:
+            state: dict[str, Any] = orjson.loads(file.read_bytes())
+            version = state["version"]
+        except (OSError, ValueError, LookupError, TypeError):
+            raise ConfigError(
+                f"{self.path} holds something other than a kwokfast cluster; choose a new or empty directory"
+            ) from None
+        if version != FORMAT_VERSION:
+            raise ConfigError(
+                f"{file}: version {version} is from a later release; upgrade kwokfast"
+            )
+        return state
+
+    def write_state(self, **fields: object) -> None:
+        state = (self.read_state() or {"version": FORMAT_VERSION}) | fields
+        scratch = self.path / "cluster.json.new"
+        scratch.write_bytes(orjson.dumps(state, option=orjson.OPT_INDENT_2))
+        scratch.replace(self.path / "cluster.json")
+
+    def write_kubeconfig(self, server: str) -> None:
+        def inline(name: str) -> str:
+            return base64.b64encode((self.pki / name).read_bytes()).decode()
+
+        cluster = {"server": server, "certificate-authority-data": inline("ca.crt")}
+        user = {
+            "client-certificate-data": inline("admin.crt"),
+            "client-key-data": inline("admin.key"),
+        }
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "kwokfast",
+            "contexts": [{"name": "kwokfast", "context": {"cluster": "kwokfast", "user": "admin"}}],
+            "clusters": [{"name": "kwokfast", "cluster": cluster}],
+            "users": [{"name": "admin", "user": user}],
+        }
+        self.kubeconfig.touch(mode=0o600)
+        self.kubeconfig.write_text(yaml.safe_dump(config))
+
+    def running(self) -> bool:
+        try:
+            with self.lock.open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        return False
+
+    def stop(self) -> None:
+        """End the supervisor, which ends everything else, and wait for it."""
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            deadline = time.monotonic() + _STOP_SECONDS
+            if self.running() and (pid := self.lock.read_text()):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(pid), number)
+            while self.running() and time.monotonic() < deadline:
+                time.sleep(0.02)
+
+    def remove(self) -> None:
+        """Delete what we made. Any file that the user has put here stays, and so does the directory."""
+        if self.read_state() is None:
+            return
+        for name in ("etcd", "pki", "logs", "run"):
+            shutil.rmtree(self.path / name, ignore_errors=True)
+        for name in ("kubeconfig", "lock", "cluster.json.new", "cluster.json"):
+            (self.path / name).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            self.path.rmdir()
+
+
+def named_directory(name: str) -> ClusterDirectory:
+    state_home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
+    return ClusterDirectory(state_home.absolute() / "kwokfast" / "clusters" / name)
