@@ -54,7 +54,8 @@ def command() -> None:
     "flags",
     type=Parsed("PROGRAM=FLAG", _component_flag),
     multiple=True,
-    help="An extra flag for etcd, kube-apiserver, kube-scheduler, kube-controller-manager or kwokfast. Repeatable.",
+    help="An extra flag for etcd, kube-apiserver, kube-scheduler, "
+    "kube-controller-manager or kwokfast. Repeatable.",
 )
 def up(
     name: str,

@@ -9,7 +9,7 @@ from typing import Any
 import click
 from tqdm import tqdm
 
-from kwokfast.cli.common import NAME, Parsed, connection_options, options, plain_failures
+from kwokfast.cli.common import NAME, F, Parsed, connection_options, options, plain_failures
 from kwokfast.config.selectors import check_label
 from kwokfast.config.settings import FAKE_NODE_ANNOTATION
 from kwokfast.config.units import parse_quantity
@@ -55,7 +55,7 @@ def _namespace(text: str) -> str:
     return text
 
 
-def _shared_options(default_name: str) -> Any:
+def _shared_options(default_name: str) -> Callable[[F], F]:
     quantity = Parsed("QUANTITY", _quantity)
     return options(
         click.argument("count", type=click.IntRange(0, MAX_COUNT)),

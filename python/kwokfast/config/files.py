@@ -18,6 +18,7 @@ MAX_FILE_BYTES = 64 << 20
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
 
+_TOO_DEEP = f"the file nests deeper than the limit of {MAX_DEPTH} levels"
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -31,7 +32,7 @@ _QUOTED = re.compile(r"'[^']{3,}'|\"[^\"]{3,}\"")
 class _Loader(yaml.CSafeLoader):
     """YAML as Kubernetes reads it: timestamps, `1:30` and `=` are strings, and so are keys."""
 
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {
         first: [
             (tag, re.compile(r"(?!.*:)" + rule.pattern, rule.flags))
             for tag, rule in rules
@@ -84,6 +85,8 @@ def read_documents(path: Path) -> list[Any]:
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in (error.problem or ""):
+            raise ConfigError(f"{path}: {_TOO_DEEP}") from None
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         problem = _QUOTED.sub("...", error.problem or "")
         raise ConfigError(f"{path}: {line}not valid JSON or YAML: {problem}") from None
@@ -145,7 +148,7 @@ def _parse_json(text: str) -> list[Any] | None:
                 if isinstance(child, dict | list)
             ]
         if level:
-            raise ConfigError(f"the file nests deeper than the limit of {MAX_DEPTH} levels")
+            raise ConfigError(_TOO_DEEP)
         return documents
     return None
 
@@ -176,6 +179,6 @@ def _check_limits(text: str) -> None:
         if opened:
             opened[-1][2] = max(opened[-1][2], len(opened) + height)
         if len(opened) + height > MAX_DEPTH:
-            raise ConfigError(f"the file nests deeper than the limit of {MAX_DEPTH} levels")
+            raise ConfigError(_TOO_DEEP)
         if aliased > MAX_ALIASED_VALUES:
             raise ConfigError(f"its aliases expand past the limit of {MAX_ALIASED_VALUES:,} values")

@@ -24,6 +24,9 @@ from kwokfast.kubelet.pod import plan_pod, predates_shutdown
 from kwokfast.kubelet.resources import Load
 from kwokfast.logs import warn_sparingly
 
+# After a conflict the pod's next event says what to do. This is in case none comes.
+_CONFLICT_SECONDS = 5.0
+
 
 class _Machine:
     __slots__ = ("_key", "_ledger", "_record", "_services", "facts", "seen_at")
@@ -140,11 +143,14 @@ class PodRunner:
             if key in self._ledger.pods:
                 self._deleted.add(key)
                 self._held.pop(key, None)
-        if self._held.get(key) is body and not (written == version and plan.waits):
-            del self._held[key]
-            if written and written != version and not plan.waits:
-                self._final_version[key] = written
-        return written != version or plan.delete
+        if self._held.get(key) is body:
+            if written is None:
+                self._queue.add_after(key, _CONFLICT_SECONDS)
+            elif written != version or not plan.waits:
+                del self._held[key]
+                if written != version and not plan.waits:
+                    self._final_version[key] = written
+        return written is not None and (written != version or plan.delete)
 
     @staticmethod
     def _may_act(node: Node, pod: Object) -> bool:

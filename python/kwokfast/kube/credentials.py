@@ -86,7 +86,7 @@ async def find_credentials(
     target = find_target(kubeconfig, context, environ)
     place = target.source if target else "--master" if master else "in-cluster credentials"
     try:
-        if target is None and "KUBERNETES_SERVICE_HOST" in environ and _in_pod(master):
+        if target is None and environ.get("KUBERNETES_SERVICE_HOST") and _in_pod(master):
             server = master or client_library.in_cluster_secrets(environ)[0]
             target = Target(place, {"server": server}, {}, _own_namespace())
 

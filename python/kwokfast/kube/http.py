@@ -28,6 +28,7 @@ class Connection(asyncio.Protocol):
         self._consume: Callable[[bytes], None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._last_read = 0.0
+        self._parts: list[bytes] = []
         self._begin()
 
     async def exchange(
@@ -63,7 +64,7 @@ class Connection(asyncio.Protocol):
         self._status = self._size = 0
         self._retry_after = b""
         self._delimited = self._complete = False
-        self._parts: list[bytes] = []
+        self._parts = []
 
     def _check_time(self, timeout: float) -> None:
         left = self._last_read + timeout - time.monotonic()

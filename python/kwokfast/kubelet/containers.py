@@ -69,7 +69,7 @@ class Container:
     def exit_code(self) -> int | None:
         """The exit code, if the container is stopped and not waiting to start again."""
         ended = self.status["state"].get("terminated")
-        return ended and ended.get("exitCode", 0)
+        return ended.get("exitCode", 0) if ended else None
 
     @property
     def has_run(self) -> bool:

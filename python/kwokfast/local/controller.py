@@ -58,7 +58,7 @@ class Controller:
     def __enter__(self) -> Self:
         self._records, self._offset = [], 0
         self._log = tempfile.TemporaryFile("ab+")
-        # The kernel ties a child to the thread that started it, and only the main one is sure to last.
+        # The kernel ties a child to the thread that started it, and only the main one lasts.
         in_main_thread = threading.current_thread() is threading.main_thread()
         self._process = subprocess.Popen(
             self._command,

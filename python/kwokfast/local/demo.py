@@ -38,7 +38,7 @@ _ARMS = (
 
 
 def run_demo(kubeconfig: Path, say: Callable[[str], None], *, hand_over: bool) -> None:
-    """The last arm's nodes and pods stay. `hand_over` then takes the `arm` label off the nodes."""
+    """The last arm's nodes and pods stay. `hand_over` takes the `arm` label off those nodes."""
     say(
         f"Each run has {NODES} empty nodes, and {WAVES} waves of {PODS_PER_WAVE} pods on six images."
     )
@@ -71,7 +71,8 @@ def run_demo(kubeconfig: Path, say: Callable[[str], None], *, hand_over: bool) -
         say(f"{arm.title:28}{hits:>16}{format_size(result.bytes_pulled):>12}")
     say("\nA hit is a pod whose node held its image before the wave began.")
     say(
-        "Locality does nothing for 100 MiB images: the scheduler scores size times spread, and that rounds to 0."
+        "Locality does nothing for 100 MiB images: the scheduler scores size times spread,\n"
+"and that is too little to outweigh its other scores."
     )
 
 

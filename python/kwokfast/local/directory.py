@@ -50,7 +50,8 @@ class ClusterDirectory:
             version = state["version"]
         except (OSError, ValueError, LookupError, TypeError):
             raise ConfigError(
-                f"{self.path} holds something other than a kwokfast cluster; choose a new or empty directory"
+                f"{self.path} holds something other than a kwokfast cluster; "
+"choose a new or empty directory"
             ) from None
         if version != FORMAT_VERSION:
             raise ConfigError(
@@ -105,7 +106,7 @@ class ClusterDirectory:
                 time.sleep(0.02)
 
     def remove(self) -> None:
-        """Delete what we made. Any file that the user has put here stays, and so does the directory."""
+        """Delete what we made. A file that the user has put here stays, with the directory."""
         if self.read_state() is None:
             return
         for name in ("etcd", "pki", "logs", "run"):

@@ -1,0 +1,109 @@
+"""The controller as a program: selection, hints, logs, signals and its server."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import kwokfast
+from tests.support.waiting import eventually
+from tests.support.world import FAKE, cli, fetch, free_port, logged
+
+
+def test_the_two_selectors_combine(world):
+    world.add_node("both", labels={"tier": "gpu"})
+    world.add_node("label", labels={"tier": "gpu"}, annotations={})
+    world.add_node("annotation", labels={"tier": "web"})
+    for node in ("both", "label", "annotation"):
+        world.add_pod(node=node)
+    world.start(
+        "--images-only",
+        "--manage-nodes-with-label-selector=tier in (gpu,tpu)",
+        "--manage-nodes-with-annotation-selector=kwok.x-k8s.io/node",
+    )
+    world.barrier(labels={"tier": "tpu"})
+    assert [len(world.images(node)) for node in ("both", "label", "annotation")] == [1, 0, 0]
+
+
+def test_with_no_matching_node_it_says_how_to_choose_some_and_adopts_one_later(world):
+    world.add_node(annotations={})
+    world.add_pod()
+    controller = world.start("--images-only")
+    (hint,) = eventually(lambda: logged(controller, "no node matches"))
+    assert "--manage-all-nodes" in hint["msg"] and hint["nodes_in_cluster"] == 1
+    world.annotate(FAKE)
+    world.await_tags("r.io/app:1")
+
+
+def test_short_names_get_one_hint_and_objects_no_line(world):
+    world.add_node()
+    world.add_pod("docker.io/library/full")
+    controller = world.start("--images-only")
+    for image in ("nginx", "redis", "user/app"):
+        world.add_pod(image)
+    eventually(lambda: logged(controller, "--image-names as-written"))
+    world.barrier()
+    others = [
+        record
+        for record in controller.logs()
+        if record["msg"] not in ("starting", "synced", "progress")
+    ]
+    assert [record["image"] for record in others] == ["nginx"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    ("reachable", "awaited"), [(True, "synced"), (False, "cannot reach the API server")]
+)
+def test_a_signal_ends_it_cleanly(world, number, reachable, awaited):
+    server = world.proxy.url if reachable else f"http://127.0.0.1:{free_port()}"
+    command = [
+        sys.executable,
+        "-m",
+        "kwokfast",
+        "--kubeconfig",
+        world.kubeconfig({"server": server}),
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert any(awaited in line for line in process.stderr)
+        process.send_signal(number)
+        rest = process.stderr.read()
+    assert process.returncode == 0
+    assert rest.endswith("INFO    stopped\n") and "Traceback" not in rest
+
+
+def test_health_readiness_and_metrics(world):
+    world.add_node()
+    world.add_pod()
+    gate = world.proxy.hold(lambda call: call.path == "/api/v1/pods")
+    base = f"127.0.0.1:{free_port()}"
+    world.start("--images-only", f"--server-address={base}", wait=False)
+    eventually(lambda: fetch(f"http://{base}/healthz") == (200, "ok"))
+    assert fetch(f"http://{base}/readyz")[0] == 503
+    gate.opened.set()
+    eventually(lambda: fetch(f"http://{base}/readyz") == (200, "ok"))
+    write = 'kwokfast_requests_total{code="200",resource="nodes/status",verb="PATCH"} 1.0'
+    metrics = eventually(lambda: write in (text := fetch(f"http://{base}/metrics")[1]) and text)
+    assert 'kwokfast_objects{kind="nodes"} 1.0' in metrics
+    assert 'kwokfast_event_to_write_seconds_count{queue="nodes"} 1.0' in metrics
+    assert world.id not in metrics
+    taken = cli("--kubeconfig", world.kubeconfig(), "--server-address", base)
+    assert taken.returncode == 2 and "--server-address: cannot listen" in taken.stderr
+
+
+def test_the_rate_limit_spaces_writes(world):
+    for number in range(8):
+        world.add_node(number)
+        world.add_pod(node=number)
+    world.start("--images-only", "--kube-api-qps=5", "--kube-api-burst=1")
+    writes = eventually(lambda: len(done := world.proxy.writes()) == 8 and done)
+    assert writes[-1].at - writes[0].at > 1
+
+
+def test_the_python_api_raises_for_bad_flags_and_for_a_server_that_never_answers(world):
+    with pytest.raises(kwokfast.ConfigError, match="--image-names"):
+        world.start("--image-names=docker")
+    world.proxy.fail(lambda call: True, 503)
+    with pytest.raises(kwokfast.StartupError, match="has not synced"):
+        kwokfast.Controller(world.kubeconfig(), timeout=1).__enter__()

@@ -1,0 +1,162 @@
+"""`kwokfast cluster`, and the Cluster class."""
+
+import json
+import os
+import shutil
+import signal
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import kwokfast
+from kwokfast.local.binaries import find_binaries
+from tests.support.api import Api
+from tests.support.waiting import eventually
+from tests.support.world import cli, condition
+
+BARE = ("--no-scheduler", "--no-controller-manager", "--no-kubelet")
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux", reason="processes are inspected through /proc"
+)
+
+
+def processes_of(directory):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            if str(directory).encode() in path.read_bytes():
+                found.append(int(path.parent.name))
+        except OSError:
+            continue
+    return found
+
+
+def listening_addresses(pids):
+    sockets = {
+        str(link.readlink())
+        for pid in pids
+        for link in Path(f"/proc/{pid}/fd").iterdir()
+        if link.exists()
+    }
+    tables = [path.read_text().splitlines()[1:] for path in Path("/proc/net").glob("tcp*")]
+    rows = [line.split() for table in tables for line in table]
+    return {
+        row[1].partition(":")[0]
+        for row in rows
+        if row[3] == "0A" and f"socket:[{row[9]}]" in sockets
+    }
+
+
+@pytest.fixture
+def directory(tmp_path):
+    yield tmp_path / "cluster"
+    cli("cluster", "down", "--dir", tmp_path / "cluster")
+
+
+def test_up_use_and_down(directory, tmp_path):
+    own = tmp_path / "own-kubeconfig"
+    own.write_text("mine")
+    scheduler = tmp_path / "scheduler.yaml"
+    scheduler.write_text("kind: KubeSchedulerConfiguration\nprofiles: [{schedulerName: custom}]\n")
+    up = cli(
+        "cluster",
+        "up",
+        "--dir",
+        directory,
+        "--scheduler-config",
+        scheduler,
+        "--flag=kwokfast=--node-name=renamed",
+        env={"KUBECONFIG": str(own)},
+    )
+    assert (up.returncode, up.stdout) == (0, f"export KUBECONFIG={directory}/kubeconfig\n"), (
+        up.stderr
+    )
+    assert own.read_text() == "mine"
+    assert stat.S_IMODE(directory.stat().st_mode) == 0o700
+    assert stat.S_IMODE((directory / "kubeconfig").stat().st_mode) == 0o600
+    assert (
+        cli("cluster", "kubeconfig", "--dir", directory).stdout
+        == (directory / "kubeconfig").read_text()
+    )
+    assert listening_addresses(processes_of(directory)) == {"0100007F"}
+    again = cli("cluster", "up", "--dir", directory)
+    assert again.returncode == 1 and "already running" in again.stderr
+
+    api = Api(directory / "kubeconfig")
+    api.create("/api/v1/nodes", {"metadata": {"name": "plain"}})
+    pod = {
+        "metadata": {"name": "p"},
+        "spec": {"schedulerName": "custom", "containers": [{"name": "c", "image": "r.io/x"}]},
+    }
+    api.create("/api/v1/namespaces/default/pods", pod)
+    eventually(
+        lambda: condition(api.get("/api/v1/namespaces/default/pods/p"), "Ready")["status"] == "True"
+    )
+    assert {"type": "Hostname", "address": "renamed"} in api.get("/api/v1/nodes/plain")["status"][
+        "addresses"
+    ]
+
+    assert cli("cluster", "down", "--dir", directory).returncode == 0
+    assert processes_of(directory) == [] and not directory.exists()
+    assert cli("cluster", "kubeconfig", "--dir", directory).returncode == 2
+
+
+def test_a_kept_directory_starts_again_with_its_objects(directory):
+    with kwokfast.Cluster(directory, scheduler=False, controller_manager=False) as cluster:
+        assert set(cluster.pids) == {"etcd", "kube-apiserver"}
+        Api(cluster.kubeconfig).create("/api/v1/nodes", {"metadata": {"name": "kept"}})
+    assert processes_of(directory) == []
+    assert json.loads((directory / "cluster.json").read_text())["version"] == 1
+    assert cli("cluster", "up", "--dir", directory, *BARE).returncode == 0
+    api = Api(directory / "kubeconfig")
+    assert api.find("/api/v1/nodes/kept")
+    # What a recent client-go asks for; it fails on an old etcd unless WatchList is off.
+    event = api.get(
+        "/api/v1/nodes?watch=true&resourceVersion=0&allowWatchBookmarks=true&timeoutSeconds=1"
+    )
+    assert event["type"] == "ADDED"
+
+
+def test_a_failed_start_names_the_cause_and_leaves_nothing(directory):
+    result = cli("cluster", "up", "--dir", directory, "--flag=kube-apiserver=--no-such-flag")
+    assert result.returncode == 1
+    assert "kube-apiserver exited" in result.stderr and "--no-such-flag" in result.stderr
+    assert processes_of(directory) == [] and not directory.exists()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_start_leaves_no_process(directory, number):
+    with subprocess.Popen(
+        [sys.executable, "-m", "kwokfast", "cluster", "up", "--dir", directory],
+        stderr=subprocess.PIPE,
+    ) as process:
+        eventually(lambda: (directory / "logs" / "kube-apiserver.log").exists())
+        process.send_signal(number)
+        assert b"Traceback" not in process.stderr.read()
+    eventually(lambda: processes_of(directory) == [])
+
+
+def test_somebody_elses_directory_is_left_alone(tmp_path):
+    (tmp_path / "notes").write_text("precious")
+    for action in ("up", "down"):
+        result = cli("cluster", action, "--dir", tmp_path)
+        assert result.returncode == 2 and "something other than a kwokfast cluster" in result.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["notes"]
+
+
+def test_binaries_come_from_the_assets_first_and_a_failed_install_says_which_to_provide(
+    tmp_path, monkeypatch
+):
+    shutil.copy("/bin/true", tmp_path / "etcd")
+    monkeypatch.setenv("KUBEBUILDER_ASSETS", str(tmp_path))
+    monkeypatch.setenv("PATH", os.devnull)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setitem(sys.modules, "rattler", None)
+    assert find_binaries(["etcd"]) == {"etcd": str(tmp_path / "etcd")}
+    with pytest.raises(
+        kwokfast.StartupError, match=r"cannot install kube-apiserver from.*KUBEBUILDER_ASSETS"
+    ):
+        find_binaries(["etcd", "kube-apiserver"])

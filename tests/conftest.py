@@ -1,0 +1,52 @@
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+import kwokfast  # noqa: E402
+from tests.support.api import Api  # noqa: E402
+from tests.support.world import World  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def bare_api():
+    """A real etcd and API server, with nobody else writing."""
+    flags = {"kube-apiserver": ["--feature-gates=ImageVolume=true"]}
+    with kwokfast.Cluster(scheduler=False, controller_manager=False, flags=flags) as cluster:
+        yield Api(cluster.kubeconfig)
+
+
+@pytest.fixture(scope="module")
+def full_api():
+    """The whole control plane, quick to notice a silent node."""
+    manager = [
+        "--node-monitor-period=1s",
+        "--node-monitor-grace-period=8s",
+        "--node-eviction-rate=100",
+    ]
+    with kwokfast.Cluster(flags={"kube-controller-manager": manager}) as cluster:
+        yield Api(cluster.kubeconfig)
+
+
+@pytest.fixture
+def world(bare_api, tmp_path):
+    made = World(bare_api, tmp_path)
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def full_world(full_api, tmp_path):
+    made = World(full_api, tmp_path)
+    yield made
+    made.close()
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """Real files from other projects, which are not ours to ship."""
+    path = Path(__file__).parents[2] / "shared" / "corpus"
+    if not path.is_dir():
+        pytest.skip("no corpus of third-party files lies beside the checkout")
+    return path

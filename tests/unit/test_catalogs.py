@@ -1,0 +1,119 @@
+import codecs
+import json
+
+import pytest
+import yaml
+
+import kwokfast
+from kwokfast.config import files
+from kwokfast.config.catalog import CatalogImage, read_catalogs
+
+HEAD = "apiVersion: kwokfast.io/v1alpha1\nkind: ImageCatalog\n"
+CATALOG = (
+    HEAD
+    + "images:\n- names: [r.io/a:1, r.io/a:2]\n  size: 1.5Gi\n- match: r.io/web/*\n  sizeBytes: 7\n"
+)
+LISTED = [{"names": ["r.io/a:1", "<none>:<none>"], "sizeBytes": 5}]
+NODE = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n"}, "status": {"images": LISTED}}
+
+SAVED_AS = {
+    "utf-8": lambda text: text.encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "powershell": lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
+    "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+    "utf-16 without bom": lambda text: text.encode("utf-16-le"),
+    "utf-32": lambda text: text.encode("utf-32"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "stray separators": lambda text: f"---\n# note\n---\n{text}\n---\n".encode(),
+}
+
+
+def read(tmp_path, content):
+    path = tmp_path / "catalog"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return list(read_catalogs([path]))
+
+
+@pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
+def test_our_catalog_however_it_was_saved(tmp_path, save):
+    assert read(tmp_path, save(CATALOG)) == [
+        CatalogImage(3 << 29, ("r.io/a:1", "r.io/a:2")),
+        CatalogImage(7, glob="r.io/web/*"),
+    ]
+
+
+@pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
+@pytest.mark.parametrize("dump", [yaml.safe_dump, lambda value: json.dumps(value, indent=2)])
+@pytest.mark.parametrize(
+    "document",
+    [
+        LISTED,
+        NODE,
+        {"kind": "List", "items": [NODE]},
+        {"kind": "NodeList", "items": [{"status": NODE["status"]}, {}]},
+    ],
+    ids=["array", "node", "list", "typed list"],
+)
+def test_what_kubectl_prints_however_it_was_saved(tmp_path, document, dump, save):
+    assert read(tmp_path, save(dump(document))) == [CatalogImage(5, ("r.io/a:1", "<none>:<none>"))]
+
+
+def test_json_values_one_after_another(tmp_path):
+    assert len(read(tmp_path, json.dumps(LISTED, indent=2) + "\n" + json.dumps(NODE))) == 2
+
+
+def test_yaml_scalars_are_read_as_kubernetes_reads_them(tmp_path):
+    (tmp_path / "f").write_text("a: 2026-01-02T03:04:05Z\nb: 1:30\n80: on\nc: =\nd: 010\n")
+    assert files.read_documents(tmp_path / "f") == [
+        {"a": "2026-01-02T03:04:05Z", "b": "1:30", "80": True, "c": "=", "d": 8}
+    ]
+
+
+BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
+    f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12)
+)
+CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 200))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "holds no ImageCatalog"),
+        ("kind: Pod", "not a catalog"),
+        ("just words", "not a catalog"),
+        ("a: [", "line 2: not valid JSON or YAML"),
+        ("a: !!python/name:os.system x", "not valid JSON or YAML"),
+        ("a: !!int x", "does not fit its type"),
+        (b"a: \xff\xfe\xfd", "not UTF-8"),
+        (CATALOG.replace("v1alpha1", "v9"), "apiVersion: this release reads"),
+        (HEAD + "imgaes: []", "imgaes: unknown field; did you mean 'images'"),
+        (
+            HEAD + "images: [{name: [a], size: 1}]",
+            r"images\[0\].name: unknown field; did you mean 'names'",
+        ),
+        (HEAD + "images: [{names: a, size: 1}]", r"images\[0\].names: expected array, got str"),
+        (HEAD + "images: [{names: [a]}]", "give either size"),
+        (HEAD + "images: [{names: [a], match: b, size: 1}]", "give either names or match"),
+        (HEAD + "images: [{names: [a], size: 1GB}]", r"images\[0\].size: '1GB' is not a quantity"),
+        (HEAD + "images: [{names: [NGINX], size: 1}]", r"names\[0\]: 'NGINX'.*lowercase"),
+        (HEAD + "images: [{names: [r.io/*], size: 1}]", "put a glob under match"),
+        ('[{"names": ["a"], "sizeBytes": -1}]', r"\[0\].sizeBytes"),
+        (BOMB, "aliases expand past the limit"),
+        ("a: &a [*a]", "aliases expand past the limit"),
+        (CHAIN, "deeper than the limit"),
+        ("[" * 200 + "]" * 200, "deeper than the limit"),
+        ("[" * 100_000, "deeper than the limit"),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+def test_a_bad_catalog_is_named_with_its_cause(tmp_path, content, message):
+    with pytest.raises(kwokfast.ConfigError, match=message) as raised:
+        read(tmp_path, content)
+    assert str(raised.value).startswith(str(tmp_path / "catalog"))
+
+
+def test_a_file_past_the_size_limit_is_refused(tmp_path):
+    with (tmp_path / "huge").open("wb") as file:
+        file.truncate(files.MAX_FILE_BYTES + 1)
+    with pytest.raises(kwokfast.ConfigError, match="over the limit of 64 MiB"):
+        read_catalogs([tmp_path / "huge"])
