@@ -72,7 +72,7 @@ def run_demo(kubeconfig: Path, say: Callable[[str], None], *, hand_over: bool) -
     say("\nA hit is a pod whose node held its image before the wave began.")
     say(
         "Locality does nothing for 100 MiB images: the scheduler scores size times spread,\n"
-"and that is too little to outweigh its other scores."
+        "and that is too little to outweigh its other scores."
     )
 
 

@@ -51,7 +51,7 @@ class ClusterDirectory:
         except (OSError, ValueError, LookupError, TypeError):
             raise ConfigError(
                 f"{self.path} holds something other than a kwokfast cluster; "
-"choose a new or empty directory"
+                "choose a new or empty directory"
             ) from None
         if version != FORMAT_VERSION:
             raise ConfigError(

@@ -1,0 +1,239 @@
+"""Nodes and leases under the built-in kubelet."""
+
+import datetime
+
+from tests.support.waiting import eventually
+from tests.support.world import FAKE, LEASES, condition, fetch, free_port, kill, logged, tags
+
+QUICK = "--node-lease-duration-seconds=2"
+
+
+def renewals(world, node="a"):
+    return world.proxy.writes(f"leases/{world.name(node)}")
+
+
+def await_renewals(world, count, node="a"):
+    target = len(renewals(world, node)) + count
+    eventually(lambda: len(renewals(world, node)) >= target)
+
+
+def give_lease(world, node, holder, seconds):
+    now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    spec = {"holderIdentity": holder, "leaseDurationSeconds": seconds, "renewTime": now}
+    world.api.create(LEASES, {"metadata": {"name": world.name(node)}, "spec": spec})
+
+
+def test_a_new_node_is_initialised_with_its_images_in_one_write(world):
+    addresses = [
+        {"type": "InternalIP", "address": "127.0.0.1"},
+        {"type": "InternalIP", "address": "::1"},
+    ]
+    own = {"type": "Custom", "status": "True"}
+    world.add_node(
+        labels={"kubernetes.io/os": "windows"},
+        capacity={"cpu": "4", "nvidia.com/gpu": "8"},
+        addresses=addresses,
+        conditions=[own],
+    )
+    world.add_pod()
+    port = free_port()
+    world.start(f"--node-port={port}")
+    world.await_ready()
+    world.barrier()
+    node = world.node()
+    status = node["status"]
+    assert status["allocatable"] == {
+        "cpu": "4",
+        "nvidia.com/gpu": "8",
+        "memory": "1Ti",
+        "pods": "1M",
+    }
+    assert status["addresses"] == [*addresses, {"type": "Hostname", "address": world.name("a")}]
+    assert node["metadata"]["labels"] == {
+        "kubernetes.io/os": "windows",
+        "kubernetes.io/arch": "amd64",
+        "kubernetes.io/hostname": world.name("a"),
+    }
+    assert status["nodeInfo"]["kubeletVersion"] == world.api.get("/version")["gitVersion"]
+    assert (tags(status["images"]), node["spec"], condition(node, "Custom")["status"]) == (
+        ["r.io/app:1"],
+        {},
+        "True",
+    )
+    assert status["daemonEndpoints"]["kubeletEndpoint"]["Port"] == port
+    assert fetch(f"http://127.0.0.1:{port}/healthz") == (200, "ok")
+    assert len(world.proxy.writes(f"nodes/{world.name('a')}/", ok=False)) == 1
+
+
+def test_an_old_heartbeat_is_renewed_and_nothing_else_moves(world):
+    world.add_node()
+    world.start()
+    world.await_ready()
+    before = condition(world.node(), "Ready")
+    old = {"type": "Ready", "lastHeartbeatTime": "2020-01-01T00:00:00Z"}
+    world.api.strategic(f"{world.node_path('a')}/status", {"status": {"conditions": [old]}})
+    after = eventually(
+        lambda: (now := condition(world.node(), "Ready"))["lastHeartbeatTime"] > "2021" and now
+    )
+    assert after | {"lastHeartbeatTime": ""} == before | {"lastHeartbeatTime": ""}
+
+
+def test_pods_wait_for_the_nodes_ready_delay(world):
+    world.add_node()
+    pod = world.add_pod()
+    world.start("--node-ready-delay=1s-2s")
+    world.await_phase(pod)
+    world.await_ready()
+    first, second = world.proxy.writes("nodes/")
+    assert first.json["status"]["conditions"][-1]["reason"] == "KubeletNotReady"
+    assert world.proxy.writes("pods/")[0].json["status"].get("phase") is None
+    assert second.json["status"]["conditions"][-1]["status"] == "True"
+
+
+def test_a_node_annotated_later_is_adopted_with_its_pods_and_released_again(world):
+    world.add_node(annotations={})
+    world.add_node("b")
+    pod = world.add_pod()
+    world.start(QUICK)
+    world.annotate(FAKE)
+    world.await_ready()
+    world.await_phase(pod)
+    world.annotate({"kwok.x-k8s.io/node": None})
+    world.barrier()
+    await_renewals(world, 1, "b")
+    count, late = len(renewals(world)), world.add_pod()
+    await_renewals(world, 3, "b")
+    assert (len(renewals(world)), world.pod(late)["status"]["phase"]) == (count, "Pending")
+
+
+def test_a_lease_is_owned_by_its_node_and_returns_when_either_is_deleted(world):
+    uid = world.add_node()["metadata"]["uid"]
+    controller = world.start(QUICK)
+    await_renewals(world, 2)
+    lease = world.lease()
+    assert (lease["spec"]["holderIdentity"], lease["metadata"]["ownerReferences"][0]["uid"]) == (
+        "kwokfast",
+        uid,
+    )
+    assert "managedFields" not in lease["metadata"]
+    world.api.delete(f"{LEASES}/{world.name('a')}")
+    eventually(world.lease)
+    world.api.delete(world.node_path("a"))
+    uid = world.add_node()["metadata"]["uid"]
+    eventually(lambda: world.lease()["metadata"]["ownerReferences"][0]["uid"] == uid)
+    await_renewals(world, 2)
+    assert [record for record in controller.logs() if record["level"] != "info"] == []
+
+
+def test_leases_go_on_while_every_status_write_hangs_and_one_lease_fails(world):
+    for node in "abc":
+        world.add_node(node)
+    world.start(QUICK)
+    world.await_ready(*"abc")
+    gate = world.proxy.hold(
+        lambda call: call.method == "PATCH" or call.path.endswith(f"leases/{world.name('b')}")
+    )
+    for _ in range(80):
+        world.add_pod()
+    eventually(lambda: sum(call.method == "PATCH" for call in gate.held) >= 8)
+    await_renewals(world, 3, "a")
+    # A hung renewal is given up and tried again.
+    eventually(lambda: sum(call.method == "PUT" for call in gate.held) >= 2)
+    gate.opened.set()
+    await_renewals(world, 4, "b")
+
+
+def test_a_restart_after_kill_9_takes_over_at_once_and_writes_only_leases(world):
+    world.add_node()
+    specs = [
+        {},
+        {"initContainers": [{"name": "i", "image": "nginx"}]},
+        {"readinessGates": [{"conditionType": "x"}]},
+        {"hostNetwork": True},
+    ]
+    pods = [world.add_pod("nginx", f"r.io/x@sha256:{'a' * 64}", **spec) for spec in specs]
+    invalid = world.add_pod("BAD")
+    first = world.start("--node-lease-duration-seconds=3600")
+    for pod in pods:
+        world.await_phase(pod)
+    world.await_pod(invalid, lambda status: status["containerStatuses"])
+    world.await_ready()
+    kill(first)
+    assert len(world.proxy.writes("/status", ok=False)) == 6
+    world.proxy.calls.clear()
+    world.start("--node-lease-duration-seconds=3600")
+    world.await_phase(world.add_pod("nginx", name="barrier"))
+    world.barrier()
+    assert [
+        write.path
+        for write in world.proxy.writes("/api/v1", ok=False)
+        if "barrier" not in write.path
+    ] == []
+
+
+def test_a_real_kubelets_node_is_left_alone_in_every_mode(world):
+    world.add_node("real", annotations={})
+    give_lease(world, "real", world.name("real"), 3600)
+    world.add_pod(node="real")
+    for mode in ("--images-only", "--images-only=false"):
+        with world.start("--manage-all-nodes", mode) as controller:
+            eventually(lambda: logged(controller, "a real kubelet holds its lease"))
+            world.barrier()
+    assert [
+        write.path
+        for write in world.proxy.writes(ok=False)
+        if b"barrier" not in write.path.encode() + write.body
+    ] == []
+
+
+def test_a_running_kwoks_nodes_wait_for_expiry_with_one_warning(world):
+    for node, seconds in (("a", 3600), ("b", 3600), ("c", 4)):
+        world.add_node(node)
+        give_lease(world, node, "kwok-controller-1", seconds)
+    controller = world.start()
+    world.await_ready("c")
+    assert world.lease("c")["spec"]["holderIdentity"] == "kwokfast"
+    assert "conditions" not in world.node("a")["status"]
+    assert len(logged(controller, "--images-only")) == 1
+
+
+def test_leases_can_be_turned_off(world):
+    world.add_node()
+    world.start("--node-lease-duration-seconds=0")
+    world.await_ready()
+    assert [call for call in world.proxy.calls if "leases" in call.path] == []
+
+
+def test_a_down_node_gets_no_write_of_any_kind_until_it_returns(world):
+    world.add_node()
+    world.add_node("b")
+    world.start(QUICK)
+    world.await_ready()
+    world.annotate({"kwokfast.io/state": "down"})
+    world.barrier()
+    await_renewals(world, 1, "b")
+    world.proxy.calls.clear()
+    pod = world.add_pod(name="waits")
+    await_renewals(world, 3, "b")
+    assert (
+        world.proxy.writes(world.name("a"), ok=False) + world.proxy.writes("waits", ok=False) == []
+    )
+    world.annotate({"kwokfast.io/state": None})
+    world.await_phase(pod)
+    world.await_tags("r.io/app:1")
+    await_renewals(world, 1)
+
+
+def test_a_shutdown_fails_the_nodes_pods(world):
+    world.add_node()
+    pod = world.add_pod()
+    world.start()
+    world.await_phase(pod)
+    world.barrier()
+    world.annotate({"kwokfast.io/state": "shutdown"})
+    failed = world.await_phase(pod, "Failed")
+    assert condition(failed, "DisruptionTarget")["reason"] == "TerminationByKubelet"
+    assert condition(world.node(), "Ready")["message"] == "node is shutting down"
+    world.annotate({"kwokfast.io/state": None})
+    world.await_ready()
+    assert world.pod(pod)["status"] == failed["status"]

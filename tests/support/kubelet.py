@@ -1,0 +1,109 @@
+"""Plays a pod through the rules on a fake clock, applying patches as the API server would."""
+
+import copy
+
+from kwokfast._core import parse_reference
+from kwokfast.config.settings import Settings
+from kwokfast.kubelet.machine import Image, RangeFull
+from kwokfast.kubelet.node import NodeFacts
+from kwokfast.kubelet.pod import plan_pod
+from kwokfast.kubelet.resources import Load
+
+T0 = 1_800_000_000.25
+JOB = {"ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job"}]}
+
+
+def container(name="app", **fields):
+    return {"name": name, "image": f"r.io/{name}:1"} | fields
+
+
+def behaving(run_time=None, exit_code=None):
+    given = {"kwokfast.io/run-time": run_time, "kwokfast.io/exit-code": exit_code}
+    return {"annotations": {key: str(value) for key, value in given.items() if value is not None}}
+
+
+def apply_status(status, patch):
+    conditions = {each["type"]: each for each in status.get("conditions", ())}
+    for change in patch.get("conditions", ()):
+        merged = conditions.pop(change["type"], {}) | change
+        if "$patch" not in change:
+            conditions[change["type"]] = {
+                key: value for key, value in merged.items() if value is not None
+            }
+    return copy.deepcopy(status | patch | {"conditions": list(conditions.values())})
+
+
+class Played:
+    """Also the pod's Machine."""
+
+    def __init__(self, metadata=None, settings=None, **spec):
+        self.pod = {
+            "metadata": {"name": "p", "namespace": "ns", "uid": "u", "generation": 1}
+            | (metadata or {}),
+            "spec": {"restartPolicy": "Always", "containers": [container()]} | spec,
+            "status": {"phase": "Pending"},
+        }
+        self.settings = Settings(enable_events=True, **(settings or {}))
+        self.facts = NodeFacts(host_ips=("127.0.0.1",), allocatable=Load(4000, 8 << 30))
+        self.seen_at, self.others, self.addresses = T0, Load(), ["100.64.0.7"]
+
+    def pod_ips(self):
+        if not self.addresses:
+            raise RangeFull("100.64.0.0/30")
+        return self.addresses
+
+    def load_of_others(self):
+        return self.others
+
+    def image(self, reference):
+        return Image(reference, f"{parse_reference(reference)[0]}@sha256:d")
+
+    def at(self, seconds):
+        """Apply the plan for this moment. The rules must then want nothing more."""
+        before = copy.deepcopy(self.pod)
+        self.plan = plan_pod(self.pod, self, self.settings, T0 + seconds)
+        assert self.pod == before
+        self.pod["status"] = apply_status(self.pod["status"], self.plan.status)
+        assert plan_pod(self.pod, self, self.settings, T0 + seconds).status == {}
+        return self
+
+    def edit(self):
+        self.pod["metadata"]["generation"] += 1
+        return self.pod["spec"]
+
+    def delete(self, grace=30):
+        self.edit()
+        self.pod["metadata"] |= {
+            "deletionTimestamp": "2027-01-15T08:00:30Z",
+            "deletionGracePeriodSeconds": grace,
+        }
+        return self
+
+    @property
+    def phase(self):
+        return self.pod["status"]["phase"]
+
+    @property
+    def wakes(self):
+        return round(self.plan.wake_at - T0, 2)
+
+    @property
+    def reasons(self):
+        return [event.reason for event in self.plan.events]
+
+    def condition(self, kind):
+        found = {each["type"]: each for each in self.pod["status"]["conditions"]}.get(kind)
+        return found and (found["status"], found.get("reason"))
+
+    def status(self, name="app"):
+        lists = (value for key, value in self.pod["status"].items() if key.endswith("tatuses"))
+        return next(each for statuses in lists for each in statuses if each["name"] == name)
+
+    def state(self, name="app"):
+        """Return "running", a waiting reason, or an exit code."""
+        ((kind, detail),) = self.status(name)["state"].items()
+        return {
+            "running": "running",
+            "waiting": detail.get("reason"),
+            "terminated": detail.get("exitCode"),
+        }[kind]
