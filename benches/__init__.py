@@ -1,0 +1,1 @@
+"""Benchmarks. Each checks its end state, so a run that skipped work fails. Linux only."""

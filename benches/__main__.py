@@ -1,0 +1,156 @@
+"""`python -m benches [NAME...]`: runs benchmarks, each contender in turn within each round."""
+
+import functools
+import json
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import click
+
+from benches import contenders, races
+from benches.contenders import Contender, ours
+from benches.control_plane import control_plane, etcd_is_current
+from benches.core import index_run
+from benches.measure import Figures, Table, show
+from benches.replay import replay_run
+from kwokfast._core import DEBUG_BUILD
+
+NO_IMAGES = "--sync-node-images=false"
+
+
+class Suite:
+    """Each public method is one benchmark."""
+
+    def __init__(self, runs: int, tiny: bool, only: tuple[str, ...]) -> None:
+        self._runs, self._tiny, self._only = runs, tiny, only
+        self.results: dict[str, Table] = {}
+
+    def index(self) -> None:
+        nodes, pods = self._size(50_000, 1_000_000)
+        cases = {
+            "kwokfast": (False, nodes, pods),
+            "plain Python": (True, nodes, pods),
+            "kwokfast, a tenth of the nodes": (False, nodes // 10, pods),
+            "kwokfast, a tenth of the pods": (False, nodes, pods // 10),
+        }
+        entries = {name: functools.partial(index_run, *case) for name, case in cases.items()}
+        self._rounds(f"index: {nodes:,} nodes, {pods:,} pods", entries, "plain Python")
+
+    def images_only(self) -> None:
+        racers = [ours("kwokfast", "--images-only"), contenders.typed_client()]
+        self._race(
+            "images-only", (5000, 20_000), racers, races.cold_start_and_restart, "typed client"
+        )
+
+    def cold_start(self) -> None:
+        racers = [ours("kwokfast, images off", NO_IMAGES), ours("kwokfast, images on")]
+        if stages := contenders.fast_stage_flags():
+            racers.append(ours("kwokfast, kwok's Stages", NO_IMAGES, *stages))
+        self._race_kwok("cold-start", (5000, 20_000), racers, races.cold_start)
+
+    def idle(self) -> None:
+        workload = functools.partial(races.idle, lease_seconds=4 if self._tiny else 40)
+        self._race_kwok("idle", (3000, 3000), [ours("kwokfast")], workload)
+
+    def churn(self) -> None:
+        workload = functools.partial(races.churn, rate=50, seconds=1 if self._tiny else 30)
+        self._race_kwok("churn", (500, 0), [ours("kwokfast", NO_IMAGES)], workload)
+
+    def large(self) -> None:
+        self._race(
+            "large", (30_000, 60_000), [ours("kwokfast")], races.cold_start, None, grace_seconds=500
+        )
+
+    def replay(self) -> None:
+        nodes, pods = self._size(100_000, 1_000_000)
+        run = functools.partial(replay_run, nodes, pods, 4 if self._tiny else 80)
+        self._rounds(f"replay server: {nodes:,} nodes, {pods:,} pods", {"kwokfast": run}, None)
+
+    def growth(self) -> None:
+        nodes, pods = self._size(10_000, 20_000)
+        entries = {
+            "base": functools.partial(replay_run, nodes, pods, 400, churn=True),
+            "ten times the pods": functools.partial(
+                replay_run, nodes, 10 * pods, 4 if self._tiny else 40
+            ),
+        }
+        self._rounds(
+            f"growth, on the replay server: {nodes:,} nodes, {pods:,} pods", entries, "base"
+        )
+
+    def _size(self, nodes: int, pods: int) -> tuple[int, int]:
+        return (10, 20 * pods // nodes // 2) if self._tiny else (nodes, pods)
+
+    def _race_kwok(
+        self,
+        title: str,
+        size: tuple[int, int],
+        racers: list[Contender],
+        workload: Callable[[races.Race], Awaitable[None]],
+    ) -> None:
+        if (kwok := contenders.tuned_kwok()) is None:
+            print(
+                "Running without kwok: set KWOK_BIN to its binary, and KWOK_STAGES to its Stages."
+            )
+        elif not etcd_is_current():
+            print(
+                "Running without kwok, so with no ratio: an old etcd cripples it. Set ETCD_BIN to 3.6 or later."
+            )
+        else:
+            racers.append(kwok)
+        self._race(title, size, racers, workload, "kwok")
+
+    def _race(
+        self,
+        title: str,
+        size: tuple[int, int],
+        racers: list[Contender],
+        workload: Callable[[races.Race], Awaitable[None]],
+        reference: str | None,
+        grace_seconds: int = 0,
+    ) -> None:
+        with control_plane(*self._size(*size)) as plane:
+            entries = {
+                racer.name: functools.partial(races.run, plane, racer, workload, grace_seconds)
+                for racer in racers
+            }
+            self._rounds(f"{title}: {plane.nodes:,} nodes, {plane.pods:,} pods", entries, reference)
+
+    def _rounds(
+        self, title: str, entries: dict[str, Callable[[], Figures]], reference: str | None
+    ) -> None:
+        table: Table = {name: [] for name in entries if not self._only or name in self._only}
+        for number in range(self._runs):
+            for name, runs in table.items():
+                print(f"{title}: round {number + 1}, {name}", file=sys.stderr, flush=True)
+                runs.append(entries[name]())
+        self.results[title] = table
+        show(title, table, reference)
+
+
+NAMES = [name.replace("_", "-") for name in vars(Suite) if not name.startswith("_")]
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(NAMES))
+@click.option(
+    "--runs", type=click.IntRange(1), default=3, show_default=True, help="Rounds of each."
+)
+@click.option("--only", multiple=True, metavar="CONTENDER", help="Run just these contenders.")
+@click.option("--tiny", is_flag=True, help="Run at a size that only checks correctness.")
+@click.option("--output", type=Path, help="Also write every run's figures here, as JSON.")
+def main(
+    names: tuple[str, ...], runs: int, only: tuple[str, ...], tiny: bool, output: Path | None
+) -> None:
+    if DEBUG_BUILD and not tiny:
+        raise click.ClickException("this is a debug build; run `make build` for a release one")
+    suite = Suite(runs, tiny, only)
+    for name in names or NAMES:
+        getattr(suite, name.replace("-", "_"))()
+        if output:
+            output.write_text(json.dumps({"version": 1, "results": suite.results}, indent=1))
+
+
+if __name__ == "__main__":
+    main()

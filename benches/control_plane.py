@@ -1,0 +1,119 @@
+"""A real control plane that is filled once, and then restored for each run."""
+
+import asyncio
+import contextlib
+import os
+import re
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import orjson
+
+import kwokfast
+from benches import objects
+from benches.measure import check
+from kwokfast.kube.client import METADATA_ONLY, Client, Request
+from kwokfast.local.binaries import find_binaries
+from kwokfast.local.components import etcd_version
+from kwokfast.local.scale import connect, for_each
+
+PODS = "/api/v1/namespaces/default/pods"
+_WRITE = re.compile(
+    r'^apiserver_request_total\{code="(\d+)".*resource="(nodes|pods|leases|events)".*'
+    r'subresource="(\w*)",verb="(POST|PUT|PATCH|APPLY|DELETE)".*\} (\S+)$',
+    re.MULTILINE,
+)
+
+
+def etcd_binary() -> str:
+    return os.environ.get("ETCD_BIN") or find_binaries(["etcd"])["etcd"]
+
+
+def etcd_is_current() -> bool:
+    return etcd_version(etcd_binary()) >= (3, 6)
+
+
+class ControlPlane:
+    def __init__(self, scratch: Path, nodes: int, pods: int) -> None:
+        self.nodes, self.pods, self._scratch = nodes, pods, scratch
+        with self._cluster("filled", controller_manager=False) as cluster:
+            asyncio.run(self._fill(cluster.kubeconfig))
+
+    @contextlib.contextmanager
+    def restored(self, grace_seconds: int = 0) -> Iterator[kwokfast.Cluster]:
+        """With a grace period, the node controller runs too, and marks nodes that fall silent."""
+        for part in ("etcd", "pki"):
+            shutil.copytree(self._scratch / "filled" / part, self._scratch / "run" / part)
+        shutil.copy(self._scratch / "filled/cluster.json", self._scratch / "run")
+        manager = [
+            "--controllers=nodelifecycle",
+            *(f"--node-{kind}-grace-period={grace_seconds}s" for kind in ("monitor", "startup")),
+        ]
+        flags = {"kube-controller-manager": manager} if grace_seconds else {}
+        try:
+            with self._cluster(
+                "run", controller_manager=bool(grace_seconds), flags=flags
+            ) as cluster:
+                yield cluster
+        finally:
+            shutil.rmtree(self._scratch / "run")
+
+    @contextlib.contextmanager
+    def _cluster(self, name: str, **options: Any) -> Iterator[kwokfast.Cluster]:
+        assets = self._scratch / "bin"
+        if not assets.exists():
+            assets.mkdir()
+            others = find_binaries(["kube-apiserver", "kube-controller-manager"])
+            for program, path in (others | {"etcd": etcd_binary()}).items():
+                (assets / program).symlink_to(Path(path).absolute())
+        with (
+            mock.patch.dict(os.environ, KUBEBUILDER_ASSETS=str(assets)),
+            kwokfast.Cluster(self._scratch / name, scheduler=False, **options) as cluster,
+        ):
+            yield cluster
+
+    async def _fill(self, kubeconfig: Path) -> None:
+        async with connect(str(kubeconfig)) as client:
+            await for_each(
+                range(self.nodes),
+                lambda n: create(client, "/api/v1/nodes", objects.node(f"node-{n}")),
+            )
+            await for_each(range(self.pods), lambda n: create_pod(client, n, self.nodes))
+
+
+@contextlib.contextmanager
+def control_plane(nodes: int, pods: int) -> Iterator[ControlPlane]:
+    """etcd's data goes on a RAM disk where there is one, so that no run waits for a disk."""
+    with tempfile.TemporaryDirectory(
+        dir="/dev/shm" if nodes > 100 and os.access("/dev/shm", os.W_OK) else None
+    ) as scratch:
+        yield ControlPlane(Path(scratch), nodes, pods)
+
+
+async def create(client: Client, path: str, resource: dict[str, Any]) -> None:
+    response = await client.send(
+        Request("POST", path, "objects", orjson.dumps(resource), accept=METADATA_ONLY)
+    )
+    check(response.status == 201, f"creating {resource['metadata']['name']} gave {response.status}")
+
+
+async def create_pod(client: Client, number: int, nodes: int) -> None:
+    pod = objects.pod(f"pod-{number}", f"node-{number % nodes}", objects.image_of(number, nodes))
+    await create(client, PODS, pod)
+
+
+async def writes(client: Client) -> Counter[str]:
+    """Return the server's own count of writes so far, by kind."""
+    text = (
+        await client.send(Request("GET", "/metrics", "metrics", accept="text/plain", timeout=120))
+    ).body.decode()
+    counts: Counter[str] = Counter()
+    for code, resource, subresource, verb, count in _WRITE.findall(text):
+        kind = f"{verb} {resource}/{subresource}".rstrip("/")
+        counts[f"writes: {kind}" if code < "300" else "writes refused"] += int(float(count))
+    return counts

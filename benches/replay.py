@@ -1,0 +1,90 @@
+"""The real controller process against the replay server."""
+
+import asyncio
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from benches.contenders import ROOT, ours
+from benches.measure import Figures, check, cpu_seconds, memory_mib
+from kwokfast.local.directory import ClusterDirectory
+from kwokfast.local.pki import write_pki
+from kwokfast.local.processes import die_with_parent, end_all, log_tail
+from kwokfast.local.scale import connect
+
+_STALL_SECONDS = 300
+_CHURN_ROUNDS = 4
+
+
+def replay_run(nodes: int, pods: int, lease_seconds: int, *, churn: bool = False) -> Figures:
+    """A cold start, then either one round of lease renewals or every pod replaced four times."""
+    with tempfile.TemporaryDirectory() as scratch:
+        directory = ClusterDirectory(Path(scratch))
+        write_pki(directory.pki)
+        command = [
+            sys.executable,
+            "-m",
+            "benches.replay_server",
+            directory.pki,
+            str(nodes),
+            str(pods),
+        ]
+        with subprocess.Popen(
+            command, cwd=ROOT, stdout=subprocess.PIPE, preexec_fn=die_with_parent
+        ) as server:
+            try:
+                assert server.stdout
+                directory.write_kubeconfig(f"https://127.0.0.1:{int(server.stdout.readline())}")
+                with ours("kwokfast").running(directory.kubeconfig, lease_seconds) as process:
+                    return asyncio.run(_measure(directory.kubeconfig, process, nodes, pods, churn))
+            finally:
+                end_all([server], grace=1)
+
+
+async def _measure(
+    kubeconfig: Path, process: subprocess.Popen[bytes], nodes: int, pods: int, churn: bool
+) -> Figures:
+    async with connect(str(kubeconfig)) as client:
+
+        async def reach(name: str, target: int) -> Counter[str]:
+            last, last_at = -1, 0.0
+            while (counts := Counter(await client.call("GET", "/counts", "counts")))[name] < target:
+                if counts[name] != last:
+                    last, last_at = counts[name], time.monotonic()
+                if process.poll() is not None or time.monotonic() - last_at > _STALL_SECONDS:
+                    check(
+                        False,
+                        f"{name} stopped at {last}:\n{log_tail(kubeconfig.parent / 'contender.log')}",
+                    )
+                await asyncio.sleep(0.2)
+            return counts
+
+        started = time.monotonic()
+        await reach("right lists", nodes)
+        settled = await reach("running", pods)
+        cpu, settled_at = cpu_seconds([process.pid]), time.monotonic()
+        figures = {
+            "cold start wall time, s": settled_at - started,
+            "cold start CPU, s": cpu,
+            "cold start writes": settled["writes"],
+        }
+        if churn:
+            for round_number in range(1, _CHURN_ROUNDS + 1):
+                await client.call("GET", f"/counts?replace={pods}", "counts")
+                await reach("running", pods * (round_number + 1))
+                figures[f"memory after replacing all pods {round_number}x, MiB"] = memory_mib(
+                    process.pid, "VmRSS"
+                )
+        else:
+            renewed = (await reach("leases", settled["leases"] + nodes))["writes"] - settled[
+                "writes"
+            ]
+            figures["settled writes a second"] = renewed / (time.monotonic() - settled_at)
+            figures["settled writes per CPU second"] = renewed / max(
+                cpu_seconds([process.pid]) - cpu, 0.01
+            )
+            figures["settled memory, MiB"] = memory_mib(process.pid, "VmRSS")
+        return figures | {"peak memory, MiB": memory_mib(process.pid)}

@@ -1,0 +1,181 @@
+"""A stand-in API server, for sizes that a real one cannot reach on a small machine.
+
+It makes objects up from their numbers, accepts every write and echoes it on the watch. It checks
+no version and stores only node status, so it measures the controller and nothing else.
+"""
+
+import asyncio
+import ssl
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any, cast
+from urllib.parse import parse_qsl, urlsplit
+
+import httptools
+import orjson
+import uvloop
+
+from benches import objects
+
+_PENDING = b'{"phase":"Pending","qosClass":"Burstable"}'
+_CHURN_WINDOW = 256
+
+
+class World:
+    def __init__(self, nodes: int, pods: int) -> None:
+        self.nodes, self.pods, self.version = nodes, pods, 1
+        self.counts: Counter[str] = Counter()
+        self.watchers: dict[str, asyncio.Transport] = {}
+        self.backlog: dict[str, list[bytes]] = {"nodes": [], "pods": []}
+        self._statuses: dict[int, bytes] = {}
+        self._created, self._to_replace = pods, 0
+        pod = objects.stored_pod("pod-%(n)d", "node-%(node)d", "%(image)b")
+        pod["metadata"]["resourceVersion"] = "%(version)d"
+        self._pod = orjson.dumps(pod)[:-1] + b',"status":%(status)b}'
+
+    def pod(self, number: int, status: bytes = _PENDING) -> bytes:
+        image = objects.image_of(number % self.pods, self.nodes).encode()
+        return self._pod % {
+            b"n": number,
+            b"node": number % self.pods % self.nodes,
+            b"image": image,
+            b"version": self.version,
+            b"status": status,
+        }
+
+    def node(self, number: int) -> dict[str, Any]:
+        node = objects.node(f"node-{number}")
+        node["metadata"] |= {
+            "uid": f"7b1e4c9a-52d0-4f6b-8c3e-{number:012}",
+            "resourceVersion": str(self.version),
+        }
+        if number in self._statuses:
+            node["status"] = orjson.loads(self._statuses[number])
+        return node
+
+    def page(self, resource: str, start: int, limit: int) -> bytes:
+        total = {"nodes": self.nodes, "pods": self.pods}.get(resource, 0)
+        numbers = range(start, min(start + limit, total))
+        items = (
+            map(self.pod, numbers)
+            if resource == "pods"
+            else (orjson.dumps(self.node(n)) for n in numbers)
+        )
+        token = b"%d" % numbers.stop if numbers.stop < total else b""
+        return b'{"metadata":{"resourceVersion":"1","continue":"%b"},"items":[%b]}' % (
+            token,
+            b",".join(items),
+        )
+
+    def write(self, path: str, body: bytes) -> bytes:
+        self.version += 1
+        if not path.endswith("/status"):
+            self.counts["leases"] += 1
+        elif "/pods/" in path:
+            status = body[body.index(b',"status":') + 10 : -1]
+            self.counts["running"] += b'"phase":"Running"' in status
+            self._emit("pods", b"MODIFIED", self.pod(int(path[:-7].rpartition("-")[2]), status))
+            self.replace_pods(0)
+        else:
+            self._patch_node(int(path[:-7].rpartition("-")[2]), orjson.loads(body)["status"])
+        self.counts["writes"] += 1
+        return b'{"metadata":{"resourceVersion":"%d"}}' % self.version
+
+    def replace_pods(self, more: int) -> None:
+        """Delete the oldest pods and create others in their places, a few at a time."""
+        self._to_replace += more
+        while self._to_replace and self._created - self.counts["running"] < min(
+            _CHURN_WINDOW, self.pods // 2
+        ):
+            self.version += 1
+            self._emit("pods", b"DELETED", self.pod(self._created - self.pods))
+            self._emit("pods", b"ADDED", self.pod(self._created))
+            self._created, self._to_replace = self._created + 1, self._to_replace - 1
+
+    def flush(self, resource: str) -> None:
+        transport = self.watchers.get(resource)
+        if transport and not transport.is_closing() and (data := b"".join(self.backlog[resource])):
+            transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+            self.backlog[resource].clear()
+
+    def _patch_node(self, number: int, patch: dict[str, Any]) -> None:
+        node = self.node(number)
+        if number not in self._statuses:
+            listed = {image["names"][-1] for image in patch.get("images", ())}
+            self.counts["right lists"] += listed == objects.images_on(number, self.nodes, self.pods)
+        old = {each["type"]: each for each in node["status"].get("conditions", ())}
+        patch["conditions"] = [
+            old.get(each["type"], {}) | each for each in patch.get("conditions", old.values())
+        ]
+        node["status"] |= patch
+        self._statuses[number] = orjson.dumps(node["status"])
+        self._emit("nodes", b"MODIFIED", orjson.dumps(node))
+
+    def _emit(self, resource: str, kind: bytes, item: bytes) -> None:
+        if not self.backlog[resource]:
+            asyncio.get_running_loop().call_soon(self.flush, resource)
+        self.backlog[resource].append(b'{"type":"%b","object":%b}\n' % (kind, item))
+
+
+class Handler(asyncio.Protocol):
+    def __init__(self, world: World) -> None:
+        self._world, self._parser = world, httptools.HttpRequestParser(self)
+        self._url = self._body = b""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._parser.feed_data(data)
+
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+
+    def on_body(self, body: bytes) -> None:
+        self._body += body
+
+    def on_message_complete(self) -> None:
+        url, body, self._url, self._body = self._url.decode(), self._body, b"", b""
+        reply = (
+            self._get(url) if self._parser.get_method() == b"GET" else self._world.write(url, body)
+        )
+        if reply:
+            self._transport.write(
+                b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(reply), reply)
+            )
+
+    def _get(self, url: str) -> bytes | None:
+        world, parts = self._world, urlsplit(url)
+        resource, query = parts.path.rpartition("/")[2], dict(parse_qsl(parts.query))
+        if resource == "counts":
+            world.replace_pods(int(query.get("replace", 0)))
+            return orjson.dumps(world.counts)
+        if "watch" not in query:
+            return world.page(resource, int(query.get("continue", 0)), int(query.get("limit", 0)))
+        self._transport.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+        world.watchers[resource] = self._transport
+        world.flush(resource)
+        asyncio.get_running_loop().call_later(
+            int(query["timeoutSeconds"]), self._end_watch, resource
+        )
+        return None
+
+    def _end_watch(self, resource: str) -> None:
+        if not self._world.watchers.pop(resource).is_closing():
+            self._transport.write(b"0\r\n\r\n")
+
+
+async def serve(pki: Path, nodes: int, pods: int) -> None:
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pki / "server.crt", pki / "server.key")
+    world = World(nodes, pods)
+    server = await asyncio.get_running_loop().create_server(
+        lambda: Handler(world), "127.0.0.1", 0, ssl=tls
+    )
+    print(server.sockets[0].getsockname()[1], flush=True)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    uvloop.run(serve(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])))
