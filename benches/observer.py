@@ -3,45 +3,15 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import Any
-
-import orjson
 
 from benches import objects
 from benches.contenders import Contender
 from benches.control_plane import PODS, ControlPlane
 from kwokfast.kube.client import Client
+from kwokfast.kube.objects import ObjectSink
 from kwokfast.kube.watch import Watcher
-
-
-class _Sink:
-    def __init__(self, handle: Callable[[dict[str, Any], bool], None]) -> None:
-        self._handle, self._partial = handle, b""
-
-    def begin_list(self) -> None: ...
-
-    def end_list(self) -> None: ...
-
-    def begin_watch(self) -> None:
-        self._partial = b""
-
-    def list_page(self, body: bytes) -> tuple[str, str]:
-        page = orjson.loads(body)
-        for item in page["items"]:
-            self._handle(item, False)
-        return page["metadata"]["resourceVersion"], page["metadata"].get("continue", "")
-
-    def feed(self, chunk: bytes) -> tuple[str, str | None]:
-        *lines, self._partial = (self._partial + chunk).split(b"\n")
-        version = ""
-        for event in map(orjson.loads, lines):
-            if event["type"] == "ERROR":
-                return version, orjson.dumps(event["object"]).decode()
-            version = event["object"]["metadata"]["resourceVersion"]
-            if event["type"] != "BOOKMARK":
-                self._handle(event["object"], event["type"] == "DELETED")
-        return version, None
 
 
 class Observer:
@@ -52,6 +22,7 @@ class Observer:
         self.went_unready: set[str] = set()
         self.start_latencies: list[float] = []
         self.deleted = 0
+        self._names: dict[str, str] = {}
         self._bound_at: dict[str, float] = {}
 
     @property
@@ -66,8 +37,8 @@ class Observer:
     @contextlib.asynccontextmanager
     async def watching(self, client: Client) -> AsyncIterator[None]:
         watchers = [
-            Watcher(client, "/api/v1/nodes", _Sink(self._node)),
-            Watcher(client, PODS, _Sink(self._pod)),
+            Watcher(client, "/api/v1/nodes", ObjectSink(self._node, print, {})),
+            Watcher(client, PODS, ObjectSink(self._pod, print, {})),
         ]
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(watcher.run()) for watcher in watchers]
@@ -77,7 +48,8 @@ class Observer:
             for task in tasks:
                 task.cancel()
 
-    def _node(self, node: dict[str, Any], _deleted: bool) -> None:
+    def _node(self, _uid: str, node: dict[str, Any] | None) -> None:
+        assert node
         name, status, plane = node["metadata"]["name"], node["status"], self._plane
         if _ready(status) not in (None, "True"):
             self.went_unready.add(name)
@@ -90,12 +62,14 @@ class Observer:
             good &= sizes == sorted(sizes, reverse=True)
         (self.good_nodes.add if good else self.good_nodes.discard)(name)
 
-    def _pod(self, pod: dict[str, Any], deleted: bool) -> None:
-        name, status, now = pod["metadata"]["name"], pod["status"], time.monotonic()
-        if deleted:
+    def _pod(self, uid: str, pod: dict[str, Any] | None) -> None:
+        if pod is None:
             self.deleted += 1
-            self.running.pop(name, None)
-        elif status["phase"] == "Pending":
+            self.running.pop(self._names.pop(uid), None)
+            return
+        name, status, now = pod["metadata"]["name"], pod["status"], time.monotonic()
+        self._names[uid] = name
+        if status["phase"] == "Pending":
             self._bound_at.setdefault(name, now)
         elif status["phase"] == "Running" and _ready(status) == "True":
             self.running[name] = status["podIP"]

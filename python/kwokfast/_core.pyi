@@ -1,17 +1,26 @@
 """The Rust core. It has no sockets and no clock."""
 
+from collections.abc import Mapping, Sequence
 from typing import Literal, final
 
 from kwokfast.config.catalog import IndexOptions
-from kwokfast.config.selectors import Selection
+from kwokfast.config.selectors import Selection, Term
+from kwokfast.config.stages import Rule
+from kwokfast.stages.render import Facts
 
 __all__ = [
     "DEBUG_BUILD",
     "VERSION",
+    "Expression",
+    "Framer",
+    "Matcher",
     "Store",
+    "Subject",
+    "Template",
     "parse_reference",
     "reply_message",
     "reply_version",
+    "selects",
 ]
 
 VERSION: str
@@ -19,6 +28,9 @@ DEBUG_BUILD: bool
 
 def parse_reference(text: str) -> tuple[str, str | None, str | None]:
     """Return an image's full repository, tag and digest. Raise ValueError with the reason."""
+
+def selects(terms: Sequence[Term], values: Mapping[str, str]) -> bool:
+    """Return whether labels or annotations match a selector."""
 
 def reply_version(body: bytes) -> str | None:
     """Return the resource version in a successful reply, JSON or protobuf."""
@@ -103,3 +115,57 @@ class Store:
 
     def counts(self) -> dict[str, int]:
         """Return the numbers of cluster_nodes, nodes, pods, images and names."""
+
+@final
+class Framer:
+    def __new__(cls) -> Framer: ...
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """Return the lines that this chunk completes. One over the size limit comes back empty."""
+
+@final
+class Subject:
+    """An object, parsed once for matching and rendering."""
+
+    def __new__(cls, json: bytes) -> Subject: ...
+    def metadata(self, fields: Sequence[str]) -> bytes:
+        """Return these fields of its metadata, as JSON."""
+
+    def changed_by(self, patch: bytes, patch_type: str) -> bool:
+        """Return False only if a "json", "merge" or "strategic" patch surely changes nothing."""
+
+@final
+class Expression:
+    """Both constructors raise ValueError with the reason."""
+
+    @staticmethod
+    def jq(source: str) -> Expression: ...
+    @staticmethod
+    def cel(source: str, typed: bool) -> Expression:
+        """`typed` is for pods and nodes, which kwok gives CEL as structs."""
+
+@final
+class Matcher:
+    def __new__(cls, rules: Sequence[Rule]) -> Matcher: ...
+    def choose(
+        self, subject: Subject, now: float, seed: int, armed: tuple[int, float] | None = None
+    ) -> tuple[
+        tuple[int, float] | None,
+        list[tuple[int, int | None, tuple[float, float]]],
+        list[tuple[int, str, str]],
+    ]:
+        """Return the chosen rule and its due time, all matches, and the expressions that failed.
+
+        `armed` is the rule chosen last time and when; if it is chosen again, its timer is kept.
+        """
+
+@final
+class Template:
+    def __new__(cls, source: str, kind: str) -> Template:
+        """Raise ValueError, which starts with the line."""
+
+    @property
+    def uses_pod_ips(self) -> bool: ...
+    @property
+    def uses_node_images(self) -> bool: ...
+    def render(self, subject: Subject, facts: Facts, store: Store) -> bytes:
+        """Return JSON. KeyError names a node to add to `facts.node_ips`; ValueError is a fault."""

@@ -46,7 +46,9 @@ def warn_sparingly(subject: Hashable, message: str, **fields: object) -> None:
 
 def _render_json(_logger: object, _level: str, record: MutableMapping[str, Any]) -> str:
     head = {"time": record.pop("time"), "level": record.pop("level"), "msg": record.pop("event")}
-    return orjson.dumps(head | dict(record), default=str).decode()
+    return orjson.dumps(
+        head | dict(record), default=str, option=orjson.OPT_PASSTHROUGH_DATACLASS
+    ).decode()
 
 
 def _render_text(_logger: object, _level: str, record: MutableMapping[str, Any]) -> str:

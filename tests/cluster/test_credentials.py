@@ -210,9 +210,10 @@ def test_proxy_url(world, scheme):
     threading.Thread(target=server.serve_forever, daemon=True).start()
     world.cleanup.callback(server.shutdown)
     proxy = f"{scheme}://me:p%40ss@127.0.0.1:{server.server_address[1]}"
-    world.start(
+    controller = world.start(
         "--images-only",
         kubeconfig=world.kubeconfig(direct(world, **{"proxy-url": proxy}), admin(world)),
     )
     world.barrier()
     assert set(server.seen) == {b"me:p@ss"}
+    assert "p%40ss" not in json.dumps(controller.logs())

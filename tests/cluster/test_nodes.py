@@ -125,6 +125,14 @@ def test_a_lease_is_owned_by_its_node_and_returns_when_either_is_deleted(world):
     assert [record for record in controller.logs() if record["level"] != "info"] == []
 
 
+def test_a_settled_lease_is_renewed_no_more_often_than_a_quarter_of_its_duration(world):
+    world.add_node()
+    world.start(QUICK)
+    await_renewals(world, 9)
+    times = [write.at for write in renewals(world)[2:9]]
+    assert (times[-1] - times[0]) / 6 > 0.4
+
+
 def test_leases_go_on_while_every_status_write_hangs_and_one_lease_fails(world):
     for node in "abc":
         world.add_node(node)

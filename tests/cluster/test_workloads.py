@@ -141,7 +141,7 @@ def test_after_a_blip_the_node_and_its_pods_come_back_unaided(cluster):
     cluster.await_phase(name := cluster.add_pod())
     cluster.proxy.fail(
         lambda call: (
-            call.method != "GET" and cluster.name("a") in call.path or f"pods/{name}" in call.path
+            (call.method != "GET" and cluster.name("a") in call.path) or f"pods/{name}" in call.path
         ),
         503,
     )

@@ -136,6 +136,8 @@ class World:
         """Start a controller that talks through the proxy."""
         flags = ("--node-status-update-frequency=50ms", *flags)
         controller = kwokfast.Controller(kubeconfig or self.kubeconfig(), *flags, wait=wait)
+        # pytest shows this if the test fails.
+        self.cleanup.callback(lambda: print(*controller.logs(), sep="\n"))
         return self.cleanup.enter_context(controller)
 
     def name(self, node):

@@ -24,6 +24,7 @@ def controller_options() -> list[click.Parameter]:
                 multiple=True,
                 metavar=flag.metavar or "[BOOL]",
                 help=flag.help + shown,
+                hidden=not flag.help,
                 **switch,  # type: ignore[arg-type]
             )
         )

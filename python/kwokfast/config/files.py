@@ -7,7 +7,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import orjson
 import yaml
@@ -32,7 +32,7 @@ _QUOTED = re.compile(r"'[^']{3,}'|\"[^\"]{3,}\"")
 class _Loader(yaml.CSafeLoader):
     """YAML as Kubernetes reads it: timestamps, `1:30` and `=` are strings, and so are keys."""
 
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {
+    yaml_implicit_resolvers = {
         first: [
             (tag, re.compile(r"(?!.*:)" + rule.pattern, rule.flags))
             for tag, rule in rules
@@ -40,7 +40,7 @@ class _Loader(yaml.CSafeLoader):
         ]
         for first, rules in yaml.CSafeLoader.yaml_implicit_resolvers.items()
     }
-    yaml_constructors: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+    yaml_constructors = {
         tag: constructor
         for tag, constructor in yaml.CSafeLoader.yaml_constructors.items()
         if tag is None

@@ -5,34 +5,79 @@ from dataclasses import dataclass
 from typing import Any
 
 from kwokfast.config.catalog import IndexOptions, read_catalogs
+from kwokfast.config.documents import UNIMPLEMENTED_KINDS, read_config_files
 from kwokfast.config.errors import ConfigError
+from kwokfast.config.schema import suggestion
 from kwokfast.config.settings import FLAGS, Settings, flag_name
+from kwokfast.config.stages import Kind, Stage
+
+_UNIMPLEMENTED_FLAGS = ("tls_cert_file", "tls_private_key_file", "tracing_endpoint")
+_NODE_CHOICES = [name for name in FLAGS if name.startswith("manage_")]
 
 
 @dataclass(frozen=True)
 class Config:
     settings: Settings
     index: IndexOptions
+    stages: tuple[Stage, ...] = ()
+    unimplemented: tuple[str, ...] = ()  # what was asked for and has no effect, by name
+
+    @property
+    def live_stages(self) -> bool:
+        return "Stage" in self.settings.enable_crds and not self.settings.images_only
+
+    def stage_driven(self, kind: Kind) -> bool:
+        return self.live_stages or any(stage.kind == kind for stage in self.stages)
 
 
 def load_config(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) -> Config:
     """`given` has the texts of each flag on the command line, under the setting's name."""
     chosen: dict[str, Any] = {}
-    for name, flag in FLAGS.items():
+    for name in FLAGS:
         variable = f"KWOKFAST_{name.upper()}"
         if given.get(name):
             chosen[name] = _parse(name, given[name], flag_name(name))
         elif text := environ.get(variable):
-            chosen[name] = _parse(name, text.split(",") if flag.repeatable else [text], variable)
+            chosen[name] = _parse(
+                name, text.split(",") if FLAGS[name].repeatable else [text], variable
+            )
+    documents = read_config_files(chosen.get("config", ()))
+    # A choice of nodes on the command line replaces the file's, and so never conflicts with it.
+    overruled = (
+        _NODE_CHOICES
+        if _conflicts(_choices(chosen) + _choices(documents.options)) and _choices(chosen)
+        else []
+    )
+    for name, (texts, source) in documents.options.items():
+        if name in FLAGS and name not in overruled:
+            chosen.setdefault(name, _parse(name, texts, source))
     settings = Settings(**chosen)
     _check_together(settings)
-    catalog = read_catalogs(settings.image_catalog)
-    index = IndexOptions(catalog, settings.image_names, settings.node_status_max_images)
-    return Config(settings, index)
+    catalog = (*documents.catalog, *read_catalogs(settings.image_catalog))
+    unimplemented = [
+        *documents.unimplemented,
+        *(kind for kind in settings.enable_crds if kind != "Stage"),
+    ]
+    unimplemented += [flag_name(name) for name in _UNIMPLEMENTED_FLAGS if getattr(settings, name)]
+    has_stages = documents.stages or "Stage" in settings.enable_crds
+    if settings.images_only and has_stages:
+        unimplemented.append("playing Stages under --images-only")
+    if not has_stages and any(
+        getattr(settings, name) for name in FLAGS if name.startswith("disregard_")
+    ):
+        unimplemented.append("--disregard-status-with-* without Stages")
+    return Config(
+        settings,
+        IndexOptions(catalog, settings.image_names, settings.node_status_max_images),
+        () if settings.images_only else tuple(documents.stages),
+        tuple(dict.fromkeys(unimplemented)),
+    )
 
 
 def _parse(name: str, texts: Sequence[str], source: str) -> Any:
     flag = FLAGS[name]
+    if flag.commas:
+        texts = [part for text in texts for part in text.split(",")]
     try:
         parsed = tuple(flag.parse(text) for text in texts if text or not flag.repeatable)
     except ValueError as error:
@@ -40,12 +85,23 @@ def _parse(name: str, texts: Sequence[str], source: str) -> Any:
     return (parsed or getattr(Settings(), name)) if flag.repeatable else parsed[-1]
 
 
+def _choices(values: Mapping[str, Any]) -> list[str]:
+    unset = (["False"], [""])
+    return [
+        name
+        for name in _NODE_CHOICES
+        if (value := values.get(name)) and (value is True or value[0] not in unset)
+    ]
+
+
+def _conflicts(choices: list[str]) -> bool:
+    return len(set(choices)) > 1 and not all(name.endswith("_selector") for name in choices)
+
+
 def _check_together(settings: Settings) -> None:
-    choices = [name for name in FLAGS if name.startswith("manage_") and getattr(settings, name)]
-    if len(choices) > 1 and not all(name.endswith("_selector") for name in choices):
+    if _conflicts(choices := _choices(vars(settings))):
         raise ConfigError(
-            f"{' and '.join(map(flag_name, choices))} conflict; "
-            "choose one, or only the two selectors"
+            f"{' and '.join(map(flag_name, choices))} conflict; choose one, or only the two selectors"
         )
     if settings.images_only and not settings.sync_node_images:
         raise ConfigError("--images-only with --sync-node-images=false leaves nothing to do")
@@ -55,3 +111,6 @@ def _check_together(settings: Settings) -> None:
         raise ConfigError(f"--pod-manifest-path: {path} does not exist; create the directory")
     if settings.kube_api_burst and not settings.kube_api_qps:
         raise ConfigError("--kube-api-burst limits nothing by itself; also set --kube-api-qps")
+    for kind in settings.enable_crds:
+        if kind not in (known := ("Stage", *UNIMPLEMENTED_KINDS)):
+            raise ConfigError(f"--enable-crds: {kind!r} is unknown; {suggestion(kind, known)}")

@@ -22,6 +22,7 @@ class Flag:
     metavar: str
     help: str
     repeatable: bool = False
+    commas: bool = False  # one use may list several values, as with kwok's flags
     aliases: tuple[str, ...] = ()
 
 
@@ -85,6 +86,7 @@ class Settings:
         "CIDR",
         "Pod IPs for nodes without podCIDRs. Repeatable.",
         repeatable=True,
+        commas=True,
     )
     node_ip: str = _flag(
         "127.0.0.1", values.ip_address, "IP", "InternalIP of nodes that have none."
@@ -110,9 +112,33 @@ class Settings:
     event_qps: float = _flag(
         "100", values.rate, "N", "Events a second, over all nodes; 0 is unlimited."
     )
-    seed: int = _flag(
-        "0", values.whole_number(-(2**63), 2**63 - 1), "N", "Seed of every random choice."
+    seed: int | None = _flag(
+        "", values.seed, "N", "Makes Stages' weights and jitter repeatable, and varies delays."
     )
+
+    config: tuple[Path, ...] = _flag(
+        "",
+        _path,
+        "FILE",
+        "Stage, KwokConfiguration and ImageCatalog documents. Repeatable.",
+        repeatable=True,
+        commas=True,
+        aliases=("-c",),
+    )
+    enable_crds: tuple[str, ...] = _flag(
+        "", str, "Stage", "Take Stages from the cluster, live.", repeatable=True, commas=True
+    )
+    disregard_status_with_label_selector: tuple[Term, ...] = _flag(
+        "", parse_selector, "SELECTOR", "Play no Stage on objects whose labels match."
+    )
+    disregard_status_with_annotation_selector: tuple[Term, ...] = _flag(
+        "", parse_selector, "SELECTOR", "Play no Stage on objects whose annotations match."
+    )
+    # Accepted so that kwok's command lines work. Without help text, they are hidden.
+    tls_cert_file: str = _flag("", str, "FILE", "")
+    tls_private_key_file: str = _flag("", str, "FILE", "")
+    tracing_endpoint: str = _flag("", str, "ADDRESS", "")
+    tracing_sampling_rate_per_million: int = _flag("0", values.whole_number(0), "N", "")
 
     kube_api_qps: float = _flag("0", values.rate, "N", "Requests a second; 0 is unlimited.")
     kube_api_burst: int = _flag(

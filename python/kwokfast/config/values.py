@@ -21,11 +21,11 @@ class Delay(NamedTuple):
     low: float = 0.0
     high: float = 0.0
 
-    def draw(self, seed: int, subject: str) -> float:
+    def draw(self, seed: int | None, subject: str) -> float:
         """Return the same delay for the same subject, in every process."""
         if self.low == self.high:
             return self.low
-        return self.low + (self.high - self.low) * stable_fraction(f"{seed}/{subject}")
+        return self.low + (self.high - self.low) * stable_fraction(f"{seed or 0}/{subject}")
 
 
 def stable_fraction(text: str) -> float:
@@ -71,6 +71,10 @@ def whole_number(low: int, high: int = 2**31 - 1) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def seed(text: str) -> int | None:
+    return whole_number(-(2**63), 2**63 - 1)(text) if text else None
 
 
 def one_of(*choices: str) -> Callable[[str], str]:

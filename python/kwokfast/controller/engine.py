@@ -6,6 +6,7 @@ import orjson
 
 from kwokfast._core import Store
 from kwokfast.config.load import Config
+from kwokfast.config.stages import NODE, POD
 from kwokfast.controller.events import EventRecorder
 from kwokfast.controller.leases import Leases
 from kwokfast.controller.ledger import Ledger
@@ -14,6 +15,7 @@ from kwokfast.controller.node_status import NodeStatus
 from kwokfast.controller.pods import PodRunner
 from kwokfast.controller.roster import Roster
 from kwokfast.controller.services import Services
+from kwokfast.controller.staging.director import Director
 from kwokfast.controller.stats import ODD_OBJECT, Stats
 from kwokfast.controller.streams import StoreSink
 from kwokfast.controller.writer import Lane
@@ -32,8 +34,8 @@ class Engine:
         store = Store(
             config.index,
             settings.selection,
-            nodes="slim",
-            pods="slim" if kubelet else "nothing",
+            nodes="whole" if config.stage_driven(NODE) else "slim",
+            pods="whole" if config.stage_driven(POD) else "slim" if kubelet else "nothing",
             sync_images=settings.sync_node_images,
         )
         self._rules = NodeRules(settings)
@@ -61,9 +63,11 @@ class Engine:
             ),
         ]
         self._leases = Leases(services, lease_seconds) if needs_claim else None
-        self._node_status = NodeStatus(services, self._rules if kubelet else None)
+        runs_nodes = kubelet and not config.stage_driven(NODE)
+        self._node_status = NodeStatus(services, self._rules if runs_nodes else None)
         self._ledger = Ledger(services.roster, settings)
-        self._pods = PodRunner(services, self._ledger, self.watchers[1])
+        self._director = Director(config, services, self._ledger, self.watchers[1])
+        self._pods = self._director.pods or PodRunner(services, self._ledger, self.watchers[1])
         path = settings.pod_manifest_path
         self._mirrors = Mirrors(services, path) if path else None
 
@@ -74,6 +78,7 @@ class Engine:
             # Nodes go first: a new entry's size depends on what all of them already list.
             await nodes.synced.wait()
             group.create_task(pods.run())
+            group.create_task(self._director.run())
             if self._mirrors:
                 group.create_task(self._mirrors.run())
             if self._leases:

@@ -188,4 +188,4 @@ class Leases:
         return True
 
     def _next_due(self, last: float, tenure: _Tenure) -> float:
-        return next_turn(last, self._interval, tenure.phase) // _TICK * _TICK
+        return math.ceil(next_turn(last, self._interval, tenure.phase) / _TICK) * _TICK

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from kwokfast.config.settings import Settings
 from kwokfast.controller.roster import Node, Roster
-from kwokfast.kubelet.addresses import AddressBook, Range, parse_range, to_number, to_text
+from kwokfast.kubelet.addresses import AddressBook, Range, beyond, parse_range, to_number, to_text
 from kwokfast.kubelet.machine import RangeFull
 from kwokfast.kubelet.objects import Object
 from kwokfast.kubelet.resources import NO_LOAD, Load, allocated_load
@@ -63,11 +63,16 @@ class Ledger:
             if load.cpu < old.cpu or load.memory < old.memory:
                 self.on_room(node)
 
-    def assign_addresses(self, key: int, record: Pod) -> list[str]:
-        """Return one address per family, the node's own family first, or raise RangeFull."""
+    def assign_addresses(self, key: int, record: Pod, *, overflow: bool = False) -> list[str]:
+        """Return one address per family, the node's own family first, or raise RangeFull.
+
+        With `overflow`, a full range is followed by the addresses after it.
+        """
         if not record.addresses:
             claimed: list[int] = []
             for pools in self.ranges(record.node):
+                if overflow:
+                    pools.append(beyond(pools[-1]))
                 found = (self._book.allocate(pool, key) for pool in pools)
                 if (address := next(filter(None, found), None)) is None:
                     for address in claimed:

@@ -83,7 +83,10 @@ class NodeStatus:
         plan = rules.plan(orjson.loads(body), node.facts, now) if body else NodePlan({}, {})
         if node.facts.state or "conditions" in plan.status:
             return plan
-        due = next_turn(node.facts.heartbeat_at, rules.heartbeat_period, stable_fraction(node.name))
+        # The stamp is cut to the second, and the heartbeat may have been up to a second later.
+        due = next_turn(
+            node.facts.heartbeat_at + 1, rules.heartbeat_period, stable_fraction(node.name)
+        )
         if now < due:
             return plan._replace(wake_at=min(plan.wake_at, due))
         return plan._replace(status=plan.status | {"conditions": rules.heartbeat(now)})

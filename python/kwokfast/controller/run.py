@@ -40,6 +40,8 @@ async def _run(config: Config) -> None:
             await stack.enter_async_context(serving(engine, addresses))
         mode = "images-only" if settings.images_only else "kubelet"
         log.info("starting", version=VERSION, server=credentials.endpoint, mode=mode)
+        for name in config.unimplemented:
+            log.warning(f"{name} is not implemented, and has no effect")
         # Our many long-lived records hold no cycles; scanning them often would be pure cost.
         gc.freeze()
         gc.set_threshold(50_000, 20, 100)

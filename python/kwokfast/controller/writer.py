@@ -17,7 +17,7 @@ from kwokfast.logs import warn_sparingly
 # A worker rests this long after a failure. That bounds the retry rate whatever the number of keys.
 _REST_SECONDS = 0.25
 # Keys that need no request never yield by themselves.
-_KEYS_PER_TURN = 64
+_TURN_SECONDS = 0.002
 _MIN_CONCURRENCY = 2
 
 
@@ -69,7 +69,7 @@ class Lane:
         return None
 
     async def _work(self) -> None:
-        loop, keys = asyncio.get_running_loop(), 0
+        loop, spent = asyncio.get_running_loop(), 0.0
         while True:
             if self._limiter:
                 # Wait before deciding, so that what is sent is not already stale.
@@ -80,14 +80,18 @@ class Lane:
                 await idle
                 continue
             self._busy += 1
-            await self._sync(*taken)
+            started = time.monotonic()
+            wrote = await self._sync(*taken)
             self._busy -= 1
-            if (keys := keys + 1) % _KEYS_PER_TURN == 0:
+            spent = 0.0 if wrote else spent + time.monotonic() - started
+            if spent > _TURN_SECONDS:
+                spent = 0.0
                 await asyncio.sleep(0)
 
-    async def _sync(self, queue: WorkQueue[Any], key: Any, ready_since: float) -> None:
+    async def _sync(self, queue: WorkQueue[Any], key: Any, ready_since: float) -> bool:
+        wrote = False
         try:
-            if await queue.sync(key):
+            if wrote := bool(await queue.sync(key)):
                 self._stats.write_latency[queue.name].observe(time.monotonic() - ready_since)
         except Unavailable as error:
             error.report(f"write {queue.name}")
@@ -95,17 +99,18 @@ class Lane:
             if error.status == 429:
                 self.concurrency = max(self.concurrency / 2, _MIN_CONCURRENCY)
             await asyncio.sleep(min(max(error.retry_after, _REST_SECONDS), MAX_BACKOFF))
-            return
+            return False
         except Refused as error:
             # An admission policy can change its mind without any event on the object.
             warn_sparingly(
                 (queue.name, error.status), "a write was refused", kind=queue.name, cause=error
             )
             queue.failed(key, 0.0)
-            return
+            return False
         except ODD_OBJECT as error:
             self._stats.skip(f"one of the {queue.name}: {error!r}")
         queue.done(key)
         if self.concurrency < self._workers:
             self.concurrency = min(self.concurrency + 1 / self.concurrency, self._workers)
             self._wake()
+        return wrote

@@ -70,7 +70,7 @@ class Client:
             await credentials.refresh()
         method, path, resource, body, content_type, accept, timeout, headers, _ = request
         head = (
-            f"{method} {self._prefix}{path} {self._head}{credentials.headers}{headers}"
+            f"{method} {self._prefix}{path} {self._head}{headers}{credentials.headers}"
             f"Accept: {accept}\r\nContent-Type: {content_type}\r\n"
             f"Content-Length: {len(body)}\r\n\r\n"
         )
@@ -180,6 +180,8 @@ def refusal(response: Response) -> Refused:
 
 def segment(name: str) -> str:
     """Return an object's name as one part of a path."""
+    if name in (".", ".."):
+        raise Refused(400, f"{name!r} cannot be a name")
     return quote(name, safe="")
 
 

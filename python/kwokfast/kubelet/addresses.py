@@ -29,6 +29,14 @@ def parse_range(cidr: str) -> Range:
     )
 
 
+def beyond(pool: Range) -> Range:
+    """Return the sixteen million addresses after a range, or as many as there are."""
+    first = pool.first + pool.size + 2
+    return Range(
+        pool.cidr, first, max(min(1 << 24, (2 * _IPV6 if pool.is_ipv6 else 1 << 32) - first), 0)
+    )
+
+
 def to_number(address: str) -> int:
     try:
         if ":" in address:

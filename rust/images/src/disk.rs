@@ -15,8 +15,27 @@ pub(crate) struct Disk {
 }
 
 impl Disk {
-    /// A disk that holds what a node's status lists.
-    pub fn from_listed<S: AsRef<str>>(list: &[Listed<'_, S>], holdings: &mut Holdings) -> Self {
+    /// A disk with the entries of `list`, and the images in use, as `old` had them if it did.
+    pub fn rebuilt<S: AsRef<str>>(
+        list: &[Listed<'_, S>],
+        old: Option<&Disk>,
+        uses: &HashMap<Name, usize>,
+        naming: Naming,
+        holdings: &mut Holdings,
+    ) -> Self {
+        let mut in_use: Vec<&Name> = uses.keys().collect();
+        in_use.sort_unstable();
+        let mut disk = Self::from_listed(list, holdings);
+        if let Some(old) = old {
+            disk.keep_in_use(old, &in_use, holdings);
+        }
+        for image in in_use {
+            disk.add(image, naming, holdings);
+        }
+        disk
+    }
+
+    fn from_listed<S: AsRef<str>>(list: &[Listed<'_, S>], holdings: &mut Holdings) -> Self {
         let mut entries: Vec<Entry> = Vec::with_capacity(list.len());
         for listed in list {
             let shape = holdings.read(listed);
@@ -87,7 +106,7 @@ impl Disk {
     }
 
     /// Brings back from `old` the entries of images in use that this disk knows nothing of.
-    pub fn keep_in_use(&mut self, old: &Disk, images: &[&Name], holdings: &mut Holdings) {
+    fn keep_in_use(&mut self, old: &Disk, images: &[&Name], holdings: &mut Holdings) {
         let mut tried = HashSet::new();
         for key in images.iter().filter_map(|image| image.key()) {
             if let Some(entry) = old.entry(key)

@@ -83,6 +83,8 @@ struct Node {
     /// Lists sent since that event. A write carries the event's version, so the next event either
     /// shows one of these or rules them all out.
     sent: Vec<Fingerprint>,
+    /// The list that `offer` last returned, until an event shows it.
+    offered: Option<Fingerprint>,
     /// False once the list is known to equal `seen`.
     may_differ: bool,
     /// Whether the node is in `Index::changed`.
@@ -135,7 +137,8 @@ impl Index {
         if let Some((name, place)) = self.places.get_key_value_mut(name)
             && let Some(node) = place.node.as_mut().filter(|node| &*node.uid == uid)
         {
-            let echo = std::mem::take(&mut node.sent).contains(&seen);
+            let echo = std::mem::take(&mut node.sent).contains(&seen)
+                | node.offered.take_if(|it| *it == seen).is_some();
             if std::mem::replace(&mut node.seen, seen) == seen || echo {
                 if node.may_differ || echo {
                     node.announce(name, &mut self.changed);
@@ -153,24 +156,26 @@ impl Index {
         }
         let seen = Fingerprint::of_listed(list);
         let (name, place) = place_mut(&mut self.places, name);
-        let mut in_use: Vec<&Name> = place.uses.keys().collect();
-        in_use.sort_unstable();
-        let mut disk = Disk::from_listed(list, &mut self.holdings);
         let old = place.node.take();
         let announced = old.as_ref().is_some_and(|node| node.announced);
+        let old_disk = old.as_ref().map(|node| &node.disk);
+        let disk = Disk::rebuilt(list, old_disk, &place.uses, self.naming, &mut self.holdings);
         match old {
-            Some(old) => {
-                disk.keep_in_use(&old.disk, &in_use, &mut self.holdings);
-                old.disk.release(&mut self.holdings);
-            }
+            Some(old) => old.disk.release(&mut self.holdings),
             None => self.nodes += 1,
         }
-        for image in in_use {
-            disk.add(image, self.naming, &mut self.holdings);
+        for image in place.uses.keys() {
             note_unmatched(&mut self.unmatched_spelling, image, &disk);
         }
-        let mut node =
-            Node { uid: uid.into(), disk, seen, sent: Vec::new(), may_differ: true, announced };
+        let mut node = Node {
+            uid: uid.into(),
+            disk,
+            seen,
+            sent: Vec::new(),
+            offered: None,
+            may_differ: true,
+            announced,
+        };
         node.announce(&name, &mut self.changed);
         place.node = Some(Box::new(node));
     }
@@ -252,6 +257,24 @@ impl Index {
             node.sent.push(wanted);
         }
         Some(Entry::json_array(&list))
+    }
+
+    /// `given` plus the node's images, as JSON, for somebody else to write.
+    ///
+    /// Given the node's own list, this is the list it should have, and its echo counts as ours.
+    /// Given another, it is what the node will hold once that is written, so nothing undoes it.
+    pub fn offer<S: AsRef<str>>(&mut self, name: &str, given: &[Listed<'_, S>]) -> Option<String> {
+        let Place { uses, node, .. } = self.places.get_mut(name)?;
+        let node = node.as_mut()?;
+        if Fingerprint::of_listed(given) == node.seen {
+            let list = node.disk.list(self.cap);
+            node.offered = Some(Fingerprint::of_entries(&list));
+            return Some(Entry::json_array(&list));
+        }
+        let disk = Disk::rebuilt(given, Some(&node.disk), uses, self.naming, &mut self.holdings);
+        let json = Entry::json_array(&disk.list(self.cap));
+        disk.release(&mut self.holdings);
+        Some(json)
     }
 
     /// The `image` and `imageID` that a container's status shows on this node.

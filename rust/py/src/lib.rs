@@ -3,19 +3,29 @@
 // pyo3 hands arguments over by value.
 #![allow(clippy::needless_pass_by_value)]
 
+mod frames;
 mod options;
+mod stages;
 mod store;
 
 use pyo3::prelude::*;
 
 #[pymodule]
 mod _core {
+    use std::collections::BTreeMap;
+
     use kwokfast_images::Reference;
     use pyo3::exceptions::PyValueError;
     use pyo3::prelude::*;
 
+    use crate::options::Term;
+
     #[pymodule_export]
-    use crate::store::Store;
+    use crate::{
+        frames::Framer,
+        stages::{Expression, Matcher, Subject, Template},
+        store::Store,
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -29,6 +39,12 @@ mod _core {
             Ok(Reference { repository, tag, digest }) => Ok((repository, tag, digest)),
             Err(reason) => Err(PyValueError::new_err(reason.to_string())),
         }
+    }
+
+    #[pyfunction]
+    fn selects(terms: Vec<Term>, values: BTreeMap<String, String>) -> PyResult<bool> {
+        let terms = terms.into_iter().map(Term::convert).collect::<PyResult<Vec<_>>>()?;
+        Ok(terms.iter().all(|term| term.accepts(values.get(&term.key).map(String::as_str))))
     }
 
     #[pyfunction]

@@ -5,7 +5,7 @@ use kwokfast_store::{Detail, Kind, Operator, Requirement, Selection};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-fn unknown<T>(what: &str, value: &str) -> PyResult<T> {
+pub fn unknown<T>(what: &str, value: &str) -> PyResult<T> {
     Err(PyValueError::new_err(format!("unknown {what} {value:?}")))
 }
 
@@ -60,14 +60,14 @@ impl IndexOptions {
 }
 
 #[derive(FromPyObject)]
-struct Term {
+pub struct Term {
     key: String,
     operator: String,
     values: Vec<String>,
 }
 
 impl Term {
-    fn convert(self) -> PyResult<Requirement> {
+    pub fn convert(self) -> PyResult<Requirement> {
         let bound = || self.values.concat().parse::<i64>();
         let operator = match &*self.operator {
             "in" => Operator::In(self.values),

@@ -31,10 +31,13 @@ pub struct Requirement {
 
 impl Requirement {
     fn matches(&self, map: &TextMap<'_>) -> bool {
-        let value = map.get(&self.key);
-        let among =
-            |values: &[String]| value.as_ref().is_some_and(|it| values.iter().any(|v| **v == **it));
-        let number = || value.as_ref()?.parse::<i64>().ok();
+        self.accepts(map.get(&self.key).as_deref())
+    }
+
+    /// Whether the term holds for this value of its key.
+    pub fn accepts(&self, value: Option<&str>) -> bool {
+        let among = |values: &[String]| values.iter().any(|it| Some(it.as_str()) == value);
+        let number = || value?.parse::<i64>().ok();
         match &self.operator {
             Operator::In(values) => among(values),
             Operator::NotIn(values) => !among(values),

@@ -1,0 +1,44 @@
+//! The limits on one evaluation of one template or expression.
+
+use std::cell::Cell;
+
+pub(crate) const MAX_STEPS: usize = 100_000;
+pub(crate) const MAX_BYTES: usize = 16 << 20;
+pub(crate) const MAX_DEPTH: usize = 100;
+/// What a value costs besides its text.
+pub(crate) const VALUE_BYTES: usize = 16;
+
+pub(crate) type Outcome<T> = Result<T, String>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Budget {
+    steps: Cell<usize>,
+    bytes: Cell<usize>,
+}
+
+impl Budget {
+    pub fn step(&self, steps: usize) -> Outcome<()> {
+        self.steps.set(self.steps.get().saturating_add(steps));
+        if self.steps.get() > MAX_STEPS {
+            return Err(format!("over the budget of {MAX_STEPS} steps"));
+        }
+        Ok(())
+    }
+
+    /// Accounts for values that have been made, or are about to be.
+    pub fn spend(&self, bytes: usize) -> Outcome<()> {
+        self.bytes.set(self.bytes.get().saturating_add(bytes));
+        if self.bytes.get() > MAX_BYTES {
+            return Err(format!("over the budget of {} MiB of values", MAX_BYTES >> 20));
+        }
+        Ok(())
+    }
+}
+
+/// Returns the depth one level further in.
+pub(crate) fn deeper(depth: usize) -> Outcome<usize> {
+    if depth >= MAX_DEPTH {
+        return Err(format!("over the budget of {MAX_DEPTH} levels of nesting"));
+    }
+    Ok(depth + 1)
+}

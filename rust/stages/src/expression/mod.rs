@@ -1,0 +1,117 @@
+//! jq and CEL behind one face.
+
+mod cel;
+mod cel_typed;
+mod jq;
+mod jq_meter;
+
+use std::cell::OnceCell;
+
+use serde_json::Value;
+
+use crate::budget::Outcome;
+
+const MAX_LENGTH: usize = 4096;
+const MAX_BRACKETS: usize = 32;
+
+/// What matters of one result.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Scalar {
+    Text(String),
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Seconds(f64),
+    Other,
+}
+
+impl Scalar {
+    /// The text that a selector's values are compared with.
+    pub fn text(&self) -> Option<String> {
+        match self {
+            Self::Text(text) => Some(text.clone()),
+            Self::Bool(truth) => Some(truth.to_string()),
+            Self::Int(number) => Some(number.to_string()),
+            _ => None,
+        }
+    }
+}
+
+/// One object in the forms that the languages need, each made at most once.
+pub(crate) struct Views<'a> {
+    object: &'a Value,
+    now: f64,
+    seed: u64,
+    jq: [OnceCell<jaq_json::Val>; 2],
+    cel: OnceCell<cel::Scope>,
+}
+
+impl<'a> Views<'a> {
+    pub fn new(object: &'a Value, now: f64, seed: u64) -> Self {
+        Self { object, now, seed, jq: Default::default(), cel: OnceCell::new() }
+    }
+}
+
+enum Language {
+    Jq(jq::Query),
+    Cel(cel::Program),
+}
+
+/// A compiled expression.
+pub struct Expression(Language);
+
+impl std::fmt::Debug for Expression {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(if self.is_cel() { "CEL" } else { "jq" })
+    }
+}
+
+impl Expression {
+    /// Compiles a jq query.
+    pub fn jq(source: &str) -> Outcome<Self> {
+        check_size(source)?;
+        jq::Query::compile(source).map(Language::Jq).map(Self)
+    }
+
+    /// Compiles a CEL expression. `typed` is for pods and nodes, which kwok gives CEL as structs.
+    pub fn cel(source: &str, typed: bool) -> Outcome<Self> {
+        check_size(source)?;
+        cel::Program::compile(source, typed).map(Language::Cel).map(Self)
+    }
+
+    pub(crate) fn is_cel(&self) -> bool {
+        matches!(self.0, Language::Cel(_))
+    }
+
+    /// With `floats`, jq sees the object's integers as floats, as it does in kwok.
+    pub(crate) fn evaluate(&self, views: &Views<'_>, floats: bool) -> Outcome<Vec<Scalar>> {
+        match &self.0 {
+            Language::Jq(query) => {
+                let input =
+                    views.jq[usize::from(floats)].get_or_init(|| jq::convert(views.object, floats));
+                query.run(input.clone(), views.now)
+            }
+            Language::Cel(program) => {
+                let scope =
+                    views.cel.get_or_init(|| program.scope(views.object, views.now, views.seed));
+                program.run(scope).map(|result| vec![result])
+            }
+        }
+    }
+}
+
+/// Both parsers recurse, and a stack overflow cannot be caught.
+fn check_size(source: &str) -> Outcome<()> {
+    if source.len() > MAX_LENGTH {
+        return Err(format!("longer than the limit of {MAX_LENGTH} bytes"));
+    }
+    let mut open = 0_usize;
+    for byte in source.bytes() {
+        open = (open + usize::from(b"([{".contains(&byte)))
+            .saturating_sub(b")]}".contains(&byte).into());
+        if open > MAX_BRACKETS {
+            return Err(format!("nested deeper than the limit of {MAX_BRACKETS} brackets"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! Go templates that render YAML, which becomes a JSON patch.
+//!
+//! gotmpl parses them. They are run here, because its executor has no line numbers, no budget, no
+//! mutable dicts, and no kind of number that acts as text the way an object's numbers do in kwok.
+
+mod check;
+mod execute;
+mod functions;
+mod value;
+mod yaml;
+
+use std::collections::BTreeMap;
+
+use gotmpl::TemplateError;
+use gotmpl::parse::{ListNode, Parser};
+
+use crate::budget::Outcome;
+
+const MAX_LENGTH: usize = 256 << 10;
+
+/// What kwok's functions answer from.
+#[derive(Debug, Clone, Default)]
+pub struct Facts {
+    /// `Now`, in seconds since the epoch.
+    pub now: f64,
+    /// `StartTime`, likewise.
+    pub start_time: f64,
+    /// The seed of the random functions.
+    pub seed: u64,
+    /// `Version`.
+    pub version: String,
+    /// `NodeIP`.
+    pub node_ip: String,
+    /// `NodeName`.
+    pub node_name: String,
+    /// `NodePort`.
+    pub node_port: i64,
+    /// The addresses of nodes, by name. Asking for another gives [`Failure::NeedsNode`].
+    pub node_ips: BTreeMap<String, Vec<String>>,
+    /// The addresses of the pod that is being rendered.
+    pub pod_ips: Vec<String>,
+}
+
+/// `NodeImages`: from the given entries' names and sizes to the node's list as JSON.
+pub type NodeImages<'a> = &'a mut dyn FnMut(&[(Vec<String>, i64)]) -> Outcome<String>;
+
+/// Why a template did not render.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// The message, which starts with the line.
+    Error(String),
+    /// Add this node to [`Facts::node_ips`] and render again.
+    NeedsNode(String),
+}
+
+/// A compiled template.
+#[derive(Debug)]
+pub struct Template {
+    root: ListNode,
+    defined: BTreeMap<String, ListNode>,
+    /// Lines cut from the front of the source.
+    skipped_lines: usize,
+    /// Whether it can ask for the pod's addresses.
+    pub uses_pod_ips: bool,
+    /// Whether it can call `NodeImages`.
+    pub uses_node_images: bool,
+}
+
+impl Template {
+    /// Compiles a template for objects of this kind, which decides some of its functions.
+    pub fn compile(source: &str, kind: &str) -> Outcome<Self> {
+        if source.len() > MAX_LENGTH {
+            return Err(format!("longer than the limit of {} KiB", MAX_LENGTH >> 10));
+        }
+        let skipped_lines =
+            source[..source.len() - source.trim_start().len()].matches('\n').count();
+        let parsed = Parser::new(source.trim(), "{{", "}}").and_then(Parser::parse);
+        let (root, defines) = parsed.map_err(|error| match error {
+            TemplateError::Parse { line, message, .. }
+            | TemplateError::Lex { line, message, .. } => {
+                format!("line {}: {message}", line.max(1) + skipped_lines)
+            }
+            other => other.to_string(),
+        })?;
+        let defined = defines.into_iter().map(|it| (it.name.to_string(), it.body)).collect();
+        let called = check::check(&root, &defined, kind)
+            .map_err(|(line, message)| format!("line {}: {message}", line + skipped_lines))?;
+        let uses_pod_ips = called.iter().any(|name| name.starts_with("PodIP"));
+        let uses_node_images = called.contains("NodeImages");
+        Ok(Self { root, defined, skipped_lines, uses_pod_ips, uses_node_images })
+    }
+
+    /// Renders the template for `object`, and reads the result as YAML.
+    pub fn render(
+        &self,
+        object: &serde_json::Value,
+        facts: &Facts,
+        node_images: NodeImages<'_>,
+    ) -> Result<serde_json::Value, Failure> {
+        let text = execute::execute(self, object, facts, node_images)?;
+        yaml::read(&text).map_err(Failure::Error)
+    }
+}
