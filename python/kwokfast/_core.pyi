@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, final
 
-from kwokfast.config.catalog import IndexOptions
+from kwokfast.config.index import IndexOptions
 from kwokfast.config.selectors import Selection, Term
 from kwokfast.config.stages import Rule
 from kwokfast.stages.render import Facts
@@ -98,8 +98,8 @@ class Store:
     def remove_node(self, name: str) -> None:
         """Remove a node without a stream."""
 
-    def set_pod(self, uid: str, node: str, images: list[str]) -> None:
-        """Bind a pod without a stream."""
+    def set_pod(self, uid: str, node: str, images: list[str]) -> int:
+        """Bind a pod without a stream, and return its key."""
 
     def remove_pod(self, uid: str) -> None:
         """Remove a pod without a stream."""
@@ -109,6 +109,43 @@ class Store:
 
     def identify_image(self, node: str, image: str) -> tuple[str, str]:
         """Return a container status's image and imageID. ValueError if the name is invalid."""
+
+    def advance(self, now: float) -> None:
+        """Move the index's clock on, and end whatever is due."""
+
+    def next_deadline(self) -> float | None:
+        """Return when `advance` next has something to do."""
+
+    def availability(self, node: str, image: str) -> Literal["instant", "present", "absent"]:
+        """An "instant" image came with the pod's binding, whatever the pull policy."""
+
+    def start_pull(self, node: str, image: str, pod: int) -> int:
+        """Queue a pull, and return the id under which `take_ended` will show it."""
+
+    def take_ended(
+        self,
+    ) -> list[
+        tuple[int, tuple[float, float, float], Literal["pulled", "failed", "cancelled"], int, str]
+    ]:
+        """Return each ended pull's id, times (queued, started, ended), outcome, size and error."""
+
+    def place_image(self, node: str, image: str) -> None:
+        """Put an image on a disk with no pull."""
+
+    def set_capacity(self, node: str, size: int | None) -> None:
+        """Give a disk its own size, or the default."""
+
+    def disk_usage(self, node: str) -> int | None:
+        """Return the bytes that a node's images take."""
+
+    def collect_images(self) -> list[tuple[str, int, int]]:
+        """Run a pass of collection. Return each node left too full, with bytes wanted and freed."""
+
+    def tally(self) -> dict[str, int]:
+        """Return hits, misses, pulls, failed_pulls, bytes_pulled, evictions and bytes_evicted."""
+
+    def top_images(self, count: int) -> list[tuple[str, int, int]]:
+        """Return the name, pulls and bytes of the images that cost the most bytes."""
 
     def unmatched_spelling(self) -> str | None:
         """Return a pod's image that kube-scheduler will not find in its node's list."""

@@ -1,6 +1,8 @@
 """A histogram cheap enough for the hot path: prometheus-client's takes a lock per sample."""
 
+import math
 from bisect import bisect_left
+from collections import Counter
 
 BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
@@ -17,3 +19,24 @@ class Histogram:
     def observe(self, seconds: float) -> None:
         self.counts[bisect_left(BOUNDS, seconds)] += 1
         self.total += seconds
+
+
+class FineHistogram(Histogram):
+    """Also counts in steps of 3 % from a millisecond up, for percentiles and plots."""
+
+    __slots__ = ("_fine",)
+    _STEP = 1.03
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._fine: Counter[int] = Counter()
+
+    def observe(self, seconds: float) -> None:
+        super().observe(seconds)
+        self._fine[math.ceil(math.log(max(seconds * 1000, 1), self._STEP))] += 1
+
+    def fine_buckets(self) -> list[tuple[float, int]]:
+        return [
+            (round(self._STEP**power / 1000, 6), count)
+            for power, count in sorted(self._fine.items())
+        ]

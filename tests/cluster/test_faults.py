@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from kwokfast._core import Store
-from kwokfast.config.catalog import IndexOptions
+from kwokfast.config.index import IndexOptions
 from kwokfast.config.selectors import Selection
 from kwokfast.controller.streams import StoreSink
 from kwokfast.kube import watch

@@ -4,7 +4,7 @@ import copy
 
 from kwokfast._core import parse_reference
 from kwokfast.config.settings import Settings
-from kwokfast.kubelet.machine import Image, RangeFull
+from kwokfast.kubelet.machine import Image, Pull, RangeFull
 from kwokfast.kubelet.node import NodeFacts
 from kwokfast.kubelet.pod import plan_pod
 from kwokfast.kubelet.resources import Load
@@ -36,7 +36,8 @@ def apply_status(status, patch):
 class Played:
     """Also the pod's Machine."""
 
-    def __init__(self, metadata=None, settings=None, **spec):
+    def __init__(self, metadata=None, settings=None, disk=None, **spec):
+        self.disk, self.pulls = disk, {}  # with no disk, pulls are instant
         self.pod = {
             "metadata": {"name": "p", "namespace": "ns", "uid": "u", "generation": 1}
             | (metadata or {}),
@@ -57,6 +58,24 @@ class Played:
 
     def image(self, reference):
         return Image(reference, f"{parse_reference(reference)[0]}@sha256:d")
+
+    def availability(self, reference):
+        return "instant" if self.disk is None else "present" if reference in self.disk else "absent"
+
+    def last_pull(self, need):
+        return self.pulls.get(need)
+
+    def start_pull(self, need):
+        self.pulls[need] = Pull(failures=self.pulls.get(need, Pull()).failures)
+        return self.pulls[need]
+
+    def end_pull(self, seconds, error=""):
+        """End the one pull under way, and return its image."""
+        (need,) = (need for need, pull in self.pulls.items() if pull.ended_at is None)
+        self.pulls[need] = Pull(T0 + seconds, error, self.pulls[need].failures + bool(error))
+        self.disk |= set() if error else {need.reference}
+        self.at(seconds)
+        return need.reference
 
     def at(self, seconds):
         """Apply the plan for this moment. The rules must then want nothing more."""

@@ -1,4 +1,4 @@
-from kwokfast.config.catalog import IndexOptions
+from kwokfast.config.index import IndexOptions
 from kwokfast.config.load import Config
 from kwokfast.config.settings import Settings
 from kwokfast.config.stages import parse_stage

@@ -7,7 +7,7 @@ import pytest
 
 import kwokfast
 from kwokfast._core import Store
-from kwokfast.config.catalog import IndexOptions
+from kwokfast.config.index import IndexOptions
 from kwokfast.config.selectors import Selection, parse_selector
 from tests.support.world import entry, tags
 

@@ -7,7 +7,8 @@ import random
 import pytest
 
 from kwokfast._core import Store
-from kwokfast.config.catalog import CatalogImage, IndexOptions
+from kwokfast.config.catalog import CatalogImage
+from kwokfast.config.index import IndexOptions
 from kwokfast.config.selectors import Selection, parse_selector
 
 CAP = 4

@@ -1,12 +1,16 @@
 """`kwokfast demo`."""
 
+import tempfile
+
 import click
+import orjson
 
 from kwokfast.cli.cluster import export_line
 from kwokfast.cli.common import plain_failures
 from kwokfast.config.errors import ConfigError
+from kwokfast.local.binaries import cache_directory
 from kwokfast.local.cluster import Cluster
-from kwokfast.local.demo import run_demo
+from kwokfast.local.demo import SCHEDULER_CONFIG, run_demo
 from kwokfast.local.directory import named_directory
 
 
@@ -24,11 +28,19 @@ def command(keep: bool) -> None:
     click.echo(
         "Starting etcd, kube-apiserver, kube-scheduler and kube-controller-manager on loopback."
     )
-    with (
-        plain_failures(),
-        Cluster(directory.path if keep else None, kubelet=keep, flags=flags) as cluster,
-    ):
-        run_demo(cluster.kubeconfig, click.echo, hand_over=keep)
+    with tempfile.NamedTemporaryFile() as config:
+        config.write(orjson.dumps(SCHEDULER_CONFIG))
+        config.flush()
+        cluster = Cluster(
+            directory.path if keep else None,
+            kubelet=keep,
+            flags=flags,
+            scheduler_config=config.name,
+        )
+    with plain_failures(), cluster:
+        run_demo(
+            cluster.kubeconfig, cache_directory() / "demo-report.html", click.echo, hand_over=keep
+        )
         if keep:
             cluster._detach()
     if keep:

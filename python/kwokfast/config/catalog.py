@@ -1,48 +1,90 @@
 """Image catalogs: our ImageCatalog, nodes from `kubectl get`, or a bare `status.images` array."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+import msgspec
 
 from kwokfast._core import parse_reference
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import read_objects
 from kwokfast.config.schema import Excerpt, Model, convert
-from kwokfast.config.units import parse_size
+from kwokfast.config.selectors import Selection, parse_selector
+from kwokfast.config.units import parse_duration, parse_size
+
+T = TypeVar("T")
 
 API_VERSION = "kwokfast.io/v1alpha1"
+
+
+MAX_LAYERS = 256
+
+
+class Failure(NamedTuple):
+    seconds: float  # after the first attempt
+    rate: float
+    message: str
 
 
 @dataclass(frozen=True)
 class CatalogImage:
     """One image under all its names, or all images that match a glob."""
 
-    size: int
+    size: int | None
     names: tuple[str, ...] = ()
     glob: str | None = None
+    layers: tuple[tuple[str, int], ...] = ()
+    pinned: bool = False
+    failure: Failure | None = None
 
 
-@dataclass(frozen=True)
-class IndexOptions:
-    """What the Rust index is built from."""
-
-    catalog: tuple[CatalogImage, ...] = ()
-    image_names: str = "containerd"
-    max_images: int = 50
+class Preload(NamedTuple):
+    images: tuple[str, ...]
+    nodes: Selection
+    fraction: float
 
 
-class _Entry(Model, frozen=True):
-    names: tuple[str, ...] = ()
-    match: str | None = None
+CatalogItem = CatalogImage | Preload
+_Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+
+
+class _Sized(Model, frozen=True):
     size: str | int | float | None = None
     size_bytes: int | None = None
+
+
+class _Layer(_Sized, frozen=True, kw_only=True):
+    digest: Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class _Failure(Model, frozen=True):
+    lasting: str | None = msgspec.field(default=None, name="for")
+    rate: _Share = 1.0
+    message: str = "not found"
+
+
+class _Entry(_Sized, frozen=True):
+    names: tuple[str, ...] = ()
+    match: str | None = None
+    layers: Annotated[list[_Layer], msgspec.Meta(max_length=MAX_LAYERS)] = []
+    pinned: bool = False
+    failure: _Failure | None = None
+
+
+class _Preload(Model, frozen=True):
+    images: tuple[str, ...]
+    node_selector: str | dict[str, str] = ""
+    fraction: _Share = 1.0
 
 
 class _Catalog(Model, frozen=True):
     api_version: str
     kind: str
     images: list[_Entry] = []
+    preload: list[_Preload] = []
     metadata: dict[str, Any] = {}
 
 
@@ -59,9 +101,9 @@ class _Node(Excerpt, frozen=True):
     status: _NodeStatus = _NodeStatus()
 
 
-def read_catalogs(paths: Iterable[Path]) -> tuple[CatalogImage, ...]:
+def read_catalogs(paths: Iterable[Path]) -> tuple[CatalogItem, ...]:
     """Return the entries of all files in order. The index lets later ones win."""
-    images: list[CatalogImage] = []
+    images: list[CatalogItem] = []
     for path in paths:
         objects = list(read_objects(path))
         if not objects:
@@ -71,7 +113,7 @@ def read_catalogs(paths: Iterable[Path]) -> tuple[CatalogImage, ...]:
     return tuple(images)
 
 
-def parse_catalog(document: object, place: str) -> Iterator[CatalogImage]:
+def parse_catalog(document: object, place: str) -> Iterator[CatalogItem]:
     kind = document.get("kind") if isinstance(document, dict) else None
     if isinstance(document, list):
         yield from _from_status(convert(document, list[_Listed], place), f"{place}: ")
@@ -81,8 +123,11 @@ def parse_catalog(document: object, place: str) -> Iterator[CatalogImage]:
     elif isinstance(document, dict) and kind == "ImageCatalog":
         if document.get("apiVersion") != API_VERSION:
             raise ConfigError(f"{place}: apiVersion: this release reads {API_VERSION}")
-        for position, entry in enumerate(convert(document, _Catalog, place).images):
+        catalog = convert(document, _Catalog, place)
+        for position, entry in enumerate(catalog.images):
             yield _from_entry(entry, f"{place}: images[{position}]")
+        for position, rule in enumerate(catalog.preload):
+            yield _from_preload(rule, f"{place}: preload[{position}]")
     else:
         raise ConfigError(
             f"{place}: not a catalog; expected `kind: ImageCatalog`, the output of "
@@ -99,23 +144,68 @@ def _from_status(images: list[_Listed], place: str) -> Iterator[CatalogImage]:
 def _from_entry(entry: _Entry, place: str) -> CatalogImage:
     if bool(entry.names) == bool(entry.match):
         raise ConfigError(f"{place}: give either names or match")
-    if (entry.size is None) == (entry.size_bytes is None):
-        raise ConfigError(f"{place}: give either size, such as 900Mi, or sizeBytes")
-    for position, name in enumerate(entry.names):
+    _check_names(entry.names, f"{place}.names")
+    layers = {}
+    for position, layer in enumerate(entry.layers):
+        layers[layer.digest] = _size_of(layer, f"{place}.layers[{position}]", needed=True) or 0
+    size = _size_of(entry, place, needed=not (layers or entry.pinned or entry.failure))
+    if layers:
+        total = _size(sum(layers.values()), f"{place}.layers")
+        if size is not None and size < total:
+            raise ConfigError(f"{place}: its layers add up to more than its size; leave size out")
+        size = size or total
+    failure = None
+    if rule := entry.failure:
+        lasting = rule.lasting
+        seconds = (
+            math.inf
+            if lasting is None
+            else _parsed(parse_duration, lasting, f"{place}.failure.for")
+        )
+        failure = Failure(seconds, rule.rate, rule.message)
+    return CatalogImage(
+        size, entry.names, entry.match or None, tuple(layers.items()), entry.pinned, failure
+    )
+
+
+def _from_preload(rule: _Preload, place: str) -> Preload:
+    _check_names(rule.images, f"{place}.images")
+    selector = rule.node_selector
+    if isinstance(selector, dict):
+        selector = ",".join(f"{key}={value}" for key, value in selector.items())
+    return Preload(
+        rule.images,
+        Selection(_parsed(parse_selector, selector, f"{place}.nodeSelector")),
+        rule.fraction,
+    )
+
+
+def _check_names(names: tuple[str, ...], place: str) -> None:
+    for position, name in enumerate(names):
         try:
             parse_reference(name)
         except ValueError as error:
             remedy = "; put a glob under match" if "*" in name else ""
-            raise ConfigError(f"{place}.names[{position}]: {name!r}: {error}{remedy}") from None
-    if entry.size is None:
-        size = _size(entry.size_bytes, f"{place}.sizeBytes")
-    else:
-        size = _size(entry.size, f"{place}.size")
-    return CatalogImage(size, entry.names, entry.match or None)
+            raise ConfigError(f"{place}[{position}]: {name!r}: {error}{remedy}") from None
+
+
+def _size_of(sized: _Sized, place: str, *, needed: bool) -> int | None:
+    given = {
+        name: value
+        for name, value in (("size", sized.size), ("sizeBytes", sized.size_bytes))
+        if value is not None
+    }
+    if len(given) > 1 or (needed and not given):
+        raise ConfigError(f"{place}: give either size, such as 900Mi, or sizeBytes")
+    return next((_size(value, f"{place}.{name}") for name, value in given.items()), None)
 
 
 def _size(value: object, place: str) -> int:
+    return _parsed(parse_size, str(value), place)
+
+
+def _parsed(parse: Callable[[str], T], text: str, place: str) -> T:
     try:
-        return parse_size(str(value))
+        return parse(text)
     except ValueError as error:
         raise ConfigError(f"{place}: {error}") from None

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from kwokfast.config.catalog import CatalogImage, parse_catalog
+from kwokfast.config.catalog import CatalogItem, parse_catalog
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import read_objects
 from kwokfast.config.schema import Model, convert, suggestion
@@ -77,7 +77,7 @@ class _Configuration(Model, frozen=True):
 @dataclass
 class Documents:
     stages: list[Stage] = field(default_factory=list)
-    catalog: list[CatalogImage] = field(default_factory=list)
+    catalog: list[CatalogItem] = field(default_factory=list)
     # By setting: its texts as a flag would give them, and the file and field they came from.
     options: dict[str, tuple[list[str], str]] = field(default_factory=dict)
     unimplemented: list[str] = field(default_factory=list)

@@ -4,6 +4,7 @@ No error here quotes a file's content: kubeconfigs and manifests hold secrets.
 """
 
 import codecs
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -116,6 +117,23 @@ def read_objects(path: Path) -> Iterator[tuple[str, Any]]:
                 # The API leaves these out of the items of a typed list.
                 item = {"apiVersion": document.get("apiVersion"), "kind": kind[:-4]} | item
             yield f"{place}: items[{position}]", item
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Write the whole file or leave the old one. A pipe or device is simply written to."""
+    try:
+        if path.exists() and not path.is_file():
+            path.write_bytes(content)
+            return
+        target = path.resolve()
+        scratch = target.with_name(f".{target.name}.{os.getpid()}")
+        try:
+            scratch.write_bytes(content)
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot write the file: {error.strerror}") from None
 
 
 def _encoding(data: bytes) -> str:

@@ -1,15 +1,17 @@
 """Turns flags, variables and files into one validated configuration."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kwokfast.config.catalog import IndexOptions, read_catalogs
+from kwokfast.config.catalog import read_catalogs
 from kwokfast.config.documents import UNIMPLEMENTED_KINDS, read_config_files
 from kwokfast.config.errors import ConfigError
+from kwokfast.config.index import IndexOptions, index_options
 from kwokfast.config.schema import suggestion
 from kwokfast.config.settings import FLAGS, Settings, flag_name
-from kwokfast.config.stages import Kind, Stage
+from kwokfast.config.stages import POD, Kind, Stage
 
 _UNIMPLEMENTED_FLAGS = ("tls_cert_file", "tls_private_key_file", "tracing_endpoint")
 _NODE_CHOICES = [name for name in FLAGS if name.startswith("manage_")]
@@ -66,9 +68,12 @@ def load_config(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) 
         getattr(settings, name) for name in FLAGS if name.startswith("disregard_")
     ):
         unimplemented.append("--disregard-status-with-* without Stages")
+    staged_pods = "Stage" in settings.enable_crds or any(
+        each.kind == POD for each in documents.stages
+    )
     return Config(
         settings,
-        IndexOptions(catalog, settings.image_names, settings.node_status_max_images),
+        index_options(settings, catalog, on_request=not (settings.images_only or staged_pods)),
         () if settings.images_only else tuple(documents.stages),
         tuple(dict.fromkeys(unimplemented)),
     )
@@ -111,6 +116,12 @@ def _check_together(settings: Settings) -> None:
         raise ConfigError(f"--pod-manifest-path: {path} does not exist; create the directory")
     if settings.kube_api_burst and not settings.kube_api_qps:
         raise ConfigError("--kube-api-burst limits nothing by itself; also set --kube-api-qps")
+    if (report := settings.report) and (
+        report.is_dir() or not os.access(report.absolute().parent, os.W_OK)
+    ):
+        raise ConfigError(
+            f"--report: cannot write {report}; name a file in a directory that exists"
+        )
     for kind in settings.enable_crds:
         if kind not in (known := ("Stage", *UNIMPLEMENTED_KINDS)):
             raise ConfigError(f"--enable-crds: {kind!r} is unknown; {suggestion(kind, known)}")

@@ -40,6 +40,10 @@ def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+def _optional_path(text: str) -> Path | None:
+    return _path(text) if text else None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     kubeconfig: str = _flag("", str, "FILE", "Kubeconfig. Default: as kubectl, then in-cluster.")
@@ -103,7 +107,7 @@ class Settings:
         "0s", values.delay, "DELAY", "From a new node to Ready: a duration or a range."
     )
     pod_manifest_path: Path | None = _flag(
-        "", lambda text: _path(text) if text else None, "DIR", "Static pods, for every node."
+        "", _optional_path, "DIR", "Static pods, for every node."
     )
     file_check_frequency: float = _flag(
         "20s", values.period, "DURATION", "How often static pod manifests are read."
@@ -115,6 +119,43 @@ class Settings:
     seed: int | None = _flag(
         "", values.seed, "N", "Makes Stages' weights and jitter repeatable, and varies delays."
     )
+
+    image_pull_bandwidth: float = _flag(
+        "", values.bandwidth, "SIZE", "Bytes a second that a node pulls. Default: instant."
+    )
+    image_registry_bandwidth: float = _flag(
+        "", values.bandwidth, "SIZE", "Bytes a second for all nodes together. Default: no limit."
+    )
+    image_pull_latency: float = _flag("0s", parse_duration, "DURATION", "Fixed time per pull.")
+    image_report_delay: values.Delay = _flag(
+        "0s", values.delay, "DELAY", "From the end of a pull to its listing: a duration or a range."
+    )
+    serialize_image_pulls: bool | None = _flag(
+        "",
+        lambda text: parse_bool(text) if text else None,
+        "",
+        "One pull at a time on a node. Default: true, unless the next flag is above 1.",
+    )
+    max_parallel_image_pulls: int = _flag(
+        "0", values.whole_number(0), "N", "Most pulls at once on a node; 0 sets no limit."
+    )
+    image_gc_high_threshold: int = _flag(
+        "85", values.whole_number(0, 100), "PERCENT", "Disk use that starts collection; 100 is off."
+    )
+    image_gc_low_threshold: int = _flag(
+        "80", values.whole_number(0, 100), "PERCENT", "Disk use that collection frees down to."
+    )
+    minimum_image_ttl_duration: float = _flag(
+        "2m", parse_duration, "DURATION", "How long a new image is spared."
+    )
+    image_maximum_gc_age: float = _flag(
+        "0s", parse_duration, "DURATION", "Collect images unused for this long; 0s is off."
+    )
+    image_gc_period: float = _flag("5m", values.period, "DURATION", "How often collection runs.")
+    image_disk_capacity: int = _flag(
+        "100Gi", values.positive_size, "SIZE", "For nodes without an ephemeral-storage capacity."
+    )
+    report: Path | None = _flag("", _optional_path, "FILE", "Keep the run's summary here, as JSON.")
 
     config: tuple[Path, ...] = _flag(
         "",

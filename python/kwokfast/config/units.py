@@ -54,6 +54,16 @@ def parse_bool(text: str) -> bool:
     raise ValueError(f"{_excerpt(text)} is neither true nor false")
 
 
+def format_duration(seconds: float) -> str:
+    """Return a duration as Go prints it, cut to milliseconds."""
+    whole, milliseconds = divmod(round(seconds * 1e6) // 1000, 1000)
+    if not whole:
+        return f"{milliseconds}ms" if milliseconds else "0s"
+    hours, minutes = whole // 3600, whole // 60 % 60
+    head = f"{hours}h{minutes}m" if hours else f"{minutes}m" if minutes else ""
+    return head + f"{whole % 60}.{milliseconds:03}".rstrip("0").rstrip(".") + "s"
+
+
 def format_size(size: float) -> str:
     """Return a size for people to read."""
     for unit in ("B", "KiB", "MiB", "GiB"):

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from kwokfast.config.units import parse_duration
+from kwokfast.config.units import parse_duration, parse_size
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
@@ -47,6 +47,17 @@ def period(text: str) -> float:
     if (seconds := parse_duration(text)) < 0.01:
         raise ValueError(f"{text!r} is too short; the least is 10ms")
     return seconds
+
+
+def positive_size(text: str) -> int:
+    if not (size := parse_size(text)):
+        raise ValueError(f"{text!r} is no size; write one like 100Gi")
+    return size
+
+
+def bandwidth(text: str) -> float:
+    """Return bytes a second. Nothing, or zero, is no limit."""
+    return parse_size(text.removesuffix("/s") or "0") or math.inf
 
 
 def ip_address(text: str) -> str:

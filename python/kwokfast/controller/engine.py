@@ -7,17 +7,20 @@ import orjson
 from kwokfast._core import Store
 from kwokfast.config.load import Config
 from kwokfast.config.stages import NODE, POD
+from kwokfast.controller.collection import collect_images
 from kwokfast.controller.events import EventRecorder
 from kwokfast.controller.leases import Leases
 from kwokfast.controller.ledger import Ledger
 from kwokfast.controller.mirrors import Mirrors
 from kwokfast.controller.node_status import NodeStatus
 from kwokfast.controller.pods import PodRunner
+from kwokfast.controller.pulls import PullDesk
 from kwokfast.controller.roster import Roster
 from kwokfast.controller.services import Services
 from kwokfast.controller.staging.director import Director
 from kwokfast.controller.stats import ODD_OBJECT, Stats
 from kwokfast.controller.streams import StoreSink
+from kwokfast.controller.summary import keep_report
 from kwokfast.controller.writer import Lane
 from kwokfast.kube.client import Client
 from kwokfast.kube.watch import Watcher
@@ -65,9 +68,12 @@ class Engine:
         self._leases = Leases(services, lease_seconds) if needs_claim else None
         runs_nodes = kubelet and not config.stage_driven(NODE)
         self._node_status = NodeStatus(services, self._rules if runs_nodes else None)
-        self._ledger = Ledger(services.roster, settings)
+        self._ledger = Ledger(services.roster, settings, stats)
+        self._desk = PullDesk(services, self._collect) if config.index.timed else None
         self._director = Director(config, services, self._ledger, self.watchers[1])
-        self._pods = self._director.pods or PodRunner(services, self._ledger, self.watchers[1])
+        self._pods = self._director.pods or PodRunner(
+            services, self._ledger, self.watchers[1], self._desk
+        )
         path = settings.pod_manifest_path
         self._mirrors = Mirrors(services, path) if path else None
 
@@ -89,6 +95,9 @@ class Engine:
                 self._rules.kubelet_version = version or self._rules.kubelet_version
             await pods.synced.wait()
             group.create_task(self.services.status_lane.run())
+            group.create_task(collect_images(self.services, self._collect))
+            if report := self.services.settings.report:
+                group.create_task(keep_report(self.services, report))
             self.synced.set()
 
     def _collect(self) -> None:
@@ -97,6 +106,7 @@ class Engine:
             try:
                 if fate == "present":
                     roster.update(name, node)
+                    store.set_capacity(name, roster.nodes[name].facts.disk)
                 else:
                     roster.drop(name, deleted=fate == "deleted")
             except ODD_OBJECT as error:
@@ -106,6 +116,8 @@ class Engine:
                 self._apply_pod(key, pod)
             except ODD_OBJECT as error:
                 stats.skip(f"a Pod: {error!r}")
+        if self._desk:
+            self._desk.settle()
         for name in store.take_changed():
             if self.services.settings.sync_node_images:
                 self._node_status.images_changed(name)

@@ -45,6 +45,10 @@ class EventRecorder:
         self._waiting[number := next(self._numbers)] = (time.time(), subject, host, event)
         self._queue.add(number)
 
+    def record_for_node(self, name: str, event: Event) -> None:
+        # A kubelet gives its node's name as the uid, and `kubectl describe` looks for that.
+        self.record("v1", "Node", {"name": name, "uid": name}, name, event)
+
     async def _send(self, number: int) -> bool:
         at, subject, host, event = self._waiting.pop(number)
         body = {

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from kwokfast.config.settings import Settings
 from kwokfast.controller.roster import Node, Roster
+from kwokfast.controller.stats import Stats
 from kwokfast.kubelet.addresses import AddressBook, Range, beyond, parse_range, to_number, to_text
 from kwokfast.kubelet.machine import RangeFull
 from kwokfast.kubelet.objects import Object
@@ -15,7 +16,8 @@ class Pod:
     __slots__ = ("addresses", "load", "node", "seen_at")
 
     def __init__(self, node: Node, seen_at: float) -> None:
-        self.node, self.seen_at = node, seen_at
+        self.node = node
+        self.seen_at = seen_at  # zero once the pod is no longer Pending
         self.addresses: tuple[int, ...] = ()
         self.load = NO_LOAD
 
@@ -23,19 +25,26 @@ class Pod:
 class Ledger:
     """Covers other nodes' pods too: a node that we released keeps the addresses we gave out."""
 
-    def __init__(self, roster: Roster, settings: Settings) -> None:
+    def __init__(self, roster: Roster, settings: Settings, stats: Stats) -> None:
         self.pods: dict[int, Pod] = {}
         self.on_room: Callable[[Node], None] = lambda node: None
         self.on_free_address: Callable[[tuple[int, int]], None] = lambda bounds: None
-        self._roster = roster
+        self._roster, self._stats = roster, stats
         self._book = AddressBook()
         self._default_cidrs = tuple(map(str, settings.cidr))
 
     def update(self, key: int, pod: Object) -> Pod:
         spec, status = pod["spec"], pod.get("status") or {}
+        phase = status.get("phase", "Pending")
         if (record := self.pods.get(key)) is None:
-            record = self.pods[key] = Pod(self._roster.place(spec["nodeName"]), time.time())
+            record = self.pods[key] = Pod(
+                self._roster.place(spec["nodeName"]), time.time() if phase == "Pending" else 0.0
+            )
             record.node.pods += 1
+        elif record.seen_at and phase != "Pending":
+            if record.node.uid and phase in ("Running", "Succeeded"):
+                self._stats.pod_start.observe(time.time() - record.seen_at)
+            record.seen_at = 0.0
         # An address that we have claimed stays claimed while its write may still land.
         if status.get("podIP") and not spec.get("hostNetwork"):
             shown = status.get("podIPs") or [{"ip": status["podIP"]}]

@@ -19,6 +19,17 @@ from kwokfast.histogram import BOUNDS, Histogram
 _Rows = Iterable[tuple[Sequence[object], float]]
 
 
+_IMAGE_COUNTERS = {
+    "hits": ("image_cache_hits", "Images that a new pod found on its node."),
+    "misses": ("image_cache_misses", "Images that a new pod did not find on its node."),
+    "pulls": ("image_pulls", "Pulls that succeeded."),
+    "failed_pulls": ("image_pull_failures", "Pulls that failed."),
+    "bytes_pulled": ("image_pulled_bytes", "Bytes fetched."),
+    "evictions": ("image_evictions", "Images collected."),
+    "bytes_evicted": ("image_evicted_bytes", "Bytes that collection gave back."),
+}
+
+
 class Metrics(Collector):
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -54,6 +65,17 @@ class Metrics(Collector):
         )
         yield _counter(
             "dropped_events", "Events that were not recorded.", [], [([], stats.dropped_events)]
+        )
+        for name, total in services.store.tally().items():
+            yield _counter(*_IMAGE_COUNTERS[name], [], [([], total)])
+        yield _histogram(
+            "pod_start_seconds", "From a pod's binding to Running.", [], {(): stats.pod_start}
+        )
+        yield _histogram(
+            "image_pull_wait_seconds",
+            "From asking for a pull to its end.",
+            [],
+            {(): stats.pull_wait},
         )
         latency = services.client.latency
         yield _histogram(

@@ -73,9 +73,8 @@ class NodeStatus:
         if b'"images":' in patch:
             self._written_at[name] = time.monotonic()
         if services.settings.enable_events:
-            # A kubelet gives its node's name as the uid, and `kubectl describe` looks for that.
             for event in plan.events:
-                services.events.record("v1", "Node", {"name": name, "uid": name}, name, event)
+                services.events.record_for_node(name, event)
         return True
 
     def _plan(self, rules: NodeRules, node: Node, now: float) -> NodePlan:

@@ -10,6 +10,7 @@ import time
 import orjson
 
 from kwokfast.controller.ledger import Ledger, Pod
+from kwokfast.controller.pulls import PullDesk
 from kwokfast.controller.recall import PodRecall
 from kwokfast.controller.requests import delete_now, patch_status, pod_path
 from kwokfast.controller.roster import Node
@@ -17,7 +18,7 @@ from kwokfast.controller.services import Services
 from kwokfast.controller.waiting import WaitingRoom
 from kwokfast.kube.watch import Watcher
 from kwokfast.kubelet.addresses import parse_range
-from kwokfast.kubelet.machine import Image, PodPlan
+from kwokfast.kubelet.machine import Image, Need, PodPlan, Pull
 from kwokfast.kubelet.node import SHUTDOWN
 from kwokfast.kubelet.objects import Object
 from kwokfast.kubelet.pod import plan_pod, predates_shutdown
@@ -29,26 +30,45 @@ _CONFLICT_SECONDS = 5.0
 
 
 class _Machine:
-    __slots__ = ("_key", "_ledger", "_record", "_services", "facts", "seen_at")
+    """With no `metadata` the pod is only being looked at, and no pull is really started."""
 
-    def __init__(self, services: Services, ledger: Ledger, key: int, record: Pod) -> None:
-        self._services, self._ledger, self._key, self._record = services, ledger, key, record
-        self.facts, self.seen_at = record.node.facts, record.seen_at
+    __slots__ = ("_key", "_metadata", "_record", "_runner", "facts", "seen_at")
+
+    def __init__(self, runner: "PodRunner", key: int, record: Pod, metadata: Object | None) -> None:
+        self._runner, self._key, self._record, self._metadata = runner, key, record, metadata
+        self.facts, self.seen_at = record.node.facts, record.seen_at or time.time()
 
     def pod_ips(self) -> list[str]:
-        return self._ledger.assign_addresses(self._key, self._record)
+        return self._runner.ledger.assign_addresses(self._key, self._record)
 
     def load_of_others(self) -> Load:
         node, own = self._record.node, self._record.load
         return Load(node.cpu - own.cpu, node.memory - own.memory)
 
     def image(self, reference: str) -> Image:
-        return Image(*self._services.store.identify_image(self._record.node.name, reference))
+        return Image(*self._runner.store.identify_image(self._record.node.name, reference))
+
+    def availability(self, reference: str) -> str:
+        if self._runner.desk is None:
+            return "instant"
+        return self._runner.store.availability(self._record.node.name, reference)
+
+    def last_pull(self, need: Need) -> Pull | None:
+        return self._runner.desk.last(self._key, need) if self._runner.desk else None
+
+    def start_pull(self, need: Need) -> Pull:
+        if self._runner.desk is None or self._metadata is None:
+            return Pull()
+        return self._runner.desk.start(self._key, self._metadata, self._record.node.name, need)
 
 
 class PodRunner:
-    def __init__(self, services: Services, ledger: Ledger, watcher: Watcher) -> None:
-        self._services, self._ledger = services, ledger
+    def __init__(
+        self, services: Services, ledger: Ledger, watcher: Watcher, desk: PullDesk | None
+    ) -> None:
+        """There is no `desk` while pulls are instant."""
+        self._services, self.ledger = services, ledger
+        self.store, self.desk = services.store, desk
         self._queue = services.status_lane.queue("pods", self._sync)
         self._recall = PodRecall(services, watcher, self._recalled)
         self._held: dict[int, bytes] = {}
@@ -60,11 +80,15 @@ class PodRunner:
         self._in_step: dict[str, float] = {}  # our nodes, and the shutdown last acted on
         ledger.on_room = lambda node: self._add_all(self._deferred.call_all(node))
         ledger.on_free_address = lambda bounds: self._add_all(self._addressless.call_first(bounds))
+        if desk:
+            desk.on_ended = self._queue.add
         services.roster.observers.append(self._observe)
 
     def update(self, key: int, record: Pod, pod: Object, body: bytes) -> None:
         self._held.pop(key, None)
         metadata, node = pod["metadata"], record.node
+        if self.desk and node.uid:
+            self.desk.restore(pod)
         if (
             self._final_version.pop(key, None) == metadata["resourceVersion"]
             and not node.facts.state
@@ -75,7 +99,7 @@ class PodRunner:
             return
         # Settled pods are let go at once, so that a restart never holds them all.
         if not deleting and (pod.get("status") or {}).get("podIP"):
-            plan = self._plan(key, record, pod)
+            plan = self._plan(key, record, pod, for_real=False)
             if not plan.status and not plan.waits:
                 return
         self._held[key] = body
@@ -85,6 +109,8 @@ class PodRunner:
         self._held.pop(key, None)
         self._final_version.pop(key, None)
         self._deleted.discard(key)
+        if self.desk:
+            self.desk.forget(key)
         self._queue.forget(key)
         for room in (self._parked, self._deferred, self._addressless):
             room.leave(key)
@@ -102,21 +128,21 @@ class PodRunner:
             self._add_all(self._parked.call_all(node) + self._deferred.call_all(node))
 
     def _recalled(self, key: int, body: bytes) -> None:
-        if key not in self._held and (record := self._ledger.pods.get(key)):
+        if key not in self._held and (record := self.ledger.pods.get(key)):
             self.update(key, record, orjson.loads(body), body)
 
     def _add_all(self, keys: list[int]) -> None:
         for key in keys:
             self._queue.add(key)
 
-    def _plan(self, key: int, record: Pod, pod: Object) -> PodPlan:
-        machine = _Machine(self._services, self._ledger, key, record)
+    def _plan(self, key: int, record: Pod, pod: Object, *, for_real: bool = True) -> PodPlan:
+        machine = _Machine(self, key, record, pod["metadata"] if for_real else None)
         return plan_pod(pod, machine, self._services.settings, time.time())
 
     async def _sync(self, key: int) -> bool:
         if (body := self._held.get(key)) is None:
             return False
-        record, pod = self._ledger.pods[key], orjson.loads(body)
+        record, pod = self.ledger.pods[key], orjson.loads(body)
         node, metadata = record.node, pod["metadata"]
         if not self._may_act(node, pod):
             if node.uid:
@@ -138,9 +164,11 @@ class PodRunner:
             written = await patch_status(self._services.client, path, "pods/status", patch)
         if written is not None and plan.status:
             self._announce(metadata, node, plan)
+            if self.desk and not plan.waits:
+                self.desk.forget(key)
         if written is not None and plan.delete:
             await delete_now(self._services.client, path, "pods", metadata["uid"])
-            if key in self._ledger.pods:
+            if key in self.ledger.pods:
                 self._deleted.add(key)
                 self._held.pop(key, None)
         if self._held.get(key) is body:
@@ -165,7 +193,7 @@ class PodRunner:
         if plan.wake_at < math.inf:
             self._queue.add_after(key, plan.wake_at - time.time())
         if plan.granted is not None:
-            self._ledger.set_load(record, plan.granted)
+            self.ledger.set_load(record, plan.granted)
         if plan.deferred is not None:
             self._deferred.enter(key, record.node, plan.deferred)
         if plan.full_range:

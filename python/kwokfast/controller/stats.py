@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from kwokfast.histogram import Histogram
+from kwokfast.histogram import FineHistogram, Histogram
 from kwokfast.logs import warn_sparingly
 
 # What the rules raise on an object whose fields are not what the API promises.
@@ -15,6 +15,8 @@ class Stats:
     skipped: int = 0
     dropped_events: int = 0
     lease_lateness: Histogram = field(default_factory=Histogram)
+    pod_start: FineHistogram = field(default_factory=FineHistogram)
+    pull_wait: FineHistogram = field(default_factory=FineHistogram)
     write_latency: defaultdict[str, Histogram] = field(
         default_factory=lambda: defaultdict(Histogram)
     )

@@ -1,5 +1,6 @@
 """Connects the node and pod watches to the Rust store."""
 
+import time
 from collections.abc import Callable
 
 from kwokfast._core import Store
@@ -15,6 +16,7 @@ class StoreSink:
         self._store.begin_list(self._resource)
 
     def list_page(self, body: bytes) -> tuple[str, str]:
+        self._store.advance(time.time())
         position = self._store.list_page(self._resource, body)
         self._collect()
         return position
@@ -27,6 +29,7 @@ class StoreSink:
         self._store.begin_watch(self._resource)
 
     def feed(self, chunk: bytes) -> tuple[str, str | None]:
+        self._store.advance(time.time())
         progress = self._store.feed(self._resource, chunk)
         self._collect()
         return progress

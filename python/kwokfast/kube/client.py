@@ -150,7 +150,7 @@ class Client:
             problem, remedy = "the API server is failing", "check its log and etcd"
         else:
             return
-        retry_after = _seconds(response.retry_after.decode("latin-1"))
+        retry_after = retry_after_seconds(response.retry_after.decode("latin-1"))
         raise Unavailable(problem, f"{status} {message}", remedy, status, retry_after)
 
     def _reuse(self, tls: ssl.SSLContext | None) -> Connection | None:
@@ -190,7 +190,7 @@ def _verb(request: Request) -> str:
     return verbs.get(request.method, request.method.lower())
 
 
-def _seconds(retry_after: str) -> float:
+def retry_after_seconds(retry_after: str) -> float:
     with contextlib.suppress(ValueError):
         return min(max(0.0, float(retry_after)), _MAX_RETRY_AFTER)
     with contextlib.suppress(ValueError, OverflowError):

@@ -33,7 +33,7 @@ class Endpoint:
         if url is None:
             raise ValueError("the server is not an address like https://HOST:PORT")
         host = url.hostname or ""
-        proxy_url = proxy_url or _proxy_from_environment(url.scheme, host, environ)
+        proxy_url = proxy_url or proxy_from_environment(url.scheme, host, environ)
         proxy = None
         if proxy_url:
             proxy_url = proxy_url if "://" in proxy_url else f"http://{proxy_url}"
@@ -142,7 +142,7 @@ def _port(url: SplitResult) -> int:
     return _DEFAULT_PORTS[url.scheme] if url.port is None else url.port
 
 
-def _proxy_from_environment(scheme: str, host: str, environ: Mapping[str, str]) -> str:
+def proxy_from_environment(scheme: str, host: str, environ: Mapping[str, str]) -> str:
     """Follow Go: HTTPS_PROXY or HTTP_PROXY, but not for loopback or what NO_PROXY names."""
 
     def variable(name: str) -> str:

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from kwokfast.kubelet.containers import Container, Context, Role
+from kwokfast.kubelet.containers import Container, Role
+from kwokfast.kubelet.context import Context
 from kwokfast.kubelet.objects import TERMINAL_PHASES, Object
 from kwokfast.kubelet.times import stamp
 

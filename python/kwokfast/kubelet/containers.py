@@ -2,15 +2,18 @@
 
 import enum
 import math
-from dataclasses import dataclass
 
+from kwokfast.config.units import format_duration
 from kwokfast.kubelet.behaviour import Behaviour
 from kwokfast.kubelet.container_id import image_mark, make_id, read_id
-from kwokfast.kubelet.machine import Image, Machine, PodPlan
-from kwokfast.kubelet.objects import Event, Object
+from kwokfast.kubelet.context import Context
+from kwokfast.kubelet.machine import Image, Need
+from kwokfast.kubelet.objects import Object
+from kwokfast.kubelet.pulls import acquire
+from kwokfast.kubelet.schedule import back_off
 from kwokfast.kubelet.times import refine, stamp
 
-_FIRST_BACKOFF, _MAX_BACKOFF, _BACKOFF_RESET = 10, 300, 600
+_BACKOFF_RESET = 600
 _SIGTERM_EXIT, _SIGKILL_EXIT = 143, 137
 
 
@@ -21,38 +24,23 @@ class Role(enum.Enum):
     EPHEMERAL = enum.auto()
 
 
-@dataclass(slots=True)
-class Context:
-    """One pass of the rules over one pod."""
-
-    pod: Object
-    machine: Machine
-    now: float
-    behaviour: Behaviour
-    with_events: bool
-    plan: PodPlan
-
-    def event(self, kind: str, reason: str, message: str, field_path: str = "") -> None:
-        if self.with_events:
-            self.plan.events.append(Event(kind, reason, message, field_path))
+_SPEC_FIELDS = {Role.REGULAR: "containers", Role.EPHEMERAL: "ephemeralContainers"}
 
 
 class Container:
     """A container's spec and status. Methods move `status` on; the old one is never changed."""
 
-    __slots__ = ("context", "name", "role", "spec", "status")
+    __slots__ = ("context", "name", "pulling", "role", "spec", "status")
 
     def __init__(self, context: Context, role: Role, spec: Object, old: Object | None) -> None:
         self.context, self.role, self.spec, self.name = context, role, spec, spec["name"]
+        self.pulling = False
         if old and old.get("state"):
             self.status = old.copy()
             return
-        has_init = "initContainers" in context.pod["spec"]
         self.status = {
             "name": self.name,
-            "state": {
-                "waiting": {"reason": "PodInitializing" if has_init else "ContainerCreating"}
-            },
+            "state": {"waiting": context.creating},
             "lastState": {},
             "ready": False,
             "restartCount": 0,
@@ -148,36 +136,23 @@ class Container:
 
     def _start(self) -> bool:
         context, status = self.context, self.status
-        image = self._acquire_image()
-        if image is None:
+        run = status.get("restartCount", 0) + self.has_run
+        need = Need(self.name, self.spec["image"], run, self._field_path())
+        image = acquire(context, need, self.spec.get("imagePullPolicy"), status["state"]["waiting"])
+        if not isinstance(image, Image):
+            self.wait(image.waiting)
+            self.pulling = image.pulling
             return False
-        if self.has_run:
-            status["restartCount"] = status.get("restartCount", 0) + 1
+        status["restartCount"] = run
         if "resources" not in status:
             self.grant_resources()
-        uid, restarts = context.pod["metadata"]["uid"], status.get("restartCount", 0)
-        status["containerID"] = make_id(uid, self.name, restarts, self.spec["image"], context.now)
+        uid = context.pod["metadata"]["uid"]
+        status["containerID"] = make_id(uid, self.name, run, self.spec["image"], context.now)
         status["image"], status["imageID"] = image
         status["state"] = {"running": {"startedAt": stamp(context.now)}}
         self._event("Normal", "Created", f"Created container: {self.name}")
         self._event("Normal", "Started", f"Started container {self.name}")
         return True
-
-    def _acquire_image(self) -> Image | None:
-        reference = self.spec["image"]
-        try:
-            image = self.context.machine.image(reference)
-        except ValueError as error:
-            message = (
-                f'Failed to apply default image tag "{reference}": '
-                f'couldn\'t parse image name "{reference}": {error}'
-            )
-            if self._wait({"reason": "InvalidImageName", "message": message}):
-                self._event("Warning", "InspectFailed", message)
-                self._event("Warning", "Failed", "Error: InvalidImageName")
-            return None
-        self._event("Normal", "Pulled", f'Container image "{reference}" already present on machine')
-        return image
 
     def _backs_off(self) -> bool:
         """The first restart is at once, the next after 10 s, doubling up to five minutes."""
@@ -187,15 +162,15 @@ class Container:
         finished_at = refine(last.get("finishedAt"), started_at + self._behaviour().run_time)
         if not restarts or finished_at - started_at > _BACKOFF_RESET or self._image_changed(mark):
             return False
-        delay = min(_FIRST_BACKOFF * 2 ** min(restarts - 1, 8), _MAX_BACKOFF)
+        delay = back_off(restarts)
         if context.now >= finished_at + delay:
             return False
         context.plan.wake(finished_at + delay)
         metadata = context.pod["metadata"]
         pod = f"{metadata['name']}_{metadata['namespace']}({metadata['uid']})"
-        span = f"{delay // 60}m{delay % 60}s" if delay >= 60 else f"{delay}s"
+        span = format_duration(delay)
         message = f"back-off {span} restarting failed container={self.name} pod={pod}"
-        if self._wait({"reason": "CrashLoopBackOff", "message": message}):
+        if self.wait({"reason": "CrashLoopBackOff", "message": message}):
             self._event(
                 "Warning",
                 "BackOff",
@@ -240,7 +215,7 @@ class Container:
     def _wait_again(self, waiting: Object) -> None:
         self.status["lastState"], self.status["state"] = self.status["state"], {"waiting": waiting}
 
-    def _wait(self, waiting: Object) -> bool:
+    def wait(self, waiting: Object) -> bool:
         """Return whether this is news."""
         changed: bool = self.status["state"]["waiting"] != waiting
         self.status["state"] = {"waiting": waiting}
@@ -255,8 +230,9 @@ class Container:
         else:
             self.status["ready"] = running and self.role is not Role.EPHEMERAL
 
+    def _field_path(self) -> str:
+        return f"spec.{_SPEC_FIELDS.get(self.role, 'initContainers')}{{{self.name}}}"
+
     def _event(self, kind: str, reason: str, message: str) -> None:
         if self.context.with_events:
-            group = {Role.REGULAR: "containers", Role.EPHEMERAL: "ephemeralContainers"}
-            field_path = f"spec.{group.get(self.role, 'initContainers')}{{{self.name}}}"
-            self.context.event(kind, reason, message, field_path)
+            self.context.event(kind, reason, message, self._field_path())

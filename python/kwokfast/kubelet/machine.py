@@ -20,6 +20,23 @@ class Image(NamedTuple):
     id: str
 
 
+class Pull(NamedTuple):
+    """The latest attempt to pull a container's image."""
+
+    ended_at: float | None = None
+    error: str = ""
+    failures: int = 0  # in a row, this attempt included
+
+
+class Need(NamedTuple):
+    """One start of one container, or an image volume."""
+
+    owner: str
+    reference: str
+    run: int
+    field_path: str
+
+
 class Machine(Protocol):
     """One pod's view of its node. Asking twice gives the same answer and claims nothing more."""
 
@@ -38,6 +55,13 @@ class Machine(Protocol):
     def image(self, reference: str) -> Image:
         """Raise ValueError, with the reason, if the reference is invalid."""
 
+    def availability(self, reference: str) -> str:
+        """Return "instant", "present" or "absent"."""
+
+    def last_pull(self, need: Need) -> Pull | None: ...
+
+    def start_pull(self, need: Need) -> Pull: ...
+
 
 @dataclass(slots=True)
 class PodPlan:
@@ -49,6 +73,7 @@ class PodPlan:
     granted: Load | None = None  # the pod's load, if a resize was admitted
     deferred: tuple[float, ...] | None = None  # a waiting resize's rank; the lowest goes first
     full_range: str = ""
+    pulling: bool = False
     events: list[Event] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -58,4 +83,5 @@ class PodPlan:
     @property
     def waits(self) -> bool:
         """Whether the pod has more to come, even if nobody changes it."""
-        return self.wake_at < math.inf or self.deferred is not None or bool(self.full_range)
+        timed = self.wake_at < math.inf
+        return timed or self.pulling or self.deferred is not None or bool(self.full_range)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from kwokfast._core import VERSION
 from kwokfast.config.settings import Settings
+from kwokfast.config.units import parse_quantity
 from kwokfast.kubelet.objects import Event, Object, annotations, conditions_by_type
 from kwokfast.kubelet.resources import Load, load_of
 from kwokfast.kubelet.times import parse_stamp, refine, stamp
@@ -51,6 +52,7 @@ class NodeFacts(NamedTuple):
     heartbeat_at: float = 0.0
     ready_at: float = 0.0  # set while a new node waits out its ready delay
     shutdown_at: float = 0.0  # set while the node says that it is shutting down
+    disk: int | None = None
 
 
 class NodePlan(NamedTuple):
@@ -88,6 +90,7 @@ class NodeRules:
             parse_stamp(ready.get("lastHeartbeatTime")),
             self._ready_at(node["metadata"]["name"], ready, seen_at),
             parse_stamp(ready.get("lastTransitionTime")) if shutting_down else 0.0,
+            _disk_size(status.get("capacity", {}).get("ephemeral-storage", "0")),
         )
 
     def plan(self, node: Object, facts: NodeFacts, now: float) -> NodePlan:
@@ -169,6 +172,11 @@ class NodeRules:
             "kubernetes.io/arch": architecture,
         }
         return patch, {key: value for key, value in own_labels.items() if key not in labels}
+
+
+@functools.lru_cache(maxsize=256)
+def _disk_size(quantity: str) -> int | None:
+    return min(int(parse_quantity(quantity)), 2**63 - 1) or None
 
 
 def _missing(defaults: Object, present: Object) -> Object:

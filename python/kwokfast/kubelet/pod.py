@@ -5,9 +5,11 @@ import math
 from kwokfast.config.settings import Settings
 from kwokfast.kubelet.behaviour import behaviour_of
 from kwokfast.kubelet.conditions import RESIZE_PENDING, Says, conditions_patch, lifecycle_conditions
-from kwokfast.kubelet.containers import Container, Context, Role
-from kwokfast.kubelet.machine import Machine, PodPlan, RangeFull
+from kwokfast.kubelet.containers import Container, Role
+from kwokfast.kubelet.context import Context
+from kwokfast.kubelet.machine import Image, Machine, Need, PodPlan, RangeFull
 from kwokfast.kubelet.objects import TERMINAL_PHASES, Event, Object, annotations, conditions_by_type
+from kwokfast.kubelet.pulls import acquire
 from kwokfast.kubelet.resize import resize
 from kwokfast.kubelet.times import parse_stamp, refine, stamp
 
@@ -52,14 +54,14 @@ def plan_pod(pod: Object, machine: Machine, settings: Settings, now: float) -> P
         if pending := resize(context, containers, conditions.get(RESIZE_PENDING, {})):
             extra[RESIZE_PENDING] = pending
         if sandbox := _open_sandbox(context, settings, started_at, status):
-            _run(containers)
+            _run(containers, _mount_images(context, containers))
 
     phase = _phase(containers)
     if deleting or "reason" in status or phase in TERMINAL_PHASES:
         for container in containers:
             container.stop()
         phase = "Failed" if "reason" in status else _phase(containers)
-        plan.wake_at, plan.deferred = math.inf, None
+        plan.wake_at, plan.deferred, plan.pulling = math.inf, None, False
         extra.pop(RESIZE_PENDING, None)
 
     status |= _container_statuses(containers)
@@ -113,14 +115,33 @@ def _open_sandbox(context: Context, settings: Settings, started_at: float, statu
     return True
 
 
-def _run(containers: list[Container]) -> None:
+def _mount_images(context: Context, containers: list[Container]) -> bool:
+    """Pull the pod's image volumes, which come before any container. Return whether they are in."""
+    volumes = context.pod["spec"].get("volumes")
+    if not volumes or any(each.has_run for each in containers if each.role is not Role.EPHEMERAL):
+        return True
+    for number, volume in enumerate(volumes):
+        need = Need(f"volume/{number}", volume["image"]["reference"], 0, "")
+        found = acquire(
+            context,
+            need,
+            volume["image"].get("pullPolicy"),
+            containers[0].status["state"]["waiting"],
+        )
+        if not isinstance(found, Image):
+            containers[0].wait(found.waiting)
+            return False
+    return True
+
+
+def _run(containers: list[Container], mounted: bool) -> None:
     """Init containers go one at a time and hold up the regular ones. Debug ones never wait."""
-    blocked = False
+    blocked = not mounted
     for container in containers:
         if not blocked or container.has_run or container.role is Role.EPHEMERAL:
             container.advance()
-        if container.role is Role.INIT or container.role is Role.SIDECAR:
-            blocked = blocked or not container.status["ready"]
+        initialising = container.role is Role.INIT or container.role is Role.SIDECAR
+        blocked = blocked or container.pulling or (initialising and not container.status["ready"])
 
 
 def _phase(containers: list[Container]) -> str:

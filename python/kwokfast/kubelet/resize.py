@@ -1,7 +1,8 @@
 """In-place resize. An admitted resize takes effect at once, so it is never seen in progress."""
 
 from kwokfast.kubelet.conditions import Says
-from kwokfast.kubelet.containers import Container, Context, Role
+from kwokfast.kubelet.containers import Container, Role
+from kwokfast.kubelet.context import Context
 from kwokfast.kubelet.objects import Object
 from kwokfast.kubelet.resources import Load, allocated_load, requested_load
 from kwokfast.kubelet.times import parse_stamp

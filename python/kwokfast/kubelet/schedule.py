@@ -1,4 +1,4 @@
-"""Spreads periodic work evenly, however many nodes arrive at one instant."""
+"""When work is due again: periodic work, spread evenly, and work that has failed."""
 
 import math
 
@@ -13,3 +13,8 @@ def next_turn(last: float, period: float, phase: float) -> float:
     if turn - last > period:
         return (last + turn) / 2
     return turn
+
+
+def back_off(failures: int) -> int:
+    """Return a kubelet's wait after failed pulls or crashes: 10 s, doubling up to five minutes."""
+    return min(10 << min(failures - 1, 8), 300)

@@ -24,8 +24,12 @@ def find_binaries(names: Iterable[str]) -> dict[str, str]:
     return {name: str(Path(path or cached / name).absolute()) for name, path in found.items()}
 
 
+def cache_directory() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "kwokfast"
+
+
 def installed_directory(needed: list[str]) -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "kwokfast"
+    cache = cache_directory()
     prefix = cache / "kubernetes-1.34"
     marker = prefix / ".complete"
     try:

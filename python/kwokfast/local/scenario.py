@@ -34,13 +34,15 @@ class Result:
 class Scenario:
     """One arm. `sizes` has the images from most to least popular; `arm` labels its nodes."""
 
-    def __init__(self, client: Client, arm: str, sizes: dict[str, int], *, listed: bool) -> None:
+    def __init__(
+        self, client: Client, arm: str, sizes: dict[str, int], *, listed: bool, scheduler: str
+    ) -> None:
+        self._scheduler = {"spec": {"schedulerName": scheduler}}
         self._client, self._arm, self._sizes, self._listed = client, arm, sizes, listed
         self._random = random.Random(1)  # every arm gets the same load and the same pods
         self._held: dict[str, set[str]] = {}
 
     async def run(self) -> Result:
-        await self._prepare_nodes()
         hits = trials = pulled = 0
         previous: list[Object] = []
         for wave in range(WAVES):
@@ -72,7 +74,7 @@ class Scenario:
             query = f"labelSelector=arm%3D{self._arm}&gracePeriodSeconds=0"
             await self._client.call("DELETE", f"{path}?{query}", path.rpartition("/")[2])
 
-    async def _prepare_nodes(self) -> None:
+    async def prepare(self) -> None:
         template = node_template({}, {"arm": self._arm}, {}, ["zone-a", "zone-b", "zone-c"])
         await scale(self._client, "/api/v1/nodes", self._arm, NODES, template)
         loads = [self._random.randint(0, 16) for _ in range(NODES)]
@@ -94,6 +96,7 @@ class Scenario:
             )
 
         await _until("the nodes to be Ready", schedulable)
+        await self._await_running(f"arm={self._arm}")
 
     async def _run_wave(self, wave: int) -> list[Object]:
         group = f"{self._arm}-wave-{wave}"
@@ -101,17 +104,21 @@ class Scenario:
         images = self._random.choices(list(self._sizes), weights, k=PODS_PER_WAVE)
         labels, requests = {"arm": self._arm, "wave": group}, {"cpu": "4", "memory": "16Gi"}
         pods = [
-            pod_template({}, labels, requests, [image]).render(group, index)
+            pod_template(self._scheduler, labels, requests, [image]).render(group, index)
             for index, image in enumerate(images)
         ]
         await for_each(pods, self._create)
 
+        return await self._await_running(f"wave={group}")
+
+    async def _await_running(self, selector: str) -> list[Object]:
         async def running() -> list[Object] | None:
-            query = {"labelSelector": f"wave={group}"}
-            found = [pod async for pod in list_objects(self._client, _PODS, query)]
+            found = [
+                pod async for pod in list_objects(self._client, _PODS, {"labelSelector": selector})
+            ]
             return found if all(pod["status"]["phase"] == "Running" for pod in found) else None
 
-        return await _until("a wave of pods to run", running)
+        return await _until("pods to run", running)
 
     async def _lists_settled(self) -> bool:
         return all(

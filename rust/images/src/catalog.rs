@@ -1,5 +1,7 @@
 //! What the user has said about images: their sizes, and which names are one image.
 
+use std::sync::Arc;
+
 use hashbrown::HashMap;
 use wildmatch::WildMatch;
 
@@ -20,8 +22,35 @@ pub enum Subject {
 pub struct CatalogEntry {
     /// The images described.
     pub subject: Subject,
-    /// Their size in bytes.
-    pub size: i64,
+    /// Their size in bytes, unless that is left to other sources.
+    pub size: Option<i64>,
+    /// The digest and size of each layer.
+    pub layers: Vec<(String, i64)>,
+    /// Whether collection spares them.
+    pub pinned: bool,
+    /// How their pulls fail.
+    pub failure: Option<Failure>,
+}
+
+/// A rule by which pulls fail.
+#[derive(Debug, Clone)]
+pub struct Failure {
+    /// For how long after the first attempt; infinite for always.
+    pub seconds: f64,
+    /// The share of attempts that fail in that time.
+    pub rate: f64,
+    /// The registry's answer.
+    pub message: String,
+}
+
+/// What an entry says besides names and size.
+#[derive(Debug)]
+pub(crate) struct Traits {
+    /// The entry's position in the catalog.
+    pub number: usize,
+    pub layers: Vec<(Name, i64)>,
+    pub pinned: bool,
+    pub failure: Option<Failure>,
 }
 
 /// One image that the catalog names.
@@ -29,7 +58,8 @@ pub struct CatalogEntry {
 pub(crate) struct Group {
     /// All its keys. Each repository among them has a digest key.
     pub keys: Vec<Name>,
-    pub size: i64,
+    pub size: Option<i64>,
+    traits: Arc<Traits>,
 }
 
 impl Group {
@@ -57,19 +87,34 @@ impl Group {
 pub(crate) struct Catalog {
     groups: Vec<Group>,
     group_of: HashMap<Name, usize>,
-    globs: Vec<(WildMatch, i64)>,
+    globs: Vec<(WildMatch, Option<i64>, Arc<Traits>)>,
 }
 
 impl Catalog {
     /// Later entries win.
     pub fn new(entries: &[CatalogEntry], names: &mut Names) -> Self {
         let mut catalog = Self::default();
-        for entry in entries {
+        // A layer has one size, whichever image holds it: the last that is given.
+        let layer_sizes: HashMap<&String, i64> =
+            entries.iter().flat_map(|it| &it.layers).map(|it| (&it.0, it.1)).collect();
+        for (number, entry) in entries.iter().enumerate() {
+            let mut layers: Vec<_> =
+                entry.layers.iter().map(|it| (names.intern(&it.0), layer_sizes[&it.0])).collect();
+            layers.sort();
+            layers.dedup();
+            let traits = Arc::new(Traits {
+                number,
+                layers,
+                pinned: entry.pinned,
+                failure: entry.failure.clone(),
+            });
             match &entry.subject {
-                Subject::Glob(glob) => catalog.globs.push((WildMatch::new(glob), entry.size)),
+                Subject::Glob(glob) => {
+                    catalog.globs.push((WildMatch::new(glob), entry.size, traits));
+                }
                 Subject::Names(texts) => {
                     let keys = texts.iter().filter_map(|text| names.intern(text).key().cloned());
-                    catalog.add(keys.collect(), entry.size);
+                    catalog.add(keys.collect(), entry.size, traits);
                 }
             }
         }
@@ -84,7 +129,7 @@ impl Catalog {
 
     /// A tag that is named again has moved. A digest that is named again is the same image, as
     /// when many nodes list it, so its earlier names come along.
-    fn add(&mut self, mut keys: Vec<Name>, size: i64) {
+    fn add(&mut self, mut keys: Vec<Name>, size: Option<i64>, traits: Arc<Traits>) {
         for key in keys.clone() {
             if let Some(&earlier) = self.group_of.get(&key) {
                 let earlier = &mut self.groups[earlier].keys;
@@ -100,21 +145,42 @@ impl Catalog {
         for key in &keys {
             self.group_of.insert(key.clone(), self.groups.len());
         }
-        self.groups.push(Group { keys, size });
+        self.groups.push(Group { keys, size, traits });
     }
 
     pub fn group(&self, key: &Name) -> Option<&Group> {
         self.group_of.get(key).map(|position| &self.groups[*position])
     }
 
-    /// A glob may match the full name or the repository, with or without Docker Hub's prefix.
+    /// From the entry that names the image, else the last glob that matches it.
+    pub fn traits(&self, key: &Name) -> Option<&Arc<Traits>> {
+        self.group(key)
+            .map(|group| &group.traits)
+            .or_else(|| self.matching_globs(key).next().map(|it| it.1))
+    }
+
     pub fn glob_size(&self, key: &Name) -> Option<i64> {
-        let forms = [key.text(), key.repository()].into_iter().flat_map(|text| {
-            ["", "docker.io/", "docker.io/library/"]
-                .into_iter()
-                .filter_map(|prefix| text.strip_prefix(prefix))
-        });
-        let mut globs = self.globs.iter().rev();
-        globs.find(|(glob, _)| forms.clone().any(|form| glob.matches(form))).map(|(_, size)| *size)
+        self.matching_globs(key).find_map(|(size, _)| size)
+    }
+
+    /// A glob may match the full name or the repository, with or without Docker Hub's prefix.
+    fn matching_globs<'a>(
+        &'a self,
+        key: &Name,
+    ) -> impl Iterator<Item = (Option<i64>, &'a Arc<Traits>)> {
+        let matches = |glob: &WildMatch| {
+            let prefixes = ["", "docker.io/", "docker.io/library/"];
+            [key.text(), key.repository()].into_iter().any(|text| {
+                prefixes
+                    .into_iter()
+                    .filter_map(|prefix| text.strip_prefix(prefix))
+                    .any(|form| glob.matches(form))
+            })
+        };
+        self.globs
+            .iter()
+            .rev()
+            .filter(move |it| matches(&it.0))
+            .map(|(_, size, traits)| (*size, traits))
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::catalog::Traits;
 use crate::names::Name;
 
 const MAX_NAMES: usize = 5;
@@ -97,6 +98,7 @@ struct Rendered {
     shape: Shape,
     json: Box<str>,
     hash: u64,
+    traits: Option<Arc<Traits>>,
 }
 
 /// An entry, ready to be listed. Entries order as the list does: largest first, then by name.
@@ -104,15 +106,29 @@ struct Rendered {
 pub struct Entry(Arc<Rendered>);
 
 impl Entry {
-    pub(crate) fn new(shape: Shape) -> Self {
+    pub(crate) fn new(shape: Shape, traits: Option<Arc<Traits>>) -> Self {
         let names: Vec<&str> = shape.listed_names().into_iter().map(Name::text).collect();
         let hash = hash_entry(names.iter().copied(), shape.size);
         let json = serde_json::json!({"names": names, "sizeBytes": shape.size}).to_string().into();
-        Self(Arc::new(Rendered { shape, json, hash }))
+        Self(Arc::new(Rendered { shape, json, hash, traits }))
     }
 
     pub(crate) fn shape(&self) -> &Shape {
         &self.0.shape
+    }
+
+    pub(crate) fn hash(&self) -> u64 {
+        self.0.hash
+    }
+
+    pub(crate) fn layers(&self) -> &[(Name, i64)] {
+        self.0.traits.as_ref().map_or(&[], |traits| &traits.layers)
+    }
+
+    /// containerd pins its sandbox image.
+    pub(crate) fn is_pinned(&self) -> bool {
+        self.0.traits.as_ref().is_some_and(|traits| traits.pinned)
+            || self.shape().keys().any(|key| key.repository().ends_with("/pause"))
     }
 
     /// The entries as a JSON array.

@@ -45,7 +45,15 @@ impl Holdings {
             *holders += 1;
             return entry.clone();
         }
-        let entry = Entry::new(shape);
+        // Tags come last among the names, and are what a glob is written for.
+        let traits = shape
+            .names
+            .iter()
+            .rev()
+            .filter_map(Name::key)
+            .find_map(|key| self.catalog.traits(key))
+            .cloned();
+        let entry = Entry::new(shape, traits);
         for key in entry.shape().keys() {
             self.sightings.entry(key.clone()).or_default().entries.insert(entry.clone());
         }
@@ -80,7 +88,8 @@ impl Holdings {
             return found;
         };
         let (names, spellings) = found.names.iter().cloned().partition(Name::is_key);
-        let mut ours = Shape { size: group.size, names, spellings, ours: true };
+        let mut ours =
+            Shape { size: group.size.unwrap_or(found.size), names, spellings, ours: true };
         ours.tidy();
         if ours.size == found.size && ours.listed_names() == found.listed_names() {
             ours
@@ -94,13 +103,15 @@ impl Holdings {
         if let Some(choice) = self.pinned(key) {
             return choice.clone();
         }
-        if let Some(group) = self.catalog.group(key) {
-            return Choice { size: group.size, digest_key: group.digest_key(key).clone() };
+        let group =
+            self.catalog.group(key).map(|group| (group.size, group.digest_key(key).clone()));
+        if let Some((Some(size), digest_key)) = group {
+            return Choice { size, digest_key };
         }
         let largest = self.largest(key).cloned();
-        let digest_key = self.digest_key(key, largest.as_ref());
+        let digest_key = group.map_or_else(|| self.digest_key(key, largest.as_ref()), |it| it.1);
         let size = (self.pinned(&digest_key).map(|choice| choice.size))
-            .or_else(|| self.catalog.group(&digest_key).map(|group| group.size))
+            .or_else(|| self.catalog.group(&digest_key)?.size)
             .or_else(|| self.catalog.glob_size(key))
             .or_else(|| Some(largest.as_ref().or(self.largest(&digest_key))?.shape().size))
             .unwrap_or_else(|| synthetic::size(digest_key.text()));

@@ -6,6 +6,7 @@
 use std::fmt::Write;
 
 use sha2::{Digest, Sha256};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 const MB: u64 = 1_000_000;
 const SCALE: u64 = 1_000_000_000;
@@ -36,6 +37,11 @@ pub(crate) fn size(digest_name: &str) -> i64 {
     let upper = PERCENTILES.partition_point(|(percent, _)| percent * SCALE <= draw);
     let ((from, low), (to, high)) = (PERCENTILES[upper - 1], PERCENTILES[upper]);
     (low + (draw - from * SCALE) / (to - from) * (high - low) / SCALE).cast_signed()
+}
+
+/// A number from 0 up to 1 that depends only on its arguments.
+pub fn fraction(seed: u64, subject: &str) -> f64 {
+    f64::from((xxh3_64_with_seed(subject.as_bytes(), seed) >> 32) as u32) / 2_f64.powi(32)
 }
 
 #[cfg(test)]

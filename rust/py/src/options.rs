@@ -1,7 +1,7 @@
 //! Python's settings objects, read by attribute into the Rust crates' options.
 
-use kwokfast_images::{CatalogEntry, Naming, Subject};
-use kwokfast_store::{Detail, Kind, Operator, Requirement, Selection};
+use kwokfast_images::{CatalogEntry, CollectionOptions, Failure, Naming, PullOptions, Subject};
+use kwokfast_store::{Detail, Kind, Operator, Preload, Requirement, Selection};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -30,7 +30,10 @@ pub fn detail(text: &str) -> PyResult<Detail> {
 struct CatalogImage {
     names: Vec<String>,
     glob: Option<String>,
-    size: i64,
+    size: Option<i64>,
+    layers: Vec<(String, i64)>,
+    pinned: bool,
+    failure: Option<(f64, f64, String)>,
 }
 
 #[derive(FromPyObject)]
@@ -38,10 +41,14 @@ pub struct IndexOptions {
     max_images: i64,
     image_names: String,
     catalog: Vec<CatalogImage>,
+    preloads: Vec<(Vec<String>, NodeSelection, f64)>,
+    pulls: (f64, f64, f64, usize, (f64, f64), bool),
+    collection: (u8, u8, f64, f64, i64),
+    seed: i64,
 }
 
 impl IndexOptions {
-    pub fn convert(self) -> PyResult<kwokfast_images::Options> {
+    pub fn convert(self) -> PyResult<(kwokfast_images::Options, Vec<Preload>)> {
         let naming = match &*self.image_names {
             "containerd" => Naming::Containerd,
             "as-written" => Naming::AsWritten,
@@ -50,12 +57,43 @@ impl IndexOptions {
         let catalog = self.catalog.into_iter().map(|image| CatalogEntry {
             subject: image.glob.map_or(Subject::Names(image.names), Subject::Glob),
             size: image.size,
+            layers: image.layers,
+            pinned: image.pinned,
+            failure: image.failure.map(|(seconds, rate, message)| Failure {
+                seconds,
+                rate,
+                message,
+            }),
         });
-        Ok(kwokfast_images::Options {
+        let seed = self.seed.cast_unsigned();
+        let preloads =
+            self.preloads.into_iter().zip(0..).map(|((images, nodes, fraction), number)| {
+                Ok(Preload {
+                    images,
+                    nodes: nodes.convert()?,
+                    fraction,
+                    seed: seed.wrapping_add(number),
+                })
+            });
+        let (node_bandwidth, registry_bandwidth, latency, parallel, report_delay, on_request) =
+            self.pulls;
+        let (high, low, minimum_age, maximum_age, capacity) = self.collection;
+        let options = kwokfast_images::Options {
             cap: usize::try_from(self.max_images).unwrap_or(usize::MAX),
             naming,
             catalog: catalog.collect(),
-        })
+            pulls: PullOptions {
+                node_bandwidth,
+                registry_bandwidth,
+                latency,
+                parallel,
+                report_delay,
+                on_request,
+            },
+            collection: CollectionOptions { high, low, minimum_age, maximum_age, capacity },
+            seed,
+        };
+        Ok((options, preloads.collect::<PyResult<_>>()?))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kwokfast_images::{Entry, Index, Listed, PodKey, pod_key};
+use kwokfast_images::{Availability, Entry, Index, Listed, Outcome, PodKey, pod_key};
 use kwokfast_store::{NodeChange, Options, PodChange};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -15,6 +15,8 @@ use crate::options::{self, IndexOptions, NodeSelection};
 const DETACH_BYTES: usize = 64 << 10;
 
 type NodeRow<'py> = (Bound<'py, PyString>, &'static str, Bound<'py, PyBytes>);
+
+type EndedRow = (u64, (f64, f64, f64), &'static str, i64, String);
 
 #[pyclass(module = "kwokfast._core")]
 pub struct Store(pub kwokfast_store::Store);
@@ -30,13 +32,15 @@ impl Store {
         pods: &str,
         sync_images: bool,
     ) -> PyResult<Self> {
+        let (index, preloads) = index.convert()?;
         let options = Options {
             selection: selection.convert()?,
             node_detail: options::detail(nodes)?,
             pod_detail: options::detail(pods)?,
             sync_images,
+            preloads,
         };
-        Ok(Self(kwokfast_store::Store::new(Index::new(&index.convert()?), options)))
+        Ok(Self(kwokfast_store::Store::new(Index::new(&index), options)))
     }
 
     fn begin_list(&mut self, resource: &str) -> PyResult<()> {
@@ -126,8 +130,9 @@ impl Store {
         self.0.index.remove_node(name);
     }
 
-    fn set_pod(&mut self, uid: &str, node: &str, images: Vec<PyBackedStr>) {
-        self.0.index.set_pod(pod_key(uid), node, images.iter().map(|image| &**image));
+    fn set_pod(&mut self, uid: &str, node: &str, images: Vec<PyBackedStr>) -> PodKey {
+        self.0.index.set_pod(pod_key(uid), node, images.iter().map(|image| &**image), true);
+        pod_key(uid)
     }
 
     fn remove_pod(&mut self, uid: &str) {
@@ -141,6 +146,73 @@ impl Store {
     fn identify_image(&mut self, node: &str, image: &str) -> PyResult<(String, String)> {
         let identity = self.0.index.identify(node, image);
         identity.map_err(|reason| PyValueError::new_err(reason.to_string()))
+    }
+
+    fn advance(&mut self, now: f64) {
+        self.0.index.advance(now);
+    }
+
+    fn next_deadline(&self) -> Option<f64> {
+        self.0.index.next_deadline()
+    }
+
+    fn availability(&mut self, node: &str, image: &str) -> &'static str {
+        match self.0.index.availability(node, image) {
+            Availability::Instant => "instant",
+            Availability::Present => "present",
+            Availability::Absent => "absent",
+        }
+    }
+
+    fn start_pull(&mut self, node: &str, image: &str, pod: PodKey) -> u64 {
+        self.0.index.start_pull(node, image, pod)
+    }
+
+    fn take_ended(&mut self) -> Vec<EndedRow> {
+        let rows = self.0.index.take_ended().into_iter().map(|ended| match ended.outcome {
+            Outcome::Pulled(size) => (ended.id, ended.times, "pulled", size, String::new()),
+            Outcome::Failed(message) => (ended.id, ended.times, "failed", 0, message),
+            Outcome::Cancelled => (ended.id, ended.times, "cancelled", 0, String::new()),
+        });
+        rows.collect()
+    }
+
+    fn place_image(&mut self, node: &str, image: &str) {
+        self.0.index.place(node, image);
+    }
+
+    fn set_capacity(&mut self, node: &str, size: Option<i64>) {
+        self.0.index.set_capacity(node, size);
+    }
+
+    fn disk_usage(&self, node: &str) -> Option<i128> {
+        self.0.index.disk_usage(node)
+    }
+
+    fn collect_images(&mut self) -> Vec<(String, i128, i128)> {
+        self.0
+            .index
+            .collect()
+            .into_iter()
+            .map(|it| (it.node.to_string(), it.wanted, it.freed))
+            .collect()
+    }
+
+    fn tally(&self) -> BTreeMap<&'static str, u64> {
+        let tally = &self.0.index.tally;
+        BTreeMap::from([
+            ("hits", tally.hits),
+            ("misses", tally.misses),
+            ("pulls", tally.pulls),
+            ("failed_pulls", tally.failed_pulls),
+            ("bytes_pulled", tally.bytes_pulled),
+            ("evictions", tally.evictions),
+            ("bytes_evicted", tally.bytes_evicted),
+        ])
+    }
+
+    fn top_images(&self, count: usize) -> Vec<(&str, u64, u64)> {
+        self.0.index.tally.top_images(count)
     }
 
     fn unmatched_spelling(&self) -> Option<&str> {

@@ -67,7 +67,7 @@ pub(crate) fn seconds_of(time: DateTime<FixedOffset>) -> f64 {
     time.timestamp_micros() as f64 / 1e6
 }
 
-/// Go's RFC3339Nano, which drops trailing zeros.
+/// Go's `RFC3339Nano`, which drops trailing zeros.
 pub(crate) fn format_time(time: DateTime<FixedOffset>) -> String {
     let fraction = format!(".{:09}", time.nanosecond());
     let fraction = fraction.trim_end_matches('0').trim_end_matches('.');

@@ -4,6 +4,6 @@ mod selection;
 mod store;
 mod stream;
 
-pub use selection::{Operator, Requirement, Selection};
+pub use selection::{Operator, Preload, Requirement, Selection};
 pub use store::{Detail, Kind, NodeChange, Options, PodChange, Store};
 pub use stream::Progress;

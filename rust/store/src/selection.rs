@@ -67,3 +67,23 @@ impl Selection {
             && self.annotations.iter().all(|term| term.matches(&metadata.annotations))
     }
 }
+
+/// A rule that puts images on nodes, as a machine image or a pre-puller would.
+#[derive(Debug, Clone)]
+pub struct Preload {
+    /// The images.
+    pub images: Vec<String>,
+    /// The nodes that may get them.
+    pub nodes: Selection,
+    /// The share of those that do.
+    pub fraction: f64,
+    /// Decides, with a node's name, whether it is in that share.
+    pub seed: u64,
+}
+
+impl Preload {
+    pub(crate) fn covers(&self, metadata: &Metadata<'_>) -> bool {
+        self.nodes.matches(metadata)
+            && kwokfast_images::fraction(self.seed, &metadata.name) < self.fraction
+    }
+}

@@ -10,7 +10,7 @@ use kwokfast_wire::{
 };
 use serde_json::Value;
 
-use crate::selection::Selection;
+use crate::selection::{Preload, Selection};
 use crate::stream::{Progress, Versions};
 
 /// One of the two streams.
@@ -44,6 +44,8 @@ pub struct Options {
     pub pod_detail: Detail,
     /// Whether patches carry `status.images`.
     pub sync_images: bool,
+    /// Images that nodes start with.
+    pub preloads: Vec<Preload>,
 }
 
 /// What became of one of our nodes.
@@ -67,6 +69,8 @@ struct Guard {
     resource_version: Box<str>,
     /// A write from this version was answered, so a newer version is on its way.
     spent: bool,
+    /// The preload rules that have been applied to this node.
+    preloaded: Vec<usize>,
 }
 
 /// Where an object's untrimmed JSON can be found.
@@ -232,6 +236,8 @@ impl Store {
         };
         let metadata = node.metadata();
         let known = self.ours.get_key_value(&*metadata.name);
+        let same_node = known.filter(|(_, guard)| *guard.uid == *metadata.uid);
+        let mut preloaded = same_node.map(|(_, guard)| guard.preloaded.clone()).unwrap_or_default();
         let name = known.map_or_else(|| Arc::from(&*metadata.name), |(name, _)| name.clone());
         if !self.node_versions.advance(name.clone(), &metadata.uid, &metadata.resource_version) {
             return;
@@ -243,9 +249,15 @@ impl Store {
         let list: Vec<_> =
             entries.map(|it| Listed { names: &it.names, size: it.size_bytes }).collect();
         self.index.set_node(&name, &metadata.uid, &list);
+        for (number, rule) in self.options.preloads.iter().enumerate() {
+            if !preloaded.contains(&number) && rule.covers(metadata) {
+                preloaded.push(number);
+                rule.images.iter().for_each(|image| self.index.place(&name, image));
+            }
+        }
         let uid = Box::<str>::from(&*metadata.uid);
         let resource_version = Box::from(&*metadata.resource_version);
-        self.ours.insert(name.clone(), Guard { uid, resource_version, spent: false });
+        self.ours.insert(name.clone(), Guard { uid, resource_version, spent: false, preloaded });
         if self.options.node_detail != Detail::Nothing {
             let body = render(node, source, self.options.node_detail);
             self.node_changes.push(NodeChange::Present(name, body));
@@ -284,7 +296,7 @@ impl Store {
         {
             return;
         }
-        self.index.set_pod(key, pod.node_name(), pod.images());
+        self.index.set_pod(key, pod.node_name(), pod.images(), pod.is_pending());
         if self.options.pod_detail != Detail::Nothing {
             self.pod_changes.push((key, Some(render(pod, source, self.options.pod_detail))));
         }

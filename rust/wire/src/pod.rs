@@ -76,6 +76,11 @@ impl Pod<'_> {
         &self.spec.node_name
     }
 
+    /// Whether the pod has yet to start. The server writes compact JSON, so a search will do.
+    pub fn is_pending(&self) -> bool {
+        self.status.is_none_or(|status| status.get().contains(r#""phase":"Pending""#))
+    }
+
     /// Every image reference in the pod, in the order a kubelet pulls them.
     pub fn images(&self) -> impl Iterator<Item = &str> {
         let spec = &self.spec;

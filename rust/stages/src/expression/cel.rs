@@ -174,7 +174,7 @@ fn instrument(
             }
         }
         Expr::Call(call) if call.func_name == operators::MULTIPLY => {
-            call.func_name = "_times".into()
+            call.func_name = "_times".into();
         }
         Expr::Call(call) if call.func_name == operators::DIVIDE => call.func_name = "_over".into(),
         Expr::Select(_) if typed => cel_typed::default_to_zero(node),

@@ -174,7 +174,7 @@ impl<'a> Run<'a, '_> {
         {
             let mut last = None;
             for argument in arguments {
-                let value = self.operand(argument, dot, Vec::new())?;
+                let value = self.operand(argument, dot, &[])?;
                 if value.is_true() == (name == "or") {
                     return Ok(value);
                 }
@@ -182,29 +182,29 @@ impl<'a> Run<'a, '_> {
             }
             return piped.or(last).ok_or_else(|| format!("{name} needs an argument"));
         }
-        let arguments = arguments.iter().map(|argument| self.operand(argument, dot, Vec::new()));
+        let arguments = arguments.iter().map(|argument| self.operand(argument, dot, &[]));
         let mut values = arguments.collect::<Outcome<Vec<_>>>()?;
         values.extend(piped);
         self.line = command.pos.line;
-        self.operand(head, dot, values)
+        self.operand(head, dot, &values)
     }
 
     fn operand(
         &mut self,
         expression: &'a Expr,
         dot: &Value,
-        arguments: Vec<Value>,
+        arguments: &[Value],
     ) -> Outcome<Value> {
         self.host.budget.step(1)?;
         let (base, fields): (Value, &[SmolStr]) = match expression {
-            Expr::Identifier(_, name) => return functions::call(name, &mut self.host, &arguments),
+            Expr::Identifier(_, name) => return functions::call(name, &mut self.host, arguments),
             Expr::Dot(_) => (dot.clone(), &[]),
             Expr::Field(_, fields) => (dot.clone(), fields),
             Expr::Variable(_, name, fields) => (self.variable(name)?.clone(), fields),
             Expr::Chain(_, head, fields) if is_dotless_status(head) => {
                 (select(dot, "status", &[])?, fields)
             }
-            Expr::Chain(_, head, fields) => (self.operand(head, dot, Vec::new())?, fields),
+            Expr::Chain(_, head, fields) => (self.operand(head, dot, &[])?, fields),
             Expr::Pipe(_, pipe) => (self.pipe(pipe, dot)?, &[]),
             Expr::String(_, text) => {
                 self.host.budget.spend(text.len())?;
@@ -219,7 +219,7 @@ impl<'a> Run<'a, '_> {
         match fields.split_last() {
             Some((last, path)) => {
                 let parent = path.iter().try_fold(base, |value, name| select(&value, name, &[]))?;
-                select(&parent, last, &arguments)
+                select(&parent, last, arguments)
             }
             None if arguments.is_empty() => Ok(base),
             None => Err("cannot give an argument to something that is no function".into()),

@@ -75,14 +75,14 @@ impl Template {
         let skipped_lines =
             source[..source.len() - source.trim_start().len()].matches('\n').count();
         let parsed = Parser::new(source.trim(), "{{", "}}").and_then(Parser::parse);
-        let (root, defines) = parsed.map_err(|error| match error {
+        let (root, blocks) = parsed.map_err(|error| match error {
             TemplateError::Parse { line, message, .. }
             | TemplateError::Lex { line, message, .. } => {
                 format!("line {}: {message}", line.max(1) + skipped_lines)
             }
             other => other.to_string(),
         })?;
-        let defined = defines.into_iter().map(|it| (it.name.to_string(), it.body)).collect();
+        let defined = blocks.into_iter().map(|it| (it.name.to_string(), it.body)).collect();
         let called = check::check(&root, &defined, kind)
             .map_err(|(line, message)| format!("line {}: {message}", line + skipped_lines))?;
         let uses_pod_ips = called.iter().any(|name| name.starts_with("PodIP"));

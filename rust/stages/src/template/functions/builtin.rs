@@ -29,9 +29,9 @@ pub(super) const ALL: &[Function] = &[
         ok(a.0.iter().map(Value::to_string).collect::<Vec<_>>().join(" ") + "\n")
     }),
     ("printf", AtLeast(1), printf),
-    ("html", AtLeast(0), |_, a| ok(gotmpl::html_escape(&print(a)).to_string())),
-    ("js", AtLeast(0), |_, a| ok(gotmpl::js_escape(&print(a)).to_string())),
-    ("urlquery", AtLeast(0), |_, a| ok(gotmpl::url_encode(&print(a)).to_string())),
+    ("html", AtLeast(0), |_, a| ok(gotmpl::html_escape(&print(a)))),
+    ("js", AtLeast(0), |_, a| ok(gotmpl::js_escape(&print(a)))),
+    ("urlquery", AtLeast(0), |_, a| ok(gotmpl::url_encode(&print(a)))),
     ("default", AtLeast(1), |_, a| {
         ok(a.0.get(1).filter(|it| it.is_true()).unwrap_or(a.at(0)).clone())
     }),

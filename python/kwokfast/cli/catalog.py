@@ -1,0 +1,169 @@
+"""`kwokfast catalog from-cluster|resolve`."""
+
+import asyncio
+import os
+import ssl
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import yaml
+
+from kwokfast.cli.common import Parsed, connection_options
+from kwokfast.cli.images import census, selector_option
+from kwokfast.config.catalog import API_VERSION
+from kwokfast.config.errors import ConfigError
+from kwokfast.config.files import read_documents, replace_file
+
+_CONCURRENCY = 8
+_output = click.option(
+    "-o", "--output", type=Path, metavar="FILE", help="Default: standard output."
+)
+
+
+def _platform(text: str) -> Any:
+    from kwokfast.registry.manifests import parse_platform
+
+    return parse_platform(text)
+
+
+@click.group("catalog")
+def command() -> None:
+    """Write an ImageCatalog with real sizes."""
+
+
+@command.command("from-cluster")
+@selector_option
+@_output
+@connection_options
+def from_cluster(selector: str, output: Path | None, **connection: str) -> None:
+    """Take the images that a cluster's nodes list."""
+    _, images = census(selector, connection)
+    # Later entries win, so a tag that has moved goes to the image that most nodes have.
+    images.sort(key=lambda image: (image.nodes, image.title))
+    _write([{"names": list(image.names), "sizeBytes": image.size} for image in images], output)
+
+
+@command.command()
+@click.argument("images", nargs=-1)
+@click.option(
+    "-f",
+    "--filename",
+    "files",
+    multiple=True,
+    type=Path,
+    metavar="PATH",
+    help="Manifests whose images to take: a file or a directory. Repeatable.",
+)
+@click.option(
+    "--platform", type=Parsed("OS/ARCH", _platform), default="linux/amd64", show_default=True
+)
+@click.option(
+    "--plain-http", multiple=True, metavar="HOST", help="A registry that may lack TLS. Repeatable."
+)
+@click.option("--ca-file", type=Path, metavar="FILE", help="More certificates to trust.")
+@_output
+def resolve(
+    images: tuple[str, ...], files: tuple[Path, ...], output: Path | None, **options: Any
+) -> None:
+    """Ask registries for images' sizes and layers. Exits 1 if any cannot be resolved."""
+    wanted = list(
+        dict.fromkeys([*images, *(image for path in files for image in _images_in(path))])
+    )
+    if not wanted:
+        raise ConfigError("no image was named; pass some, or manifests with -f")
+    if output and not os.access(output.absolute().parent, os.W_OK):
+        raise ConfigError(
+            f"--output: cannot write {output}; name a file in a directory that exists"
+        )
+    entries, problems = asyncio.run(_resolve_all(wanted, **options))
+    if entries:
+        _write(entries, output)
+    for problem in problems:
+        click.echo(f"kwokfast: {problem}", err=True)
+    sys.exit(1 if problems else 0)
+
+
+async def _resolve_all(
+    images: list[str], platform: Any, plain_http: Sequence[str], ca_file: Path | None
+) -> tuple[list[dict[str, Any]], list[str]]:
+    import aiohttp
+
+    from kwokfast.registry import manifests
+    from kwokfast.registry.credentials import Keychain, default_providers
+    from kwokfast.registry.errors import RegistryError
+    from kwokfast.registry.session import Session
+
+    tls = ssl.create_default_context()
+    try:
+        if ca_file:
+            tls.load_verify_locations(ca_file)
+    except OSError:
+        raise ConfigError(f"--ca-file: {ca_file} is not a readable PEM file") from None
+    entries: dict[str, dict[str, Any]] = {}
+    problems: dict[str, str] = {}
+    remaining = iter(images)
+
+    async def work(session: Session) -> None:
+        for image in remaining:
+            try:
+                names, size, layers = await manifests.resolve(session, image, platform)
+            except RegistryError as error:
+                problems[image] = f"{image!r}: {error}"
+            else:
+                listed = [{"digest": digest, "sizeBytes": each} for digest, each in layers.items()]
+                entries[image] = {"names": names, "sizeBytes": size, "layers": listed}
+
+    connector, timeout = aiohttp.TCPConnector(ssl=tls), aiohttp.ClientTimeout(total=60)
+    async with aiohttp.ClientSession(
+        connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()
+    ) as http:
+        session = Session(http, Keychain(default_providers(os.environ)), plain_http)
+        await asyncio.gather(*(work(session) for _ in range(_CONCURRENCY)))
+    return [entries[each] for each in images if each in entries], [
+        problems[each] for each in images if each in problems
+    ]
+
+
+def _images_in(path: Path) -> Iterator[str]:
+    if path == Path("-"):
+        path = Path("/dev/stdin")
+    inside = (
+        file
+        for file in sorted(path.rglob("*"))
+        if file.suffix in (".yaml", ".yml", ".json") and file.is_file()
+    )
+    for file in inside if path.is_dir() else [path]:
+        yield from _images_of(read_documents(file))
+
+
+def _images_of(value: object, field: str = "") -> Iterator[str]:
+    """Find pod specs at any depth, so that every workload and custom resource is covered."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _images_of(item, field)
+    elif isinstance(value, dict):
+        image = value.get("image")
+        if field == "volumes" and isinstance(image, dict):
+            image = image.get("reference")
+        if isinstance(image, str) and field in (
+            "containers",
+            "initContainers",
+            "ephemeralContainers",
+            "volumes",
+        ):
+            yield image
+        for key, item in value.items():
+            yield from _images_of(item, key)
+
+
+def _write(images: list[dict[str, Any]], output: Path | None) -> None:
+    text = yaml.safe_dump(
+        {"apiVersion": API_VERSION, "kind": "ImageCatalog", "images": images}, sort_keys=False
+    )
+    if output:
+        replace_file(output, text.encode())
+    else:
+        click.echo(text, nl=False)

@@ -1,0 +1,35 @@
+"""`kwokfast report A.json [B.json]`."""
+
+from pathlib import Path
+
+import click
+
+from kwokfast.config.errors import ConfigError
+from kwokfast.config.files import replace_file
+from kwokfast.report.page import render_page
+from kwokfast.report.runs import read_summary
+from kwokfast.report.table import render_table
+
+
+@click.command("report")
+@click.argument("first", type=Path, metavar="A.json")
+@click.argument("second", type=Path, required=False, metavar="[B.json]")
+@click.option(
+    "-o",
+    "--output",
+    type=Path,
+    default="report.html",
+    show_default=True,
+    metavar="FILE",
+    help="The page.",
+)
+def command(first: Path, second: Path | None, output: Path) -> None:
+    """Print a run's summary, or two side by side, and write a page with plots."""
+    paths = [first, second] if second else [first]
+    if output.resolve() in map(Path.resolve, paths):
+        raise ConfigError(f"--output: {output} is one of the reports; name another file")
+    distinct = len({path.stem for path in paths}) == len(paths)
+    runs = [(path.stem if distinct else str(path), read_summary(path)) for path in paths]
+    click.echo(render_table(runs))
+    replace_file(output, render_page(runs).encode(errors="replace"))
+    click.echo(f"\nPlots: {output}")

@@ -1,0 +1,1 @@
+"""Reads image sizes from OCI registries. The controller never uses this."""

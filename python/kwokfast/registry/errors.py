@@ -1,0 +1,2 @@
+class RegistryError(Exception):
+    """An image could not be resolved. The message holds no secret."""

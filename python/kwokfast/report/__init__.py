@@ -1,0 +1,1 @@
+"""Tables and plots of finished runs, and of a live cluster's images."""

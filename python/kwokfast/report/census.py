@@ -1,0 +1,52 @@
+"""The images that a cluster's nodes list, with each image counted once per node."""
+
+import contextlib
+import functools
+from dataclasses import dataclass, field
+
+from kwokfast._core import parse_reference
+from kwokfast.kube.client import Client
+from kwokfast.kube.watch import list_objects
+
+
+@dataclass
+class Found:
+    names: dict[str, None] = field(default_factory=dict)  # valid ones, in the order first seen
+    size: int = 0
+    nodes: int = 0
+
+    @property
+    def title(self) -> str:
+        return next((name for name in self.names if "@" not in name), next(iter(self.names)))
+
+
+async def take_census(client: Client, selector: str) -> tuple[int, list[Found]]:
+    """Return the number of nodes, and their images. Entries that share a digest are one image."""
+    images: list[Found] = []
+    by_key: dict[str, Found] = {}
+    nodes = 0
+    async for node in list_objects(client, "/api/v1/nodes", {"labelSelector": selector}):
+        nodes += 1
+        counted: set[int] = set()
+        for entry in node["status"].get("images", ()):
+            valid = {name: key for name in entry.get("names") or () if (key := _key(name))}
+            # A tag moves, so it identifies an entry only where there is no digest.
+            keys = [key for key in valid.values() if "@" in key] or list(valid.values())
+            if not keys:
+                continue
+            if (image := next((by_key[key] for key in keys if key in by_key), None)) is None:
+                images.append(image := Found())
+            by_key |= dict.fromkeys(keys, image)
+            image.names |= dict.fromkeys(valid)
+            image.size = max(image.size, entry.get("sizeBytes", 0))
+            image.nodes += id(image) not in counted
+            counted.add(id(image))
+    return nodes, images
+
+
+@functools.lru_cache(maxsize=65536)
+def _key(name: str) -> str | None:
+    with contextlib.suppress(ValueError):
+        repository, tag, digest = parse_reference(name)
+        return f"{repository}@{digest}" if digest else f"{repository}:{tag or 'latest'}"
+    return None

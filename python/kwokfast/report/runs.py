@@ -1,0 +1,73 @@
+"""Reads stored summaries, and says what is shown of them."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from kwokfast.config.errors import ConfigError
+from kwokfast.config.files import read_documents
+from kwokfast.config.schema import convert
+from kwokfast.config.units import format_size
+from kwokfast.controller.summary import FORMAT_VERSION, KIND, Summary
+
+Run = tuple[str, Summary]  # with its label
+
+
+def read_summary(path: Path) -> Summary:
+    documents = read_documents(path)
+    document = documents[0] if len(documents) == 1 else None
+    if not isinstance(document, dict) or document.get("kind") != KIND:
+        raise ConfigError(f"{path}: not a report; make one with `kwokfast --report FILE`")
+    if document.get("version") != FORMAT_VERSION:
+        raise ConfigError(
+            f"{path}: version: this release reads version {FORMAT_VERSION}; upgrade kwokfast"
+        )
+    return convert(document, Summary, str(path))
+
+
+def format_seconds(seconds: float) -> str:
+    return (
+        f"{seconds * 1000:.0f} ms"
+        if seconds < 1
+        else f"{seconds:.1f} s"
+        if seconds < 100
+        else f"{seconds:,.0f} s"
+    )
+
+
+def _hit_rate(run: Summary) -> float | None:
+    return run.hits / (run.hits + run.misses) if run.hits + run.misses else None
+
+
+_COUNT = "{:,.0f}".format
+_FIGURES: list[tuple[str, Callable[[Summary], float | None], Callable[[float], str]]] = [
+    ("Nodes", lambda run: run.nodes, _COUNT),
+    ("Length of run", lambda run: run.seconds, format_seconds),
+    ("Pods started", lambda run: run.pod_start.count, _COUNT),
+    ("Cache hit rate", _hit_rate, "{:.1%}".format),
+    ("Bytes pulled", lambda run: run.bytes_pulled, format_size),
+    ("Pulls", lambda run: run.pulls, _COUNT),
+    ("Failed pulls", lambda run: run.failed_pulls, _COUNT),
+    ("Pull wait, median", lambda run: run.pull_wait.percentile(50), format_seconds),
+    ("Pull wait, p99", lambda run: run.pull_wait.percentile(99), format_seconds),
+    (
+        "Pod start, mean",
+        lambda run: run.pod_start.total / run.pod_start.count if run.pod_start.count else None,
+        format_seconds,
+    ),
+    ("Pod start, median", lambda run: run.pod_start.percentile(50), format_seconds),
+    ("Pod start, p90", lambda run: run.pod_start.percentile(90), format_seconds),
+    ("Pod start, p99", lambda run: run.pod_start.percentile(99), format_seconds),
+    ("Images evicted", lambda run: run.evictions, _COUNT),
+]
+
+
+def figures(runs: Sequence[Run]) -> list[list[str]]:
+    """Return a header and rows. Two runs get a column with the second as a multiple of the first."""
+    rows = [["", *(label for label, _ in runs), *(["ratio"] if len(runs) == 2 else [])]]
+    for name, read, show in _FIGURES:
+        values = [read(summary) for _, summary in runs]
+        rows.append([name, *("-" if value is None else show(value) for value in values)])
+        if len(values) == 2:
+            first, second = values
+            rows[-1].append(f"{second / first:.2f}" if first and second is not None else "-")
+    return rows

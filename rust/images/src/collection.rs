@@ -1,0 +1,149 @@
+//! Image garbage collection, as a kubelet does it. Only nodes that may need it are looked at.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use crate::disk::Slot;
+use crate::index::{Index, Node};
+
+/// The settings of collection. The defaults are the kubelet's.
+#[derive(Debug, Clone, Copy)]
+pub struct CollectionOptions {
+    /// The percentage of the disk at which collection starts; 100 turns that off.
+    pub high: u8,
+    /// The percentage that it frees the disk down to.
+    pub low: u8,
+    /// Seconds for which a new image is spared.
+    pub minimum_age: f64,
+    /// Seconds after which an unused image goes, however empty the disk; infinite for never.
+    pub maximum_age: f64,
+    /// The bytes of a disk, unless its node says otherwise.
+    pub capacity: i64,
+}
+
+impl Default for CollectionOptions {
+    fn default() -> Self {
+        Self {
+            high: 85,
+            low: 80,
+            minimum_age: 120.0,
+            maximum_age: f64::INFINITY,
+            capacity: 100 << 30,
+        }
+    }
+}
+
+/// A disk that could not be freed enough.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Shortfall {
+    /// The node.
+    pub node: Arc<str>,
+    /// The bytes that had to go.
+    pub wanted: i128,
+    /// The bytes that could.
+    pub freed: i128,
+}
+
+#[derive(Debug)]
+pub(crate) struct Collector {
+    options: CollectionOptions,
+    /// Nodes that may have something to collect, and the earliest time at which they may.
+    suspects: HashMap<Arc<str>, f64>,
+}
+
+impl Collector {
+    pub fn new(options: CollectionOptions) -> Self {
+        Self { options, suspects: HashMap::new() }
+    }
+
+    /// To be called when a disk has grown, or one of its images may have fallen out of use.
+    pub fn notice(&mut self, name: &Arc<str>, node: &Node, now: f64) {
+        let due = if self.excess(node) > 0 { now } else { now + self.options.maximum_age };
+        self.suspect(name, due);
+    }
+
+    pub fn forget(&mut self, name: &str) {
+        self.suspects.remove(name);
+    }
+
+    fn suspect(&mut self, name: &Arc<str>, due: f64) {
+        if due.is_finite() {
+            let earliest = self.suspects.entry(name.clone()).or_insert(due);
+            *earliest = earliest.min(due);
+        }
+    }
+
+    /// The bytes that must go; none below the high threshold.
+    fn excess(&self, node: &Node) -> i128 {
+        let CollectionOptions { high, low, capacity, .. } = self.options;
+        let capacity = i128::from(node.capacity.unwrap_or(capacity).max(1));
+        let available = capacity - node.disk.used();
+        let usage = 100 - (100 * available).div_euclid(capacity);
+        if high < 100 && usage >= high.into() {
+            capacity * (100 - i128::from(low)) / 100 - available
+        } else {
+            0
+        }
+    }
+}
+
+impl Index {
+    /// Gives a node's disk its own size, or with `None` the default.
+    pub fn set_capacity(&mut self, name: &str, bytes: Option<i64>) {
+        if let Some((name, place)) = self.places.get_key_value_mut(name)
+            && let Some(node) = place.node.as_mut().filter(|node| node.capacity != bytes)
+        {
+            node.capacity = bytes;
+            self.collector.notice(name, node, self.now);
+        }
+    }
+
+    /// The bytes that a node's images take. A shared layer counts once.
+    pub fn disk_usage(&self, name: &str) -> Option<i128> {
+        Some(self.node(name)?.disk.used())
+    }
+
+    /// Runs one pass, and returns the disks that stay too full, by name.
+    pub fn collect(&mut self) -> Vec<Shortfall> {
+        let now = self.now;
+        let mut due: Vec<_> =
+            self.collector.suspects.extract_if(|_, due| *due <= now).map(|it| it.0).collect();
+        due.sort_unstable();
+        due.iter().filter_map(|name| self.collect_node(name)).collect()
+    }
+
+    fn collect_node(&mut self, name: &Arc<str>) -> Option<Shortfall> {
+        let (CollectionOptions { minimum_age, maximum_age, .. }, now) =
+            (self.collector.options, self.now);
+        let place = self.places.get_mut(name)?;
+        let node = place.node.as_mut()?;
+        let (used, images) = (node.disk.used(), node.disk.len());
+        let idle_since = |slot: &Slot| slot.last_used.max(slot.first_seen);
+
+        node.disk.remove_unused(&place.uses, &mut self.holdings, |slot| {
+            now - idle_since(slot) > maximum_age
+        });
+        let (wanted, mut freed, mut oldest) = (self.collector.excess(node), 0, f64::INFINITY);
+        node.disk.remove_unused(&place.uses, &mut self.holdings, |slot| {
+            let goes = freed < wanted && now - slot.first_seen >= minimum_age;
+            if goes {
+                // Like the kubelet, this counts a shared layer as freed though it stays.
+                freed += i128::from(slot.entry.shape().size.max(0));
+            } else {
+                oldest = oldest.min(idle_since(slot));
+            }
+            goes
+        });
+
+        if node.disk.len() < images {
+            self.tally.evictions += (images - node.disk.len()) as u64;
+            let bytes = u64::try_from(used - node.disk.used()).unwrap_or(u64::MAX);
+            self.tally.bytes_evicted = self.tally.bytes_evicted.saturating_add(bytes);
+            node.announce(name, &mut self.changed);
+        }
+        let due = if self.collector.excess(node) > 0 { now } else { oldest + maximum_age };
+        self.collector.suspect(name, due);
+        (freed < wanted).then(|| Shortfall { node: name.clone(), wanted, freed })
+    }
+}
