@@ -13,6 +13,8 @@ def test_the_demo_shows_what_locality_buys_and_keeps_a_living_cluster(tmp_path):
         assert re.search(r"GiB  registry.example/ml/model-\d@sha256:", result.stdout)
         off, on, small = (int(hits) / 150 for hits in re.findall(r"(\d+)/150", result.stdout)[:3])
         assert off < 0.7 and small < 0.75 and on > 0.85
+        assert re.search(r"scoring off +scoring on", result.stdout)
+        assert float(re.search(r"Bytes pulled .* ([\d.]+)\n", result.stdout)[1]) < 0.7
         api = Api(tmp_path / "kwokfast/clusters/demo/kubeconfig")
         pod = {
             "metadata": {"name": "p"},

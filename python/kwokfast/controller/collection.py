@@ -13,6 +13,7 @@ from kwokfast.logs import warn_sparingly
 async def collect_images(services: Services, collect: Callable[[], None]) -> None:
     """`collect` hands on the store's changes."""
     failing: set[str] = set()
+    announces = services.settings.enable_events and not services.settings.images_only
     while True:
         await asyncio.sleep(services.settings.image_gc_period)
         services.store.advance(time.time())
@@ -28,7 +29,7 @@ async def collect_images(services: Services, collect: Callable[[], None]) -> Non
                 node=name,
                 short_by=format_size(wanted - freed),
             )
-        for name, wanted, freed in shortfalls if services.settings.enable_events else ():
+        for name, wanted, freed in shortfalls if announces else ():
             message = (
                 "Failed to garbage collect required amount of images. "
                 f"Attempted to free {wanted} bytes, but only found {freed} bytes eligible to free."

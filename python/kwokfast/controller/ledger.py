@@ -13,13 +13,23 @@ from kwokfast.kubelet.resources import NO_LOAD, Load, allocated_load
 
 
 class Pod:
-    __slots__ = ("addresses", "load", "node", "seen_at")
+    __slots__ = ("load", "node", "primary", "secondary", "seen_at")
 
     def __init__(self, node: Node, seen_at: float) -> None:
         self.node = node
         self.seen_at = seen_at  # zero once the pod is no longer Pending
-        self.addresses: tuple[int, ...] = ()
+        self.primary = self.secondary = 0  # two slots take less than a tuple
         self.load = NO_LOAD
+
+    @property
+    def addresses(self) -> tuple[int, ...]:
+        if self.secondary:
+            return self.primary, self.secondary
+        return (self.primary,) if self.primary else ()
+
+    @addresses.setter
+    def addresses(self, addresses: tuple[int, ...]) -> None:
+        self.primary, self.secondary, *_ = (*addresses, 0, 0)
 
 
 class Ledger:
@@ -48,7 +58,9 @@ class Ledger:
         # An address that we have claimed stays claimed while its write may still land.
         if status.get("podIP") and not spec.get("hostNetwork"):
             shown = status.get("podIPs") or [{"ip": status["podIP"]}]
-            addresses = tuple(to_number(each["ip"]) for each in shown)
+            addresses = tuple(
+                to_number(each["ip"]) for each in shown[:2] if each["ip"] != "0.0.0.0"
+            )
             if addresses != record.addresses:
                 for address in addresses:
                     self._book.claim(address)

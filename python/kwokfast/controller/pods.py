@@ -10,6 +10,7 @@ import time
 import orjson
 
 from kwokfast.controller.ledger import Ledger, Pod
+from kwokfast.controller.memory import shrink_if_empty
 from kwokfast.controller.pulls import PullDesk
 from kwokfast.controller.recall import PodRecall
 from kwokfast.controller.requests import delete_now, patch_status, pod_path
@@ -73,6 +74,7 @@ class PodRunner:
         self._recall = PodRecall(services, watcher, self._recalled)
         self._held: dict[int, bytes] = {}
         self._final_version: dict[int, str] = {}  # of our last write, until its echo comes
+        self._writing: dict[int, str] = {}  # with the version of any event that came meanwhile
         self._deleted: set[int] = set()
         self._parked: WaitingRoom[Node] = WaitingRoom()
         self._deferred: WaitingRoom[Node] = WaitingRoom()
@@ -97,8 +99,11 @@ class PodRunner:
         deleting = "deletionTimestamp" in metadata
         if key in self._deleted or not (node.uid or (node.deleted and deleting)):
             return
-        # Settled pods are let go at once, so that a restart never holds them all.
-        if not deleting and (pod.get("status") or {}).get("podIP"):
+        if key in self._writing:
+            # This is most likely our own echo, which the reply is about to confirm.
+            self._writing[key] = metadata["resourceVersion"]
+        elif not deleting and (pod.get("status") or {}).get("podIP"):
+            # Settled pods are let go at once, so that a restart never holds them all.
             plan = self._plan(key, record, pod, for_real=False)
             if not plan.status and not plan.waits:
                 return
@@ -161,7 +166,13 @@ class PodRunner:
             # The version keeps a stale decision off a pod that somebody has ended meanwhile.
             guard = {"uid": metadata["uid"], "resourceVersion": version}
             patch = orjson.dumps({"metadata": guard, "status": plan.status})
-            written = await patch_status(self._services.client, path, "pods/status", patch)
+            self._writing[key] = version
+            try:
+                written = await patch_status(self._services.client, path, "pods/status", patch)
+            finally:
+                latest = self._writing.pop(key)
+            if written == latest != version and not plan.waits and not node.facts.state:
+                self._held.pop(key, None)
         if written is not None and plan.status:
             self._announce(metadata, node, plan)
             if self.desk and not plan.waits:
@@ -178,6 +189,7 @@ class PodRunner:
                 del self._held[key]
                 if written != version and not plan.waits:
                     self._final_version[key] = written
+        shrink_if_empty(self._held)
         return written is not None and (written != version or plan.delete)
 
     @staticmethod

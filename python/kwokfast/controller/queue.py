@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
+from kwokfast.controller.memory import shrink_if_empty
 from kwokfast.kube.pacing import backoff
 
 K = TypeVar("K", bound=Hashable)
@@ -79,7 +80,9 @@ class WorkQueue(Generic[K]):
             return None
         key = keys.popleft()
         self._running.add(key)
-        return key, self._wanted.pop(key)
+        ready_since = self._wanted.pop(key)
+        shrink_if_empty(self._wanted)
+        return key, ready_since
 
     def done(self, key: K) -> None:
         self._running.discard(key)

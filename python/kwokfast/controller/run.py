@@ -10,6 +10,7 @@ from kwokfast._core import VERSION
 from kwokfast.config.load import Config
 from kwokfast.config.settings import Settings
 from kwokfast.controller.engine import Engine
+from kwokfast.controller.memory import trim_heap
 from kwokfast.controller.progress import report_progress
 from kwokfast.kube.client import Client
 from kwokfast.kube.credentials import find_credentials
@@ -48,6 +49,7 @@ async def _run(config: Config) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(engine.run())
             group.create_task(report_progress(engine))
+            group.create_task(trim_heap())
 
 
 def _listen_addresses(settings: Settings) -> dict[tuple[str, int], str]:

@@ -3,6 +3,8 @@
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
+from kwokfast.controller.memory import shrink_if_empty
+
 G = TypeVar("G", bound=Hashable)
 
 
@@ -22,6 +24,7 @@ class WaitingRoom(Generic[G]):
             del self._groups[group][key]
             if not self._groups[group]:
                 del self._groups[group]
+        shrink_if_empty(self._groups_of)
 
     def call_first(self, group: G) -> list[int]:
         """Remove and return the pod that has waited longest, if any."""

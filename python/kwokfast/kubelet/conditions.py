@@ -48,14 +48,19 @@ def conditions_patch(
     context: Context, old: dict[str, Object], wanted: dict[str, Says]
 ) -> list[Object]:
     generation = context.pod["metadata"].get("generation")
-    patch = []
+    patch, now = [], stamp(context.now)
     for kind, (status, reason, message) in wanted.items():
         before = old.get(kind, {})
-        fields = {"reason": reason, "message": message, "observedGeneration": generation}
+        changed: Object = {}
         # A merged condition keeps what is merely left out, so old texts are nulled.
-        changed = {name: value for name, value in fields.items() if before.get(name) != value}
+        if before.get("reason") != reason:
+            changed["reason"] = reason
+        if before.get("message") != message:
+            changed["message"] = message
+        if before.get("observedGeneration") != generation:
+            changed["observedGeneration"] = generation
         if before.get("status") != status:
-            changed["lastTransitionTime"] = stamp(context.now)
+            changed["lastTransitionTime"] = now
         if changed:
             patch.append({"type": kind, "status": status, **changed})
     patch += [

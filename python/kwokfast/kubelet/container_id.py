@@ -4,6 +4,7 @@ The status is the only store, and it shows neither the start below the second no
 pod spelt it. Both are in the ID's 64 hex digits: 44 of hash, 8 for the image, 12 of milliseconds.
 """
 
+import functools
 import hashlib
 import zlib
 
@@ -17,6 +18,7 @@ def make_id(pod_uid: str, name: str, restarts: int, image: str, started_at: floa
     return f"{_PREFIX}{unique}{image_mark(image)}{int(started_at * 1000):012x}"
 
 
+@functools.lru_cache(maxsize=4096)
 def image_mark(image: str) -> str:
     return f"{zlib.crc32(image.encode()):08x}"
 

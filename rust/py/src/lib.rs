@@ -10,6 +10,11 @@ mod store;
 
 use pyo3::prelude::*;
 
+// A heap of its own keeps the index's small, lasting records from pinning the pages of Python's
+// short-lived buffers, so that a burst's memory can be given back.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[pymodule]
 mod _core {
     use std::collections::BTreeMap;
