@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
 
-.PHONY: build demo test lint format bench clean
+.PHONY: build demo test lint format bench soak fuzz manifests clean
 
 build: $(VENV)/.built
 
@@ -11,7 +11,7 @@ demo: build
 	$(BIN)/kwokfast demo
 
 test: build
-	PYO3_PYTHON=$(abspath $(BIN)/python) cargo test --workspace --locked
+	cargo test --release --locked --workspace --exclude kwokfast-py
 	$(BIN)/pytest -n 3 --dist loadfile
 
 lint: build
@@ -30,6 +30,25 @@ format: build
 
 bench: build
 	$(BIN)/python -m benches $(ARGS)
+
+soak: build
+	SOAK_ROUNDS=$(or $(ROUNDS),10) SOAK_SEED=$(or $(SEED),1) $(BIN)/pytest -s tests/cluster/test_soak.py
+
+# libFuzzer's coverage flags, which need no nightly toolchain.
+COVERAGE := -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 -Cdebug-assertions \
+	-Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
+	-Cllvm-args=-sanitizer-coverage-trace-compares
+HOST = $(shell rustc --print host-tuple)
+FUZZ_FLAGS = -dict=fuzz/words.dict -max_total_time=$(or $(DURATION),600) -artifact_prefix=fuzz/target/
+
+fuzz: build
+	$(BIN)/pip install --quiet atheris==3.0.0
+	RUSTFLAGS="$(COVERAGE)" cargo build --release --manifest-path fuzz/Cargo.toml --target $(HOST)
+	for name in references frames; do fuzz/target/$(HOST)/release/$$name $(FUZZ_FLAGS) || exit; done
+	for name in selectors quantities durations catalogs; do $(BIN)/python fuzz/parsers.py $$name $(FUZZ_FLAGS) || exit; done
+
+manifests: build
+	$(BIN)/python -m tests.support.helm > deploy/manifests/kwokfast.yaml
 
 clean:
 	rm -rf $(VENV) target python/kwokfast/*.so

@@ -95,7 +95,8 @@ class Suite:
             )
         elif not etcd_is_current():
             print(
-                "Running without kwok, so with no ratio: an old etcd cripples it. Set ETCD_BIN to 3.6 or later."
+                "Running without kwok, so with no ratio: an old etcd cripples it. "
+                "Set ETCD_BIN to 3.6 or later."
             )
         else:
             racers.append(kwok)

@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 from benches.contenders import ROOT, ours
-from benches.measure import Figures, check, cpu_seconds, memory_mib
+from benches.measure import Figures, WrongResult, cpu_seconds, memory_mib
 from kwokfast.local.directory import ClusterDirectory
 from kwokfast.local.pki import write_pki
 from kwokfast.local.processes import die_with_parent, end_all, log_tail
@@ -55,10 +55,8 @@ async def _measure(
                 if counts[name] != last:
                     last, last_at = counts[name], time.monotonic()
                 if process.poll() is not None or time.monotonic() - last_at > _STALL_SECONDS:
-                    check(
-                        False,
-                        f"{name} stopped at {last}:\n{log_tail(kubeconfig.parent / 'contender.log')}",
-                    )
+                    log = log_tail(kubeconfig.parent / "contender.log")
+                    raise WrongResult(f"{name} stopped at {last}:\n{log}")
                 await asyncio.sleep(0.2)
             return counts
 

@@ -1,11 +1,14 @@
+import contextlib
 from pathlib import Path
 
 import pytest
+import yaml
 
 pytest.register_assert_rewrite("tests.support")
 
 import kwokfast  # noqa: E402
-from tests.support.api import Api  # noqa: E402
+from tests.support.api import Api, ApiError  # noqa: E402
+from tests.support.waiting import eventually  # noqa: E402
 from tests.support.world import World  # noqa: E402
 
 
@@ -50,3 +53,21 @@ def corpus():
     if not path.is_dir():
         pytest.skip("no corpus of third-party files lies beside the checkout")
     return path
+
+
+@pytest.fixture
+def stage_crd(world):
+    """Call it to install the CRD, which goes again with its Stages when the test ends."""
+    stages = "/apis/kwok.x-k8s.io/v1alpha1/stages"
+
+    def install():
+        with contextlib.suppress(ApiError):
+            world.api.create(
+                "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+                yaml.safe_load((Path(__file__).parents[1] / "examples/stage-crd.yaml").read_text()),
+            )
+        eventually(lambda: world.api.find(stages))
+
+    yield install
+    world.api.delete("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/stages.kwok.x-k8s.io")
+    eventually(lambda: world.api.find(stages) is None)

@@ -50,8 +50,12 @@ class Store:
         nodes: str = "nothing",
         pods: str = "nothing",
         sync_images: bool = True,
+        shard: tuple[int, int] = ...,
     ) -> Store:
-        """`nodes` and `pods` say what is handed on of each: "nothing", "slim" or "whole"."""
+        """`nodes` and `pods` say what is handed on of each: "nothing", "slim" or "whole".
+
+        `shard` is an index and a count.
+        """
 
     def begin_list(self, resource: str) -> None:
         """Start a listing, abandoning any unfinished one."""

@@ -52,6 +52,13 @@ def test_short_names_get_one_hint_and_objects_no_line(world):
     assert [record["image"] for record in others] == ["nginx"]
 
 
+def test_a_progress_line_follows_the_work(world):
+    controller = world.start("--images-only")
+    world.barrier()
+    (line,) = eventually(lambda: logged(controller, "progress"))
+    assert line.items() >= {"nodes": 1, "pods": 1, "images": 1, "writes": 1, "queued": 0}.items()
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize(
     ("reachable", "awaited"), [(True, "synced"), (False, "cannot reach the API server")]

@@ -1,5 +1,6 @@
 """Pods under the built-in kubelet."""
 
+import asyncio
 import ipaddress
 
 import pytest
@@ -136,6 +137,24 @@ def test_graceful_deletion_leaves_a_foreign_finalizer_alone(running):
         "PATCH",
         "DELETE",
     ]
+
+
+def test_a_failed_delete_is_retried_though_the_echo_came_before_the_reply(running):
+    async def rule(call, request, forward):
+        if call.method == "DELETE" and not failed:
+            failed.append(call)
+            return running.proxy.reset(request)
+        if call.method == "PATCH":
+            reply = await forward()
+            await asyncio.sleep(0.1)
+            return reply
+        return None
+
+    failed = []
+    running.await_phase(name := running.add_pod())
+    running.proxy.rule = rule
+    running.api.delete(f"{running.pods}/{name}", gracePeriodSeconds=3600)
+    eventually(lambda: failed and running.pod(name) is None)
 
 
 def test_a_slow_delete_spares_a_new_pod_of_the_same_name(running):

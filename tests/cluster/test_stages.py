@@ -1,12 +1,10 @@
 """Stages on the real API server."""
 
-import contextlib
 from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.support.api import ApiError
 from tests.support.stages import stage
 from tests.support.waiting import eventually
 from tests.support.world import FAKE, entry, logged
@@ -51,21 +49,6 @@ def corpus_flags(corpus, *patterns):
         for pattern in patterns
         for file in sorted((corpus / "stages").glob(f"{pattern}*.yaml"))
     ]
-
-
-@pytest.fixture
-def live(world):
-    def install():
-        with contextlib.suppress(ApiError):
-            world.api.create(
-                "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-                yaml.safe_load((EXAMPLES / "stage-crd.yaml").read_text()),
-            )
-        eventually(lambda: world.api.find(STAGES))
-
-    yield install
-    world.api.delete("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/stages.kwok.x-k8s.io")
-    eventually(lambda: world.api.find(STAGES) is None)
 
 
 def test_stages_alone_run_their_kind_and_the_built_in_kubelet_the_other(world):
@@ -282,12 +265,12 @@ def test_a_seed_repeats_the_controllers_choices(world):
     assert tosses[0] == tosses[1] and {"heads": "1"} in tosses[0] and {"tails": "1"} in tosses[0]
 
 
-def test_live_stages_are_installed_overwritten_broken_and_deleted(world, live):
+def test_live_stages_are_installed_overwritten_broken_and_deleted(world, stage_crd):
     world.add_node()
     pod = world.add_pod()
     controller = world.start("--enable-crds=Stage,Exec")
     eventually(lambda: logged(controller, "cannot watch a kind yet"))
-    live()
+    stage_crd()
     world.api.create(STAGES, stage("broken", next={"statusTemplate": "{{ nosuch }}"}))
     world.api.create(STAGES, labelling("mark", "1"))
     eventually(lambda: labels(world, pod) == {"mark": "1"})
@@ -331,8 +314,8 @@ def test_the_node_images_example_and_the_image_sync_never_fight(world, sync):
     )
 
 
-def test_kwoks_fast_set_with_its_in_cluster_configuration_and_flags(world, corpus, live):
-    live()
+def test_kwoks_fast_set_with_its_in_cluster_configuration_and_flags(world, corpus, stage_crd):
+    stage_crd()
     for flag in corpus_flags(
         corpus, "kwok/node/fast/", "kwok/node/heartbeat-with-lease/", "kwok/pod/fast/"
     ):

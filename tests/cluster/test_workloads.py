@@ -1,12 +1,9 @@
 """Real controllers and the real scheduler, on nodes that only kwokfast runs."""
 
-import subprocess
-
 import pytest
 
-from kwokfast.local.binaries import installed_directory
 from tests.support.waiting import eventually
-from tests.support.world import condition
+from tests.support.world import condition, kubectl
 
 
 @pytest.fixture
@@ -23,19 +20,6 @@ def cluster(full_world):
         )
     )
     return full_world
-
-
-def kubectl(world, *arguments):
-    command = [
-        installed_directory(["kubectl"]) / "kubectl",
-        f"--kubeconfig={world.api.kubeconfig}",
-        f"--cache-dir={world.folder}",
-        "-n",
-        world.id,
-    ]
-    return subprocess.run(
-        [*command, *arguments], check=True, capture_output=True, text=True, timeout=90
-    ).stdout
 
 
 def create(world, kind, spec, group="apps", **pod):

@@ -14,6 +14,7 @@ import urllib.request
 import uuid
 
 import kwokfast
+from kwokfast.local.binaries import installed_directory
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
@@ -27,6 +28,21 @@ def cli(*arguments, env=None, **options):
     return subprocess.run(
         command, capture_output=True, text=True, env=clean | (env or {}), timeout=240, **options
     )
+
+
+def kubectl(world, *arguments, namespaced=True):
+    command = [
+        installed_directory(["kubectl"]) / "kubectl",
+        f"--kubeconfig={world.api.kubeconfig}",
+        f"--cache-dir={world.folder}",
+    ]
+    return subprocess.run(
+        [*command, *(["-n", world.id] if namespaced else []), *arguments],
+        check=True,
+        capture_output=True,
+        text=True,
+        timeout=90,
+    ).stdout
 
 
 def free_port():

@@ -47,7 +47,8 @@ def test_a_failed_pull_backs_off_to_five_minutes_and_recovers():
             ["BackOff", "Failed"],
         )
         waits.append(pod.wakes - now)
-        assert pod.at(now := pod.wakes).state() == "ImagePullBackOff"
+        now = pod.wakes
+        assert pod.at(now).state() == "ImagePullBackOff"
     assert waits == [10, 20, 40, 80, 160, 300, 300]
     pod.end_pull(now)
     assert (pod.phase, pod.status()["restartCount"]) == ("Running", 0)

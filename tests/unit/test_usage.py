@@ -55,6 +55,7 @@ def assert_refused(result, message):
         ),
         ("--kube-api-qps=nan", "--kube-api-qps"),
         ("--server-address=8080", "HOST:PORT"),
+        ("--shard-index=2 --shard-count=2", "shards count from 0"),
         ("--cidr=10.0.0.0/33", "--cidr"),
         ("--pod-start-delay=5s-2s", "runs backwards"),
         ("--image-catalog=/nonexistent", "/nonexistent: cannot read the file"),

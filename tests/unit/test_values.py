@@ -27,7 +27,7 @@ def test_durations(text, seconds):
     "text", ["", "5", "1d", "-1s", "s", "1 s", "1s\n", "1e3s", "\u0661s", "9999999h", "1s" * 99]
 )
 def test_bad_durations(text):
-    with pytest.raises(ValueError, match="duration|292 years"):
+    with pytest.raises(ValueError, match=r"duration|292 years"):
         units.parse_duration(text)
 
 
@@ -75,7 +75,7 @@ def test_selectors(text, terms):
     ["=b", "a=b,", "a in b", "a in (b", "a b", "a>x", "!a=b", "a=b c", "A.io/x", "a=-", "a===b"],
 )
 def test_bad_selectors(text):
-    with pytest.raises(ValueError, match="cannot read|not a valid|whole number"):
+    with pytest.raises(ValueError, match=r"cannot read|not a valid|whole number"):
         parse_selector(text)
 
 

@@ -10,6 +10,7 @@ import click
 from tqdm import tqdm
 
 from kwokfast.cli.common import NAME, F, Parsed, connection_options, options, plain_failures
+from kwokfast.config import values
 from kwokfast.config.selectors import check_label
 from kwokfast.config.settings import FAKE_NODE_ANNOTATION
 from kwokfast.config.units import parse_quantity
@@ -47,12 +48,6 @@ def _zones(text: str) -> list[str]:
     if re.fullmatch(r"[0-9]{1,4}", text):
         return [f"zone-{number}" for number in range(int(text))]
     return [_label(f"zone={zone}")[1] for zone in text.split(",")]
-
-
-def _namespace(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
-        raise ValueError(f"{text!r} is not a namespace's name")
-    return text
 
 
 def _shared_options(default_name: str) -> Callable[[F], F]:
@@ -112,7 +107,9 @@ def nodes(zones: list[str] | None, taint: bool | None, **given: Any) -> None:
 
 @command.command()
 @_shared_options("pod")
-@click.option("-n", "--namespace", type=Parsed("NAME", _namespace), help="Default: as kubectl.")
+@click.option(
+    "-n", "--namespace", type=Parsed("NAME", values.namespace), help="Default: as kubectl."
+)
 @click.option(
     "--image", multiple=True, help="One container's image. Repeatable; $(INDEX) is filled in."
 )

@@ -76,7 +76,8 @@ def index_options(
     )
     if collection.low >= collection.high:
         raise ConfigError(
-            f"--image-gc-low-threshold ({collection.low}) must be below --image-gc-high-threshold ({collection.high})"
+            f"--image-gc-low-threshold ({collection.low}) must be below "
+            f"--image-gc-high-threshold ({collection.high})"
         )
     if collection.maximum_age <= collection.minimum_age:
         raise ConfigError("--image-maximum-gc-age must be longer than --minimum-image-ttl-duration")

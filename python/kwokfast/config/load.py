@@ -106,7 +106,8 @@ def _conflicts(choices: list[str]) -> bool:
 def _check_together(settings: Settings) -> None:
     if _conflicts(choices := _choices(vars(settings))):
         raise ConfigError(
-            f"{' and '.join(map(flag_name, choices))} conflict; choose one, or only the two selectors"
+            f"{' and '.join(map(flag_name, choices))} conflict; "
+            "choose one, or only the two selectors"
         )
     if settings.images_only and not settings.sync_node_images:
         raise ConfigError("--images-only with --sync-node-images=false leaves nothing to do")
@@ -121,6 +122,15 @@ def _check_together(settings: Settings) -> None:
     ):
         raise ConfigError(
             f"--report: cannot write {report}; name a file in a directory that exists"
+        )
+    if settings.shard_index >= settings.shard_count:
+        raise ConfigError(
+            f"--shard-index {settings.shard_index} needs a --shard-count above it; "
+            "shards count from 0"
+        )
+    if narrow := [each for each in settings.cidr if each.num_addresses - 2 < settings.shard_count]:
+        raise ConfigError(
+            f"--cidr {narrow[0]} is too small to divide among {settings.shard_count} shards"
         )
     for kind in settings.enable_crds:
         if kind not in (known := ("Stage", *UNIMPLEMENTED_KINDS)):

@@ -36,6 +36,15 @@ class Selection:
     annotations: tuple[Term, ...] = ()
     name: str | None = None
 
+    @property
+    def fingerprint(self) -> str:
+        """The same text for the same terms, in any order."""
+        parts = (
+            sorted((t.key, t.operator, *sorted(t.values)) for t in terms)
+            for terms in (self.labels, self.annotations)
+        )
+        return repr([*parts, self.name])
+
 
 def parse_selector(text: str) -> tuple[Term, ...]:
     """Parse a selector such as `a=b,c notin (d,e),!f`. Bad text raises ValueError."""

@@ -181,6 +181,19 @@ class Settings:
     tracing_endpoint: str = _flag("", str, "ADDRESS", "")
     tracing_sampling_rate_per_million: int = _flag("0", values.whole_number(0), "N", "")
 
+    shard_count: int = _flag(
+        "1", values.whole_number(1, 4096), "N", "Processes that split the nodes."
+    )
+    shard_index: int = _flag("0", values.whole_number(0), "N", "This process's shard, from 0.")
+    leader_elect: bool = _switch("false", "Elect one writer among the processes of this shard.")
+    leader_elect_resource_namespace: str = _flag(
+        "",
+        lambda text: text and values.namespace(text),
+        "NAME",
+        "Where the shards' Leases are. Default: the pod's own namespace, else kube-system.",
+    )
+    dry_run: bool = _switch("false", "Print each write as JSON, and send none.")
+
     kube_api_qps: float = _flag("0", values.rate, "N", "Requests a second; 0 is unlimited.")
     kube_api_burst: int = _flag(
         "0", values.whole_number(0), "N", "Requests allowed at once; 0 is one second's worth."

@@ -281,7 +281,8 @@ class _Compiler:
             raise ConfigError(f"{self.place}: {field}: give cel, or a jq key and an operator")
         if bool(jq.values) != (jq.operator in ("In", "NotIn")):
             raise ConfigError(
-                f"{self.place}: {field}.values: In and NotIn need values; Exists and DoesNotExist take none"
+                f"{self.place}: {field}.values: In and NotIn need values; "
+                "Exists and DoesNotExist take none"
             )
         expression = self._compiled(f"{field}.key", lambda: Expression.jq(jq.key))
         return Condition(f"{field}.key", expression, jq.operator, jq.values)

@@ -60,6 +60,12 @@ def bandwidth(text: str) -> float:
     return parse_size(text.removesuffix("/s") or "0") or math.inf
 
 
+def namespace(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+        raise ValueError(f"{text!r} is not a namespace's name")
+    return text
+
+
 def ip_address(text: str) -> str:
     return str(ipaddress.ip_address(text or "127.0.0.1"))
 

@@ -1,6 +1,9 @@
 """Builds the controller's parts, and hands each the changes that the streams bring."""
 
 import asyncio
+import math
+import secrets
+import socket
 
 import orjson
 
@@ -8,6 +11,7 @@ from kwokfast._core import Store
 from kwokfast.config.load import Config
 from kwokfast.config.stages import NODE, POD
 from kwokfast.controller.collection import collect_images
+from kwokfast.controller.election import Election
 from kwokfast.controller.events import EventRecorder
 from kwokfast.controller.leases import Leases
 from kwokfast.controller.ledger import Ledger
@@ -40,11 +44,12 @@ class Engine:
             nodes="whole" if config.stage_driven(NODE) else "slim",
             pods="whole" if config.stage_driven(POD) else "slim" if kubelet else "nothing",
             sync_images=settings.sync_node_images,
+            shard=(settings.shard_index, settings.shard_count),
         )
         self._rules = NodeRules(settings)
         lease_seconds = settings.node_lease_duration_seconds if kubelet else 0
         needs_claim = bool(lease_seconds) or settings.manage_all_nodes
-        status_lane = Lane(_STATUS_WORKERS, stats, client.limiter)
+        status_lane = Lane(_STATUS_WORKERS, stats, client.limiter, client.term)
         self.services = services = Services(
             settings,
             client,
@@ -53,8 +58,14 @@ class Engine:
             stats,
             EventRecorder(client, status_lane, stats, settings.event_qps),
             status_lane,
-            Lane(_LEASE_WORKERS, stats),
+            Lane(_LEASE_WORKERS, stats, term=client.term),
+            f"{socket.gethostname()}_{secrets.token_hex(4)}",
         )
+        client.dry_run = settings.dry_run
+        claims_shard = (settings.leader_elect or settings.shard_count > 1) and not settings.dry_run
+        self._election = Election(services) if claims_shard else None
+        if self._election and settings.leader_elect:
+            client.term.until = -math.inf
         self.synced = asyncio.Event()
         self.watchers = [
             Watcher(client, "/api/v1/nodes", StoreSink(store, "nodes", self._collect)),
@@ -88,8 +99,9 @@ class Engine:
             if self._mirrors:
                 group.create_task(self._mirrors.run())
             if self._leases:
-                await self._leases.load()
-                group.create_task(self.services.lease_lane.run())
+                group.create_task(self._keep_leases(self._leases))
+            if self._election:
+                group.create_task(self._election.run())
             if not self.services.settings.images_only:
                 version = await self.services.client.server_version()
                 self._rules.kubelet_version = version or self._rules.kubelet_version
@@ -99,6 +111,12 @@ class Engine:
             if report := self.services.settings.report:
                 group.create_task(keep_report(self.services, report))
             self.synced.set()
+
+    async def _keep_leases(self, leases: Leases) -> None:
+        # A standby's list would be stale by the time that it mattered.
+        await self.services.client.term.wait()
+        await leases.load()
+        await self.services.lease_lane.run()
 
     def _collect(self) -> None:
         store, roster, stats = self.services.store, self.services.roster, self.services.stats

@@ -16,7 +16,7 @@ from kwokfast.kube.client import METADATA_ONLY, Request, refusal
 from kwokfast.kube.errors import Refused, Unavailable
 from kwokfast.kube.pacing import backoff
 from kwokfast.kube.watch import list_objects
-from kwokfast.kubelet.lease import NAMESPACE, Claim, Lease, lease_body
+from kwokfast.kubelet.lease import NAMESPACE, RIVAL_WARNING, Claim, Lease, lease_body
 from kwokfast.kubelet.objects import Object
 from kwokfast.kubelet.schedule import next_turn
 from kwokfast.logs import log, warn_sparingly
@@ -35,6 +35,7 @@ class _Tenure:
     version: str | None = None  # None until we know; empty if there is no lease
     due: float = 0.0
     paused: bool = False
+    written_in: int = -1  # the term of our last renewal
 
 
 class Leases:
@@ -56,7 +57,7 @@ class Leases:
         failures = 0
         while True:
             try:
-                async for lease in list_objects(self._services.client, _PATH):
+                async for lease in list_objects(self._services.client, _PATH, exempt=True):
                     if (name := lease["metadata"]["name"]) in self._tenures:
                         self._listed[name] = Lease.read(lease)
             except Unavailable as error:
@@ -154,6 +155,9 @@ class Leases:
             services.roster.set_claimed(node, False)
             self._queue.add_after(node.name, min(lease.expires_at - now, 60.0))
             return False
+        ours_last = tenure.written_in == services.client.term.number
+        if lease and ours_last and lease.writer not in ("", services.identity):
+            warn_sparingly("rival", RIVAL_WARNING, other=lease.writer)
         tenure.version, tenure.due = lease.version if lease else "", 0.0
         current = lease and (lease.owner_uid, lease.duration) == (node.uid, self._duration)
         if lease and current and claim is Claim.OURS:
@@ -163,7 +167,7 @@ class Leases:
 
     async def _renew(self, node: Node, tenure: _Tenure, now: float) -> bool:
         services, name, version = self._services, node.name, tenure.version or ""
-        body = lease_body(name, node.uid, version, self._duration, now)
+        body = lease_body(name, node.uid, version, self._duration, services.identity, now)
         method, path = ("PUT", f"{_PATH}/{name}") if version else ("POST", _PATH)
         timeout = min(0.9 * self._interval, _MAX_WRITE_SECONDS)
         response = await services.client.send(
@@ -180,6 +184,7 @@ class Leases:
         if response.status >= 300:
             tenure.version = None
             raise refusal(response)
+        tenure.written_in = services.client.term.number
         if tenure.due:
             services.stats.lease_lateness.observe(time.time() - tenure.due)
         tenure.version, tenure.due = reply_version(response.body), self._next_due(now, tenure)

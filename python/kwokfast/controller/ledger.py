@@ -41,7 +41,10 @@ class Ledger:
         self.on_free_address: Callable[[tuple[int, int]], None] = lambda bounds: None
         self._roster, self._stats = roster, stats
         self._book = AddressBook()
-        self._default_cidrs = tuple(map(str, settings.cidr))
+        self._shard = (settings.shard_index, settings.shard_count)
+        self._default_ranges = [
+            parse_range(str(cidr)).share(*self._shard) for cidr in settings.cidr
+        ]
 
     def update(self, key: int, pod: Object) -> Pod:
         spec, status = pod["spec"], pod.get("status") or {}
@@ -89,11 +92,15 @@ class Ledger:
 
         With `overflow`, a full range is followed by the addresses after it.
         """
+        if any(map(self._book.is_shared, record.addresses)):
+            # We claimed it, never wrote it, and another leader has given it to another pod.
+            self._release(record.addresses)
+            record.addresses = ()
         if not record.addresses:
             claimed: list[int] = []
             for pools in self.ranges(record.node):
                 if overflow:
-                    pools.append(beyond(pools[-1]))
+                    pools.append(beyond(pools[-1]).share(*self._shard))
                 found = (self._book.allocate(pool, key) for pool in pools)
                 if (address := next(filter(None, found), None)) is None:
                     for address in claimed:
@@ -107,7 +114,7 @@ class Ledger:
         """Return the node's ranges, grouped by family."""
         facts = node.facts
         families: dict[bool, list[Range]] = {":" in facts.host_ips[0]: []}
-        for pool in map(parse_range, facts.pod_cidrs or self._default_cidrs):
+        for pool in map(parse_range, facts.pod_cidrs) if facts.pod_cidrs else self._default_ranges:
             families.setdefault(pool.is_ipv6, []).append(pool)
         return [pools for pools in families.values() if pools]
 

@@ -46,6 +46,9 @@ class Metrics(Collector):
         queues = services.status_lane.queues + services.lease_lane.queues
         objects = (([kind], counts[kind]) for kind in ("nodes", "pods", "images"))
         yield _gauge("objects", "Our nodes, bound pods and distinct images.", ["kind"], objects)
+        yield _gauge(
+            "leader", "Whether this process may write.", [], [([], services.client.term.open)]
+        )
         depths = (([queue.name], len(queue)) for queue in queues)
         yield _gauge(
             "queue_depth", "Keys that are ready, running or backing off.", ["queue"], depths

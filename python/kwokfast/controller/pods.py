@@ -4,6 +4,7 @@ A pod's JSON is held only while it has a write or a timer coming. After a write 
 the write's echo brings it back, and with it whatever comes next.
 """
 
+import itertools
 import math
 import time
 
@@ -18,7 +19,6 @@ from kwokfast.controller.roster import Node
 from kwokfast.controller.services import Services
 from kwokfast.controller.waiting import WaitingRoom
 from kwokfast.kube.watch import Watcher
-from kwokfast.kubelet.addresses import parse_range
 from kwokfast.kubelet.machine import Image, Need, PodPlan, Pull
 from kwokfast.kubelet.node import SHUTDOWN
 from kwokfast.kubelet.objects import Object
@@ -171,7 +171,7 @@ class PodRunner:
                 written = await patch_status(self._services.client, path, "pods/status", patch)
             finally:
                 latest = self._writing.pop(key)
-            if written == latest != version and not plan.waits and not node.facts.state:
+            if written == latest != version and not (plan.waits or plan.delete or node.facts.state):
                 self._held.pop(key, None)
         if written is not None and plan.status:
             self._announce(metadata, node, plan)
@@ -209,7 +209,7 @@ class PodRunner:
         if plan.deferred is not None:
             self._deferred.enter(key, record.node, plan.deferred)
         if plan.full_range:
-            for pool in map(parse_range, plan.full_range.split(",")):
+            for pool in itertools.chain(*self.ledger.ranges(record.node)):
                 self._addressless.enter(key, (pool.first, pool.size))
             warn_sparingly(
                 "addresses",

@@ -21,3 +21,4 @@ class Services:
     events: EventRecorder
     status_lane: Lane  # runs once nodes and pods have synced
     lease_lane: Lane  # runs once nodes have
+    identity: str  # of this process, among others that serve the same nodes

@@ -12,6 +12,7 @@ from kwokfast.controller.queue import K, WorkQueue
 from kwokfast.controller.stats import ODD_OBJECT, Stats
 from kwokfast.kube.errors import Refused, Unavailable
 from kwokfast.kube.pacing import MAX_BACKOFF, TokenBucket
+from kwokfast.kube.term import Term
 from kwokfast.logs import warn_sparingly
 
 # A worker rests this long after a failure. That bounds the retry rate whatever the number of keys.
@@ -24,7 +25,14 @@ _MIN_CONCURRENCY = 2
 class Lane:
     """Concurrency halves on a 429 and grows back by one per round of successes."""
 
-    def __init__(self, workers: int, stats: Stats, limiter: TokenBucket | None = None) -> None:
+    def __init__(
+        self,
+        workers: int,
+        stats: Stats,
+        limiter: TokenBucket | None = None,
+        term: Term | None = None,
+    ) -> None:
+        self._term = term or Term()
         self.queues: list[WorkQueue[Any]] = []
         self.concurrency = float(workers)
         self._workers, self._stats, self._limiter = workers, stats, limiter
@@ -71,6 +79,8 @@ class Lane:
     async def _work(self) -> None:
         loop, spent = asyncio.get_running_loop(), 0.0
         while True:
+            if not self._term.open:
+                await self._term.wait()
             if self._limiter:
                 # Wait before deciding, so that what is sent is not already stale.
                 await self._limiter.wait()

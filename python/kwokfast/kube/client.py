@@ -15,9 +15,11 @@ import orjson
 from kwokfast._core import VERSION, reply_message
 from kwokfast.histogram import Histogram
 from kwokfast.kube.credentials import Credentials
+from kwokfast.kube.dry_run import print_write
 from kwokfast.kube.errors import Refused, Unavailable
 from kwokfast.kube.http import Connection, Response
 from kwokfast.kube.pacing import TokenBucket
+from kwokfast.kube.term import Term
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -44,6 +46,7 @@ class Request(NamedTuple):
     timeout: float = 30.0
     headers: str = ""
     exempt: bool = False  # from the client-side rate limit
+    fenced: bool = True  # a write that only the leader may send
 
 
 class Client:
@@ -51,6 +54,8 @@ class Client:
 
     def __init__(self, credentials: Credentials, qps: float = 0.0, burst: int = 0) -> None:
         self.credentials = credentials
+        self.term = Term()
+        self.dry_run = False
         self.limiter = TokenBucket(qps, burst) if qps else None
         self.requests: Counter[tuple[str, str, int]] = Counter()  # by method, resource and code
         self.latency: defaultdict[tuple[str, str], Histogram] = defaultdict(Histogram)
@@ -68,7 +73,9 @@ class Client:
             await self.limiter.take()
         if credentials.stale:
             await credentials.refresh()
-        method, path, resource, body, content_type, accept, timeout, headers, _ = request
+        method, path, resource, body, content_type, accept, timeout, headers, _, fenced = request
+        if self.dry_run and method != "GET":
+            return print_write(method, path, resource, body)
         head = (
             f"{method} {self._prefix}{path} {self._head}{headers}{credentials.headers}"
             f"Accept: {accept}\r\nContent-Type: {content_type}\r\n"
@@ -81,6 +88,11 @@ class Client:
                 async with asyncio.timeout(min(timeout, _CONNECT_SECONDS)):
                     connection = await credentials.endpoint.connect(tls)
                 timeout = max(timeout - (time.monotonic() - started), 0.01)
+            if fenced and method != "GET" and not self.term.open:
+                connection.close()
+                raise Unavailable(
+                    "this process is no longer the leader", "its term ran out", "none; it stands by"
+                )
             response = await connection.exchange(head.encode() + body, timeout, consume)
         except OSError as error:
             self.requests[method, resource, 0] += 1
@@ -100,13 +112,20 @@ class Client:
         return response
 
     async def call(
-        self, method: str, path: str, resource: str, body: object = None, *, exempt: bool = False
+        self,
+        method: str,
+        path: str,
+        resource: str,
+        body: object = None,
+        *,
+        exempt: bool = False,
+        fenced: bool = True,
     ) -> Any:
         """Exchange JSON, for low rates. Any failure raises Unavailable or Refused."""
         data = b"" if body is None else orjson.dumps(body)
         content_type = MERGE_PATCH if method == "PATCH" else JSON
         response = await self.send(
-            Request(method, path, resource, data, content_type, exempt=exempt)
+            Request(method, path, resource, data, content_type, exempt=exempt, fenced=fenced)
         )
         if response.status >= 300:
             raise refusal(response)

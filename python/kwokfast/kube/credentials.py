@@ -42,6 +42,11 @@ class Credentials:
         self._refreshing: asyncio.Task[None] | None = None
 
     @property
+    def own_namespace(self) -> str:
+        """The namespace that this process runs in, or outside a cluster kube-system."""
+        return _pod_namespace() or "kube-system"
+
+    @property
     def stale(self) -> bool:
         return time.monotonic() >= self._due
 
@@ -88,7 +93,7 @@ async def find_credentials(
     try:
         if target is None and environ.get("KUBERNETES_SERVICE_HOST") and _in_pod(master):
             server = master or client_library.in_cluster_secrets(environ)[0]
-            target = Target(place, {"server": server}, {}, _own_namespace())
+            target = Target(place, {"server": server}, {}, _pod_namespace())
 
             async def source() -> Secrets:
                 return client_library.in_cluster_secrets(environ)[1]
@@ -120,7 +125,7 @@ def _in_pod(master: str) -> bool:
     return not master or (client_library.SERVICE_ACCOUNT / "token").exists()
 
 
-def _own_namespace() -> str:
+def _pod_namespace() -> str:
     path = client_library.SERVICE_ACCOUNT / "namespace"
     return path.read_text().strip() if path.exists() else ""
 

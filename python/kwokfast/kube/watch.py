@@ -145,12 +145,14 @@ class Watcher:
 
 
 async def list_objects(
-    client: Client, path: str, query: Mapping[str, str] | None = None
+    client: Client, path: str, query: Mapping[str, str] | None = None, *, exempt: bool = False
 ) -> AsyncIterator[dict[str, Any]]:
     """Yield every object of one listing."""
     page_query = {**(query or {}), "limit": str(PAGE_SIZE)}
     while True:
-        page = await client.call("GET", f"{path}?{urlencode(page_query)}", path.rpartition("/")[2])
+        page = await client.call(
+            "GET", f"{path}?{urlencode(page_query)}", path.rpartition("/")[2], exempt=exempt
+        )
         for item in page.get("items") or ():
             yield item
         page_query["continue"] = page.get("metadata", {}).get("continue")

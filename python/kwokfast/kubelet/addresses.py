@@ -16,6 +16,10 @@ class Range(NamedTuple):
     first: int
     size: int
 
+    def share(self, index: int, count: int) -> "Range":
+        """Return one of `count` equal parts."""
+        return Range(self.cidr, self.first + index * (self.size // count), self.size // count)
+
     @property
     def is_ipv6(self) -> bool:
         return self.first >= _IPV6
@@ -31,6 +35,7 @@ def parse_range(cidr: str) -> Range:
 
 def beyond(pool: Range) -> Range:
     """Return the sixteen million addresses after a range, or as many as there are."""
+    pool = parse_range(pool.cidr)
     first = pool.first + pool.size + 2
     return Range(
         pool.cidr, first, max(min(1 << 24, (2 * _IPV6 if pool.is_ipv6 else 1 << 32) - first), 0)
@@ -59,21 +64,25 @@ class AddressBook:
         self._users: dict[int, int] = {}
         # For each range that has run out: the addresses freed since. It is never searched again.
         self._freed: dict[tuple[int, int], deque[int]] = {}
+        # To find those ranges from an address: whole ones by size, shares of one by looking.
         self._sizes: set[int] = set()
+        self._shares: set[tuple[int, int]] = set()
 
     def claim(self, address: int) -> None:
         self._users[address] = self._users.get(address, 0) + 1
+
+    def is_shared(self, address: int) -> bool:
+        return self._users[address] > 1
 
     def release(self, address: int) -> list[tuple[int, int]]:
         """Return the first address and size of each full range that now has room."""
         if users := self._users.pop(address) - 1:
             self._users[address] = users
             return []
-        around = (((address & -(size + 2)) + 1, size) for size in self._sizes)
-        ranges = [bounds for bounds in around if bounds in self._freed]
-        for first, size in ranges:
-            if first <= address < first + size and _looks_like_a_host(address):
-                self._freed[first, size].append(address)
+        around = {((address & -(size + 2)) + 1, size) for size in self._sizes} | self._shares
+        ranges = [it for it in around if it in self._freed and it[0] <= address < it[0] + it[1]]
+        for bounds in ranges if _looks_like_a_host(address) else ():
+            self._freed[bounds].append(address)
         return ranges
 
     def allocate(self, pool: Range, hint: int) -> int | None:
@@ -96,7 +105,10 @@ class AddressBook:
                 self.claim(address)
                 return address
         self._freed[bounds] = deque()
-        self._sizes.add(pool.size)
+        if pool == parse_range(pool.cidr):
+            self._sizes.add(pool.size)
+        else:
+            self._shares.add(bounds)
         return None
 
 

@@ -5,11 +5,16 @@ from typing import NamedTuple
 
 import orjson
 
-from kwokfast.kubelet.objects import Object
+from kwokfast.kubelet.objects import Object, annotations
 from kwokfast.kubelet.times import micro_stamp, parse_stamp
 
 HOLDER = "kwokfast"
 NAMESPACE = "kube-node-lease"
+RIVAL_WARNING = (
+    "another kwokfast serves the same nodes; stop one, give them different nodes or shards, "
+    "or run both with --leader-elect"
+)
+_WRITER_ANNOTATION = "kwokfast.io/writer"
 
 
 class Claim(enum.Enum):
@@ -25,6 +30,7 @@ class Lease(NamedTuple):
     renewed_at: float
     duration: int
     owner_uid: str
+    writer: str = ""  # which of our processes renewed it last
 
     @classmethod
     def read(cls, lease: Object) -> "Lease":
@@ -36,6 +42,7 @@ class Lease(NamedTuple):
             parse_stamp(spec.get("renewTime")),
             spec.get("leaseDurationSeconds") or 0,
             owners[0].get("uid", ""),
+            annotations(lease).get(_WRITER_ANNOTATION, ""),
         )
 
     @property
@@ -50,10 +57,13 @@ class Lease(NamedTuple):
         return Claim.KUBELET if self.holder == node_name else Claim.OTHER
 
 
-def lease_body(node_name: str, node_uid: str, version: str, duration: int, now: float) -> bytes:
+def lease_body(
+    node_name: str, node_uid: str, version: str, duration: int, writer: str, now: float
+) -> bytes:
     """Return the whole lease. It carries no uid of its own, so a PUT re-creates a deleted one."""
     metadata: Object = {
         "name": node_name,
+        "annotations": {_WRITER_ANNOTATION: writer},
         "ownerReferences": [
             {"apiVersion": "v1", "kind": "Node", "name": node_name, "uid": node_uid}
         ],

@@ -5,7 +5,7 @@ import fcntl
 import os
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -28,9 +28,12 @@ def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "kwokfast"
 
 
-def installed_directory(needed: list[str]) -> Path:
+def installed_directory(
+    needed: list[str], name: str = "kubernetes-1.34", packages: Sequence[str] = _PACKAGES
+) -> Path:
+    """Return the directory with the `needed` programs, installing `packages` on first use."""
     cache = cache_directory()
-    prefix = cache / "kubernetes-1.34"
+    prefix = cache / name
     marker = prefix / ".complete"
     try:
         if not marker.exists():
@@ -38,7 +41,7 @@ def installed_directory(needed: list[str]) -> Path:
             with (cache / "install.lock").open("w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 if not marker.exists():
-                    _install(prefix, cache / "downloads")
+                    _install(prefix, cache / "downloads", packages)
                     marker.touch()
         if absent := [name for name in needed if not (prefix / "bin" / name).exists()]:
             raise FileNotFoundError(
@@ -55,20 +58,20 @@ def installed_directory(needed: list[str]) -> Path:
     return prefix / "bin"
 
 
-def _install(prefix: Path, downloads: Path) -> None:
+def _install(prefix: Path, downloads: Path, packages: Sequence[str]) -> None:
     import rattler
 
     async def install() -> None:
         async with asyncio.timeout(_INSTALL_SECONDS):
             records = await rattler.solve(
                 ["conda-forge"],
-                _PACKAGES,
+                packages,
                 rattler.Gateway(cache_dir=downloads / "index"),
                 virtual_packages=rattler.VirtualPackage.detect(),
             )
             await rattler.install(records, prefix, downloads / "packages", show_progress=False)
 
-    print(f"Installing Kubernetes 1.34 and etcd from conda-forge into {prefix}", file=sys.stderr)
+    print(f"Installing {prefix.name} from conda-forge into {prefix}", file=sys.stderr)
     shutil.rmtree(prefix, ignore_errors=True)
     # In a thread of its own, because the caller may be inside an event loop.
     pool = ThreadPoolExecutor(1)

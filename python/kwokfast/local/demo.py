@@ -58,7 +58,7 @@ _LISTED = _Arm("listed", "6-16 GiB images, sync on", _MODELS, timed=True)
 def run_demo(kubeconfig: Path, page: Path, say: Callable[[str], None], *, hand_over: bool) -> None:
     """The last arm's nodes and pods stay. `hand_over` takes the `arm` label off those nodes."""
     say(
-        f"Each run has {NODES} empty nodes, and {WAVES} waves of {PODS_PER_WAVE} pods on six images."
+        f"Each run has {NODES} empty nodes and {WAVES} waves of {PODS_PER_WAVE} pods on six images."
     )
     results = {}
     with tempfile.TemporaryDirectory() as folder:
@@ -88,9 +88,7 @@ def run_demo(kubeconfig: Path, page: Path, say: Callable[[str], None], *, hand_o
     say(
         "Locality does nothing for 100 MiB images: their score is too small to outweigh the others."
     )
-    say(
-        f"\nThe scheduler's ImageLocality score off and on, with pulls at {_BANDWIDTH}B/s, over all waves:"
-    )
+    say(f"\nImageLocality's score off and on, with pulls at {_BANDWIDTH}B/s, over all waves:")
     say(render_table(runs))
     page.parent.mkdir(parents=True, exist_ok=True)
     replace_file(page, render_page(runs).encode())

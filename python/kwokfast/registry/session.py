@@ -53,10 +53,9 @@ class Session:
         return reply.body
 
     def _origin(self, host: str) -> URL:
+        address = "registry-1.docker.io" if host == "docker.io" else host
         try:
-            return URL(
-                f"{self._schemes.get(host, 'https')}://{'registry-1.docker.io' if host == 'docker.io' else host}"
-            ).origin()
+            return URL(f"{self._schemes.get(host, 'https')}://{address}").origin()
         except ValueError:
             raise RegistryError(f"{host} is not a host that can be reached") from None
 

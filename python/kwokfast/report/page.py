@@ -59,9 +59,11 @@ def render_page(runs: Sequence[Run]) -> str:
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+        '<meta http-equiv="Content-Security-Policy" '
+        "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
         f"<title>kwokfast report</title><style>{_STYLE}</style>"
-        f'<h1>What images cost</h1><p class="note">{escape(starts)}</p><table>{table}</table>{plots}</html>\n'
+        f'<h1>What images cost</h1><p class="note">{escape(starts)}</p>'
+        f"<table>{table}</table>{plots}</html>\n"
     )
 
 

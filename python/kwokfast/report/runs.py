@@ -62,7 +62,7 @@ _FIGURES: list[tuple[str, Callable[[Summary], float | None], Callable[[float], s
 
 
 def figures(runs: Sequence[Run]) -> list[list[str]]:
-    """Return a header and rows. Two runs get a column with the second as a multiple of the first."""
+    """Return a header and rows. Two runs get a column with the second divided by the first."""
     rows = [["", *(label for label, _ in runs), *(["ratio"] if len(runs) == 2 else [])]]
     for name, read, show in _FIGURES:
         values = [read(summary) for _, summary in runs]

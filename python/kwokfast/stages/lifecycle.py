@@ -35,7 +35,7 @@ class Lifecycle:
     def choose(
         self, subject: Subject, now: float, seed: int, before: Armed | None = None
     ) -> Choice:
-        """A Stage that is chosen again keeps its timer, so a busy object is not put off for ever."""
+        """A Stage that is chosen again keeps its timer, or a busy object would never play."""
         stages = self.stages
         kept = (
             (self._positions[before.stage], before.since)

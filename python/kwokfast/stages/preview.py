@@ -1,4 +1,4 @@
-"""What Stages would do to an object, with no cluster. The layout is that of kwok's own test data."""
+"""What Stages would do to an object, with no cluster. The layout is that of kwok's test data."""
 
 from collections.abc import Sequence
 from typing import Any

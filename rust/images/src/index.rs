@@ -15,6 +15,7 @@ use crate::lists::Ledger;
 use crate::names::Name;
 use crate::pulls::{PullOptions, Pulls};
 use crate::tally::Tally;
+use crate::witnesses::Witness;
 
 /// Stands for a pod's uid.
 pub type PodKey = u128;
@@ -113,6 +114,7 @@ pub struct Index {
     pub(crate) changed: Vec<Arc<str>>,
     pub(crate) pulls: Pulls,
     pub(crate) collector: Collector,
+    pub(crate) witnesses: HashMap<Box<str>, Witness>,
     nodes: usize,
     removals_since_shrink: usize,
     unmatched_spelling: Option<Box<str>>,
@@ -133,6 +135,7 @@ impl Index {
             changed: Vec::new(),
             pulls: Pulls::new(options.pulls),
             collector: Collector::new(options.collection),
+            witnesses: HashMap::new(),
             nodes: 0,
             removals_since_shrink: 0,
             unmatched_spelling: None,

@@ -15,6 +15,7 @@ mod pulls;
 mod reference;
 mod synthetic;
 mod tally;
+mod witnesses;
 
 pub use catalog::{CatalogEntry, Failure, Subject};
 pub use collection::{CollectionOptions, Shortfall};

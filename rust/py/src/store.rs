@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kwokfast_images::{Availability, Entry, Index, Listed, Outcome, PodKey, pod_key};
-use kwokfast_store::{NodeChange, Options, PodChange};
+use kwokfast_store::{NodeChange, Options, PodChange, Shard};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
@@ -24,19 +24,21 @@ pub struct Store(pub kwokfast_store::Store);
 #[pymethods]
 impl Store {
     #[new]
-    #[pyo3(signature = (index, selection, *, nodes="nothing", pods="nothing", sync_images=true))]
+    #[pyo3(signature = (index, selection, *, nodes="nothing", pods="nothing", sync_images=true, shard=(0, 1)))]
     fn new(
         index: IndexOptions,
         selection: NodeSelection,
         nodes: &str,
         pods: &str,
         sync_images: bool,
+        shard: (u32, u32),
     ) -> PyResult<Self> {
         let (index, preloads) = index.convert()?;
         let options = Options {
             selection: selection.convert()?,
             node_detail: options::detail(nodes)?,
             pod_detail: options::detail(pods)?,
+            shard: Shard { index: shard.0, count: shard.1 },
             sync_images,
             preloads,
         };

@@ -1,6 +1,7 @@
 //! The limits on one evaluation of one template or expression.
 
 use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub(crate) const MAX_STEPS: usize = 100_000;
 pub(crate) const MAX_BYTES: usize = 16 << 20;
@@ -33,6 +34,13 @@ impl Budget {
         }
         Ok(())
     }
+}
+
+/// Runs a user's program. If it unwinds, for the budget or a library's fault, only it fails.
+pub(crate) fn contained<T>(run: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+    catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|reason| {
+        Err(reason.downcast::<String>().map_or_else(|_| "it crashed".into(), |text| *text))
+    })
 }
 
 /// Returns the depth one level further in.

@@ -1,9 +1,11 @@
 //! Follows the node and pod streams: bytes go in, the image index is kept, and changes come out.
 
 mod selection;
+mod shard;
 mod store;
 mod stream;
 
 pub use selection::{Operator, Preload, Requirement, Selection};
+pub use shard::Shard;
 pub use store::{Detail, Kind, NodeChange, Options, PodChange, Store};
 pub use stream::Progress;

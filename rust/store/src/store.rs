@@ -11,6 +11,7 @@ use kwokfast_wire::{
 use serde_json::Value;
 
 use crate::selection::{Preload, Selection};
+use crate::shard::Shard;
 use crate::stream::{Progress, Versions};
 
 /// One of the two streams.
@@ -38,6 +39,8 @@ pub enum Detail {
 pub struct Options {
     /// Which nodes are ours.
     pub selection: Selection,
+    /// Which part of them. Other parts' pods are passed over.
+    pub shard: Shard,
     /// What is handed on of nodes.
     pub node_detail: Detail,
     /// What is handed on of pods.
@@ -248,6 +251,9 @@ impl Store {
         let entries = node.images().iter();
         let list: Vec<_> =
             entries.map(|it| Listed { names: &it.names, size: it.size_bytes }).collect();
+        if !self.options.shard.owns(&name) {
+            return self.index.set_witness(&name, &list);
+        }
         self.index.set_node(&name, &metadata.uid, &list);
         for (number, rule) in self.options.preloads.iter().enumerate() {
             if !preloaded.contains(&number) && rule.covers(metadata) {
@@ -270,6 +276,7 @@ impl Store {
     }
 
     fn drop_node(&mut self, name: &str, how: fn(Arc<str>) -> NodeChange) {
+        self.index.remove_witness(name);
         if let Some((name, _)) = self.ours.remove_entry(name) {
             self.index.remove_node(&name);
             if self.options.node_detail != Detail::Nothing {
@@ -292,6 +299,7 @@ impl Store {
         };
         let key = pod_key(&pod.metadata().uid);
         if pod.node_name().is_empty()
+            || !self.options.shard.owns(pod.node_name())
             || !self.pod_versions.advance(key, "", &pod.metadata().resource_version)
         {
             return;

@@ -70,7 +70,9 @@ class Director:
         live = {stage.name: stage for _, stage in self._live.values() if stage}
         stages = [stage for stage in self._config.stages if stage.name not in live]
         stages += [live[name] for name in sorted(live)]
-        wanted = {stage.kind for stage in stages} - {NODE, POD}
+        # Objects that belong to no node are the first shard's.
+        first_shard = self._services.settings.shard_index == 0
+        wanted = {stage.kind for stage in stages if first_shard} - {NODE, POD}
         for kind in wanted - self._watches.keys():
             if kind not in self._others:
                 self._others[kind] = StageRunner(self._services, self._player, kind, self._seed)

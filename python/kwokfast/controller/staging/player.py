@@ -143,7 +143,8 @@ class Player:
             headers=header("Impersonate-User", username),
         )
         response = await self._services.client.send(request)
-        if outdated(response):
+        # A 404 may also mean that this kind has no such subresource, which is the Stage's fault.
+        if outdated(response) and b"could not find the requested resource" not in response.body:
             raise Outdated
         _check(play, response)
         version = reply_version(response.body) or play.version

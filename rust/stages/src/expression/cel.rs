@@ -8,7 +8,7 @@ use cel::{Context, Env, ExecutionError, IdedExpr, ResolveResult, Value};
 use fastrand::Rng;
 
 use super::{Scalar, cel_typed};
-use crate::budget::{Budget, Outcome, VALUE_BYTES, deeper};
+use crate::budget::{Budget, Outcome, VALUE_BYTES, contained, deeper};
 use crate::units::{parse_quantity, seconds_of, time_at};
 
 static ENVIRONMENT: LazyLock<Arc<Env>> =
@@ -75,11 +75,13 @@ impl Program {
     }
 
     pub fn run(&self, scope: &Scope) -> Outcome<Scalar> {
-        let result = scope.context.resolve(&self.expression);
+        let result = contained(|| {
+            scope.context.resolve(&self.expression).map_err(|error| error.to_string())
+        });
         // `||` and `exists` swallow errors, the budget's among them.
         let used = scope.budget.lock().map(|mut it| std::mem::take(&mut *it)).unwrap_or_default();
         used.step(0).and(used.spend(0))?;
-        Ok(match result.map_err(|error| error.to_string())? {
+        Ok(match result? {
             Value::Bool(truth) => Scalar::Bool(truth),
             Value::Int(number) => Scalar::Int(number),
             Value::UInt(number) => Scalar::Int(number.cast_signed()),

@@ -1,7 +1,5 @@
 //! jq, through jaq, with gojq's extras added and everything that reaches outside removed.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use jaq_core::load::parse::{Def, Term};
 use jaq_core::load::{self, Arena, File, Loader};
 use jaq_core::{Compiler, Ctx, Filter, Vars};
@@ -10,7 +8,7 @@ use serde_json::Value;
 
 use super::Scalar;
 use super::jq_meter::{self, Meter, Metered};
-use crate::budget::Outcome;
+use crate::budget::{Outcome, contained};
 
 const MAIN: &str = "_main";
 const REMOVED: [&str; 11] = [
@@ -83,7 +81,7 @@ impl Query {
     /// The results that are not null.
     pub fn run(&self, input: Val, now: f64) -> Outcome<Vec<Scalar>> {
         let meter = Meter::new(now);
-        let run = AssertUnwindSafe(|| {
+        contained(|| {
             let context = Ctx::<Metered>::new((&self.0.lut, &meter).into(), Vars::new([]));
             let mut scalars = Vec::new();
             for result in self.0.id.run((context, input)) {
@@ -100,9 +98,6 @@ impl Query {
                 }
             }
             Ok(scalars)
-        });
-        catch_unwind(run).unwrap_or_else(|reason| {
-            Err(reason.downcast::<String>().map_or_else(|_| "jq failed".into(), |text| *text))
         })
     }
 }

@@ -9,7 +9,7 @@ use super::check::is_dotless_status;
 use super::functions::{self, Host};
 use super::value::Value;
 use super::{Facts, Failure, NodeImages, Template};
-use crate::budget::{Budget, Outcome, deeper};
+use crate::budget::{Budget, Outcome, contained, deeper};
 
 /// More than the API server accepts in one request.
 const MAX_OUTPUT_BYTES: usize = 4 << 20;
@@ -32,7 +32,7 @@ pub(super) fn execute(
     let root = Value::from_object(object);
     let variables = vec![("$", root.clone())];
     let mut run = Run { template, host, variables, output: String::new(), line: 1, depth: 0 };
-    match run.list(&template.root, &root) {
+    match contained(|| run.list(&template.root, &root)) {
         Ok(_) => Ok(run.output),
         Err(message) => Err(run.host.needed_node.map_or_else(
             || Failure::Error(format!("line {}: {message}", run.line + template.skipped_lines)),

@@ -1,0 +1,38 @@
+image:
+  repository: localhost/kwokfast
+  tag: ""  # default: the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# kubelet: be the whole kubelet. images-only: run beside kwok. stages: play Stages from the cluster.
+mode: kubelet
+shards: 1
+standbys: 0  # for each shard
+
+args: []
+catalog: {}  # an ImageCatalog's `images` and `preload`
+stages: []  # whole Stage documents
+extraRules: []  # RBAC rules, for Stages of other kinds, impersonation or static pods
+
+flowSchema:
+  enabled: true
+  priorityLevel: node-high
+serviceMonitor:
+  enabled: false
+  labels: {}
+
+# No CPU limit: throttling would make leases late.
+resources:
+  requests: {cpu: 500m, memory: 256Mi}
+  limits: {memory: 2Gi}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+      - matchExpressions:
+        - {key: type, operator: NotIn, values: [kwok]}
+        - {key: kwokfast.io/scale-group, operator: DoesNotExist}
+        - {key: kwok.x-k8s.io/node, operator: DoesNotExist}

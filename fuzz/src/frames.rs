@@ -1,0 +1,35 @@
+//! Any bytes give the same result whole as in pieces, and nothing that reads them panics.
+#![no_main]
+
+use kwokfast_images::{CollectionOptions, Index, Naming, PullOptions};
+use kwokfast_store::{Detail, Kind, Options, Selection, Shard, Store};
+
+fn outcome(kind: Kind, bytes: &[u8], piece: usize) -> String {
+    let index = Index::new(&kwokfast_images::Options {
+        cap: 3,
+        naming: Naming::AsWritten,
+        catalog: Vec::new(),
+        pulls: PullOptions::default(),
+        collection: CollectionOptions::default(),
+        seed: 0,
+    });
+    let options = Options {
+        selection: Selection::default(),
+        shard: Shard { index: 0, count: 1 },
+        node_detail: Detail::Slim,
+        pod_detail: Detail::Slim,
+        sync_images: true,
+        preloads: Vec::new(),
+    };
+    let mut store = Store::new(index, options);
+    let error = bytes.chunks(piece).find_map(|chunk| store.feed(kind, chunk).error);
+    let _ = store.list_page(kind, bytes);
+    format!("{error:?} {:?} {:?} {:?}", store.take_nodes(), store.take_pods(), store.take_skipped())
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let _ = (kwokfast_wire::reply_version(bytes), kwokfast_wire::reply_message(bytes));
+    for kind in [Kind::Node, Kind::Pod] {
+        assert_eq!(outcome(kind, bytes, usize::MAX), outcome(kind, bytes, 1 + bytes.len() % 7));
+    }
+});

@@ -1,0 +1,142 @@
+"""The chart, installed by real helm, and the controller run as its pods would run it."""
+
+import pytest
+import yaml
+
+from tests.support.helm import DEPLOY, helm, plain_manifests
+from tests.support.stages import stage
+from tests.support.waiting import eventually
+from tests.support.world import entry, kubectl, logged
+
+RUN = stage(
+    "run",
+    when=[(".status.phase", "In", "Pending")],
+    next={"statusTemplate": "phase: Running", "finalizers": {"add": [{"value": "example.com/x"}]}},
+)
+
+
+def install(world, **values):
+    where = ("--namespace", world.id, "--kubeconfig", world.api.kubeconfig)
+    helm("install", "sim", DEPLOY / "chart", "--values", world.write("values.json", values), *where)
+    world.cleanup.callback(helm, "uninstall", "sim", *where)
+
+
+def run_pod(world, monkeypatch, ordinal=0, name="sim"):
+    """Use the pod's own arguments, configuration and service account."""
+    (container,) = world.api.get(f"/apis/apps/v1/namespaces/{world.id}/statefulsets/{name}")[
+        "spec"
+    ]["template"]["spec"]["containers"]
+    config = world.write(
+        "config.yaml",
+        world.api.get(f"/api/v1/namespaces/{world.id}/configmaps/sim")["data"]["config.yaml"],
+    )
+    token = world.api.create(
+        f"/api/v1/namespaces/{world.id}/serviceaccounts/sim/token", {"spec": {}}
+    )["status"]["token"]
+    monkeypatch.setenv(container["env"][0]["name"], str(ordinal))
+    arguments = [
+        each.replace("/etc/kwokfast/config.yaml", str(config)).replace("=:8080", "=127.0.0.1:0")
+        for each in container["args"]
+    ]
+    cluster = {"server": world.api.url, "certificate-authority": str(world.api.pki / "ca.crt")}
+    return world.start(*arguments, kubeconfig=world.kubeconfig(cluster, {"token": token}))
+
+
+def may(world, verb, resource, namespace=""):
+    resource, _, subresource = resource.partition("/")
+    group = "coordination.k8s.io" if resource == "leases" else ""
+    attributes = {
+        "verb": verb,
+        "group": group,
+        "resource": resource,
+        "subresource": subresource,
+        "namespace": namespace,
+    }
+    review = {
+        "spec": {"user": f"system:serviceaccount:{world.id}:sim", "resourceAttributes": attributes}
+    }
+    return world.api.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", review)["status"][
+        "allowed"
+    ]
+
+
+def test_the_defaults_run_a_whole_kubelet_in_a_restricted_pod(world, monkeypatch):
+    install(world, args=["--enable-events"], catalog={"images": [entry(7, "r.io/app:1")]})
+    world.add_node()
+    controller = run_pod(world, monkeypatch)
+    world.await_phase(pod := world.add_pod())
+    world.api.delete(f"{world.pods}/{pod}")
+    eventually(lambda: world.pod(pod) is None and world.events("Started") and world.lease())
+    assert world.await_tags("r.io/app:1")[0]["sizeBytes"] == 7
+    assert logged(controller, "denies permission") == []
+    assert (
+        not may(world, "patch", "nodes")
+        and not may(world, "get", "secrets")
+        and not may(world, "update", "leases", world.id)
+    )
+    world.api.merge(
+        f"/api/v1/namespaces/{world.id}",
+        {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}},
+    )
+    template = world.api.get(f"/apis/apps/v1/namespaces/{world.id}/statefulsets/sim")["spec"][
+        "template"
+    ]
+    assert world.api.create(
+        f"{world.pods}?dryRun=All", template | {"metadata": {"name": "restricted"}}
+    )
+    flow = f"/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas/{world.id}-sim"
+    assert eventually(lambda: world.api.get(flow)["status"]["conditions"])[0]["reason"] == "Found"
+
+
+def test_images_only_writes_node_status_and_its_own_leases_and_nothing_else(world, monkeypatch):
+    install(world, mode="images-only", shards=2, standbys=1)
+    for number in range(6):
+        world.add_node(number)
+        world.add_pod(node=number)
+    controllers = [run_pod(world, monkeypatch, 0), run_pod(world, monkeypatch, 1, "sim-standby-1")]
+    for number in range(6):
+        world.await_tags("r.io/app:1", node=number)
+    assert [logged(each, "denies permission") for each in controllers] == [[], []]
+    allowed = {
+        (verb, resource, namespace)
+        for verb in ("create", "update", "patch", "delete")
+        for resource in ("nodes", "nodes/status", "pods", "pods/status", "events", "leases")
+        for namespace in ("kube-node-lease", world.id)
+        if may(world, verb, resource, namespace) and resource != "nodes/status"
+    }
+    assert allowed == {("create", "leases", world.id), ("update", "leases", world.id)}
+
+
+def test_stages_from_values_and_from_the_cluster(world, monkeypatch, stage_crd):
+    stage_crd()
+    install(world, mode="stages", stages=[RUN])
+    ready = stage(
+        "ready", "Node", next={"statusTemplate": "conditions: [{type: Ready, status: 'True'}]"}
+    )
+    world.api.create("/apis/kwok.x-k8s.io/v1alpha1/stages", ready)
+    world.add_node()
+    controller = run_pod(world, monkeypatch)
+    world.await_phase(world.add_pod())
+    world.await_ready()
+    assert logged(controller, "denies permission") == []
+
+
+def test_the_plain_manifests_are_the_charts_and_apply(world):
+    stored = (DEPLOY / "manifests" / "kwokfast.yaml").read_text()
+    assert list(yaml.safe_load_all(stored)) == list(yaml.safe_load_all(plain_manifests())), (
+        "run `make manifests`"
+    )
+    assert "statefulset.apps/kwokfast" in kubectl(
+        world, "apply", "-k", DEPLOY / "manifests", namespaced=False
+    )
+
+
+def test_a_service_monitor_is_optional_and_a_misspelt_value_refused():
+    arguments = ("template", DEPLOY / "chart", "--kube-version=1.34.0")
+    rendered = helm(*arguments, "--set=serviceMonitor.enabled=true,serviceMonitor.labels.team=perf")
+    (monitor,) = (
+        each for each in yaml.safe_load_all(rendered) if each and each["kind"] == "ServiceMonitor"
+    )
+    assert monitor["metadata"]["labels"]["team"] == "perf"
+    with pytest.raises(AssertionError, match="shard"):
+        helm(*arguments, "--set=shard=2")
