@@ -109,6 +109,7 @@ async def cold_start_and_restart(race: Race) -> None:
     check(race.figures["writes: PATCH nodes/status"] == race.plane.nodes, "not one write per node")
     if "typed" not in race.contender.name:
         race.stack.close()
+        race.process = None
         before = await writes(race.client)
         with kwokfast.Controller(race.cluster.kubeconfig, "--images-only") as controller:
             await race.until(lambda: any(record.get("queued") == 0 for record in controller.logs()))

@@ -8,11 +8,12 @@ image:
 mode: kubelet
 shards: 1
 standbys: 0  # for each shard
+nodePort: 0  # such as 10247, to serve usage and logs to whoever can reach the pod
 
 args: []
 catalog: {}  # an ImageCatalog's `images` and `preload`
 stages: []  # whole Stage documents
-extraRules: []  # RBAC rules, for Stages of other kinds, impersonation or static pods
+extraRules: []  # RBAC rules, for what `args` and `stages` add
 
 flowSchema:
   enabled: true

@@ -35,6 +35,8 @@ rules:
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
+- {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [list, watch]}
 ---
 # Source: kwokfast/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -173,7 +175,10 @@ spec:
           capabilities: {drop: [ALL]}
         volumeMounts:
         - {name: config, mountPath: /etc/kwokfast, readOnly: true}
+        - {name: tmp, mountPath: /tmp}
       volumes:
+      - name: tmp
+        emptyDir: {medium: Memory, sizeLimit: 1Mi}
       - name: config
         configMap: {name: "kwokfast"}
 

@@ -18,6 +18,7 @@ __all__ = [
     "Subject",
     "Template",
     "parse_reference",
+    "pod_key",
     "reply_message",
     "reply_version",
     "selects",
@@ -31,6 +32,9 @@ def parse_reference(text: str) -> tuple[str, str | None, str | None]:
 
 def selects(terms: Sequence[Term], values: Mapping[str, str]) -> bool:
     """Return whether labels or annotations match a selector."""
+
+def pod_key(uid: str) -> int:
+    """Return the key under which the store hands a pod on."""
 
 def reply_version(body: bytes) -> str | None:
     """Return the resource version in a successful reply, JSON or protobuf."""
@@ -87,10 +91,12 @@ class Store:
     def take_skipped(self) -> list[str]:
         """Return a description of each object that could not be read."""
 
-    def node_patch(self, name: str, status: str = "", labels: str = "") -> tuple[bytes, str] | None:
+    def node_patch(
+        self, name: str, status: str = "", metadata: str = ""
+    ) -> tuple[bytes, str] | None:
         """Return a guarded status patch and the version it needs; None if there is none.
 
-        `status` and `labels` are JSON objects to send along with the images.
+        `status` and `metadata` are JSON objects to send along with the images.
         """
 
     def spend_version(self, name: str, resource_version: str) -> None:
@@ -181,8 +187,14 @@ class Expression:
     @staticmethod
     def jq(source: str) -> Expression: ...
     @staticmethod
-    def cel(source: str, typed: bool) -> Expression:
-        """`typed` is for pods and nodes, which kwok gives CEL as structs."""
+    def cel(source: str, typed: bool, variables: Sequence[str] = ...) -> Expression:
+        """`typed` is for pods and nodes, which kwok gives CEL as structs.
+
+        It sees the subject as `self`, or those of its fields that `variables` names.
+        """
+
+    def number(self, subject: Subject, now: float, seed: int) -> float:
+        """Raise ValueError if it fails, or gives anything else."""
 
 @final
 class Matcher:

@@ -6,7 +6,7 @@ import yaml
 from tests.support.helm import DEPLOY, helm, plain_manifests
 from tests.support.stages import stage
 from tests.support.waiting import eventually
-from tests.support.world import entry, kubectl, logged
+from tests.support.world import entry, free_port, kubectl, logged
 
 RUN = stage(
     "run",
@@ -35,7 +35,9 @@ def run_pod(world, monkeypatch, ordinal=0, name="sim"):
     )["status"]["token"]
     monkeypatch.setenv(container["env"][0]["name"], str(ordinal))
     arguments = [
-        each.replace("/etc/kwokfast/config.yaml", str(config)).replace("=:8080", "=127.0.0.1:0")
+        each.replace("/etc/kwokfast/config.yaml", str(config))
+        .replace("=:8080", "=127.0.0.1:0")
+        .replace("$(POD_IP)", "127.0.0.1")
         for each in container["args"]
     ]
     cluster = {"server": world.api.url, "certificate-authority": str(world.api.pki / "ca.crt")}
@@ -140,3 +142,16 @@ def test_a_service_monitor_is_optional_and_a_misspelt_value_refused():
     assert monitor["metadata"]["labels"]["team"] == "perf"
     with pytest.raises(AssertionError, match="shard"):
         helm(*arguments, "--set=shard=2")
+
+
+def test_logs_usage_and_claims_need_no_more_permissions(world, monkeypatch):
+    install(world, nodePort=free_port())
+    world.add_node(addresses=[])
+    controller = run_pod(world, monkeypatch)
+    world.await_phase(pod := world.add_pod())
+    assert "Started container c0" in kubectl(world, "logs", pod)
+    route = world.node()["metadata"]["annotations"]["metrics.k8s.io/resource-metrics-path"]
+    assert pod in kubectl(world, "get", "--raw", f"{world.node_path('a')}/proxy{route}")
+    world.add_pod(volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "none"}}])
+    eventually(lambda: world.events("FailedMount"))
+    assert logged(controller, "denies permission") == []

@@ -187,7 +187,7 @@ class Tags(HTMLParser):
 def test_metrics_the_report_and_its_page(world):
     world.add_node()
     path, address = world.folder / "run.json", f"127.0.0.1:{free_port()}"
-    with world.start(
+    with world.running(
         f"--report={path}",
         f"--server-address={address}",
         "--image-pull-latency=300ms",

@@ -50,6 +50,10 @@ def test_an_install_with_no_extra_does_the_job_outside_the_checkout(world, tmp_p
         finally:
             process.terminate()
     needs_extra = subprocess.run(
-        [prefix / "bin/kwokfast", "demo"], capture_output=True, text=True, cwd=tmp_path
+        [prefix / "bin/kwokfast", "demo"],
+        env={"XDG_CACHE_HOME": str(tmp_path)},
+        capture_output=True,
+        text=True,
+        cwd=tmp_path,
     )
     assert needs_extra.returncode == 1 and "`cluster` extra" in needs_extra.stderr

@@ -184,7 +184,7 @@ def test_a_real_kubelets_node_is_left_alone_in_every_mode(world):
     give_lease(world, "real", world.name("real"), 3600)
     world.add_pod(node="real")
     for mode in ("--images-only", "--images-only=false"):
-        with world.start("--manage-all-nodes", mode) as controller:
+        with world.running("--manage-all-nodes", mode) as controller:
             eventually(lambda: logged(controller, "a real kubelet holds its lease"))
             world.barrier()
     assert [

@@ -342,7 +342,8 @@ def test_kwoks_fast_set_with_its_in_cluster_configuration_and_flags(world, corpu
     world.await_tags("r.io/app:1", "r.io/job:1")
     world.api.delete(f"{world.pods}/{pod}")
     eventually(lambda: world.pod(pod) is None)
-    assert len(logged(controller, "is not implemented")) == 11
+    assert len(logged(controller, "is not implemented")) == 9
+    assert "/metrics/nodes/NAME/metrics/resource" in logged(controller, "Metric is not")[0]["msg"]
 
 
 def test_kwoks_general_and_chaos_sets(world, corpus):

@@ -8,6 +8,7 @@ from kwokfast.kubelet.machine import Image, Pull, RangeFull
 from kwokfast.kubelet.node import NodeFacts
 from kwokfast.kubelet.pod import plan_pod
 from kwokfast.kubelet.resources import Load
+from kwokfast.kubelet.volumes import Storage
 
 T0 = 1_800_000_000.25
 JOB = {"ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job"}]}
@@ -47,6 +48,10 @@ class Played:
         self.settings = Settings(enable_events=True, **(settings or {}))
         self.facts = NodeFacts(host_ips=("127.0.0.1",), allocatable=Load(4000, 8 << 30))
         self.seen_at, self.others, self.addresses = T0, Load(), ["100.64.0.7"]
+        self.storage, self.rejection = Storage(), None
+
+    def admit(self, _pod):
+        return self.rejection
 
     def pod_ips(self):
         if not self.addresses:

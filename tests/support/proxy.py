@@ -139,7 +139,10 @@ class Proxy:
                 if name in ("Accept", "Content-Type") or name.startswith("Impersonate")
             }
             async with self._session.request(
-                call.method, self._api.url + request.raw_path, data=call.body, headers=passed
+                call.method,
+                self._api.url + request.raw_path,
+                data=call.body or None,
+                headers=passed,
             ) as upstream:
                 headers = {"Content-Type": upstream.headers.get("Content-Type", "")}
                 call.status = upstream.status

@@ -30,19 +30,22 @@ def cli(*arguments, env=None, **options):
     )
 
 
-def kubectl(world, *arguments, namespaced=True):
-    command = [
+def kubectl_command(world, *arguments, namespaced=True):
+    return [
         installed_directory(["kubectl"]) / "kubectl",
         f"--kubeconfig={world.api.kubeconfig}",
         f"--cache-dir={world.folder}",
+        *(["-n", world.id] if namespaced else []),
+        *arguments,
     ]
-    return subprocess.run(
-        [*command, *(["-n", world.id] if namespaced else []), *arguments],
-        check=True,
-        capture_output=True,
-        text=True,
-        timeout=90,
-    ).stdout
+
+
+def kubectl(world, *arguments, namespaced=True, fails=False):
+    """Return what it prints, or with `fails` its error."""
+    command = kubectl_command(world, *arguments, namespaced=namespaced)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=90)
+    assert bool(result.returncode) == fails, result
+    return result.stderr if fails else result.stdout
 
 
 def free_port():
@@ -158,6 +161,12 @@ class World:
         # pytest shows this if the test fails.
         self.cleanup.callback(lambda: print(*controller.logs(), sep="\n"))
         return self.cleanup.enter_context(controller)
+
+    @contextlib.contextmanager
+    def running(self, *flags):
+        controller = self.start(*flags)
+        yield controller
+        controller.__exit__()
 
     def name(self, node):
         return f"{self.id}-{node}"

@@ -50,11 +50,14 @@ def test_only_what_is_missing_is_filled_in():
     }
     assert plan.status["nodeInfo"]["architecture"] == "arm64"
     assert "kubeletVersion" not in plan.status["nodeInfo"] and "addresses" not in plan.status
-    assert plan.labels == {"kubernetes.io/hostname": "n", "kubernetes.io/os": "linux"}
+    assert plan.metadata == {"labels": {"kubernetes.io/hostname": "n", "kubernetes.io/os": "linux"}}
 
 
 def test_long_names_get_distinct_valid_hostname_labels():
-    labels = {play(new_node("n" * 70 + end), 0).labels["kubernetes.io/hostname"] for end in "ab"}
+    labels = {
+        play(new_node("n" * 70 + end), 0).metadata["labels"]["kubernetes.io/hostname"]
+        for end in "ab"
+    }
     assert [len(label) for label in labels] == [63, 63]
 
 

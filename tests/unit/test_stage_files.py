@@ -103,9 +103,9 @@ def test_what_is_not_implemented_is_named_once(tmp_path):
         CONFIGURATION
         + "options: {enableCRDs: [Stage, Exec, Metric]}\ntracing: {endpoint: x}\n---\napiVersion: kwok.x-k8s.io/v1alpha1\nkind: Exec"
     )
-    config = load(tmp_path, text, tls_cert_file="x")
+    config = load(tmp_path, text, tracing_endpoint="x")
     assert config.live_stages
-    assert sorted(config.unimplemented) == ["--tls-cert-file", "Exec", "Metric", "tracing"]
+    assert sorted(config.unimplemented) == ["--tracing-endpoint", "Exec", "Metric", "tracing"]
 
 
 @pytest.mark.parametrize(

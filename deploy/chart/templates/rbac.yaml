@@ -15,6 +15,10 @@ rules:
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
+{{- if eq .Values.mode "kubelet" }}
+- {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [list, watch]}
+{{- end }}
 {{- if or .Values.stages (eq .Values.mode "stages") }}
 - {apiGroups: [""], resources: [nodes, pods], verbs: [get, patch, delete]}
 {{- end }}

@@ -54,6 +54,10 @@ spec:
         {{- else if eq .Values.mode "stages" }}
         - --enable-crds=Stage
         {{- end }}
+        {{- if .Values.nodePort }}
+        - --node-ip=$(POD_IP)
+        - --node-port={{ int .Values.nodePort }}
+        {{- end }}
         {{- range .Values.args }}
         - {{ quote . }}
         {{- end }}
@@ -62,6 +66,11 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: metadata.labels['apps.kubernetes.io/pod-index']
+        {{- if .Values.nodePort }}
+        - name: POD_IP
+          valueFrom:
+            fieldRef: {fieldPath: status.podIP}
+        {{- end }}
         ports:
         - {name: http, containerPort: 8080}
         livenessProbe:
@@ -79,7 +88,10 @@ spec:
           capabilities: {drop: [ALL]}
         volumeMounts:
         - {name: config, mountPath: /etc/kwokfast, readOnly: true}
+        - {name: tmp, mountPath: /tmp}
       volumes:
+      - name: tmp
+        emptyDir: {medium: Memory, sizeLimit: 1Mi}
       - name: config
         configMap: {name: {{ .Release.Name | quote }}}
 {{- end }}

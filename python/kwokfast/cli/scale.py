@@ -17,6 +17,7 @@ from kwokfast.config.units import parse_quantity
 from kwokfast.kube.client import Client, segment
 from kwokfast.kube.watch import list_objects
 from kwokfast.kubelet.objects import annotations
+from kwokfast.local.devices import MAX_DEVICES, add_device_class, set_devices
 from kwokfast.local.scale import connect, patiently, scale
 from kwokfast.local.templates import (
     GPU,
@@ -85,6 +86,9 @@ def command() -> None:
 @command.command()
 @_shared_options("node")
 @click.option("--max-pods", type=click.IntRange(0), help="Pods that each can hold.")
+@click.option(
+    "--devices", type=click.IntRange(0, MAX_DEVICES), help="Devices in each one's ResourceSlice."
+)
 @click.option("--zones", type=Parsed("N|A,B,...", _zones), help="Zones to spread them over.")
 @click.option(
     "--taint/--no-taint",
@@ -100,6 +104,8 @@ def nodes(zones: list[str] | None, taint: bool | None, **given: Any) -> None:
         template = node_template(
             base, dict(given["label"]), _resources(given), zones or (), taint=tainted
         )
+        if given["devices"]:
+            await add_device_class(client)
         return "/api/v1/nodes", template
 
     _scale("nodes", given, prepare)
@@ -155,6 +161,8 @@ def _scale(
                 outcome = await scale(
                     client, path, given["name"], given["count"], template, progress
                 )
+            if given.get("devices") is not None:
+                await set_devices(client, given["name"], given["devices"])
         click.echo(
             f"Group {given['name']} has {given['count']} {kind}: "
             f"{outcome.created} created, {outcome.removed} removed."

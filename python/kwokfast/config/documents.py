@@ -1,4 +1,4 @@
-"""Reads `--config` files: Stages, KwokConfiguration and ImageCatalog."""
+"""Reads `--config` files: Stages, resource usage, KwokConfiguration and ImageCatalog."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -12,15 +12,19 @@ from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import read_objects
 from kwokfast.config.schema import Model, convert, suggestion
 from kwokfast.config.stages import Stage, parse_stage
+from kwokfast.config.usage import USAGE_KINDS, UsageRule, parse_usage
 
 _CONFIGURATION_VERSION = "config.kwok.x-k8s.io/v1alpha1"
 UNIMPLEMENTED_KINDS = (
     *("Attach", "ClusterAttach", "Exec", "ClusterExec", "Logs", "ClusterLogs", "Metric"),
-    *("PortForward", "ClusterPortForward", "ResourceUsage", "ClusterResourceUsage"),
+    *("PortForward", "ClusterPortForward"),
 )
 # kwokctl keeps these in the file that it hands to kwok, which passes over them.
 _KWOKCTL_KINDS = ("KwokctlConfiguration", "KwokctlResource")
-_KNOWN_KINDS = ("Stage", "KwokConfiguration", "ImageCatalog", *UNIMPLEMENTED_KINDS, *_KWOKCTL_KINDS)
+_KNOWN_KINDS = (
+    *("Stage", "KwokConfiguration", "ImageCatalog"),
+    *(*USAGE_KINDS, *UNIMPLEMENTED_KINDS, *_KWOKCTL_KINDS),
+)
 
 
 class _Options(Model, frozen=True):
@@ -77,6 +81,7 @@ class _Configuration(Model, frozen=True):
 @dataclass
 class Documents:
     stages: list[Stage] = field(default_factory=list)
+    usage: list[UsageRule] = field(default_factory=list)
     catalog: list[CatalogItem] = field(default_factory=list)
     # By setting: its texts as a flag would give them, and the file and field they came from.
     options: dict[str, tuple[list[str], str]] = field(default_factory=dict)
@@ -92,6 +97,8 @@ def read_config_files(paths: Iterable[Path]) -> Documents:
                 raise ConfigError(f"{place}: expected a document with a kind, such as Stage")
             if kind == "Stage":
                 found.stages.append(parse_stage(document, place))
+            elif kind in USAGE_KINDS:
+                found.usage.append(parse_usage(document, place))
             elif kind == "ImageCatalog":
                 found.catalog += parse_catalog(document, place)
             elif kind == "KwokConfiguration":

@@ -12,8 +12,9 @@ from kwokfast.config.index import IndexOptions, index_options
 from kwokfast.config.schema import suggestion
 from kwokfast.config.settings import FLAGS, Settings, flag_name
 from kwokfast.config.stages import POD, Kind, Stage
+from kwokfast.config.usage import USAGE_KINDS, UsageRule
 
-_UNIMPLEMENTED_FLAGS = ("tls_cert_file", "tls_private_key_file", "tracing_endpoint")
+_UNIMPLEMENTED_FLAGS = ("tracing_endpoint",)
 _NODE_CHOICES = [name for name in FLAGS if name.startswith("manage_")]
 
 
@@ -23,10 +24,19 @@ class Config:
     index: IndexOptions
     stages: tuple[Stage, ...] = ()
     unimplemented: tuple[str, ...] = ()  # what was asked for and has no effect, by name
+    usage: tuple[UsageRule, ...] = ()
 
     @property
     def live_stages(self) -> bool:
         return "Stage" in self.settings.enable_crds and not self.settings.images_only
+
+    @property
+    def live_usage_kinds(self) -> list[str]:
+        return [kind for kind in USAGE_KINDS if kind in self.settings.enable_crds]
+
+    @property
+    def has_usage_rules(self) -> bool:
+        return self.settings.serves_kubelet and bool(self.usage or self.live_usage_kinds)
 
     def stage_driven(self, kind: Kind) -> bool:
         return self.live_stages or any(stage.kind == kind for stage in self.stages)
@@ -58,7 +68,7 @@ def load_config(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) 
     catalog = (*documents.catalog, *read_catalogs(settings.image_catalog))
     unimplemented = [
         *documents.unimplemented,
-        *(kind for kind in settings.enable_crds if kind != "Stage"),
+        *(kind for kind in settings.enable_crds if kind in UNIMPLEMENTED_KINDS),
     ]
     unimplemented += [flag_name(name) for name in _UNIMPLEMENTED_FLAGS if getattr(settings, name)]
     has_stages = documents.stages or "Stage" in settings.enable_crds
@@ -71,11 +81,16 @@ def load_config(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) 
     staged_pods = "Stage" in settings.enable_crds or any(
         each.kind == POD for each in documents.stages
     )
+    if settings.admit_pods and staged_pods:
+        raise ConfigError("--admit-pods needs the built-in kubelet; drop it or the pod Stages")
+    if documents.usage and not settings.serves_kubelet:
+        unimplemented.append("resource usage without --node-port")
     return Config(
         settings,
         index_options(settings, catalog, on_request=not (settings.images_only or staged_pods)),
         () if settings.images_only else tuple(documents.stages),
         tuple(dict.fromkeys(unimplemented)),
+        tuple(documents.usage),
     )
 
 
@@ -111,9 +126,14 @@ def _check_together(settings: Settings) -> None:
         )
     if settings.images_only and not settings.sync_node_images:
         raise ConfigError("--images-only with --sync-node-images=false leaves nothing to do")
-    if (path := settings.pod_manifest_path) and settings.images_only:
-        raise ConfigError("--pod-manifest-path needs the built-in kubelet; drop --images-only")
-    if path and not path.exists():
+    for name in ("pod_manifest_path", "admit_pods", "provision_volumes", "metrics_api"):
+        if settings.images_only and getattr(settings, name):
+            raise ConfigError(f"{flag_name(name)} needs the built-in kubelet; drop --images-only")
+    if settings.metrics_api and (not settings.node_port or settings.shard_count > 1):
+        raise ConfigError("--metrics-api needs a --node-port, and one shard that has every node")
+    if bool(settings.tls_cert_file) != bool(settings.tls_private_key_file):
+        raise ConfigError("--tls-cert-file and --tls-private-key-file go together; give both")
+    if (path := settings.pod_manifest_path) and not path.exists():
         raise ConfigError(f"--pod-manifest-path: {path} does not exist; create the directory")
     if settings.kube_api_burst and not settings.kube_api_qps:
         raise ConfigError("--kube-api-burst limits nothing by itself; also set --kube-api-qps")
@@ -133,5 +153,5 @@ def _check_together(settings: Settings) -> None:
             f"--cidr {narrow[0]} is too small to divide among {settings.shard_count} shards"
         )
     for kind in settings.enable_crds:
-        if kind not in (known := ("Stage", *UNIMPLEMENTED_KINDS)):
+        if kind not in (known := ("Stage", *USAGE_KINDS, *UNIMPLEMENTED_KINDS)):
             raise ConfigError(f"--enable-crds: {kind!r} is unknown; {suggestion(kind, known)}")

@@ -99,6 +99,22 @@ class Settings:
     node_port: int = _flag(
         "0", values.whole_number(0, 65535), "PORT", "Kubelet port, served on the node IP."
     )
+    tls_cert_file: Path | None = _flag(
+        "", _optional_path, "FILE", "The kubelet port's certificate. Default: a self-signed one."
+    )
+    tls_private_key_file: Path | None = _flag("", _optional_path, "FILE", "Its private key.")
+    usage_fraction: float = _flag(
+        "0.5", values.fraction, "N", "What a container uses, as a share of its requests."
+    )
+    metrics_api: bool = _switch("false", "Also serve metrics.k8s.io on the kubelet port.")
+    cluster_dns: tuple[str, ...] = _flag(
+        "", values.name_server, "IP", "DNS servers of pods.", repeatable=True, commas=True
+    )
+    cluster_domain: str = _flag("", values.domain, "DOMAIN", "Pods' search domain.")
+    admit_pods: bool = _switch("false", "Fail a pod that does not fit its node.")
+    provision_volumes: bool = _switch(
+        "false", "Make and delete volumes for StorageClasses of volumes.kwokfast.io."
+    )
     job_run_time: float = _flag("0s", parse_duration, "DURATION", "How long a Job's pod runs.")
     pod_start_delay: values.Delay = _flag(
         "0s", values.delay, "DELAY", "From binding to start: a duration, or a range like 2s-5s."
@@ -161,13 +177,18 @@ class Settings:
         "",
         _path,
         "FILE",
-        "Stage, KwokConfiguration and ImageCatalog documents. Repeatable.",
+        "Stage, resource usage, KwokConfiguration and ImageCatalog documents. Repeatable.",
         repeatable=True,
         commas=True,
         aliases=("-c",),
     )
     enable_crds: tuple[str, ...] = _flag(
-        "", str, "Stage", "Take Stages from the cluster, live.", repeatable=True, commas=True
+        "",
+        str,
+        "KIND",
+        "Take Stage, ResourceUsage or ClusterResourceUsage from the cluster, live.",
+        repeatable=True,
+        commas=True,
     )
     disregard_status_with_label_selector: tuple[Term, ...] = _flag(
         "", parse_selector, "SELECTOR", "Play no Stage on objects whose labels match."
@@ -176,8 +197,6 @@ class Settings:
         "", parse_selector, "SELECTOR", "Play no Stage on objects whose annotations match."
     )
     # Accepted so that kwok's command lines work. Without help text, they are hidden.
-    tls_cert_file: str = _flag("", str, "FILE", "")
-    tls_private_key_file: str = _flag("", str, "FILE", "")
     tracing_endpoint: str = _flag("", str, "ADDRESS", "")
     tracing_sampling_rate_per_million: int = _flag("0", values.whole_number(0), "N", "")
 
@@ -205,6 +224,10 @@ class Settings:
     log_level: int = _flag(
         "info", values.log_level, "LEVEL", "debug, info, warn or error.", aliases=("-v", "--v")
     )
+
+    @property
+    def serves_kubelet(self) -> bool:
+        return bool(self.node_port) and not self.images_only
 
     @property
     def selection(self) -> Selection:

@@ -70,6 +70,29 @@ def ip_address(text: str) -> str:
     return str(ipaddress.ip_address(text or "127.0.0.1"))
 
 
+def name_server(text: str) -> str:
+    try:
+        if "%" not in text:
+            return str(ipaddress.ip_address(text.strip()))
+    except ValueError:
+        pass
+    raise ValueError(f"{text!r} is not an IP address; write one like 10.96.0.10")
+
+
+def domain(text: str) -> str:
+    labels = text.removesuffix(".").split(".")
+    valid = all(re.fullmatch(r"(?!-)[-A-Za-z0-9]{1,63}(?<!-)", label) for label in labels)
+    if text and (len(text) > 253 or not valid):
+        raise ValueError(f"{text!r} is not a DNS domain; write one like cluster.local")
+    return text
+
+
+def fraction(text: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]*)?|\.[0-9]+", text):
+        raise ValueError(f"{text!r} is not a share; write one like 0.5")
+    return float(text)
+
+
 def network(text: str) -> Network:
     try:
         # Host bits are allowed, because kwok's own default is 10.0.0.1/24.

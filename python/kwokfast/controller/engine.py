@@ -4,6 +4,7 @@ import asyncio
 import math
 import secrets
 import socket
+from collections.abc import Callable
 
 import orjson
 
@@ -18,6 +19,7 @@ from kwokfast.controller.ledger import Ledger
 from kwokfast.controller.mirrors import Mirrors
 from kwokfast.controller.node_status import NodeStatus
 from kwokfast.controller.pods import PodRunner
+from kwokfast.controller.provisioner import Provisioner
 from kwokfast.controller.pulls import PullDesk
 from kwokfast.controller.roster import Roster
 from kwokfast.controller.services import Services
@@ -25,10 +27,12 @@ from kwokfast.controller.staging.director import Director
 from kwokfast.controller.stats import ODD_OBJECT, Stats
 from kwokfast.controller.streams import StoreSink
 from kwokfast.controller.summary import keep_report
+from kwokfast.controller.volumes import VolumeDesk
 from kwokfast.controller.writer import Lane
 from kwokfast.kube.client import Client
 from kwokfast.kube.watch import Watcher
 from kwokfast.kubelet.node import NodeRules
+from kwokfast.kubelet.objects import Object
 
 _STATUS_WORKERS = 32
 _LEASE_WORKERS = 32
@@ -38,11 +42,13 @@ class Engine:
     def __init__(self, config: Config, client: Client) -> None:
         settings, stats = config.settings, Stats()
         kubelet = not settings.images_only
+        whole_nodes = config.stage_driven(NODE) or settings.admit_pods
+        whole_pods = config.stage_driven(POD) or settings.admit_pods or config.has_usage_rules
         store = Store(
             config.index,
             settings.selection,
-            nodes="whole" if config.stage_driven(NODE) else "slim",
-            pods="whole" if config.stage_driven(POD) else "slim" if kubelet else "nothing",
+            nodes="whole" if whole_nodes else "slim",
+            pods="whole" if whole_pods else "slim" if kubelet else "nothing",
             sync_images=settings.sync_node_images,
             shard=(settings.shard_index, settings.shard_count),
         )
@@ -78,15 +84,27 @@ class Engine:
         ]
         self._leases = Leases(services, lease_seconds) if needs_claim else None
         runs_nodes = kubelet and not config.stage_driven(NODE)
-        self._node_status = NodeStatus(services, self._rules if runs_nodes else None)
+        self._volumes = VolumeDesk(services)
+        self._node_status = NodeStatus(
+            services,
+            self._rules if runs_nodes else None,
+            None if config.stage_driven(POD) else self._volumes,
+        )
         self._ledger = Ledger(services.roster, settings, stats)
         self._desk = PullDesk(services, self._collect) if config.index.timed else None
         self._director = Director(config, services, self._ledger, self.watchers[1])
         self._pods = self._director.pods or PodRunner(
-            services, self._ledger, self.watchers[1], self._desk
+            services, self._ledger, self.watchers[1], self._desk, self._volumes
         )
+        # Each gets a pod's key, and its object or None once it is gone.
+        self.pod_observers: list[Callable[[int, Object | None], None]] = []
         path = settings.pod_manifest_path
         self._mirrors = Mirrors(services, path) if path else None
+        provisions = settings.provision_volumes and settings.shard_index == 0
+        self._provisioner = Provisioner(services) if provisions else None
+
+    def knows_pod(self, key: int) -> bool:
+        return key in self._ledger.pods
 
     async def run(self) -> None:
         nodes, pods = self.watchers
@@ -98,6 +116,9 @@ class Engine:
             group.create_task(self._director.run())
             if self._mirrors:
                 group.create_task(self._mirrors.run())
+            group.create_task(self._volumes.run())
+            if self._provisioner:
+                group.create_task(self._provisioner.run())
             if self._leases:
                 group.create_task(self._keep_leases(self._leases))
             if self._election:
@@ -143,13 +164,16 @@ class Engine:
             stats.skip(problem)
 
     def _apply_pod(self, key: int, body: bytes | None) -> None:
+        pod = None
         if body is None:
             self._pods.remove(key)
             self._ledger.remove(key)
             if self._mirrors:
                 self._mirrors.remove(key)
-            return
-        pod = orjson.loads(body)
-        self._pods.update(key, self._ledger.update(key, pod), pod, body)
-        if self._mirrors:
-            self._mirrors.update(key, pod)
+        else:
+            pod = orjson.loads(body)
+            self._pods.update(key, self._ledger.update(key, pod), pod, body)
+            if self._mirrors:
+                self._mirrors.update(key, pod)
+        for observe in self.pod_observers:
+            observe(key, pod)

@@ -9,20 +9,25 @@ from kwokfast.config.values import stable_fraction
 from kwokfast.controller.requests import patch_status
 from kwokfast.controller.roster import Node
 from kwokfast.controller.services import Services
+from kwokfast.controller.volumes import VolumeDesk
 from kwokfast.kubelet.node import DOWN, NodePlan, NodeRules
 from kwokfast.kubelet.objects import Object
 from kwokfast.kubelet.schedule import next_turn
 
 
 class NodeStatus:
-    """Without `rules`, only images are written."""
+    """Without `rules`, only images are written. Without `volumes`, volumesInUse is left alone."""
 
-    def __init__(self, services: Services, rules: NodeRules | None) -> None:
-        self._services, self._rules = services, rules
+    def __init__(
+        self, services: Services, rules: NodeRules | None, volumes: VolumeDesk | None
+    ) -> None:
+        self._services, self._rules, self._volumes = services, rules, volumes
         self._queue = services.status_lane.queue("nodes", self._sync)
         self._unsettled: dict[str, bytes] = {}  # nodes whose status is not what the rules want
         self._written_at: dict[str, float] = {}
         services.roster.observers.append(self._observe)
+        if rules and volumes:
+            volumes.on_node_changed = self._queue.add
 
     def images_changed(self, name: str) -> None:
         self._queue.add(name)
@@ -45,7 +50,7 @@ class NodeStatus:
         if not node.facts.heartbeat_at:
             return True
         plan = rules.plan(resource, node.facts, time.time())
-        return bool(plan.status or plan.labels) or plan.wake_at < math.inf
+        return bool(plan.status or plan.metadata) or plan.wake_at < math.inf
 
     async def _sync(self, name: str) -> bool:
         services, now = self._services, time.time()
@@ -55,10 +60,10 @@ class NodeStatus:
         plan = self._plan(self._rules, node, now) if self._rules else NodePlan({}, {})
         if plan.wake_at < math.inf:
             self._queue.add_after(name, plan.wake_at - now)
-        if not plan.status and not plan.labels and (node.facts.state or self._throttled(name)):
+        if not plan.status and not plan.metadata and (node.facts.state or self._throttled(name)):
             return False
-        status, labels = (orjson.dumps(part).decode() if part else "" for part in plan[:2])
-        prepared = services.store.node_patch(name, status, labels)
+        status, metadata = (orjson.dumps(part).decode() if part else "" for part in plan[:2])
+        prepared = services.store.node_patch(name, status, metadata)
         if prepared is None:
             return False
         patch, version = prepared
@@ -80,6 +85,9 @@ class NodeStatus:
     def _plan(self, rules: NodeRules, node: Node, now: float) -> NodePlan:
         body = self._unsettled.get(node.name)
         plan = rules.plan(orjson.loads(body), node.facts, now) if body else NodePlan({}, {})
+        in_use = self._volumes.in_use(node.name) if self._volumes and node.up else None
+        if in_use is not None and in_use != sorted(node.facts.volumes_in_use):
+            plan.status["volumesInUse"] = in_use or None
         if node.facts.state or "conditions" in plan.status:
             return plan
         # The stamp is cut to the second, and the heartbeat may have been up to a second later.

@@ -10,6 +10,7 @@ import time
 
 import orjson
 
+from kwokfast.controller.admissions import Admissions
 from kwokfast.controller.ledger import Ledger, Pod
 from kwokfast.controller.memory import shrink_if_empty
 from kwokfast.controller.pulls import PullDesk
@@ -17,13 +18,16 @@ from kwokfast.controller.recall import PodRecall
 from kwokfast.controller.requests import delete_now, patch_status, pod_path
 from kwokfast.controller.roster import Node
 from kwokfast.controller.services import Services
+from kwokfast.controller.volumes import VolumeDesk
 from kwokfast.controller.waiting import WaitingRoom
 from kwokfast.kube.watch import Watcher
+from kwokfast.kubelet.admission import Rejection
 from kwokfast.kubelet.machine import Image, Need, PodPlan, Pull
 from kwokfast.kubelet.node import SHUTDOWN
 from kwokfast.kubelet.objects import Object
 from kwokfast.kubelet.pod import plan_pod, predates_shutdown
 from kwokfast.kubelet.resources import Load
+from kwokfast.kubelet.volumes import Storage
 from kwokfast.logs import warn_sparingly
 
 # After a conflict the pod's next event says what to do. This is in case none comes.
@@ -38,6 +42,14 @@ class _Machine:
     def __init__(self, runner: "PodRunner", key: int, record: Pod, metadata: Object | None) -> None:
         self._runner, self._key, self._record, self._metadata = runner, key, record, metadata
         self.facts, self.seen_at = record.node.facts, record.seen_at or time.time()
+
+    @property
+    def storage(self) -> Storage:
+        return self._runner.volumes.storage
+
+    def admit(self, pod: Object) -> Rejection | None:
+        admissions = self._runner.admissions if self._metadata else None
+        return admissions.admit(self._key, self._record, pod) if admissions else None
 
     def pod_ips(self) -> list[str]:
         return self._runner.ledger.assign_addresses(self._key, self._record)
@@ -65,11 +77,18 @@ class _Machine:
 
 class PodRunner:
     def __init__(
-        self, services: Services, ledger: Ledger, watcher: Watcher, desk: PullDesk | None
+        self,
+        services: Services,
+        ledger: Ledger,
+        watcher: Watcher,
+        desk: PullDesk | None,
+        volumes: VolumeDesk,
     ) -> None:
         """There is no `desk` while pulls are instant."""
         self._services, self.ledger = services, ledger
         self.store, self.desk = services.store, desk
+        self.volumes = volumes
+        self.admissions = Admissions(services.roster) if services.settings.admit_pods else None
         self._queue = services.status_lane.queue("pods", self._sync)
         self._recall = PodRecall(services, watcher, self._recalled)
         self._held: dict[int, bytes] = {}
@@ -82,6 +101,7 @@ class PodRunner:
         self._in_step: dict[str, float] = {}  # our nodes, and the shutdown last acted on
         ledger.on_room = lambda node: self._add_all(self._deferred.call_all(node))
         ledger.on_free_address = lambda bounds: self._add_all(self._addressless.call_first(bounds))
+        volumes.on_pod_changed = self._queue.add
         if desk:
             desk.on_ended = self._queue.add
         services.roster.observers.append(self._observe)
@@ -91,6 +111,10 @@ class PodRunner:
         metadata, node = pod["metadata"], record.node
         if self.desk and node.uid:
             self.desk.restore(pod)
+        if "volumes" in pod["spec"]:
+            self.volumes.update(key, node, pod)
+        if self.admissions:
+            self.admissions.update(key, record, pod)
         if (
             self._final_version.pop(key, None) == metadata["resourceVersion"]
             and not node.facts.state
@@ -116,6 +140,9 @@ class PodRunner:
         self._deleted.discard(key)
         if self.desk:
             self.desk.forget(key)
+        self.volumes.remove(key)
+        if self.admissions:
+            self.admissions.remove(key)
         self._queue.forget(key)
         for room in (self._parked, self._deferred, self._addressless):
             room.leave(key)
@@ -156,7 +183,11 @@ class PodRunner:
                 del self._held[key]
             return False
         plan = self._plan(key, record, pod)
+        if plan.unmounted and self.volumes.undecided(key):
+            return False
         self._act_locally(key, record, metadata, plan)
+        if self.admissions and plan.granted:
+            self.admissions.update(key, record, pod)
         path, version = (
             pod_path(metadata["namespace"], metadata["name"]),
             metadata["resourceVersion"],

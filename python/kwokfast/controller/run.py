@@ -8,13 +8,15 @@ import signal
 
 from kwokfast._core import VERSION
 from kwokfast.config.load import Config
-from kwokfast.config.settings import Settings
 from kwokfast.controller.engine import Engine
 from kwokfast.controller.memory import trim_heap
 from kwokfast.controller.progress import report_progress
 from kwokfast.kube.client import Client
 from kwokfast.kube.credentials import find_credentials
+from kwokfast.kubelet.registration import METRICS_ROUTE
 from kwokfast.logs import log
+
+_INSTEAD = {"Metric": f"; --node-port serves usage at {METRICS_ROUTE.format(node='NAME')}"}
 
 
 async def run_controller(config: Config) -> None:
@@ -33,28 +35,19 @@ async def _run(config: Config) -> None:
     )
     client = Client(credentials, settings.kube_api_qps, settings.kube_api_burst)
     engine = Engine(config, client)
-    async with contextlib.AsyncExitStack() as stack:
-        stack.callback(client.close)
-        if addresses := _listen_addresses(settings):
-            from kwokfast.controller.health import serving
+    with contextlib.closing(client):
+        servers = []
+        if settings.server_address or settings.serves_kubelet:
+            from kwokfast.controller.serving import open_ports
 
-            await stack.enter_async_context(serving(engine, addresses))
+            servers = open_ports(config, engine)
         mode = "images-only" if settings.images_only else "kubelet"
         log.info("starting", version=VERSION, server=credentials.endpoint, mode=mode)
         for name in config.unimplemented:
-            log.warning(f"{name} is not implemented, and has no effect")
+            log.warning(f"{name} is not implemented, and has no effect{_INSTEAD.get(name, '')}")
         # Our many long-lived records hold no cycles; scanning them often would be pure cost.
         gc.freeze()
         gc.set_threshold(50_000, 20, 100)
         async with asyncio.TaskGroup() as group:
-            group.create_task(engine.run())
-            group.create_task(report_progress(engine))
-            group.create_task(trim_heap())
-
-
-def _listen_addresses(settings: Settings) -> dict[tuple[str, int], str]:
-    addresses = {settings.server_address: "--server-address"} if settings.server_address else {}
-    everywhere = settings.server_address in [(host, settings.node_port) for host in ("", "0.0.0.0")]
-    if settings.node_port and not settings.images_only and not everywhere:
-        addresses[settings.node_ip, settings.node_port] = "--node-ip and --node-port"
-    return addresses
+            for work in (*servers, engine.run(), report_progress(engine), trim_heap()):
+                group.create_task(work)

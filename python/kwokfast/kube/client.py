@@ -29,6 +29,7 @@ METADATA_ONLY = (
     "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,"
     "application/json"
 )
+METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 _CONNECT_SECONDS = 10.0
 # Load balancers drop idle connections without a word.
@@ -118,6 +119,7 @@ class Client:
         resource: str,
         body: object = None,
         *,
+        accept: str = JSON,
         exempt: bool = False,
         fenced: bool = True,
     ) -> Any:
@@ -125,7 +127,9 @@ class Client:
         data = b"" if body is None else orjson.dumps(body)
         content_type = MERGE_PATCH if method == "PATCH" else JSON
         response = await self.send(
-            Request(method, path, resource, data, content_type, exempt=exempt, fenced=fenced)
+            Request(
+                method, path, resource, data, content_type, accept, exempt=exempt, fenced=fenced
+            )
         )
         if response.status >= 300:
             raise refusal(response)

@@ -6,6 +6,8 @@ from typing import Any
 import orjson
 
 from kwokfast._core import Framer
+from kwokfast.kube.client import Client
+from kwokfast.kube.watch import Watcher
 
 # Called with an object's uid, and the object or None once it is gone.
 Handler = Callable[[str, dict[str, Any] | None], None]
@@ -54,7 +56,7 @@ class ObjectSink:
                 if event["type"] != "BOOKMARK":
                     self._apply(event["object"], deleted=event["type"] == "DELETED")
             except (ValueError, KeyError, TypeError):
-                self._skip(f"an event of a {self._defaults.get('kind')}")
+                self._skip(f"an event of a {self._defaults.get('kind', 'watch')}")
         return version, None
 
     def _apply(self, resource: dict[str, Any], *, deleted: bool) -> str:
@@ -62,3 +64,28 @@ class ObjectSink:
         (self._known.discard if deleted else self._known.add)(uid)
         self._handle(uid, None if deleted else resource)
         return uid
+
+
+def watch_named(
+    client: Client,
+    path: str,
+    handle: Callable[[str, str, dict[str, Any] | None], None],
+    skip: Callable[[str], None],
+    defaults: dict[str, str] | None = None,
+) -> Watcher:
+    """`handle` gets a namespace, a name, and the object or None once nothing has that name."""
+    names: dict[str, tuple[str, str]] = {}
+    holders: dict[tuple[str, str], str] = {}
+
+    def by_uid(uid: str, resource: dict[str, Any] | None) -> None:
+        if resource:
+            metadata = resource["metadata"]
+            name = names[uid] = metadata.get("namespace", ""), metadata["name"]
+            holders[name] = uid
+            handle(*name, resource)
+        # A relist shows an object's end only after its namesake's arrival.
+        elif uid in names and holders.get(name := names.pop(uid)) == uid:
+            del holders[name]
+            handle(*name, None)
+
+    return Watcher(client, path, ObjectSink(by_uid, skip, defaults or {}))

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 import orjson
 
-from kwokfast.kube.client import Client, Request, refusal
+from kwokfast.kube.client import JSON, Client, Request, refusal
 from kwokfast.kube.errors import Refused, Unavailable
 from kwokfast.kube.http import Response
 from kwokfast.kube.pacing import backoff
@@ -145,13 +145,22 @@ class Watcher:
 
 
 async def list_objects(
-    client: Client, path: str, query: Mapping[str, str] | None = None, *, exempt: bool = False
+    client: Client,
+    path: str,
+    query: Mapping[str, str] | None = None,
+    *,
+    accept: str = JSON,
+    exempt: bool = False,
 ) -> AsyncIterator[dict[str, Any]]:
     """Yield every object of one listing."""
     page_query = {**(query or {}), "limit": str(PAGE_SIZE)}
     while True:
         page = await client.call(
-            "GET", f"{path}?{urlencode(page_query)}", path.rpartition("/")[2], exempt=exempt
+            "GET",
+            f"{path}?{urlencode(page_query)}",
+            path.rpartition("/")[2],
+            accept=accept,
+            exempt=exempt,
         )
         for item in page.get("items") or ():
             yield item

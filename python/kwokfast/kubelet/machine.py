@@ -4,9 +4,11 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from kwokfast.kubelet.admission import Rejection
 from kwokfast.kubelet.node import NodeFacts
 from kwokfast.kubelet.objects import Event, Object
 from kwokfast.kubelet.resources import Load
+from kwokfast.kubelet.volumes import Storage
 
 
 class RangeFull(Exception):
@@ -47,6 +49,12 @@ class Machine(Protocol):
     def seen_at(self) -> float:
         """When this process first saw the pod."""
 
+    @property
+    def storage(self) -> Storage: ...
+
+    def admit(self, pod: Object) -> Rejection | None:
+        """Claim room for a new pod, or say why there is none."""
+
     def pod_ips(self) -> list[str]:
         """Claim the pod's addresses, or raise RangeFull."""
 
@@ -74,6 +82,7 @@ class PodPlan:
     deferred: tuple[float, ...] | None = None  # a waiting resize's rank; the lowest goes first
     full_range: str = ""
     pulling: bool = False
+    unmounted: bool = False
     events: list[Event] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -83,5 +92,5 @@ class PodPlan:
     @property
     def waits(self) -> bool:
         """Whether the pod has more to come, even if nobody changes it."""
-        timed = self.wake_at < math.inf
-        return timed or self.pulling or self.deferred is not None or bool(self.full_range)
+        blocked = self.pulling or self.unmounted or self.deferred is not None
+        return blocked or self.wake_at < math.inf or bool(self.full_range)

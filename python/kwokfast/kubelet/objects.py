@@ -21,3 +21,12 @@ def annotations(resource: Object) -> dict[str, str]:
 
 def conditions_by_type(status: Object) -> dict[str, Object]:
     return {condition.get("type"): condition for condition in status.get("conditions") or ()}
+
+
+def by_container(part: Object | None, suffix: str = "s") -> dict[str, Object]:
+    """Return a pod spec's containers by name or, with the suffix "Statuses", a pod status's."""
+    return {
+        each["name"]: each
+        for kind in ("initContainer", "container", "ephemeralContainer")
+        for each in (part or {}).get(kind + suffix) or ()
+    }

@@ -12,6 +12,7 @@ from kwokfast.kubelet.objects import TERMINAL_PHASES, Event, Object, annotations
 from kwokfast.kubelet.pulls import acquire
 from kwokfast.kubelet.resize import resize
 from kwokfast.kubelet.times import parse_stamp, refine, stamp
+from kwokfast.kubelet.volumes import mounts_of
 
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 
@@ -35,6 +36,8 @@ def plan_pod(pod: Object, machine: Machine, settings: Settings, now: float) -> P
         return plan
     behaviour = behaviour_of(pod, settings.job_run_time, plan.warnings)
     context = Context(pod, machine, now, behaviour, settings.enable_events, plan)
+    if settings.admit_pods and not deleting and _reject(context):
+        return plan
     containers = _containers(context, old)
     conditions, extra = conditions_by_type(old), {}
     started_at = refine(old.get("startTime"), machine.seen_at)
@@ -75,6 +78,28 @@ def plan_pod(pod: Object, machine: Machine, settings: Settings, now: float) -> P
     return plan
 
 
+def is_admitted(pod: Object) -> bool:
+    """Whether a kubelet has taken the pod on. A mirror stands for a pod that it already runs."""
+    status = pod.get("status") or {}
+    started = status.get("startTime") or status.get("phase", "Pending") != "Pending"
+    return bool(started) or MIRROR_ANNOTATION in annotations(pod)
+
+
+def _reject(context: Context) -> bool:
+    pod = context.pod
+    if is_admitted(pod) or not (rejection := context.machine.admit(pod)):
+        return False
+    context.event("Warning", *rejection)
+    context.plan.status = {
+        "phase": "Failed",
+        "reason": rejection.reason,
+        "message": f"Pod was rejected: {rejection.message}",
+        "startTime": stamp(context.now),
+        "observedGeneration": pod["metadata"].get("generation"),
+    }
+    return True
+
+
 def _containers(context: Context, old: Object) -> list[Container]:
     spec = context.pod["spec"]
     specs = [
@@ -101,6 +126,8 @@ def _open_sandbox(context: Context, settings: Settings, started_at: float, statu
     if context.now < (opens_at := max(started_at, machine.facts.ready_at) + delay):
         plan.wake(opens_at)
         return False
+    if "volumes" in pod["spec"] and not _mount_claims(context):
+        return False
     try:
         addresses = (
             list(machine.facts.host_ips) if pod["spec"].get("hostNetwork") else machine.pod_ips()
@@ -115,12 +142,25 @@ def _open_sandbox(context: Context, settings: Settings, started_at: float, statu
     return True
 
 
+def _mount_claims(context: Context) -> bool:
+    waiting = [each for each in mounts_of(context.pod, context.machine.storage) if each.problem]
+    if waiting:
+        context.plan.unmounted = True
+        names = " ".join(each.name for each in waiting)
+        message = f"Unable to attach or mount volumes: unmounted volumes=[{names}]"
+        # Recorded even when Events are off, as for a full range.
+        context.plan.events.append(
+            Event("Warning", "FailedMount", f"{message}: {waiting[0].problem}")
+        )
+    return not waiting
+
+
 def _mount_images(context: Context, containers: list[Container]) -> bool:
     """Pull the pod's image volumes, which come before any container. Return whether they are in."""
     volumes = context.pod["spec"].get("volumes")
     if not volumes or any(each.has_run for each in containers if each.role is not Role.EPHEMERAL):
         return True
-    for number, volume in enumerate(volumes):
+    for number, volume in enumerate(each for each in volumes if "image" in each):
         need = Need(f"volume/{number}", volume["image"]["reference"], 0, "")
         found = acquire(
             context,

@@ -1,7 +1,6 @@
 """The embedded cluster."""
 
 import fcntl
-import importlib.util
 import os
 import subprocess
 import sys
@@ -19,10 +18,13 @@ from kwokfast.local.components import (
     CONTROLLER_MANAGER,
     ETCD,
     KUBELET,
+    NODE_PORT,
     SCHEDULER,
     free_ports,
     plan_components,
+    provisions_volumes,
     read_scheduler_config,
+    serves_metrics,
 )
 from kwokfast.local.directory import ClusterDirectory
 from kwokfast.local.errors import StartupError
@@ -37,8 +39,8 @@ class Cluster:
     Use it as a context manager. Its processes end with the block, or with this process.
 
     `directory` keeps the cluster's data for a later start; without it, nothing is left behind.
-    `kubelet` also runs kwokfast for all nodes. `flags` adds flags by program name, as in
-    `{"kube-apiserver": ["--feature-gates=ImageVolume=true"]}`.
+    `kubelet` also runs kwokfast for all nodes, with metrics and a StorageClass. `flags` adds flags
+    by program name, as in `{"kube-apiserver": ["--feature-gates=ImageVolume=true"]}`.
     """
 
     def __init__(
@@ -89,10 +91,6 @@ class Cluster:
         return dict((self._directory.read_state() or {})["pids"])
 
     def __enter__(self) -> Self:
-        if importlib.util.find_spec("cryptography") is None:
-            raise StartupError(
-                'the embedded cluster needs the `cluster` extra: pip install ".[cluster]"'
-            )
         if self._supervisor:
             raise StartupError("this cluster is already running")
         if self._temporary:
@@ -146,13 +144,15 @@ class Cluster:
         return lock
 
     def _start(self, lock: IO[str]) -> None:
+        from kwokfast.local.addons import install_addons
         from kwokfast.local.pki import write_pki
 
         directory = self._directory
         if not (directory.pki / "service-account.key").exists():
             write_pki(directory.pki)
         for attempts_left in reversed(range(_PORT_ATTEMPTS)):
-            ports = free_ports(self._names[1:], (directory.read_state() or {}).get("ports", {}))
+            earlier = (directory.read_state() or {}).get("ports", {})
+            ports = free_ports([*self._names[1:], NODE_PORT], earlier)
             directory.write_state(ports=ports)
             directory.write_kubeconfig(f"https://127.0.0.1:{ports[API_SERVER]}")
             components = plan_components(
@@ -160,11 +160,17 @@ class Cluster:
             )
             answer = self._launch(orjson.dumps(components), lock)
             if answer == "ready":
-                return
+                break
             self._stop(remove=False)
             # Another process can take a port between our look and the program's start.
-            if "address already in use" not in answer or not attempts_left:
+            if "address already in use" not in answer.lower() or not attempts_left:
                 raise StartupError(answer)
+        flags, kubelet = self._flags.get(KUBELET, ()), KUBELET in self._names
+        install_addons(
+            directory.kubeconfig,
+            ports[NODE_PORT] if kubelet and serves_metrics(flags) else None,
+            storage=kubelet and provisions_volumes(flags),
+        )
 
     def _launch(self, components: bytes, lock: IO[str]) -> str:
         path = self._directory.log("supervisor")

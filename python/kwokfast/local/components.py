@@ -20,6 +20,7 @@ from kwokfast.local.errors import StartupError
 
 ETCD, API_SERVER = "etcd", "kube-apiserver"
 SCHEDULER, CONTROLLER_MANAGER, KUBELET = "kube-scheduler", "kube-controller-manager", "kwokfast"
+NODE_PORT = "node"  # among the ports, which otherwise have their programs' names
 
 # etcd takes a socket's file name for a host and port. In the private directory, no other user of
 # the machine can reach it.
@@ -35,6 +36,7 @@ class Component:
     # It is up once each of these answers 200. The next component waits for that only if told to.
     ready_urls: Sequence[str] = ()
     blocks_later_ones: bool = False
+    leftovers: Sequence[str] = ()  # files that a crash leaves, and that would stop the next start
 
 
 def plan_components(
@@ -131,11 +133,15 @@ def plan_components(
             account = "/api/v1/namespaces/default/serviceaccounts/default"
             ready[CONTROLLER_MANAGER].append(url(API_SERVER, account))
     if KUBELET in names:
-        chosen = any(flag.startswith("--manage-") for flag in flags.get(KUBELET, ()))
+        own = flags.get(KUBELET, ())
+        chosen = any(flag.startswith("--manage-") for flag in own)
         commands[KUBELET] = [
             *(sys.executable, "-P", "-m", "kwokfast", f"--kubeconfig={directory.kubeconfig}"),
             f"--server-address=127.0.0.1:{ports[KUBELET]}",
             *([] if chosen else ["--manage-all-nodes"]),
+            f"--node-port={ports[NODE_PORT]}",
+            *(["--metrics-api"] if serves_metrics(own) else []),
+            *(["--provision-volumes"] if provisions_volumes(own) else []),
         ]
         ready[KUBELET] = [url(KUBELET, "/readyz", "http")]
     return [
@@ -146,9 +152,21 @@ def plan_components(
             str(run if name in (ETCD, API_SERVER) else Path.cwd()),
             ready.get(name, ()),
             name == API_SERVER,
+            [str(run / _ETCD_CLIENTS.removeprefix("unix://"))] if name == ETCD else (),
         )
         for name, command in commands.items()
     ]
+
+
+def serves_metrics(kubelet_flags: Sequence[str]) -> bool:
+    """Not if the user has made other plans for the kubelet's port or its share of the nodes."""
+    own = ("--images-only", "--metrics-api", "--node-ip", "--node-port", "--shard-count")
+    return not any(flag.startswith(own) for flag in kubelet_flags)
+
+
+def provisions_volumes(kubelet_flags: Sequence[str]) -> bool:
+    own = ("--images-only", "--provision-volumes")
+    return not any(flag.startswith(own) for flag in kubelet_flags)
 
 
 def free_ports(names: Sequence[str], preferred: Mapping[str, int]) -> dict[str, int]:

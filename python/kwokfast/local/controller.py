@@ -56,6 +56,8 @@ class Controller:
         return list(self._records)
 
     def __enter__(self) -> Self:
+        if self._log:
+            raise StartupError("this controller is already running")
         self._records, self._offset = [], 0
         self._log = tempfile.TemporaryFile("ab+")
         # The kernel ties a child to the thread that started it, and only the main one lasts.

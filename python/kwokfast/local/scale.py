@@ -17,6 +17,7 @@ from kwokfast.kube.credentials import find_credentials
 from kwokfast.kube.errors import Refused, Unavailable
 from kwokfast.kube.pacing import backoff
 from kwokfast.kube.watch import list_objects
+from kwokfast.kubelet.objects import Object
 from kwokfast.local.templates import GROUP_LABEL, Template
 
 T = TypeVar("T")
@@ -68,6 +69,27 @@ async def for_each(items: Iterable[T], action: Callable[[T], Awaitable[object]])
         raise errors.exceptions[0] from None
 
 
+async def ensure(client: Client, path: str, resource: Object) -> bool:
+    """Create an object unless its name is taken. Return whether it is new."""
+    try:
+        await patiently(lambda: client.call("POST", path, path.rpartition("/")[2], resource))
+    except Refused as error:
+        if error.status != 409:
+            raise
+        return False
+    return True
+
+
+async def find_members(client: Client, path: str, group: str) -> dict[int, str]:
+    """Return the uid, by index, of each object with the group's label and a name GROUP-INDEX."""
+    found = {}
+    async for member in list_objects(client, path, {"labelSelector": f"{GROUP_LABEL}={group}"}):
+        name = member["metadata"]["name"]
+        if re.fullmatch(rf"{re.escape(group)}-(0|[1-9][0-9]*)", name):
+            found[int(name.rpartition("-")[2])] = member["metadata"]["uid"]
+    return found
+
+
 async def scale(
     client: Client,
     path: str,
@@ -76,18 +98,8 @@ async def scale(
     template: Template,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Outcome:
-    """A member is an object with the group's label and a name of the form GROUP-INDEX."""
     resource = path.rpartition("/")[2]
-
-    async def find_members() -> dict[int, str]:
-        found = {}
-        async for member in list_objects(client, path, {"labelSelector": f"{GROUP_LABEL}={group}"}):
-            name = member["metadata"]["name"]
-            if re.fullmatch(rf"{re.escape(group)}-(0|[1-9][0-9]*)", name):
-                found[int(name.rpartition("-")[2])] = member["metadata"]["uid"]
-        return found
-
-    members = await patiently(find_members)
+    members = await patiently(lambda: find_members(client, path, group))
     surplus = sorted(members)[count:]
     free = (index for index in itertools.count() if index not in members)
     missing = list(itertools.islice(free, max(count - len(members), 0)))

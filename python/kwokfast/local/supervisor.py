@@ -62,6 +62,8 @@ class Supervisor:
         log = self._directory.log(component.name)
         log.parent.mkdir(exist_ok=True)
         try:
+            for leftover in component.leftovers:
+                Path(leftover).unlink(missing_ok=True)
             with log.open("ab") as output:
                 self._processes[component.name] = subprocess.Popen(
                     component.command,

@@ -53,6 +53,11 @@ mod _core {
     }
 
     #[pyfunction]
+    fn pod_key(uid: &str) -> kwokfast_images::PodKey {
+        kwokfast_images::pod_key(uid)
+    }
+
+    #[pyfunction]
     fn reply_version(body: &[u8]) -> Option<String> {
         kwokfast_wire::reply_version(body)
     }

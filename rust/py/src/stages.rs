@@ -55,8 +55,13 @@ impl Expression {
     }
 
     #[staticmethod]
-    fn cel(source: &str, typed: bool) -> PyResult<Self> {
-        stages::Expression::cel(source, typed).map(Arc::new).map(Self).map_err(invalid)
+    #[pyo3(signature = (source, typed, variables = Vec::new()))]
+    fn cel(source: &str, typed: bool, variables: Vec<String>) -> PyResult<Self> {
+        stages::Expression::cel(source, typed, variables).map(Arc::new).map(Self).map_err(invalid)
+    }
+
+    fn number(&self, subject: &Subject, now: f64, seed: u64) -> PyResult<f64> {
+        self.0.number(&subject.0, now, seed).map_err(invalid)
     }
 }
 

@@ -113,9 +113,11 @@ impl Store {
         self.0.take_skipped()
     }
 
-    #[pyo3(signature = (name, status="", labels=""))]
-    fn node_patch(&mut self, name: &str, status: &str, labels: &str) -> Option<(Vec<u8>, &str)> {
-        self.0.node_patch(name, status, labels).map(|(body, version)| (body.into_bytes(), version))
+    #[pyo3(signature = (name, status="", metadata=""))]
+    fn node_patch(&mut self, name: &str, status: &str, metadata: &str) -> Option<(Vec<u8>, &str)> {
+        self.0
+            .node_patch(name, status, metadata)
+            .map(|(body, version)| (body.into_bytes(), version))
     }
 
     fn spend_version(&mut self, name: &str, resource_version: &str) {

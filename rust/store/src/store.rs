@@ -200,18 +200,23 @@ impl Store {
     }
 
     /// A node's guarded status patch and the version it was made from, or `None` if there is
-    /// nothing to send. `status` and `labels` are JSON objects to send along, or empty.
-    pub fn node_patch(&mut self, name: &str, status: &str, labels: &str) -> Option<(String, &str)> {
+    /// nothing to send. `status` and `metadata` are JSON objects to send along, or empty.
+    pub fn node_patch(
+        &mut self,
+        name: &str,
+        status: &str,
+        metadata: &str,
+    ) -> Option<(String, &str)> {
         let guard = self.ours.get(name).filter(|guard| !guard.spent)?;
         let images = self.options.sync_images.then(|| self.index.begin_write(name)).flatten();
-        if images.is_none() && status.is_empty() && labels.is_empty() {
+        if images.is_none() && status.is_empty() && metadata.is_empty() {
             return None;
         }
-        let fields = status.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or("");
+        let fields = members(status);
         let (uid, version) = (Value::from(&*guard.uid), Value::from(&*guard.resource_version));
         let mut patch = format!(r#"{{"metadata":{{"uid":{uid},"resourceVersion":{version}"#);
-        if !labels.is_empty() {
-            patch.extend([r#","labels":"#, labels]);
+        if !metadata.is_empty() {
+            patch.extend([",", members(metadata)]);
         }
         patch.extend([r#"},"status":{"#, fields]);
         if let Some(images) = &images {
@@ -322,6 +327,11 @@ impl Store {
     fn skip(&mut self, kind: Kind, identity: &Identity<'_>, reason: &str) {
         self.skipped.push(format!("{kind:?} {:?}: {reason}", &*identity.name));
     }
+}
+
+/// A JSON object without its braces.
+fn members(object: &str) -> &str {
+    object.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or("")
 }
 
 /// Records an event's version or error, and returns its change if it has one.

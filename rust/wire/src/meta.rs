@@ -153,6 +153,11 @@ impl<'a> Metadata<'a> {
     /// Drops the labels and annotations that no kubelet rule reads.
     pub(crate) fn trim(&mut self) {
         self.labels.keep_prefixes(&["kubernetes.io/"]);
-        self.annotations.keep_prefixes(&["kwokfast.io/", "kubernetes.io/config."]);
+        self.annotations.keep_prefixes(&[
+            "kwokfast.io/",
+            "kubernetes.io/config.",
+            "kwok.x-k8s.io/usage-",
+            "metrics.k8s.io/",
+        ]);
     }
 }

@@ -40,6 +40,8 @@ struct Status<'a> {
     daemon_endpoints: Raw<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     node_info: Raw<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    volumes_in_use: Raw<'a>,
 }
 
 /// One entry of `status.images`.

@@ -57,9 +57,27 @@ struct Container<'a> {
 }
 
 #[derive(Debug, Default, Deserialize, Serialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
 struct Volume<'a> {
+    name: Text<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     image: Option<ImageVolume<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    persistent_volume_claim: Raw<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ephemeral: Raw<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    iscsi: Raw<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fc: Raw<'a>,
+}
+
+impl Volume<'_> {
+    /// Other kinds are mounted at once, and show in no status.
+    fn has_rules(&self) -> bool {
+        let stored = self.persistent_volume_claim.or(self.ephemeral).or(self.iscsi).or(self.fc);
+        self.image.is_some() || stored.is_some()
+    }
 }
 
 #[derive(Debug, Default, Deserialize, Serialize)]
@@ -98,6 +116,6 @@ impl<'a> Resource<'a> for Pod<'a> {
 
     fn trim(&mut self) {
         self.metadata.trim();
-        self.spec.volumes.retain(|volume| volume.image.is_some());
+        self.spec.volumes.retain(Volume::has_rules);
     }
 }

@@ -22,26 +22,35 @@ const TYPES: &str = "bool bytes double int uint string list map type null_type g
 pub(super) struct Program {
     expression: IdedExpr,
     typed: bool,
+    /// The object's fields that are variables. With none, the whole object is `self`.
+    variables: Vec<String>,
 }
 
-/// The object as `self`, and the functions.
+/// The variables and the functions.
 pub(super) struct Scope {
     context: Context<'static, 'static>,
     budget: Arc<Mutex<Budget>>,
 }
 
 impl Program {
-    pub fn compile(source: &str, typed: bool) -> Outcome<Self> {
+    pub fn compile(source: &str, typed: bool, variables: Vec<String>) -> Outcome<Self> {
         let mut expression = cel::parser::Parser::new().parse(source).map_err(|errors| {
             format!("not valid CEL: {}", errors.to_string().lines().next().unwrap_or_default())
         })?;
-        instrument(&mut expression, typed, &mut vec!["self".into()], 0)?;
-        Ok(Self { expression, typed })
+        let mut bound = if variables.is_empty() { vec!["self".into()] } else { variables.clone() };
+        instrument(&mut expression, typed, &mut bound, 0)?;
+        Ok(Self { expression, typed, variables })
     }
 
     pub fn scope(&self, object: &serde_json::Value, now: f64, seed: u64) -> Scope {
         let mut context = Context::with_env(ENVIRONMENT.clone());
-        context.add_variable_from_value("self", cel_typed::convert(object, "", self.typed));
+        if self.variables.is_empty() {
+            context.add_variable_from_value("self", cel_typed::convert(object, "", self.typed));
+        }
+        for name in &self.variables {
+            let value = cel_typed::convert(&object[name], "", self.typed);
+            context.add_variable_from_value(name, value);
+        }
         let (budget, random) =
             (Arc::new(Mutex::new(Budget::default())), Mutex::new(Rng::with_seed(!seed)));
         let meter = budget.clone();
@@ -135,7 +144,7 @@ fn instrument(
     let outer = bound.len();
     let children: Vec<&mut IdedExpr> = match &mut node.expr {
         Expr::Ident(name) if !bound.contains(name) && !known(TYPES, name) => {
-            return Err(format!("unknown name {name:?}; the object is `self`"));
+            return Err(format!("unknown name {name:?}; expected `{}`", bound.join("`, `")));
         }
         Expr::Call(call)
             if call.func_name.starts_with(char::is_alphabetic)

@@ -74,9 +74,20 @@ impl Expression {
     }
 
     /// Compiles a CEL expression. `typed` is for pods and nodes, which kwok gives CEL as structs.
-    pub fn cel(source: &str, typed: bool) -> Outcome<Self> {
+    /// It sees the object as `self`, or those of its fields that `variables` names.
+    pub fn cel(source: &str, typed: bool, variables: Vec<String>) -> Outcome<Self> {
         check_size(source)?;
-        cel::Program::compile(source, typed).map(Language::Cel).map(Self)
+        cel::Program::compile(source, typed, variables).map(Language::Cel).map(Self)
+    }
+
+    /// The result, which must be one number.
+    pub fn number(&self, object: &Value, now: f64, seed: u64) -> Outcome<f64> {
+        match self.evaluate(&Views::new(object, now, seed), false)?[..] {
+            [Scalar::Float(number)] => Ok(number),
+            [Scalar::Int(number)] => Ok(number as f64),
+            [Scalar::Bool(truth)] => Ok(truth.into()),
+            _ => Err("the result is neither a number nor a Quantity".into()),
+        }
     }
 
     pub(crate) fn is_cel(&self) -> bool {

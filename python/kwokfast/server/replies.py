@@ -1,0 +1,79 @@
+"""Refusals that name their cause, and bodies that go no faster than they are read."""
+
+import asyncio
+import http
+from collections.abc import Iterable
+
+import orjson
+from aiohttp import typedefs, web
+
+from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.logs import warn_sparingly
+from kwokfast.server.listener import STALL_SECONDS, take_turn
+
+_CHUNK_BYTES = 1 << 15
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        self.status, self.message = status, message
+
+
+@web.middleware
+async def explaining(request: web.Request, handler: typedefs.Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except Refusal as refusal:
+        status, message = refusal.status, refusal.message
+    except web.HTTPException as error:
+        status, message = error.status, f"{request.method} {quoted(request.path)} is not served"
+    except Refused as error:
+        status, message = error.status, error.message
+    except Unavailable as error:
+        error.report("answer a request")
+        status, message = 503, error.problem
+    except ConnectionError:
+        raise
+    except Exception as error:
+        warn_sparingly("request", "cannot answer a request", path=request.path, cause=repr(error))
+        status, message = 500, "kwokfast failed; its log has the cause"
+    headers = {"X-Content-Type-Options": "nosniff"}
+    if not request.path.startswith(("/apis/", "/exec/", "/attach/", "/portForward/")):
+        return web.Response(status=status, text=message, headers=headers)
+    # On these routes kubectl shows a Status's message, and garbles or drops any other body.
+    reason = http.HTTPStatus(status).phrase.replace(" ", "")
+    body = {"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": status}
+    return json_reply(body | {"reason": reason, "message": message}, status)
+
+
+def quoted(text: str) -> str:
+    return orjson.dumps(text[:300].encode(errors="replace").decode()).decode()
+
+
+def json_reply(body: object, status: int = 200) -> web.Response:
+    return web.Response(status=status, body=orjson.dumps(body), content_type="application/json")
+
+
+async def begin(request: web.Request, content_type: str) -> web.StreamResponse:
+    headers = {"Content-Type": content_type, "X-Content-Type-Options": "nosniff"}
+    response = web.StreamResponse(headers=headers)
+    await response.prepare(request)
+    return response
+
+
+async def send(request: web.Request, response: web.StreamResponse, parts: Iterable[bytes]) -> None:
+    """Drop the connection of a reader that has stopped."""
+    chunk = bytearray()
+    try:
+        for part in parts:
+            chunk += part
+            if len(chunk) >= _CHUNK_BYTES:
+                await asyncio.wait_for(response.write(bytes(chunk)), STALL_SECONDS)
+                await take_turn(request)
+                chunk.clear()
+        if chunk:
+            await asyncio.wait_for(response.write(bytes(chunk)), STALL_SECONDS)
+    except TimeoutError:
+        if request.transport:
+            request.transport.abort()
+        raise ConnectionAbortedError from None

@@ -1,0 +1,163 @@
+"""Keeps the meter fed, from the first request for usage on. Until then it holds nothing."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from aiohttp import web
+
+from kwokfast._core import pod_key
+from kwokfast.config.errors import ConfigError
+from kwokfast.config.load import Config
+from kwokfast.config.stages import API_VERSION
+from kwokfast.config.usage import UsageRule, parse_usage
+from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.kube.objects import watch_named
+from kwokfast.kube.pacing import backoff
+from kwokfast.kube.watch import list_objects
+from kwokfast.kubelet.objects import Object
+from kwokfast.kubelet.usage import SimulatedUsage
+from kwokfast.logs import log, warn_sparingly
+from kwokfast.server.fleet import Fleet
+from kwokfast.server.listener import take_turn
+from kwokfast.server.meter import Meter, PodReading, Reading
+from kwokfast.server.replies import Refusal
+
+_LOAD_SECONDS = 20.0
+_RULES_SECONDS = 2.0  # their CRDs may never come
+PODS_PER_TURN = 128
+_LARGE_REPLIES = 4
+
+
+class NodeReading(NamedTuple):
+    at: float
+    total: Reading
+    pods: list[PodReading]
+
+
+class UsageDesk:
+    def __init__(self, config: Config, fleet: Fleet) -> None:
+        self._config, self._fleet = config, fleet
+        self._live_rules: dict[tuple[str, str], UsageRule] = {}
+        self._source, self._rules_changed = self._new_source(), False
+        self._meter = Meter(self._source, lazy=config.has_usage_rules)
+        self._wanted, self._loaded = asyncio.Event(), asyncio.Event()
+        self._newer_than_list: set[int] = set()
+        self._large_replies = asyncio.Semaphore(_LARGE_REPLIES)
+
+    async def run(self) -> None:
+        await self._wanted.wait()
+        async with asyncio.TaskGroup() as group:
+            watchers = [
+                watch_named(
+                    self._fleet.client,
+                    f"/apis/{API_VERSION}/{kind.lower()}s",
+                    self._on_rule,
+                    self._fleet.skip,
+                    {"apiVersion": API_VERSION, "kind": kind},
+                )
+                for kind in self._config.live_usage_kinds
+            ]
+            for watcher in watchers:
+                group.create_task(watcher.run())
+            await self._load()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_RULES_SECONDS):
+                    for watcher in watchers:
+                        await watcher.synced.wait()
+            self._newer_than_list = set()
+            self._loaded.set()
+
+    def on_pod(self, key: int, pod: Object | None) -> None:
+        if self._wanted.is_set():
+            if not self._loaded.is_set():
+                self._newer_than_list.add(key)
+            node = self._meter.node_of(key)
+            self._meter.update(key, pod, time.time())
+            if node and self._fleet.is_up(node) is None:
+                self._meter.forget_node(node)
+
+    def on_node_gone(self, name: str) -> None:
+        self._meter.forget_node(name)
+
+    @contextlib.asynccontextmanager
+    async def reading(self, node: str | None = None) -> AsyncIterator[None]:
+        """Hold this until a reply is sent. Only a few large ones exist at a time.
+
+        Any reply that is not about one small `node` counts as large.
+        """
+        self._fleet.require_synced()
+        self._wanted.set()
+        try:
+            await asyncio.wait_for(self._loaded.wait(), _LOAD_SECONDS)
+        except TimeoutError:
+            raise Refusal(503, "pods are still being listed; ask again") from None
+        if self._rules_changed:
+            self._meter.source = self._source = self._new_source()
+            self._rules_changed = False
+        small = node is not None and len(self._meter.pods_on(node)) <= PODS_PER_TURN
+        async with contextlib.nullcontext() if small else self._large_replies:
+            yield
+
+    async def read_node(self, request: web.Request, name: str) -> NodeReading:
+        node = await self._node_for_rules(name)
+        now, pods = time.time(), []
+        for number, key in enumerate(self._meter.pods_on(name), 1):
+            if reading := self._meter.read(key, node, now):
+                pods.append(reading)
+            if not number % PODS_PER_TURN:
+                await take_turn(request)
+        cpu, memory = sum(pod.total.cpu for pod in pods), sum(pod.total.memory for pod in pods)
+        return NodeReading(now, Reading(cpu, memory, self._meter.cpu_seconds(name)), pods)
+
+    async def read_pod(self, uid: str, nodes: dict[str, Object]) -> PodReading | None:
+        """`nodes` is a cache for the length of one request."""
+        name = self._meter.node_of(key := pod_key(uid))
+        if name is None or not self._fleet.is_up(name):
+            return None
+        if name not in nodes:
+            nodes[name] = await self._node_for_rules(name)
+        return self._meter.read(key, nodes[name], time.time())
+
+    async def _node_for_rules(self, name: str) -> Object:
+        return await self._fleet.find_node(name) if self._source.reads_node else {}
+
+    async def _load(self) -> None:
+        """The controller keeps no settled pod, so they are listed once more."""
+        query = {"fieldSelector": "spec.nodeName!="}
+        for failures in itertools.count(1):
+            try:
+                async for pod in list_objects(self._fleet.client, "/api/v1/pods", query):
+                    key = pod_key(pod["metadata"]["uid"])
+                    if self._fleet.knows_pod(key) and key not in self._newer_than_list:
+                        self._meter.update(key, pod, time.time())
+                return
+            except (Unavailable, Refused) as error:
+                warn_sparingly("usage", "cannot list pods for their usage; retrying", cause=error)
+                await asyncio.sleep(backoff(failures))
+
+    def _on_rule(self, namespace: str, name: str, resource: Object | None) -> None:
+        self._live_rules.pop((namespace, name), None)
+        self._rules_changed = True
+        try:
+            if resource:
+                self._live_rules[namespace, name] = parse_usage(resource, "in the cluster")
+        except ConfigError as error:
+            log.warning("skipping a broken usage rule", cause=error)
+
+    def _new_source(self) -> SimulatedUsage:
+        live, settings = self._live_rules, self._config.settings
+        rules = [*(live[name] for name in sorted(live)), *self._config.usage]
+        return SimulatedUsage(rules, settings.usage_fraction, settings.seed, _warn)
+
+
+def _warn(pod: Object, problem: str) -> None:
+    warn_sparingly(
+        ("usage", problem.partition(":")[0]),
+        "ignoring a bad usage; the default stands in",
+        pod=f"{pod['metadata']['namespace']}/{pod['metadata']['name']}",
+        problem=problem,
+    )
