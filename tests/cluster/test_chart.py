@@ -6,7 +6,7 @@ import yaml
 from tests.support.helm import DEPLOY, helm, plain_manifests
 from tests.support.stages import stage
 from tests.support.waiting import eventually
-from tests.support.world import entry, free_port, kubectl, logged
+from tests.support.world import entry, fetch, free_port, kubectl, logged
 
 RUN = stage(
     "run",
@@ -145,13 +145,13 @@ def test_a_service_monitor_is_optional_and_a_misspelt_value_refused():
 
 
 def test_logs_usage_and_claims_need_no_more_permissions(world, monkeypatch):
-    install(world, nodePort=free_port())
+    install(world, nodePort=(port := free_port()))
     world.add_node(addresses=[])
     controller = run_pod(world, monkeypatch)
     world.await_phase(pod := world.add_pod())
     assert "Started container c0" in kubectl(world, "logs", pod)
     route = world.node()["metadata"]["annotations"]["metrics.k8s.io/resource-metrics-path"]
-    assert pod in kubectl(world, "get", "--raw", f"{world.node_path('a')}/proxy{route}")
+    assert pod in fetch(f"http://127.0.0.1:{port}{route}")[1]
     world.add_pod(volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "none"}}])
     eventually(lambda: world.events("FailedMount"))
     assert logged(controller, "denies permission") == []
