@@ -15,7 +15,7 @@ from kwokfast.config.units import parse_bool
 from kwokfast.config.values import one_of, whole_number
 from kwokfast.kubelet.container_log import Line, NoLog, chosen_run, same_run
 from kwokfast.kubelet.objects import Object
-from kwokfast.kubelet.times import micro_stamp, parse_stamp
+from kwokfast.kubelet.times import parse_stamp, stamp
 from kwokfast.server.fleet import Fleet
 from kwokfast.server.replies import Refusal, begin, send
 
@@ -45,7 +45,9 @@ class _Options:
 
     def render(self, lines: list[Line]) -> bytes:
         text = "".join(
-            f"{micro_stamp(at)[:-1]}000Z {text}\n" if self._timestamps else f"{text}\n"
+            f"{stamp(at)[:-1]}.{round(at % 1 * 1000):03}000000Z {text}\n"
+            if self._timestamps
+            else f"{text}\n"
             for at, text in lines
             if at >= self._since
         )
