@@ -68,6 +68,7 @@ async def _measure(
             "cold start wall time, s": settled_at - started,
             "cold start CPU, s": cpu,
             "cold start writes": settled["writes"],
+            "cold start, longest gap between renewals, s": settled["lease gap, ms"] / 1000,
         }
         if churn:
             for round_number in range(1, _CHURN_ROUNDS + 1):

@@ -7,6 +7,7 @@ no version and stores only node status, so it measures the controller and nothin
 import asyncio
 import ssl
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 from typing import Any, cast
@@ -29,6 +30,7 @@ class World:
         self.watchers: dict[str, asyncio.Transport] = {}
         self.backlog: dict[str, list[bytes]] = {"nodes": [], "pods": []}
         self._statuses: dict[int, bytes] = {}
+        self._renewed_at: dict[str, float] = {}
         self._created, self._to_replace = pods, 0
         pod = objects.stored_pod("pod-%(n)d", "node-%(node)d", "%(image)b")
         pod["metadata"]["resourceVersion"] = "%(version)d"
@@ -72,6 +74,9 @@ class World:
         self.version += 1
         if not path.endswith("/status"):
             self.counts["leases"] += 1
+            now, name = time.monotonic(), orjson.loads(body)["metadata"]["name"]
+            gap, self._renewed_at[name] = now - self._renewed_at.get(name, now), now
+            self.counts["lease gap, ms"] = max(self.counts["lease gap, ms"], int(gap * 1000))
         elif "/pods/" in path:
             status = body[body.index(b',"status":') + 10 : -1]
             self.counts["running"] += b'"phase":"Running"' in status

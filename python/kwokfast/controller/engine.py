@@ -35,7 +35,8 @@ from kwokfast.kubelet.node import NodeRules
 from kwokfast.kubelet.objects import Object
 
 _STATUS_WORKERS = 32
-_LEASE_WORKERS = 32
+# Busy workers share the CPU evenly, so when it is short, leases get three turns in four.
+_LEASE_WORKERS = 96
 
 
 class Engine:
