@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import socket
 import ssl
+import struct
 import time
 from pathlib import Path
 
@@ -298,4 +299,27 @@ def test_readers_that_never_read_cost_bounded_memory_and_stop_no_lease(world):
     assert port.get("/healthz") == (200, "ok")
     assert silent[0].recv(1) == b""
     assert memory() < before + (64 << 20)
+    assert {record["level"] for record in port.controller.logs()} == {"info"}
+
+
+@pytest.mark.skipif(not Path("/proc").is_dir(), reason="sockets are counted in /proc")
+def test_connections_cut_at_any_step_leave_no_socket_and_no_noise(world):
+    def sockets():
+        return len(list(Path(f"/proc/{port.controller.pid}/fd").iterdir()))
+
+    world.add_node()
+    port = Port(world)
+    world.await_phase(world.add_pod(name="p"))
+    before, tls = sockets(), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    follow = get(f"/containerLogs/{world.id}/p/c0?follow=true")
+    for secure in (False, True):
+        for sent in (b"", b"\x16", b"GET /he", get(port.route()), follow) * 20:
+            connection = socket.create_connection(("127.0.0.1", port.number))
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            with tls.wrap_socket(connection) if secure else connection as opened:
+                opened.send(sent or b" ")
+    assert port.get("/healthz") == (200, "ok")
+    # Lookups leave a few connections to the API server open.
+    eventually(lambda: sockets() <= before + 10)
     assert {record["level"] for record in port.controller.logs()} == {"info"}

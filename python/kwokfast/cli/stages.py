@@ -78,7 +78,7 @@ def test(
     if output == "json":
         click.echo(b"\n".join(orjson.dumps(each, option=orjson.OPT_INDENT_2) for each in results))
     else:
-        click.echo(yaml.safe_dump_all(results, sort_keys=False), nl=False)
+        click.echo(yaml.safe_dump_all(results, sort_keys=False, allow_unicode=True), nl=False)
     for warning in dict.fromkeys(preview.warnings):
         click.echo(f"kwokfast: warning: {warning}", err=True)
     if preview.errors:

@@ -129,8 +129,9 @@ def parse_catalog(document: object, place: str) -> Iterator[CatalogItem]:
         for position, rule in enumerate(catalog.preload):
             yield _from_preload(rule, f"{place}: preload[{position}]")
     else:
+        found = f" but of kind {str(kind)[:64]!r}" if kind else ""
         raise ConfigError(
-            f"{place}: not a catalog; expected `kind: ImageCatalog`, the output of "
+            f"{place}: not a catalog{found}; expected `kind: ImageCatalog`, the output of "
             "`kubectl get nodes -o json` or `-o yaml`, or a status.images array"
         )
 

@@ -188,7 +188,7 @@ class Stage:
 
 def parse_stage(document: dict[str, Any], place: str) -> Stage:
     metadata = document.get("metadata")
-    name = str(metadata.get("name", "")) if isinstance(metadata, dict) else ""
+    name = str(metadata.get("name") or "") if isinstance(metadata, dict) else ""
     place = f"{place}: Stage {name!r}"
     if document.get("apiVersion") != API_VERSION:
         raise ConfigError(f"{place}: apiVersion: expected {API_VERSION}")

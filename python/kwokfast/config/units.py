@@ -4,6 +4,8 @@ import math
 import re
 from fractions import Fraction
 
+FALSE_TEXTS = ("0", "f", "F", "false", "False", "FALSE")
+
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _DURATION_PART = re.compile(rf"({_NUMBER})({'|'.join(_SECONDS)})")
@@ -49,7 +51,7 @@ def parse_size(text: str) -> int:
 def parse_bool(text: str) -> bool:
     if text in ("1", "t", "T", "true", "True", "TRUE"):
         return True
-    if text in ("0", "f", "F", "false", "False", "FALSE"):
+    if text in FALSE_TEXTS:
         return False
     raise ValueError(f"{_excerpt(text)} is neither true nor false")
 

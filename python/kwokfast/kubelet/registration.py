@@ -10,7 +10,7 @@ CLUSTER_DNS, CLUSTER_DOMAIN = "kwokfast.io/cluster-dns", "kwokfast.io/cluster-do
 # Marks an InternalIP as our listener's, so that the node follows us to another address.
 _SERVED_AT = "kwokfast.io/served-at"
 # metrics-server's way to tell apart nodes that share a listener.
-_METRICS_PATH = "metrics.k8s.io/resource-metrics-path"
+METRICS_PATH = "metrics.k8s.io/resource-metrics-path"
 METRICS_ROUTE = "/metrics/nodes/{node}/metrics/resource"
 
 # The same as kwok's, so that a scenario fits the same pods under either.
@@ -74,7 +74,7 @@ def missing_metadata(node: Object, settings: Settings) -> Object:
     }
     if settings.node_port:
         route = METRICS_ROUTE.format(node=node["metadata"]["name"])
-        wanted[_METRICS_PATH] = shown.get(_METRICS_PATH, route)
+        wanted[METRICS_PATH] = shown.get(METRICS_PATH, route)
         if all(each["type"] != "InternalIP" for each in _lasting_addresses(node, settings)):
             wanted[_SERVED_AT] = settings.node_ip
     changes = {

@@ -14,6 +14,7 @@ import orjson
 
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import read_documents
+from kwokfast.config.units import FALSE_TEXTS
 from kwokfast.local.binaries import find_binaries
 from kwokfast.local.directory import ClusterDirectory
 from kwokfast.local.errors import StartupError
@@ -160,13 +161,18 @@ def plan_components(
 
 def serves_metrics(kubelet_flags: Sequence[str]) -> bool:
     """Not if the user has made other plans for the kubelet's port or its share of the nodes."""
-    own = ("--images-only", "--metrics-api", "--node-ip", "--node-port", "--shard-count")
-    return not any(flag.startswith(own) for flag in kubelet_flags)
+    moved = ("--node-ip", "--node-port", "--shard-count")
+    stays = not any(flag.startswith(moved) for flag in kubelet_flags)
+    return stays and _left_on(kubelet_flags, "--metrics-api")
 
 
 def provisions_volumes(kubelet_flags: Sequence[str]) -> bool:
-    own = ("--images-only", "--provision-volumes")
-    return not any(flag.startswith(own) for flag in kubelet_flags)
+    return _left_on(kubelet_flags, "--provision-volumes")
+
+
+def _left_on(kubelet_flags: Sequence[str], switch: str) -> bool:
+    given = {name: value for name, _, value in (flag.partition("=") for flag in kubelet_flags)}
+    return given.get(switch) not in FALSE_TEXTS and given.get("--images-only", "0") in FALSE_TEXTS
 
 
 def free_ports(names: Sequence[str], preferred: Mapping[str, int]) -> dict[str, int]:

@@ -12,6 +12,7 @@ from kwokfast.config.files import read_objects
 from kwokfast.config.schema import Excerpt, convert
 from kwokfast.config.settings import FAKE_NODE_ANNOTATION
 from kwokfast.kubelet.objects import Object
+from kwokfast.kubelet.registration import METRICS_PATH
 
 GROUP_LABEL = "kwokfast.io/scale-group"
 DEFAULT_IMAGE = "registry.k8s.io/pause:3.10"
@@ -93,9 +94,10 @@ def node_template(
     )
     metadata["annotations"][FAKE_NODE_ANNOTATION] = "fake"
     # A template taken from a live node must not hand every copy that node's identity.
-    for unique in ("podCIDR", "podCIDRs", "providerID"):
-        if "$(" not in str(spec.get(unique)):
-            spec.pop(unique, None)
+    for unique in ("podCIDR", "podCIDRs", "providerID", METRICS_PATH):
+        part = metadata["annotations"] if unique == METRICS_PATH else spec
+        if "$(" not in str(part.get(unique)):
+            part.pop(unique, None)
     if taint and _TAINT not in (taints := spec.get("taints") or []):
         spec["taints"] = [*taints, _TAINT]
     given = {part: status.get(part) or {} for part in ("capacity", "allocatable")}

@@ -77,7 +77,8 @@ class _Listener:
                 task.add_done_callback(lambda _, it=connection: self._open.pop(it))  # type: ignore[misc]
 
     async def _serve(self, accepted: socket.socket, connection: _Connection) -> None:
-        with contextlib.suppress(OSError), contextlib.closing(accepted):
+        # uvloop raises RuntimeError for a connection that was cut as it was being set up.
+        with contextlib.suppress(OSError, RuntimeError), contextlib.closing(accepted):
             accepted.setblocking(False)
             await self._readable(accepted)
             # As with kwok, probes speak HTTP and the API server TLS, to the same port.

@@ -26,9 +26,9 @@ from kwokfast.server.listener import take_turn
 from kwokfast.server.meter import Meter, PodReading, Reading
 from kwokfast.server.replies import Refusal
 
-_LOAD_SECONDS = 20.0
+_WAIT_SECONDS = 20.0
 _RULES_SECONDS = 2.0  # their CRDs may never come
-PODS_PER_TURN = 128
+_PODS_PER_TURN = 128
 _LARGE_REPLIES = 4
 
 
@@ -92,14 +92,19 @@ class UsageDesk:
         self._fleet.require_synced()
         self._wanted.set()
         try:
-            await asyncio.wait_for(self._loaded.wait(), _LOAD_SECONDS)
+            await asyncio.wait_for(self._loaded.wait(), _WAIT_SECONDS)
         except TimeoutError:
             raise Refusal(503, "pods are still being listed; ask again") from None
         if self._rules_changed:
             self._meter.source = self._source = self._new_source()
             self._rules_changed = False
-        small = node is not None and len(self._meter.pods_on(node)) <= PODS_PER_TURN
-        async with contextlib.nullcontext() if small else self._large_replies:
+        async with contextlib.AsyncExitStack() as stack:
+            if node is None or len(self._meter.pods_on(node)) > _PODS_PER_TURN:
+                try:
+                    async with asyncio.timeout(_WAIT_SECONDS):
+                        await stack.enter_async_context(self._large_replies)
+                except TimeoutError:
+                    raise Refusal(429, "too many large replies are under way; ask again") from None
             yield
 
     async def read_node(self, request: web.Request, name: str) -> NodeReading:
@@ -108,7 +113,7 @@ class UsageDesk:
         for number, key in enumerate(self._meter.pods_on(name), 1):
             if reading := self._meter.read(key, node, now):
                 pods.append(reading)
-            if not number % PODS_PER_TURN:
+            if not number % _PODS_PER_TURN:
                 await take_turn(request)
         cpu, memory = sum(pod.total.cpu for pod in pods), sum(pod.total.memory for pod in pods)
         return NodeReading(now, Reading(cpu, memory, self._meter.cpu_seconds(name)), pods)
