@@ -113,7 +113,9 @@ async def cold_start_and_restart(race: Race) -> None:
         before = await writes(race.client)
         with kwokfast.Controller(race.cluster.kubeconfig, "--images-only") as controller:
             await race.until(lambda: any(record.get("queued") == 0 for record in controller.logs()))
-        race.figures["writes after a restart"] = (await writes(race.client) - before).total()
+        since = await writes(race.client) - before
+        del since["writes: PUT leases"]  # the API server renews one of its own
+        race.figures["writes after a restart"] = since.total()
         check(not race.figures["writes after a restart"], "a restart wrote to a converged cluster")
 
 
