@@ -12,11 +12,12 @@ from benches import contenders, races
 from benches.contenders import Contender, ours
 from benches.control_plane import control_plane, etcd_is_current
 from benches.core import index_run
-from benches.measure import Figures, Table, show
+from benches.measure import Figures, Table, WrongResult, show
 from benches.replay import replay_run
 from kwokfast._core import DEBUG_BUILD
 
 NO_IMAGES = "--sync-node-images=false"
+_PEER_STALLS = 3
 
 
 class Suite:
@@ -125,9 +126,19 @@ class Suite:
         for number in range(self._runs):
             for name, runs in table.items():
                 print(f"{title}: round {number + 1}, {name}", file=sys.stderr, flush=True)
-                runs.append(entries[name]())
+                runs.append(_patiently(entries[name]) if name == "kwok" else entries[name]())
         self.results[title] = table
         show(title, table, reference)
+
+
+def _patiently(run: Callable[[], Figures]) -> Figures:
+    """kwok now and then leaves pods Pending for good. Only its finished runs are quoted."""
+    for stalls in range(_PEER_STALLS):
+        try:
+            return run() | {"stalled runs before this one": stalls}
+        except* WrongResult as errors:
+            print(f"{str(errors.exceptions[0]).splitlines()[0]} trying again", file=sys.stderr)
+    return run() | {"stalled runs before this one": _PEER_STALLS}
 
 
 NAMES = [name.replace("_", "-") for name in vars(Suite) if not name.startswith("_")]
