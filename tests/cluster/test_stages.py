@@ -1,5 +1,6 @@
 """Stages on the real API server."""
 
+import contextlib
 from pathlib import Path
 
 import pytest
@@ -258,7 +259,8 @@ def test_a_seed_repeats_the_controllers_choices(world):
     ]
     tosses = []
     for _ in range(2):
-        with start(world, *coin, flags=["--seed=5"]):
+        with contextlib.ExitStack() as stack:
+            stack.push(start(world, *coin, flags=["--seed=5"]))
             pods = [world.add_pod(name=f"p{number}") for number in range(24)]
             tosses.append([eventually(lambda pod=pod: labels(world, pod)) for pod in pods])
         world.api.delete(world.pods, gracePeriodSeconds=0)
