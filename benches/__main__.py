@@ -60,7 +60,7 @@ class Suite:
 
     def large(self) -> None:
         self._race(
-            "large", (30_000, 60_000), [ours("kwokfast")], races.cold_start, None, grace_seconds=500
+            "large", (30_000, 60_000), [ours("kwokfast")], races.cold_start, None, grace_seconds=200
         )
 
     def replay(self) -> None:

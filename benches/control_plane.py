@@ -52,7 +52,9 @@ class ControlPlane:
         shutil.copy(self._scratch / "filled/cluster.json", self._scratch / "run")
         manager = [
             "--controllers=nodelifecycle",
-            *(f"--node-{kind}-grace-period={grace_seconds}s" for kind in ("monitor", "startup")),
+            f"--node-monitor-grace-period={grace_seconds}s",
+            # This one counts from a node's creation, long before the contender starts.
+            f"--node-startup-grace-period={3 * grace_seconds}s",
         ]
         flags = {"kube-controller-manager": manager} if grace_seconds else {}
         try:
