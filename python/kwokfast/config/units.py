@@ -10,7 +10,7 @@ _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _DURATION_PART = re.compile(rf"({_NUMBER})({'|'.join(_SECONDS)})")
 _DURATION = re.compile(rf"\+?(?:0|(?:{_DURATION_PART.pattern})+)")
-_MAX_INT64 = 2**63 - 1
+MAX_INT64 = 2**63 - 1
 _MAX_TEXT = 64
 
 _MULTIPLIERS = {
@@ -25,7 +25,7 @@ def parse_duration(text: str) -> float:
     if len(text) > _MAX_TEXT or not _DURATION.fullmatch(text):
         raise ValueError(f"{_excerpt(text)} is not a duration; write one like 500ms, 90s or 1h30m")
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
-    if seconds > _MAX_INT64 / 1e9:
+    if seconds > MAX_INT64 / 1e9:
         raise ValueError(f"{_excerpt(text)} is longer than 292 years")
     return float(seconds)
 
@@ -38,11 +38,16 @@ def parse_quantity(text: str) -> Fraction:
     return Fraction(match[1]) * Fraction(10) ** int(match[2] or 0) * _MULTIPLIERS[match[3] or ""]
 
 
+def parse_amount(text: str) -> Fraction:
+    """Return a quantity that is not negative, and fits the API's 64 bits."""
+    if not 0 <= (amount := parse_quantity(text)) <= MAX_INT64:
+        raise ValueError(f"{_excerpt(text)} is not between 0 and 8Ei")
+    return amount
+
+
 def parse_size(text: str) -> int:
     """Return the bytes in a quantity, rounded up as Kubernetes does."""
-    size = parse_quantity(text)
-    if not 0 <= size <= _MAX_INT64:
-        raise ValueError(f"{_excerpt(text)} is not between 0 and 8Ei")
+    size = parse_amount(text)
     if text.endswith("m") and size.denominator != 1:
         raise ValueError(f"{text!r} is in thousandths of a byte; for megabytes write M or Mi")
     return math.ceil(size)

@@ -8,10 +8,9 @@ from kwokfast._core import Expression
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.schema import Excerpt, Model, convert
 from kwokfast.config.stages import API_VERSION
-from kwokfast.config.units import parse_quantity
+from kwokfast.config.units import parse_amount
 
 USAGE_KINDS = ("ResourceUsage", "ClusterResourceUsage")
-MAX_USAGE = 2**63 - 1
 _VARIABLES = ("pod", "container", "node")
 _TEXT = re.compile(r""" "(?:[^"\\]|\\.)*" | '(?:[^'\\]|\\.)*' """, re.VERBOSE)
 
@@ -105,16 +104,10 @@ def parse_usage(document: dict[str, Any], place: str) -> UsageRule:
     )
 
 
-def parse_amount(text: str) -> float:
-    if not 0 <= (amount := parse_quantity(text)) <= MAX_USAGE:
-        raise ValueError(f"{text!r} is not between 0 and 8Ei")
-    return float(amount)
-
-
 def _amount(amount: _Amount, place: str) -> float | Formula:
     try:
         if amount.value is not None:
-            return parse_amount(str(amount.value))
+            return float(parse_amount(str(amount.value)))
         if amount.expression is None:
             raise ValueError("give a value or an expression")
         expression = Expression.cel(amount.expression, True, _VARIABLES)

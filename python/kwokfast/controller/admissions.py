@@ -5,7 +5,7 @@ from collections import Counter
 from kwokfast.controller.ledger import Pod
 from kwokfast.controller.roster import Node, Roster
 from kwokfast.kubelet.admission import Demand, Offer, Rejection, demand_of, offer_of, rejection
-from kwokfast.kubelet.objects import TERMINAL_PHASES, Object
+from kwokfast.kubelet.objects import Object, is_terminal
 from kwokfast.kubelet.pod import is_admitted
 
 _NOTHING = Demand(Counter(), Counter())
@@ -20,7 +20,7 @@ class Admissions:
         roster.observers.append(self._observe)
 
     def update(self, key: int, record: Pod, pod: Object) -> None:
-        if (pod.get("status") or {}).get("phase") in TERMINAL_PHASES:
+        if is_terminal(pod):
             self.remove(key)
         elif key in self._admitted or is_admitted(pod):
             self.remove(key)

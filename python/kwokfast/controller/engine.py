@@ -101,6 +101,8 @@ class Engine:
         self.pod_observers: list[Callable[[int, Object | None], None]] = []
         path = settings.pod_manifest_path
         self._mirrors = Mirrors(services, path) if path else None
+        if self._mirrors:
+            self.pod_observers.append(self._mirrors.on_pod)
         provisions = settings.provision_volumes and settings.shard_index == 0
         self._provisioner = Provisioner(services) if provisions else None
 
@@ -169,12 +171,8 @@ class Engine:
         if body is None:
             self._pods.remove(key)
             self._ledger.remove(key)
-            if self._mirrors:
-                self._mirrors.remove(key)
         else:
             pod = orjson.loads(body)
             self._pods.update(key, self._ledger.update(key, pod), pod, body)
-            if self._mirrors:
-                self._mirrors.update(key, pod)
         for observe in self.pod_observers:
             observe(key, pod)

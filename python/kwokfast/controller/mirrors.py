@@ -51,14 +51,14 @@ class Mirrors:
                 self._adopt(found)
             await asyncio.sleep(self._services.settings.file_check_frequency)
 
-    def update(self, key: int, pod: Object) -> None:
-        self.remove(key)
-        if mirror := read_mirror(pod):
+    def on_pod(self, key: int, pod: Object | None) -> None:
+        self._remove(key)
+        if pod and (mirror := read_mirror(pod)):
             name = (mirror.namespace, mirror.manifest_name)
             self._by_key[key] = self._existing.setdefault(mirror.node, {})[name] = mirror
             self._queue.add((mirror.node, name))
 
-    def remove(self, key: int) -> None:
+    def _remove(self, key: int) -> None:
         if mirror := self._by_key.pop(key, None):
             name, on_node = (
                 (mirror.namespace, mirror.manifest_name),

@@ -2,10 +2,9 @@
 
 import asyncio
 
-from kwokfast.controller.requests import delete_now
+from kwokfast.controller.requests import create_if_absent, delete_now
 from kwokfast.controller.services import Services
 from kwokfast.kube.client import segment
-from kwokfast.kube.errors import Refused
 from kwokfast.kube.objects import ObjectSink
 from kwokfast.kube.watch import Watcher
 from kwokfast.kubelet.objects import Object, annotations
@@ -58,11 +57,7 @@ class Provisioner:
         client, name = self._services.client, segment(claim["spec"]["storageClassName"])
         path = f"/apis/storage.k8s.io/v1/storageclasses/{name}"
         volume = _volume_for(claim, await client.call("GET", path, "storageclasses"))
-        try:
-            await client.call("POST", _VOLUMES, "persistentvolumes", volume)
-        except Refused as error:
-            if error.status != 409:
-                raise
+        await create_if_absent(client, _VOLUMES, volume)
         self._unbound.pop(uid, None)
         return True
 

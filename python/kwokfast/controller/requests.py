@@ -4,7 +4,9 @@ import orjson
 
 from kwokfast._core import reply_version
 from kwokfast.kube.client import METADATA_ONLY, STRATEGIC_PATCH, Client, Request, refusal
+from kwokfast.kube.errors import Refused
 from kwokfast.kube.http import Response
+from kwokfast.kubelet.objects import Object
 
 
 def pod_path(namespace: str, name: str) -> str:
@@ -27,6 +29,17 @@ async def patch_status(client: Client, path: str, resource: str, patch: bytes) -
     if outdated(response):
         return None
     raise refusal(response)
+
+
+async def create_if_absent(client: Client, path: str, resource: Object) -> bool:
+    """Create an object unless its name is taken. Return whether it is new."""
+    try:
+        await client.call("POST", path, path.rpartition("/")[2], resource)
+    except Refused as error:
+        if error.status != 409:
+            raise
+        return False
+    return True
 
 
 async def delete_now(client: Client, path: str, resource: str, uid: str) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kwokfast.controller.roster import Node
 from kwokfast.controller.services import Services
 from kwokfast.kube.objects import watch_named
-from kwokfast.kubelet.objects import TERMINAL_PHASES, Object
+from kwokfast.kubelet.objects import Object, is_terminal
 from kwokfast.kubelet.volumes import ClaimName, Mount, Storage, claim_of, disk_of, mounts_of
 
 
@@ -49,7 +49,7 @@ class VolumeDesk:
                 self.on_node_changed(user.node.name)
 
     def update(self, key: int, node: Node, pod: Object) -> None:
-        if (pod.get("status") or {}).get("phase") in TERMINAL_PHASES:
+        if is_terminal(pod):
             self.remove(key)
         elif mounts := mounts_of(pod, self.storage):
             metadata = {part: pod["metadata"][part] for part in ("namespace", "name", "uid")}

@@ -180,13 +180,18 @@ def _tls_context(secrets: Secrets, verify: bool) -> ssl.SSLContext:
     except (ssl.SSLError, ValueError):
         raise CredentialError("certificate-authority: not a PEM certificate") from None
     if secrets.certificate or secrets.key:
-        with tempfile.NamedTemporaryFile() as pair:
-            pair.write(secrets.certificate + b"\n" + secrets.key)
-            pair.flush()
-            try:
-                context.load_cert_chain(pair.name, password=b"")
-            except ssl.SSLError:
-                raise CredentialError(
-                    "client-certificate and client-key are not a matching, unencrypted PEM pair"
-                ) from None
+        try:
+            load_pair(context, secrets.certificate + b"\n" + secrets.key)
+        except ssl.SSLError:
+            raise CredentialError(
+                "client-certificate and client-key are not a matching, unencrypted PEM pair"
+            ) from None
     return context
+
+
+def load_pair(context: ssl.SSLContext, pem: bytes) -> None:
+    """The standard library loads a certificate and its key only from a file."""
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(pem)
+        file.flush()
+        context.load_cert_chain(file.name, password=b"")

@@ -1,16 +1,13 @@
 """Whether a new pod fits its node, by the kubelet's checks and in their order."""
 
-import functools
-import math
 import operator
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from kwokfast.config.units import parse_quantity
 from kwokfast.kubelet.objects import Object
 from kwokfast.kubelet.registration import allocatable_of, own_labels
-from kwokfast.kubelet.resources import Load
+from kwokfast.kubelet.resources import Load, amount_of
 
 # A pod of this priority would preempt others until it fits.
 _CRITICAL_PRIORITY = 2_000_000_000
@@ -112,12 +109,7 @@ def _requests(owner: Object) -> Counter[str]:
 
 
 def _amounts(quantities: Mapping[str, str]) -> Counter[str]:
-    return Counter({name: _amount(text, name == "cpu") for name, text in quantities.items()})
-
-
-@functools.lru_cache(maxsize=4096)
-def _amount(quantity: str, in_thousandths: bool) -> int:
-    return math.ceil(parse_quantity(quantity) * (1000 if in_thousandths else 1))
+    return Counter({name: amount_of(name, text) for name, text in quantities.items()})
 
 
 def _selects(spec: Object, offer: Offer) -> bool:

@@ -23,6 +23,10 @@ def image_mark(image: str) -> str:
     return f"{zlib.crc32(image.encode()):08x}"
 
 
+def mark_in(container_id: str) -> str:
+    return container_id[-20:-12]
+
+
 def read_id(container_id: str, started_at: str | None) -> tuple[float, str | None]:
     """Return the start time and the image mark. Somebody else's ID has no mark."""
     written = parse_stamp(started_at)
@@ -30,4 +34,4 @@ def read_id(container_id: str, started_at: str | None) -> tuple[float, str | Non
         exact = int(container_id[-12:], 16) / 1000
     except ValueError:
         return written, None
-    return (exact, container_id[-20:-12]) if 0 <= exact - written < 1 else (written, None)
+    return (exact, mark_in(container_id)) if 0 <= exact - written < 1 else (written, None)

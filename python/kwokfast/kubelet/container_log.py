@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from kwokfast.kubelet.container_id import read_id
+from kwokfast.kubelet.container_id import mark_in, read_id
 from kwokfast.kubelet.objects import Object, by_container
 from kwokfast.kubelet.times import parse_stamp
 
@@ -61,7 +61,7 @@ def _run(status: Object, state: Object, container_id: str) -> Run | None:
     container_id = (ended or {}).get("containerID", container_id)
     started_at, mark = read_id(container_id, stamp)
     # The status names only the latest run's image.
-    same_image = mark is None or mark == status.get("containerID", "")[-20:-12]
+    same_image = mark is None or mark == mark_in(status.get("containerID", ""))
     image = f'image "{status.get("image", "")}"' if same_image else "an earlier image"
     lines = [
         Line(started_at, f"Pulled {image}"),

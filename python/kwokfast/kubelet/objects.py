@@ -19,6 +19,10 @@ def annotations(resource: Object) -> dict[str, str]:
     return resource["metadata"].get("annotations") or {}
 
 
+def is_terminal(pod: Object) -> bool:
+    return (pod.get("status") or {}).get("phase") in TERMINAL_PHASES
+
+
 def conditions_by_type(status: Object) -> dict[str, Object]:
     return {condition.get("type"): condition for condition in status.get("conditions") or ()}
 

@@ -8,7 +8,14 @@ from kwokfast.kubelet.conditions import RESIZE_PENDING, Says, conditions_patch, 
 from kwokfast.kubelet.containers import Container, Role
 from kwokfast.kubelet.context import Context
 from kwokfast.kubelet.machine import Image, Machine, Need, PodPlan, RangeFull
-from kwokfast.kubelet.objects import TERMINAL_PHASES, Event, Object, annotations, conditions_by_type
+from kwokfast.kubelet.objects import (
+    TERMINAL_PHASES,
+    Event,
+    Object,
+    annotations,
+    by_container,
+    conditions_by_type,
+)
 from kwokfast.kubelet.pulls import acquire
 from kwokfast.kubelet.resize import resize
 from kwokfast.kubelet.times import parse_stamp, refine, stamp
@@ -108,9 +115,7 @@ def _containers(context: Context, old: Object) -> list[Container]:
     ]
     specs += [(Role.REGULAR, each) for each in spec["containers"]]
     specs += [(Role.EPHEMERAL, each) for each in spec.get("ephemeralContainers", ())]
-    statuses = {
-        each["name"]: each for field in _STATUS_FIELDS.values() for each in old.get(field) or ()
-    }
+    statuses = by_container(old, "Statuses")
     return [Container(context, role, each, statuses.get(each["name"])) for role, each in specs]
 
 

@@ -69,4 +69,10 @@ _shared = functools.lru_cache(maxsize=4096)(Load)
 
 @functools.lru_cache(maxsize=4096)
 def _parse(cpu: str, memory: str) -> Load:
-    return Load(math.ceil(parse_quantity(cpu) * 1000), math.ceil(parse_quantity(memory)))
+    return Load(amount_of("cpu", cpu), amount_of("memory", memory))
+
+
+@functools.lru_cache(maxsize=4096)
+def amount_of(resource: str, quantity: str) -> int:
+    """Return millicores for CPU, and whole units for any other resource."""
+    return math.ceil(parse_quantity(quantity) * (1000 if resource == "cpu" else 1))

@@ -7,7 +7,8 @@ from typing import NamedTuple, Protocol
 import orjson
 
 from kwokfast._core import Subject
-from kwokfast.config.usage import MAX_USAGE, Entry, Formula, UsageRule, parse_amount
+from kwokfast.config.units import MAX_INT64, parse_amount
+from kwokfast.config.usage import Entry, Formula, UsageRule
 from kwokfast.config.values import stable_fraction
 from kwokfast.kubelet.objects import Object, annotations
 from kwokfast.kubelet.resources import load_of
@@ -89,7 +90,7 @@ class SimulatedUsage:
         draw = stable_fraction(f"{self._seed}/{pod['metadata']['uid']}/{spec['name']}/{now}")
         try:
             amount = formula.expression.number(subject, now, int(draw * 2**48))
-            if not amount <= MAX_USAGE:
+            if not amount <= MAX_INT64:
                 raise ValueError(f"the result is {amount}")
         except ValueError as error:
             self._warn(pod, f"{place}: {error}")
@@ -99,7 +100,7 @@ class SimulatedUsage:
     def _default(self, resource: str, container: Measured) -> float:
         if (text := annotations(container.pod).get(ANNOTATION_PREFIX + resource)) is not None:
             try:
-                return _annotated(text[:65])
+                return float(_annotated(text[:65]))
             except ValueError as error:
                 self._warn(container.pod, f"{ANNOTATION_PREFIX}{resource}: {error}")
         # The status has what is in force, which lags the spec in a resize.

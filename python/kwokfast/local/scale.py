@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import orjson
 
-from kwokfast.controller.requests import delete_now
+from kwokfast.controller.requests import create_if_absent, delete_now
 from kwokfast.kube.client import METADATA_ONLY, Client, Request, refusal
 from kwokfast.kube.credentials import find_credentials
 from kwokfast.kube.errors import Refused, Unavailable
@@ -70,14 +70,7 @@ async def for_each(items: Iterable[T], action: Callable[[T], Awaitable[object]])
 
 
 async def ensure(client: Client, path: str, resource: Object) -> bool:
-    """Create an object unless its name is taken. Return whether it is new."""
-    try:
-        await patiently(lambda: client.call("POST", path, path.rpartition("/")[2], resource))
-    except Refused as error:
-        if error.status != 409:
-            raise
-        return False
-    return True
+    return await patiently(lambda: create_if_absent(client, path, resource))
 
 
 async def find_members(client: Client, path: str, group: str) -> dict[int, str]:

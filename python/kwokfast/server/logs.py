@@ -11,7 +11,7 @@ from typing import TypeVar
 from aiohttp import web
 
 from kwokfast._core import pod_key
-from kwokfast.config.units import parse_bool
+from kwokfast.config.units import MAX_INT64, parse_bool
 from kwokfast.config.values import one_of, whole_number
 from kwokfast.kubelet.container_log import Line, NoLog, chosen_run, same_run
 from kwokfast.kubelet.objects import Object
@@ -22,7 +22,6 @@ from kwokfast.server.replies import Refusal, begin, send
 T = TypeVar("T")
 
 MAX_FOLLOWERS = 128
-_INT64 = 2**63 - 1
 
 
 class _Options:
@@ -35,10 +34,10 @@ class _Options:
 
         self.follow = given("follow", parse_bool, False)
         self.previous = given("previous", parse_bool, False)
-        self.tail = given("tailLines", whole_number(0, _INT64), _INT64)
-        self.bytes_left = given("limitBytes", whole_number(1, _INT64), _INT64)
+        self.tail = given("tailLines", whole_number(0, MAX_INT64), MAX_INT64)
+        self.bytes_left = given("limitBytes", whole_number(1, MAX_INT64), MAX_INT64)
         self._timestamps = given("timestamps", parse_bool, False)
-        age = given("sinceSeconds", whole_number(1, _INT64), _INT64)
+        age = given("sinceSeconds", whole_number(1, MAX_INT64), MAX_INT64)
         self._since = max(given("sinceTime", parse_stamp, 0.0), time.time() - age)
         if given("stream", one_of("All", "Stdout", "Stderr"), "All") == "Stderr":
             self._since = math.inf

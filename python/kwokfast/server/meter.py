@@ -7,7 +7,7 @@ from typing import NamedTuple
 import orjson
 
 from kwokfast.kubelet.container_id import read_id
-from kwokfast.kubelet.objects import TERMINAL_PHASES, Object, by_container
+from kwokfast.kubelet.objects import Object, by_container, is_terminal
 from kwokfast.kubelet.usage import Measured, Usage, UsageSource
 
 
@@ -67,7 +67,7 @@ class Meter:
     def update(self, key: int, pod: Object | None, now: float) -> None:
         if record := self._pods.get(key):
             _count(record, now)
-        if pod is None or (pod.get("status") or {}).get("phase") in TERMINAL_PHASES:
+        if pod is None or is_terminal(pod):
             if record:
                 del self._pods[key], record.node.pods[key]
             return

@@ -1,12 +1,12 @@
 """The certificate of the kubelet's port."""
 
 import ssl
-import tempfile
 from pathlib import Path
 
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import read_text
 from kwokfast.config.settings import Settings
+from kwokfast.kube.credentials import load_pair
 
 
 def serving_context(settings: Settings) -> ssl.SSLContext:
@@ -24,11 +24,7 @@ def serving_context(settings: Settings) -> ssl.SSLContext:
         issued = issue("kwokfast", None, server_extensions(settings.node_ip))
         pair = issued.certificate_pem + issued.key_pem
     try:
-        # The standard library loads a pair only from a file.
-        with tempfile.NamedTemporaryFile() as file:
-            file.write(pair)
-            file.flush()
-            context.load_cert_chain(file.name, password=b"")
+        load_pair(context, pair)
     except ssl.SSLError:
         raise ConfigError(
             "--tls-cert-file and --tls-private-key-file are not a matching, unencrypted PEM pair"
