@@ -77,7 +77,10 @@ class Store:
         """Apply watch bytes; return the version reached, or "", and any ERROR's Status."""
 
     def peek_pods(self, body: bytes) -> list[tuple[int, bytes]]:
-        """Return a list page's pods as `take_pods` would, without applying them."""
+        """Return those of a list page's pods that are as the stream last showed them."""
+
+    def newest_pod_version(self) -> int | None:
+        """Return the version of the pod that changed last, which the server's cache will reach."""
 
     def take_nodes(self) -> list[tuple[str, Literal["present", "released", "deleted"], bytes]]:
         """Return the name, fate and JSON of each change to one of our nodes."""

@@ -106,6 +106,17 @@ def test_a_node_annotated_later_is_adopted_with_its_pods_and_released_again(worl
     assert (len(renewals(world)), world.pod(late)["status"]["phase"]) == (count, "Pending")
 
 
+def test_the_pods_of_a_node_annotated_later_start_though_no_other_pod_changes(world):
+    pod = world.add_pod()
+    # This moves etcd's version past any that the server's cache of pods will hear of.
+    world.add_node(annotations={})
+    world.start()
+    world.annotate(FAKE)
+    world.await_phase(pod)
+    lists = [call for call in world.proxy.calls if "resourceVersionMatch" in call.query]
+    assert [call.status for call in lists] == [200]
+
+
 def test_a_lease_is_owned_by_its_node_and_returns_when_either_is_deleted(world):
     uid = world.add_node()["metadata"]["uid"]
     controller = world.start(QUICK)

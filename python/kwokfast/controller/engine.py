@@ -93,9 +93,9 @@ class Engine:
         )
         self._ledger = Ledger(services.roster, settings, stats)
         self._desk = PullDesk(services, self._collect) if config.index.timed else None
-        self._director = Director(config, services, self._ledger, self.watchers[1])
+        self._director = Director(config, services, self._ledger)
         self._pods = self._director.pods or PodRunner(
-            services, self._ledger, self.watchers[1], self._desk, self._volumes
+            services, self._ledger, self._desk, self._volumes
         )
         # Each gets a pod's key, and its object or None once it is gone.
         self.pod_observers: list[Callable[[int, Object | None], None]] = []

@@ -20,7 +20,6 @@ from kwokfast.controller.roster import Node
 from kwokfast.controller.services import Services
 from kwokfast.controller.volumes import VolumeDesk
 from kwokfast.controller.waiting import WaitingRoom
-from kwokfast.kube.watch import Watcher
 from kwokfast.kubelet.admission import Rejection
 from kwokfast.kubelet.machine import Image, Need, PodPlan, Pull
 from kwokfast.kubelet.node import SHUTDOWN
@@ -80,7 +79,6 @@ class PodRunner:
         self,
         services: Services,
         ledger: Ledger,
-        watcher: Watcher,
         desk: PullDesk | None,
         volumes: VolumeDesk,
     ) -> None:
@@ -90,7 +88,7 @@ class PodRunner:
         self.volumes = volumes
         self.admissions = Admissions(services.roster) if services.settings.admit_pods else None
         self._queue = services.status_lane.queue("pods", self._sync)
-        self._recall = PodRecall(services, watcher, self._recalled)
+        self._recall = PodRecall(services, self._recalled)
         self._held: dict[int, bytes] = {}
         self._final_version: dict[int, str] = {}  # of our last write, until its echo comes
         self._writing: dict[int, str] = {}  # with the version of any event that came meanwhile

@@ -8,14 +8,11 @@ from urllib.parse import urlencode
 
 from kwokfast.controller.services import Services
 from kwokfast.kube.client import Request, refusal
-from kwokfast.kube.watch import Watcher
 
 
 class PodRecall:
-    def __init__(
-        self, services: Services, watcher: Watcher, deliver: Callable[[int, bytes], None]
-    ) -> None:
-        self._services, self._watcher, self._deliver = services, watcher, deliver
+    def __init__(self, services: Services, deliver: Callable[[int, bytes], None]) -> None:
+        self._services, self._deliver = services, deliver
         self._queue = services.status_lane.queue("pod lists", self._list)
 
     def request(self, node_name: str) -> None:
@@ -25,12 +22,11 @@ class PodRecall:
         services = self._services
         if (node := services.roster.nodes.get(node_name)) is None or not node.pods:
             return
-        # With a version, the server answers from its cache, which is indexed by node.
-        query = {
-            "fieldSelector": f"spec.nodeName={node_name}",
-            "resourceVersion": self._watcher.version,
-            "resourceVersionMatch": "NotOlderThan",
-        }
+        query: dict[str, object] = {"fieldSelector": f"spec.nodeName={node_name}"}
+        # With a version, the server answers from its cache, which is indexed by node. It must be
+        # a pod's own: on an old etcd that cache never learns of versions that other kinds made.
+        if version := services.store.newest_pod_version():
+            query |= {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
         response = await services.client.send(
             Request("GET", f"/api/v1/pods?{urlencode(query)}", "pods")
         )

@@ -89,6 +89,10 @@ impl Store {
         self.0.peek_pods(body).map_err(PyValueError::new_err)
     }
 
+    fn newest_pod_version(&self) -> Option<u64> {
+        self.0.newest_pod_version()
+    }
+
     fn take_nodes<'py>(&mut self, py: Python<'py>) -> Vec<NodeRow<'py>> {
         let rows = self.0.take_nodes().into_iter().map(|change| {
             let (name, fate, body) = match change {

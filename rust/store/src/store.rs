@@ -137,8 +137,10 @@ impl Store {
     /// Ends a listing: whatever it did not show is gone.
     pub fn end_list(&mut self, kind: Kind) {
         match kind {
-            Kind::Node => self.node_versions.vanished().iter().for_each(|it| self.delete_node(it)),
-            Kind::Pod => self.pod_versions.vanished().iter().for_each(|it| self.delete_pod(*it)),
+            Kind::Node => {
+                self.node_versions.end_listing().iter().for_each(|it| self.delete_node(it))
+            }
+            Kind::Pod => self.pod_versions.end_listing().iter().for_each(|it| self.delete_pod(*it)),
         }
     }
 
@@ -169,14 +171,21 @@ impl Store {
         progress
     }
 
-    /// The pods of a list page as they would be handed on, without applying them.
+    /// The pods of a list page that are just as the stream last showed them, as they would be
+    /// handed on. Any other has had an event since the list was asked for, or has one coming.
     pub fn peek_pods(&self, body: &[u8]) -> Result<Vec<PodChange>, String> {
         let pods = read_page(body)?.items.into_iter().filter_map(|item| {
             let Change::Present(pod) = read_item::<Pod<'_>>(item) else { return None };
             let key = pod_key(&pod.metadata().uid);
-            Some((key, Some(render(pod, Source::Item(item), self.options.pod_detail))))
+            let current = self.pod_versions.is_current(&key, "", &pod.metadata().resource_version);
+            current.then(|| (key, Some(render(pod, Source::Item(item), self.options.pod_detail))))
         });
         Ok(pods.collect())
+    }
+
+    /// The version of the pod that changed last. A list at least this new has all that we know.
+    pub fn newest_pod_version(&self) -> Option<u64> {
+        self.pod_versions.newest()
     }
 
     /// The changes to our nodes since the last call.

@@ -25,11 +25,17 @@ struct Stamp {
 pub(crate) struct Versions<K> {
     stamps: HashMap<K, Stamp>,
     listing: u32,
+    /// The highest version that any object has shown, and that any has since the listing began.
+    newest: (u64, u64),
+}
+
+fn digest(uid: &str, resource_version: &str) -> u64 {
+    xxh3_64(resource_version.as_bytes()) ^ xxh3_64(uid.as_bytes())
 }
 
 impl<K: Hash + Eq> Versions<K> {
     pub fn new() -> Self {
-        Self { stamps: HashMap::new(), listing: 0 }
+        Self { stamps: HashMap::new(), listing: 0, newest: (0, 0) }
     }
 
     pub fn len(&self) -> usize {
@@ -38,11 +44,25 @@ impl<K: Hash + Eq> Versions<K> {
 
     pub fn begin_listing(&mut self) {
         self.listing = self.listing.wrapping_add(1);
+        self.newest.1 = 0;
+    }
+
+    /// The version of the object that changed last, if versions are numbers. Unlike a list's own
+    /// version, which all kinds move on, the server's cache of this kind is sure to reach it.
+    pub fn newest(&self) -> Option<u64> {
+        Some(self.newest.0).filter(|version| *version > 0)
+    }
+
+    /// Whether this is the version of the object that the stream showed last.
+    pub fn is_current(&self, key: &K, uid: &str, resource_version: &str) -> bool {
+        self.stamps.get(key).is_some_and(|stamp| stamp.version == digest(uid, resource_version))
     }
 
     /// Records an object. Returns whether this version is new.
     pub fn advance(&mut self, key: K, uid: &str, resource_version: &str) -> bool {
-        let version = xxh3_64(resource_version.as_bytes()) ^ xxh3_64(uid.as_bytes());
+        let (version, number) =
+            (digest(uid, resource_version), resource_version.parse().unwrap_or(0));
+        self.newest = (self.newest.0.max(number), self.newest.1.max(number));
         let old = self.stamps.insert(key, Stamp { version, listing: self.listing });
         resource_version.is_empty() || old.is_none_or(|old| old.version != version)
     }
@@ -63,11 +83,13 @@ impl<K: Hash + Eq> Versions<K> {
         known
     }
 
-    /// The objects that the latest listing did not show, in a fixed order.
-    pub fn vanished(&self) -> Vec<K>
+    /// Returns the objects that the listing did not show, in a fixed order.
+    pub fn end_listing(&mut self) -> Vec<K>
     where
         K: Clone + Ord,
     {
+        // Versions go down when etcd is restored.
+        self.newest.0 = self.newest.1;
         let stale = self.stamps.iter().filter(|(_, stamp)| stamp.listing != self.listing);
         let mut keys: Vec<K> = stale.map(|(key, _)| key.clone()).collect();
         keys.sort_unstable();

@@ -24,19 +24,13 @@ _STAGE = Kind(API_VERSION, "Stage")
 
 
 class Director:
-    def __init__(
-        self, config: Config, services: Services, ledger: Ledger, pod_watcher: Watcher
-    ) -> None:
+    def __init__(self, config: Config, services: Services, ledger: Ledger) -> None:
         self._config, self._services = config, services
         self._player = player = Player(services)
         given = services.settings.seed
         self._seed = seed = random.getrandbits(63) if given is None else given
         self.nodes = NodeStages(services, player, seed) if config.stage_driven(NODE) else None
-        self.pods = (
-            PodStages(services, player, seed, ledger, pod_watcher)
-            if config.stage_driven(POD)
-            else None
-        )
+        self.pods = PodStages(services, player, seed, ledger) if config.stage_driven(POD) else None
         self._others: dict[Kind, StageRunner[str]] = {}
         self._watches: dict[Kind, asyncio.Task[None]] = {}
         self._live: dict[str, tuple[Object, Stage | None]] = {}  # by uid: the spec, and its Stage

@@ -10,7 +10,6 @@ from kwokfast.controller.services import Services
 from kwokfast.controller.staging.player import Outdated, Player
 from kwokfast.controller.staging.runner import StageRunner
 from kwokfast.controller.waiting import WaitingRoom
-from kwokfast.kube.watch import Watcher
 from kwokfast.kubelet.machine import RangeFull
 from kwokfast.kubelet.objects import Object
 from kwokfast.logs import log
@@ -37,12 +36,10 @@ class NodeStages(StageRunner[str]):
 
 
 class PodStages(StageRunner[int]):
-    def __init__(
-        self, services: Services, player: Player, seed: int, ledger: Ledger, watcher: Watcher
-    ) -> None:
+    def __init__(self, services: Services, player: Player, seed: int, ledger: Ledger) -> None:
         super().__init__(services, player, POD, seed)
         self._ledger = ledger
-        self._recall = PodRecall(services, watcher, self._recalled)
+        self._recall = PodRecall(services, self._recalled)
         self._parked: WaitingRoom[Node] = WaitingRoom()
         self._ours: set[str] = set()
         self._overflowed = False
