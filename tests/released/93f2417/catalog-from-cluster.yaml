@@ -1,0 +1,27 @@
+apiVersion: kwokfast.io/v1alpha1
+kind: ImageCatalog
+images:
+- names:
+  - registry.example/web/app@sha256:b6720f7db3eebcb60edc6c8a9080fc843108db898b508780252756112e58735e
+  - registry.example/web/app:v0
+  sizeBytes: 125829120
+- names:
+  - registry.example/web/app@sha256:b603634dc766307a35d5013658ce2107d5446872e8e33a789d0fc0eba84ef668
+  - registry.example/web/app:v1
+  sizeBytes: 125829120
+- names:
+  - registry.example/web/app@sha256:0e6f20308c8c042b753b8c28ae4073e9f8412b8c44aecff5cb959456dc901d3e
+  - registry.example/web/app:v2
+  sizeBytes: 125829120
+- names:
+  - registry.example/web/app@sha256:1f88eb3078627e8ae3759e6ec657de999b3db6ae8a52fe8e30d76a1bf5d5e145
+  - registry.example/web/app:v3
+  sizeBytes: 125829120
+- names:
+  - registry.example/web/app@sha256:5b087f0fc76b665bbc7991a987728df705ae947da11702740451c3feec4581fc
+  - registry.example/web/app:v4
+  sizeBytes: 125829120
+- names:
+  - registry.example/web/app@sha256:0f26ef9dc7ad2e7faff222b7c07626a202b848ee5790d628e5be41c81a31a3dc
+  - registry.example/web/app:v5
+  sizeBytes: 125829120

@@ -1,0 +1,78 @@
+"""What a release offered stays, and what it stored opens. Each folder here is one release's."""
+
+import json
+import shutil
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+import kwokfast
+from tests.released.surface import surface
+from tests.support.world import cli, fetch, free_port
+
+RELEASE = Path(__file__).parent / "93f2417"
+
+
+def lines(name):
+    return (RELEASE / name).read_text().splitlines()
+
+
+def test_no_public_name_argument_command_flag_or_default_has_gone():
+    assert sorted(set(lines("surface.txt")) - set(surface())) == []
+
+
+def test_no_route_or_metric_has_gone(world):
+    world.start(f"--node-port={(port := free_port())}", "--metrics-api")
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def is_served(route):
+        method, path = route.replace("NAME", "absent").split()
+        try:
+            opener.open(urllib.request.Request(f"http://127.0.0.1:{port}{path}", method=method))
+        except urllib.error.HTTPError as error:
+            return error.code < 500 and b"is not served" not in error.read()
+        return True
+
+    assert not is_served("GET /never")
+    assert [route for route in lines("routes.txt") if not is_served(route)] == []
+    metrics = fetch(f"http://127.0.0.1:{port}/metrics")[1].splitlines()
+    assert [each for each in lines("metrics.txt") if f"# TYPE {each}" not in metrics] == []
+
+
+@pytest.mark.parametrize(
+    ("file", "image", "size"),
+    [
+        ("catalog.yaml", "registry.example/ml/trainer:stable", int(9.5 * 2**30)),
+        ("catalog.yaml", "registry.example/layered:v1", (30 << 20) + 1000),
+        ("catalog.yaml", "registry.example/web/any:v9", 120 << 20),
+        ("catalog-from-cluster.yaml", "registry.example/web/app:v5", 120 << 20),
+    ],
+)
+def test_a_catalog_opens(file, image, size):
+    index = kwokfast.ImageIndex(catalogs=[RELEASE / file])
+    index.set_node("n")
+    index.set_pod("p", "n", [image])
+    assert [entry["sizeBytes"] for entry in index.images("n")] == [size]
+
+
+def test_a_report_opens_with_its_figures(tmp_path):
+    result = cli("report", RELEASE / "report.json", "-o", tmp_path / "page.html")
+    rows = [" ".join(line.split()) for line in result.stdout.splitlines()]
+    expected = {"Nodes 2", "Pods started 6", "Bytes pulled 720.0 MiB", "Pull wait, p99 359 ms"}
+    assert expected <= set(rows), result
+    assert "registry.example/web/app:v5" in (tmp_path / "page.html").read_text()
+
+
+def test_a_cluster_description_opens_and_keeps_its_port(tmp_path):
+    directory = tmp_path / "cluster"
+    directory.mkdir()
+    file = Path(shutil.copy(RELEASE / "cluster.json", directory))
+    # The recorded port may be taken on this machine.
+    file.write_text(file.read_text().replace("34409", port := str(free_port())))
+    with kwokfast.Cluster(directory, scheduler=False, controller_manager=False) as cluster:
+        assert f"https://127.0.0.1:{port}" in cluster.kubeconfig.read_text()
+    assert json.loads(file.read_text())["version"] == 1
+    assert cli("cluster", "down", "--dir", directory).returncode == 0
+    assert not directory.exists()
