@@ -17,10 +17,10 @@ import orjson
 import kwokfast
 from benches import objects
 from benches.measure import check
+from kwokfast.embedded.binaries import find_binaries
+from kwokfast.embedded.components import etcd_version
 from kwokfast.kube.client import METADATA_ONLY, Client, Request
-from kwokfast.local.binaries import find_binaries
-from kwokfast.local.components import etcd_version
-from kwokfast.local.scale import connect, for_each
+from kwokfast.kube.commands import connect, for_each
 
 PODS = "/api/v1/namespaces/default/pods"
 _WRITE = re.compile(

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from benches.contenders import ROOT, ours
 from benches.measure import Figures, WrongResult, cpu_seconds, memory_mib
-from kwokfast.local.directory import ClusterDirectory
-from kwokfast.local.pki import write_pki
-from kwokfast.local.processes import die_with_parent, end_all, log_tail
-from kwokfast.local.scale import connect
+from kwokfast.embedded.directory import ClusterDirectory
+from kwokfast.embedded.pki import write_pki
+from kwokfast.embedded.processes import die_with_parent, end_all, log_tail
+from kwokfast.kube.commands import connect
 
 _STALL_SECONDS = 300
 _CHURN_ROUNDS = 4

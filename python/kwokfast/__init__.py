@@ -10,20 +10,20 @@ from kwokfast._core import VERSION as __version__
 
 if TYPE_CHECKING:
     from kwokfast.config.errors import ConfigError
-    from kwokfast.local.cluster import Cluster
-    from kwokfast.local.controller import Controller
-    from kwokfast.local.errors import StartupError
-    from kwokfast.local.index import ImageIndex
+    from kwokfast.embedded.cluster import Cluster
+    from kwokfast.embedded.controller_process import Controller
+    from kwokfast.embedded.errors import StartupError
+    from kwokfast.image_index import ImageIndex
 
 __all__ = ["Cluster", "ConfigError", "Controller", "ImageIndex", "StartupError", "__version__"]
 
 # Loaded on first use, so that the controller and `--help` do not pay for them.
 _HOMES = {
-    "Cluster": "local.cluster",
+    "Cluster": "embedded.cluster",
     "ConfigError": "config.errors",
-    "Controller": "local.controller",
-    "ImageIndex": "local.index",
-    "StartupError": "local.errors",
+    "Controller": "embedded.controller_process",
+    "ImageIndex": "image_index",
+    "StartupError": "embedded.errors",
 }
 
 

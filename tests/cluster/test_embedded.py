@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import kwokfast
-from kwokfast.local.binaries import find_binaries
+from kwokfast.embedded.binaries import find_binaries
 from tests.support.api import Api
 from tests.support.waiting import eventually
 from tests.support.world import cli, condition

@@ -10,9 +10,9 @@ from aiohttp import web
 from kwokfast._core import Store
 from kwokfast.config.index import IndexOptions
 from kwokfast.config.selectors import Selection
-from kwokfast.controller.streams import StoreSink
+from kwokfast.controller.dispatch import StoreSink
 from kwokfast.kube import watch
-from kwokfast.local.scale import connect
+from kwokfast.kube.commands import connect
 from tests.support.waiting import eventually
 from tests.support.world import logged
 

@@ -4,11 +4,11 @@ import copy
 
 from kwokfast._core import parse_reference
 from kwokfast.config.settings import Settings
-from kwokfast.kubelet.machine import Image, Pull, RangeFull
-from kwokfast.kubelet.node import NodeFacts
-from kwokfast.kubelet.pod import plan_pod
-from kwokfast.kubelet.resources import Load
-from kwokfast.kubelet.volumes import Storage
+from kwokfast.rules.node import NodeFacts
+from kwokfast.rules.node_view import Image, Pull, RangeFull
+from kwokfast.rules.pod import plan_pod
+from kwokfast.rules.resources import Load
+from kwokfast.rules.volumes import Storage
 
 T0 = 1_800_000_000.25
 JOB = {"ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job"}]}

@@ -1,7 +1,7 @@
 import pytest
 
-from kwokfast.kubelet.admission import Rejection, demand_of, offer_of, rejection
-from kwokfast.kubelet.resources import requested_load
+from kwokfast.rules.admission import Rejection, demand_of, offer_of, rejection
+from kwokfast.rules.resources import requested_load
 from tests.support.kubelet import Played, container
 
 CAPACITY = {"cpu": "4", "memory": "1Gi", "pods": "2", "ephemeral-storage": "10", "x.io/gpu": "2"}

@@ -1,6 +1,6 @@
 import pytest
 
-from kwokfast.kubelet.dns import Resolver, parse_resolver, pod_resolver
+from kwokfast.rules.dns import Resolver, parse_resolver, pod_resolver
 
 HOST = Resolver(["192.0.2.1"], ["corp.example", "k.local"], ["timeout:1"])
 CLUSTER = Resolver(

@@ -1,7 +1,7 @@
 import pytest
 
-from kwokfast.local.components import provisions_volumes, serves_metrics
-from kwokfast.local.templates import node_template
+from kwokfast.embedded.components import provisions_volumes, serves_metrics
+from kwokfast.populate.templates import node_template
 
 PATH = "metrics.k8s.io/resource-metrics-path"
 

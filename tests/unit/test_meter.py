@@ -5,10 +5,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.usage import parse_usage
-from kwokfast.kubelet.usage import SimulatedUsage
-from kwokfast.server.meter import ContainerReading, Meter, PodReading, Reading
+from kwokfast.rules.usage import SimulatedUsage
 from kwokfast.server.resource_metrics import render
 from kwokfast.server.usage import NodeReading
+from kwokfast.state.usage_meter import ContainerReading, Meter, PodReading, Reading
 from tests.support.kubelet import T0, Played, behaving, container
 
 CPU = "kwok.x-k8s.io/usage-cpu"

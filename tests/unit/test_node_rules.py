@@ -5,10 +5,10 @@ import pytest
 
 from kwokfast.config.settings import Settings
 from kwokfast.config.values import Delay
-from kwokfast.kubelet.addresses import AddressBook, parse_range, to_number, to_text
-from kwokfast.kubelet.lease import Claim, Lease
-from kwokfast.kubelet.node import NodeRules
-from kwokfast.kubelet.schedule import next_turn
+from kwokfast.rules.addresses import AddressBook, parse_range, to_number, to_text
+from kwokfast.rules.lease import Claim, Lease
+from kwokfast.rules.node import NodeRules
+from kwokfast.rules.schedule import next_turn
 from tests.support.kubelet import T0, apply_status
 
 

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from kwokfast.config.values import Delay
-from kwokfast.kubelet.resources import Load, requested_load
+from kwokfast.rules.resources import Load, requested_load
 from tests.support.kubelet import JOB, T0, Played, behaving, container
 
 SIDECAR = container("side", restartPolicy="Always")

@@ -1,6 +1,6 @@
 import pytest
 
-from kwokfast.kubelet.volumes import Claim, Disk, Storage, mounts_of
+from kwokfast.rules.volumes import Claim, Disk, Storage, mounts_of
 from tests.support.kubelet import Played
 
 

@@ -8,8 +8,8 @@ import click
 
 from kwokfast.cli.common import NAME, Parsed, options, plain_failures
 from kwokfast.config.errors import ConfigError
-from kwokfast.local.cluster import Cluster
-from kwokfast.local.directory import ClusterDirectory, named_directory
+from kwokfast.embedded.cluster import Cluster
+from kwokfast.embedded.directory import ClusterDirectory, named_directory
 
 _location = options(
     click.option(

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
+from kwokfast.embedded.errors import StartupError
 from kwokfast.kube.errors import Refused, Unavailable
-from kwokfast.local.errors import StartupError
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -8,10 +8,10 @@ import orjson
 from kwokfast.cli.cluster import export_line
 from kwokfast.cli.common import plain_failures
 from kwokfast.config.errors import ConfigError
-from kwokfast.local.binaries import cache_directory
-from kwokfast.local.cluster import Cluster
-from kwokfast.local.demo import SCHEDULER_CONFIG, run_demo
-from kwokfast.local.directory import named_directory
+from kwokfast.embedded.binaries import cache_directory
+from kwokfast.embedded.cluster import Cluster
+from kwokfast.embedded.directory import named_directory
+from kwokfast.study.demo import SCHEDULER_CONFIG, run_demo
 
 
 @click.command("demo")

@@ -10,11 +10,12 @@ from kwokfast.config import values
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import read_text
 from kwokfast.kube.client import segment
+from kwokfast.kube.commands import connect, patiently
 from kwokfast.kube.errors import Refused
-from kwokfast.kubelet.dns import Resolver, parse_resolver, pod_resolver
-from kwokfast.kubelet.objects import Object, annotations
-from kwokfast.kubelet.registration import CLUSTER_DNS, CLUSTER_DOMAIN
-from kwokfast.local.scale import connect, patiently
+from kwokfast.kube.types import Object
+from kwokfast.rules.dns import Resolver, parse_resolver, pod_resolver
+from kwokfast.rules.objects import annotations
+from kwokfast.rules.registration import CLUSTER_DNS, CLUSTER_DOMAIN
 
 
 def _pod_name(text: str) -> tuple[str, str]:

@@ -15,11 +15,11 @@ from kwokfast.config.selectors import check_label
 from kwokfast.config.settings import FAKE_NODE_ANNOTATION
 from kwokfast.config.units import parse_quantity
 from kwokfast.kube.client import Client, segment
+from kwokfast.kube.commands import connect, patiently
 from kwokfast.kube.watch import list_objects
-from kwokfast.kubelet.objects import annotations
-from kwokfast.local.devices import MAX_DEVICES, add_device_class, set_devices
-from kwokfast.local.scale import connect, patiently, scale
-from kwokfast.local.templates import (
+from kwokfast.populate.devices import MAX_DEVICES, add_device_class, set_devices
+from kwokfast.populate.scale import scale
+from kwokfast.populate.templates import (
     GPU,
     GROUP_LABEL,
     Template,
@@ -27,6 +27,7 @@ from kwokfast.local.templates import (
     pod_template,
     read_template,
 )
+from kwokfast.rules.objects import annotations
 
 MAX_COUNT = 10_000_000
 

@@ -1,1 +1,1 @@
-"""The run loop: streams in, keys through queues, requests out through one writer."""
+"""Assembles the controller from the packages below, and runs it."""

@@ -10,13 +10,14 @@ import math
 import random
 import time
 
-from kwokfast.controller.services import Services
 from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.kube.types import Object
 from kwokfast.kube.watch import list_objects
-from kwokfast.kubelet.lease import RIVAL_WARNING
-from kwokfast.kubelet.objects import Object, annotations
-from kwokfast.kubelet.times import micro_stamp
 from kwokfast.logs import log, warn_sparingly
+from kwokfast.rules.lease import RIVAL_WARNING
+from kwokfast.rules.objects import annotations
+from kwokfast.rules.times import micro_stamp
+from kwokfast.state.services import Services
 
 LEASE_SECONDS, DEADLINE_SECONDS, RETRY_SECONDS = 15, 10.0, 2.0
 

@@ -13,7 +13,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from kwokfast.controller.engine import Engine
+from kwokfast.controller.wiring import Engine
 from kwokfast.histogram import BOUNDS, Histogram
 
 _Rows = Iterable[tuple[Sequence[object], float]]

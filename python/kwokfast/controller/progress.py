@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from kwokfast.config.settings import FAKE_NODE_ANNOTATION
-from kwokfast.controller.engine import Engine
+from kwokfast.controller.wiring import Engine
 from kwokfast.logs import log
 
 _BUSY_SECONDS, _QUIET_SECONDS = 10, 60

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from html import escape
 
 from kwokfast.config.units import format_size
-from kwokfast.controller.summary import Spread, Summary
+from kwokfast.report.format import Spread, Summary
 from kwokfast.report.plots import COLOURS, Series, bar_plot, share_plot
 from kwokfast.report.runs import Run, figures, format_seconds
 

@@ -7,7 +7,7 @@ from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import read_documents
 from kwokfast.config.schema import convert
 from kwokfast.config.units import format_size
-from kwokfast.controller.summary import FORMAT_VERSION, KIND, Summary
+from kwokfast.report.format import FORMAT_VERSION, KIND, Summary
 
 Run = tuple[str, Summary]  # with its label
 

@@ -13,10 +13,10 @@ from aiohttp import web
 from kwokfast._core import pod_key
 from kwokfast.config.units import MAX_INT64, parse_bool
 from kwokfast.config.values import one_of, whole_number
-from kwokfast.kubelet.container_log import Line, NoLog, chosen_run, same_run
-from kwokfast.kubelet.objects import Object
-from kwokfast.kubelet.times import parse_stamp, stamp
-from kwokfast.server.fleet import Fleet
+from kwokfast.kube.types import Object
+from kwokfast.rules.container_log import Line, NoLog, chosen_run, same_run
+from kwokfast.rules.times import parse_stamp, stamp
+from kwokfast.server.lookup import Fleet
 from kwokfast.server.replies import Refusal, begin, send
 
 T = TypeVar("T")

@@ -11,14 +11,14 @@ import orjson
 from aiohttp import web
 
 from kwokfast.kube.client import METADATA_LIST
+from kwokfast.kube.types import Object
 from kwokfast.kube.watch import list_objects
-from kwokfast.kubelet.objects import Object
-from kwokfast.kubelet.times import stamp
-from kwokfast.server.fleet import Fleet, checked
+from kwokfast.rules.times import stamp
 from kwokfast.server.listener import take_turn
-from kwokfast.server.meter import Reading
+from kwokfast.server.lookup import Fleet, checked
 from kwokfast.server.replies import Refusal, begin, json_reply, quoted, send
 from kwokfast.server.usage import UsageDesk
+from kwokfast.state.usage_meter import Reading
 
 _VERSION = "metrics.k8s.io/v1beta1"
 _KINDS = {"nodes": "NodeMetrics", "pods": "PodMetrics"}

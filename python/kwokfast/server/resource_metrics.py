@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from aiohttp import web
 
-from kwokfast.kubelet.registration import METRICS_ROUTE
-from kwokfast.server.fleet import Fleet
-from kwokfast.server.meter import Reading
+from kwokfast.rules.registration import METRICS_ROUTE
+from kwokfast.server.lookup import Fleet
 from kwokfast.server.replies import Refusal, begin, send
 from kwokfast.server.usage import NodeReading, UsageDesk
+from kwokfast.state.usage_meter import Reading
 
 PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 # metrics-server takes a zero for a failed scrape, and drops the whole node or pod.

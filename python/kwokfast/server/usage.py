@@ -17,14 +17,14 @@ from kwokfast.config.usage import UsageRule, parse_usage
 from kwokfast.kube.errors import Refused, Unavailable
 from kwokfast.kube.objects import watch_named
 from kwokfast.kube.pacing import backoff
+from kwokfast.kube.types import Object
 from kwokfast.kube.watch import list_objects
-from kwokfast.kubelet.objects import Object
-from kwokfast.kubelet.usage import SimulatedUsage
 from kwokfast.logs import log, warn_sparingly
-from kwokfast.server.fleet import Fleet
+from kwokfast.rules.usage import SimulatedUsage
 from kwokfast.server.listener import take_turn
-from kwokfast.server.meter import Meter, PodReading, Reading
+from kwokfast.server.lookup import Fleet
 from kwokfast.server.replies import Refusal
+from kwokfast.state.usage_meter import Meter, PodReading, Reading
 
 _WAIT_SECONDS = 20.0
 _RULES_SECONDS = 2.0  # their CRDs may never come

@@ -1,1 +1,1 @@
-"""Drives Stages without I/O: chooses one for an object, and turns its steps into patches."""
+"""Chooses, renders and plays kwok's Stages."""

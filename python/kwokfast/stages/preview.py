@@ -9,9 +9,9 @@ from kwokfast._core import Store, Subject
 from kwokfast.config.load import Config
 from kwokfast.config.selectors import Selection
 from kwokfast.config.stages import POD, Announce, Delete, Finalizers, Kind, Stage, Step
-from kwokfast.kubelet.addresses import parse_range, to_text
-from kwokfast.kubelet.objects import Object
-from kwokfast.stages.lifecycle import Lifecycle, object_seed
+from kwokfast.kube.types import Object
+from kwokfast.rules.addresses import parse_range, to_text
+from kwokfast.stages.choose import Lifecycle, object_seed
 from kwokfast.stages.render import CONTENT_TYPES, Facts, StageError, finalizer_patch, render
 
 

@@ -7,7 +7,7 @@ import orjson
 
 from kwokfast._core import Store, Subject
 from kwokfast.config.stages import Finalizers, Stage, Write
-from kwokfast.kubelet.objects import Object
+from kwokfast.kube.types import Object
 
 CONTENT_TYPES = {
     "json": "application/json-patch+json",

@@ -1,1 +1,0 @@
-"""Plays Stages on the cluster: one runner for every kind, with small hooks for nodes and pods."""

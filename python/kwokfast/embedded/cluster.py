@@ -1,0 +1,203 @@
+"""The embedded cluster."""
+
+import fcntl
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO, Self
+
+import orjson
+
+from kwokfast.config.errors import ConfigError
+from kwokfast.config.schema import suggestion
+from kwokfast.embedded.components import (
+    API_SERVER,
+    CONTROLLER_MANAGER,
+    ETCD,
+    KUBELET,
+    NODE_PORT,
+    SCHEDULER,
+    free_ports,
+    plan_components,
+    provisions_volumes,
+    read_scheduler_config,
+    serves_metrics,
+)
+from kwokfast.embedded.directory import ClusterDirectory
+from kwokfast.embedded.errors import StartupError
+from kwokfast.embedded.processes import log_tail
+
+_PORT_ATTEMPTS = 3
+
+
+class Cluster:
+    """A real etcd, kube-apiserver, kube-scheduler and kube-controller-manager on loopback.
+
+    Use it as a context manager. Its processes end with the block, or with this process.
+
+    `directory` keeps the cluster's data for a later start; without it, nothing is left behind.
+    `kubelet` also runs kwokfast for all nodes, with metrics and a StorageClass. `flags` adds flags
+    by program name, as in `{"kube-apiserver": ["--feature-gates=ImageVolume=true"]}`.
+    """
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str] | None = None,
+        *,
+        scheduler: bool = True,
+        controller_manager: bool = True,
+        kubelet: bool = False,
+        scheduler_config: str | os.PathLike[str] | None = None,
+        flags: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        wanted = {
+            ETCD: True,
+            API_SERVER: True,
+            SCHEDULER: scheduler,
+            CONTROLLER_MANAGER: controller_manager,
+            KUBELET: kubelet,
+        }
+        self._names = [name for name, on in wanted.items() if on]
+        self._flags = {
+            name: [each] if isinstance(each, str) else list(each)
+            for name, each in (flags or {}).items()
+        }
+        for name in self._flags.keys() - self._names:
+            raise ConfigError(
+                f"flags for {name!r}, which does not run; {suggestion(name, self._names)}"
+            )
+        if scheduler_config and not scheduler:
+            raise ConfigError("a scheduler configuration was given, but the scheduler is left out")
+        self._scheduler_config = (
+            read_scheduler_config(Path(scheduler_config)) if scheduler_config else None
+        )
+        self._temporary = directory is None
+        self._directory = ClusterDirectory(Path(directory or "").expanduser().absolute())
+        self._supervisor: subprocess.Popen[bytes] | None = None
+
+    @property
+    def kubeconfig(self) -> Path:
+        """An administrator's kubeconfig for the running cluster."""
+        self._require_running()
+        return self._directory.kubeconfig
+
+    @property
+    def pids(self) -> dict[str, int]:
+        """Each program's process id, for measuring it. One that dies is restarted."""
+        self._require_running()
+        return dict((self._directory.read_state() or {})["pids"])
+
+    def __enter__(self) -> Self:
+        if self._supervisor:
+            raise StartupError("this cluster is already running")
+        if self._temporary:
+            self._directory = ClusterDirectory(Path(tempfile.mkdtemp(prefix="kwokfast-")))
+        directory = self._directory
+        new = directory.read_state() is None
+        with self._take_lock() as lock:
+            try:
+                self._start(lock)
+            except BaseException:
+                self._stop(remove=new)
+                raise
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        if self._supervisor:
+            self._stop(remove=self._temporary)
+
+    def _detach(self) -> None:
+        """Leave the cluster running for `kwokfast cluster down`."""
+        if self._supervisor:
+            assert self._supervisor.stdin
+            self._supervisor.stdin.write(b"detach\n")
+            self._supervisor.stdin.close()
+            self._supervisor = None
+
+    def _require_running(self) -> None:
+        if self._supervisor is None:
+            raise StartupError("the cluster is not running; use it in a `with` block")
+
+    def _take_lock(self) -> IO[str]:
+        directory = self._directory
+        try:
+            directory.path.mkdir(parents=True, exist_ok=True)
+            directory.path.chmod(0o700)
+            if directory.read_state() is None:
+                directory.write_state()
+            lock = directory.lock.open("a")
+        except OSError as error:
+            raise ConfigError(
+                f"{directory.path}: cannot keep a cluster here: {error.strerror}"
+            ) from None
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            lock.close()
+            raise StartupError(
+                f"a cluster is already running in {directory.path}; `kwokfast cluster down` ends it"
+            ) from None
+        lock.truncate(0)
+        return lock
+
+    def _start(self, lock: IO[str]) -> None:
+        from kwokfast.embedded.addons import install_addons
+        from kwokfast.embedded.pki import write_pki
+
+        directory = self._directory
+        if not (directory.pki / "service-account.key").exists():
+            write_pki(directory.pki)
+        for attempts_left in reversed(range(_PORT_ATTEMPTS)):
+            earlier = (directory.read_state() or {}).get("ports", {})
+            ports = free_ports([*self._names[1:], NODE_PORT], earlier)
+            directory.write_state(ports=ports)
+            directory.write_kubeconfig(f"https://127.0.0.1:{ports[API_SERVER]}")
+            components = plan_components(
+                directory, self._names, self._flags, self._scheduler_config, ports
+            )
+            answer = self._launch(orjson.dumps(components), lock)
+            if answer == "ready":
+                break
+            self._stop(remove=False)
+            # Another process can take a port between our look and the program's start.
+            if "address already in use" not in answer.lower() or not attempts_left:
+                raise StartupError(answer)
+        flags, kubelet = self._flags.get(KUBELET, ()), KUBELET in self._names
+        install_addons(
+            directory.kubeconfig,
+            ports[NODE_PORT] if kubelet and serves_metrics(flags) else None,
+            storage=kubelet and provisions_volumes(flags),
+        )
+
+    def _launch(self, components: bytes, lock: IO[str]) -> str:
+        path = self._directory.log("supervisor")
+        path.parent.mkdir(exist_ok=True)
+        with path.open("ab") as log:
+            self._supervisor = supervisor = subprocess.Popen(
+                [sys.executable, "-P", "-m", "kwokfast.embedded.supervisor", self._directory.path],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+        self._directory.lock.write_text(str(supervisor.pid))
+        assert supervisor.stdin and supervisor.stdout
+        supervisor.stdin.write(components + b"\n")
+        supervisor.stdin.flush()
+        with supervisor.stdout as output:
+            line = output.readline()
+        return str(orjson.loads(line)) if line else f"the supervisor failed:\n{log_tail(path)}"
+
+    def _stop(self, *, remove: bool) -> None:
+        supervisor, self._supervisor = self._supervisor, None
+        if supervisor:
+            supervisor.terminate()
+            supervisor.wait()
+            assert supervisor.stdin
+            supervisor.stdin.close()
+        if remove:
+            self._directory.remove()

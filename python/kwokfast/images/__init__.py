@@ -1,0 +1,1 @@
+"""Follows image pulls and runs image garbage collection."""

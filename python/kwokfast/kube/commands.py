@@ -1,0 +1,63 @@
+"""Requests for commands, which somebody waits for: a lasting fault is shown, not retried."""
+
+import asyncio
+import contextlib
+import functools
+import itertools
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from typing import TypeVar
+
+from kwokfast.kube.client import Client
+from kwokfast.kube.credentials import find_credentials
+from kwokfast.kube.errors import Unavailable
+from kwokfast.kube.pacing import backoff
+from kwokfast.kube.types import Object
+from kwokfast.kube.writes import create_if_absent
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_CONCURRENCY = 16
+_ATTEMPTS = 7
+
+
+@contextlib.asynccontextmanager
+async def connect(kubeconfig: str, context: str = "", master: str = "") -> AsyncIterator[Client]:
+    client = Client(await find_credentials(kubeconfig, context, master, os.environ))
+    try:
+        yield client
+    finally:
+        client.close()
+
+
+async def patiently(attempt: Callable[[], Awaitable[R]]) -> R:
+    """Retry for a few seconds. Somebody is waiting, so a lasting fault is theirs to see."""
+    for failures in itertools.count(1):
+        try:
+            return await attempt()
+        except Unavailable as error:
+            if failures >= _ATTEMPTS and error.status != 429:
+                raise
+            await asyncio.sleep(backoff(failures, error.retry_after))
+    raise AssertionError("unreachable")
+
+
+async def for_each(items: Iterable[T], action: Callable[[T], Awaitable[object]]) -> None:
+    """Run a few at a time, and stop at the first failure."""
+    remaining = iter(items)
+
+    async def work() -> None:
+        for item in remaining:
+            await patiently(functools.partial(action, item))
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(_CONCURRENCY):
+                group.create_task(work())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+
+
+async def ensure(client: Client, path: str, resource: Object) -> bool:
+    return await patiently(lambda: create_if_absent(client, path, resource))

@@ -1,1 +1,0 @@
-"""Everything for one machine: the embedded cluster, scaling, the demo and the Python API."""

@@ -1,0 +1,1 @@
+"""Keeps nodes alive: their status and their leases."""

@@ -1,0 +1,1 @@
+"""Runs pods as the built-in kubelet."""

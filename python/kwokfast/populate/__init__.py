@@ -1,0 +1,1 @@
+"""Makes groups of nodes, pods and devices on any cluster."""

@@ -1,0 +1,59 @@
+"""A run's summary, as `--report` stores it."""
+
+from kwokfast.config.schema import Excerpt
+
+FORMAT_VERSION = 1
+KIND = "KwokfastReport"
+
+
+class Spread(Excerpt, frozen=True):
+    """Seconds. Each bucket is an upper bound and the count since the bucket before."""
+
+    total: float
+    buckets: list[tuple[float, int]]
+
+    @property
+    def count(self) -> int:
+        return sum(count for _, count in self.buckets)
+
+    def percentile(self, percent: float) -> float | None:
+        left = self.count * percent / 100
+        for bound, count in self.buckets:
+            if (left := left - count) <= 0:
+                return bound
+        return None
+
+
+class Point(Excerpt, frozen=True):
+    """Running totals at a time since the start."""
+
+    seconds: float
+    hits: int
+    misses: int
+    bytes_pulled: int
+
+
+class TopImage(Excerpt, frozen=True):
+    name: str
+    pulls: int
+    bytes_pulled: int
+
+
+class Summary(Excerpt, frozen=True):
+    kind: str
+    version: int
+    made_by: str
+    started_at: str
+    seconds: float
+    nodes: int
+    hits: int
+    misses: int
+    pulls: int
+    failed_pulls: int
+    bytes_pulled: int
+    evictions: int
+    bytes_evicted: int
+    pod_start: Spread
+    pull_wait: Spread
+    timeline: list[Point]
+    top_images: list[TopImage]

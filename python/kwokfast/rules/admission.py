@@ -1,0 +1,155 @@
+"""Whether a new pod fits its node, by the kubelet's checks and in their order."""
+
+import operator
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from kwokfast.kube.types import Object
+from kwokfast.rules.registration import allocatable_of, own_labels
+from kwokfast.rules.resources import Load, amount_of
+
+# A pod of this priority would preempt others until it fits.
+_CRITICAL_PRIORITY = 2_000_000_000
+_ANY_ADDRESS = "0.0.0.0"
+_CHECKED_FIRST = ("pods", "cpu", "memory", "ephemeral-storage")
+
+HostPort = tuple[str, int, str]  # a protocol, a port and an address
+
+
+class Rejection(NamedTuple):
+    reason: str
+    message: str
+
+
+class Demand(NamedTuple):
+    """What pods take from a node. CPU is in millicores."""
+
+    resources: Counter[str]
+    ports: Counter[HostPort]
+
+
+class Offer(NamedTuple):
+    """What a node has for its pods."""
+
+    name: str
+    resources: Counter[str]
+    labels: dict[str, str]
+    taints: list[Object]  # a kubelet minds only those that evict
+
+
+def offer_of(node: Object) -> Offer:
+    taints = (node.get("spec") or {}).get("taints") or ()
+    return Offer(
+        node["metadata"]["name"],
+        _amounts(allocatable_of(node.get("status") or {})),
+        own_labels(node) | (node["metadata"].get("labels") or {}),
+        [taint for taint in taints if taint["effect"] == "NoExecute"],
+    )
+
+
+def demand_of(spec: Object, granted: Load) -> Demand:
+    """`granted` stands for the containers' CPU and memory, which lag the spec in a resize."""
+    lasting, peak, ports = Counter[str](), Counter[str](), Counter[HostPort]()
+    inits = [
+        (each, each.get("restartPolicy") != "Always") for each in spec.get("initContainers", ())
+    ]
+    for container, passing in [*inits, *((each, False) for each in spec["containers"])]:
+        if passing:
+            peak |= lasting + _requests(container)
+            continue
+        lasting += _requests(container)
+        ports.update(
+            (port.get("protocol", "TCP"), port["hostPort"], port.get("hostIP") or _ANY_ADDRESS)
+            for port in container.get("ports") or ()
+            if port.get("hostPort")
+        )
+    overhead = _amounts(spec.get("overhead") or {})
+    whole_pod = {name: amount + overhead[name] for name, amount in _requests(spec).items()}
+    resources = {**((lasting | peak) + overhead), **granted._asdict(), **whole_pod, "pods": 1}
+    return Demand(+Counter(resources), ports)
+
+
+def rejection(spec: Object, wanted: Demand, others: Demand, offer: Offer) -> Rejection | None:
+    system = (spec.get("os") or {}).get("name")
+    if system and system != offer.labels["kubernetes.io/os"]:
+        message = "Failed to admit pod as the OS field doesn't match node OS"
+        return Rejection("PodOSNotSupported", message)
+    critical = spec.get("priority", 0) >= _CRITICAL_PRIORITY
+    if not critical and (shortage := _shortage(wanted, others, offer)):
+        return shortage
+    if not _selects(spec, offer):
+        return _failed("NodeAffinity", "didn't match Pod's node affinity/selector")
+    if any(_clash(ours, theirs) for ours in wanted.ports for theirs in others.ports):
+        return _failed("NodePorts", "didn't have free ports for the requested pod ports")
+    for taint in offer.taints:
+        if not any(_tolerates(each, taint) for each in spec.get("tolerations") or ()):
+            return _failed("TaintToleration", "had taints that the pod didn't tolerate")
+    return None
+
+
+def _shortage(wanted: Demand, others: Demand, offer: Offer) -> Rejection | None:
+    for name in (*_CHECKED_FIRST, *sorted(wanted.resources.keys() - _CHECKED_FIRST)):
+        # A kubelet passes over an extended resource that its node lacks, and always has a disk.
+        if name not in offer.resources and not name.startswith("hugepages-"):
+            continue
+        asked, used, room = wanted.resources[name], others.resources[name], offer.resources[name]
+        if asked and asked + used > room:
+            figures = f"{name}, requested: {asked}, used: {used}, capacity: {room}"
+            return Rejection(f"OutOf{name}", f"Node didn't have enough resource: {figures}")
+    return None
+
+
+def _failed(predicate: str, why: str) -> Rejection:
+    return Rejection(predicate, f"Predicate {predicate} failed: node(s) {why}")
+
+
+def _requests(owner: Object) -> Counter[str]:
+    return _amounts((owner.get("resources") or {}).get("requests") or {})
+
+
+def _amounts(quantities: Mapping[str, str]) -> Counter[str]:
+    return Counter({name: amount_of(name, text) for name, text in quantities.items()})
+
+
+def _selects(spec: Object, offer: Offer) -> bool:
+    if not (spec.get("nodeSelector") or {}).items() <= offer.labels.items():
+        return False
+    affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
+    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
+    return not required or any(_meets(term, offer) for term in required["nodeSelectorTerms"])
+
+
+def _meets(term: Object, offer: Offer) -> bool:
+    facts = {"matchExpressions": offer.labels, "matchFields": {"metadata.name": offer.name}}
+    results = [
+        _holds(test, known.get(test["key"]))
+        for part, known in facts.items()
+        for test in term.get(part) or ()
+    ]
+    return bool(results) and all(results)
+
+
+def _holds(test: Object, value: str | None) -> bool:
+    kind, values = test["operator"], test.get("values") or []
+    if kind in ("In", "NotIn"):
+        return (value in values) is (kind == "In")
+    if kind in ("Exists", "DoesNotExist"):
+        return (value is not None) is (kind == "Exists")
+    try:
+        return bool(
+            (operator.gt if kind == "Gt" else operator.lt)(int(value or ""), int(values[0]))
+        )
+    except ValueError:
+        return False
+
+
+def _clash(one: HostPort, other: HostPort) -> bool:
+    return one[:2] == other[:2] and (one[2] == other[2] or _ANY_ADDRESS in (one[2], other[2]))
+
+
+def _tolerates(toleration: Object, taint: Object) -> bool:
+    if any(toleration.get(part) not in (None, "", taint[part]) for part in ("key", "effect")):
+        return False
+    same_value = toleration.get("value", "") == taint.get("value", "")
+    return bool(same_value or toleration.get("operator") == "Exists")

@@ -1,0 +1,164 @@
+"""What a node's status should be, and what its pods need to know about it."""
+
+import functools
+import ipaddress
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kwokfast.config.settings import Settings
+from kwokfast.config.units import parse_quantity
+from kwokfast.kube.types import Object
+from kwokfast.rules.objects import Event, annotations, conditions_by_type
+from kwokfast.rules.registration import allocatable_of, missing_metadata, missing_status
+from kwokfast.rules.resources import Load, load_of
+from kwokfast.rules.times import parse_stamp, refine, stamp
+
+STATE_ANNOTATION = "kwokfast.io/state"
+DOWN, SHUTDOWN = "down", "shutdown"
+
+_PRESSURES = {
+    "MemoryPressure": (
+        "False",
+        "KubeletHasSufficientMemory",
+        "kubelet has sufficient memory available",
+    ),
+    "DiskPressure": ("False", "KubeletHasNoDiskPressure", "kubelet has no disk pressure"),
+    "PIDPressure": ("False", "KubeletHasSufficientPID", "kubelet has sufficient PID available"),
+}
+_READY = ("True", "KubeletReady", "kubelet is posting ready status")
+_STARTING = (
+    "False",
+    "KubeletNotReady",
+    "container runtime status check may not have completed yet",
+)
+_SHUTTING_DOWN = ("False", "KubeletNotReady", "node is shutting down")
+_NODE_EVENTS = {
+    _READY: Event("Normal", "NodeReady", "Node {} status is now: NodeReady"),
+    _SHUTTING_DOWN: Event("Normal", "Shutdown", "Shutdown manager detected shutdown event"),
+}
+
+
+class NodeFacts(NamedTuple):
+    """All that is kept of a settled node."""
+
+    state: str = ""  # "", DOWN or SHUTDOWN
+    host_ips: tuple[str, ...] = ()
+    pod_cidrs: tuple[str, ...] = ()
+    allocatable: Load = Load()
+    heartbeat_at: float = 0.0
+    ready_at: float = 0.0  # set while a new node waits out its ready delay
+    shutdown_at: float = 0.0  # set while the node says that it is shutting down
+    disk: int | None = None
+    volumes_in_use: tuple[str, ...] = ()
+
+
+class NodePlan(NamedTuple):
+    """A strategic patch of the status subresource. Empty parts change nothing."""
+
+    status: Object
+    metadata: Object
+    wake_at: float = math.inf
+    events: tuple[Event, ...] = ()
+
+
+@dataclass
+class NodeRules:
+    settings: Settings
+    kubelet_version: str = "v1.34.0"  # the server's own, once that is known
+
+    @property
+    def heartbeat_period(self) -> float:
+        """Without leases, status is the only sign of life, and a kubelet sends it every 10 s."""
+        return 300.0 if self.settings.node_lease_duration_seconds else 10.0
+
+    def facts(self, node: Object, seen_at: float) -> NodeFacts:
+        """`seen_at` is when this process first saw the node."""
+        status, spec = node.get("status") or {}, node.get("spec") or {}
+        ready = conditions_by_type(status).get("Ready", {})
+        state = annotations(node).get(STATE_ANNOTATION, "")
+        own_ips = (a["address"] for a in status.get("addresses") or () if a["type"] == "InternalIP")
+        shutting_down = state == SHUTDOWN and _says(ready) == _SHUTTING_DOWN
+        return NodeFacts(
+            state if state in (DOWN, SHUTDOWN) else "",
+            _one_per_family(tuple(own_ips)) or _one_per_family((self.settings.node_ip,)),
+            tuple(spec.get("podCIDRs") or filter(None, [spec.get("podCIDR")])),
+            load_of(allocatable_of(status)),
+            parse_stamp(ready.get("lastHeartbeatTime")),
+            self._ready_at(node["metadata"]["name"], ready, seen_at),
+            parse_stamp(ready.get("lastTransitionTime")) if shutting_down else 0.0,
+            _disk_size(status.get("capacity", {}).get("ephemeral-storage", "0")),
+            tuple(status.get("volumesInUse") or ()),
+        )
+
+    def plan(self, node: Object, facts: NodeFacts, now: float) -> NodePlan:
+        status, name = node.get("status") or {}, node["metadata"]["name"]
+        old = conditions_by_type(status)
+        was = _says(old.get("Ready", {}))
+        # Once the node controller has given up on a node that shut down, it stays silent.
+        if facts.state == DOWN or (facts.state and (was == _SHUTTING_DOWN or was[0] == "Unknown")):
+            return NodePlan({}, {})
+        starting = now < facts.ready_at
+        ready = _SHUTTING_DOWN if facts.state else _STARTING if starting else _READY
+        patch = missing_status(node, self.settings, self.kubelet_version)
+        wanted = {**_PRESSURES, "Ready": ready}
+        if any(_says(old.get(kind, {})) != says for kind, says in wanted.items()):
+            patch["conditions"] = [_condition(kind, wanted[kind], old, now) for kind in wanted]
+        event = _NODE_EVENTS.get(ready) if ready != was else None
+        events = (event._replace(message=event.message.format(name)),) if event else ()
+        metadata = missing_metadata(node, self.settings)
+        return NodePlan(patch, metadata, facts.ready_at if starting else math.inf, events)
+
+    @staticmethod
+    def heartbeat(now: float) -> list[Object]:
+        """Return conditions that change only their heartbeat, for a node that is settled."""
+        return [{"type": kind, "lastHeartbeatTime": stamp(now)} for kind in (*_PRESSURES, "Ready")]
+
+    def _ready_at(self, name: str, ready: Object, seen_at: float) -> float:
+        delay = self.settings.node_ready_delay
+        if not delay.high:
+            return 0.0
+        if _says(ready) == _STARTING:
+            # Our first write follows the first sight closely, unless we have restarted since.
+            since = parse_stamp(ready.get("lastTransitionTime"))
+            since = seen_at if since > seen_at else refine(stamp(since), seen_at)
+        elif not ready or ready.get("reason") == "NodeStatusNeverUpdated":
+            since = seen_at
+        else:
+            return 0.0
+        return since + delay.draw(self.settings.seed, name)
+
+
+@functools.lru_cache(maxsize=256)
+def _disk_size(quantity: str) -> int | None:
+    return min(int(parse_quantity(quantity)), 2**63 - 1) or None
+
+
+def _says(condition: Object) -> tuple[str, str, str]:
+    return condition.get("status", ""), condition.get("reason", ""), condition.get("message", "")
+
+
+def _condition(kind: str, says: tuple[str, str, str], old: dict[str, Object], now: float) -> Object:
+    before = old.get(kind, {})
+    since = before.get("lastTransitionTime") if before.get("status") == says[0] else None
+    return {
+        "type": kind,
+        "status": says[0],
+        "reason": says[1],
+        "message": says[2],
+        "lastHeartbeatTime": stamp(now),
+        "lastTransitionTime": stamp(now) if says == _SHUTTING_DOWN else since or stamp(now),
+    }
+
+
+@functools.lru_cache(maxsize=256)
+def _one_per_family(addresses: Iterable[str]) -> tuple[str, ...]:
+    first: dict[int, str] = {}
+    for text in addresses:
+        try:
+            address = ipaddress.ip_address(text)
+        except ValueError:
+            continue
+        first.setdefault(address.version, str(address))
+    return tuple(first.values())

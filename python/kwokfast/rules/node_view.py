@@ -1,0 +1,97 @@
+"""What the pod rules ask of the node, and what they decide."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from kwokfast.kube.types import Object
+from kwokfast.rules.admission import Rejection
+from kwokfast.rules.node import NodeFacts
+from kwokfast.rules.objects import Event
+from kwokfast.rules.resources import Load
+from kwokfast.rules.volumes import Storage
+
+
+class RangeFull(Exception):
+    """No pod IP is free. The text is the range."""
+
+
+class Image(NamedTuple):
+    """An image on the node, as a container's status names it."""
+
+    name: str
+    id: str
+
+
+class Pull(NamedTuple):
+    """The latest attempt to pull a container's image."""
+
+    ended_at: float | None = None
+    error: str = ""
+    failures: int = 0  # in a row, this attempt included
+
+
+class Need(NamedTuple):
+    """One start of one container, or an image volume."""
+
+    owner: str
+    reference: str
+    run: int
+    field_path: str
+
+
+class Machine(Protocol):
+    """One pod's view of its node. Asking twice gives the same answer and claims nothing more."""
+
+    @property
+    def facts(self) -> NodeFacts: ...
+
+    @property
+    def seen_at(self) -> float:
+        """When this process first saw the pod."""
+
+    @property
+    def storage(self) -> Storage: ...
+
+    def admit(self, pod: Object) -> Rejection | None:
+        """Claim room for a new pod, or say why there is none."""
+
+    def pod_ips(self) -> list[str]:
+        """Claim the pod's addresses, or raise RangeFull."""
+
+    def load_of_others(self) -> Load: ...
+
+    def image(self, reference: str) -> Image:
+        """Raise ValueError, with the reason, if the reference is invalid."""
+
+    def availability(self, reference: str) -> str:
+        """Return "instant", "present" or "absent"."""
+
+    def last_pull(self, need: Need) -> Pull | None: ...
+
+    def start_pull(self, need: Need) -> Pull: ...
+
+
+@dataclass(slots=True)
+class PodPlan:
+    """What to do about a pod. Events and warnings belong to the write, and go out with it."""
+
+    status: Object = field(default_factory=dict)  # a strategic patch; empty for no write
+    delete: bool = False
+    wake_at: float = math.inf
+    granted: Load | None = None  # the pod's load, if a resize was admitted
+    deferred: tuple[float, ...] | None = None  # a waiting resize's rank; the lowest goes first
+    full_range: str = ""
+    pulling: bool = False
+    unmounted: bool = False
+    events: list[Event] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def wake(self, at: float) -> None:
+        self.wake_at = min(self.wake_at, at)
+
+    @property
+    def waits(self) -> bool:
+        """Whether the pod has more to come, even if nobody changes it."""
+        blocked = self.pulling or self.unmounted or self.deferred is not None
+        return blocked or self.wake_at < math.inf or bool(self.full_range)

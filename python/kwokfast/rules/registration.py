@@ -1,0 +1,110 @@
+"""What a kubelet says about its node when it registers. What the user has set stays."""
+
+import hashlib
+
+from kwokfast._core import VERSION
+from kwokfast.config.settings import Settings
+from kwokfast.kube.types import Object
+from kwokfast.rules.objects import annotations
+
+CLUSTER_DNS, CLUSTER_DOMAIN = "kwokfast.io/cluster-dns", "kwokfast.io/cluster-domain"
+# Marks an InternalIP as our listener's, so that the node follows us to another address.
+_SERVED_AT = "kwokfast.io/served-at"
+# metrics-server's way to tell apart nodes that share a listener.
+METRICS_PATH = "metrics.k8s.io/resource-metrics-path"
+METRICS_ROUTE = "/metrics/nodes/{node}/metrics/resource"
+
+# The same as kwok's, so that a scenario fits the same pods under either.
+_DEFAULT_CAPACITY = {"cpu": "1k", "memory": "1Ti", "pods": "1M"}
+
+
+def allocatable_of(status: Object) -> dict[str, str]:
+    return {**_DEFAULT_CAPACITY, **status.get("capacity", {}), **status.get("allocatable", {})}
+
+
+def own_labels(node: Object) -> dict[str, str]:
+    system, architecture = _platform(node)
+    return {
+        "kubernetes.io/hostname": _hostname_label(node["metadata"]["name"]),
+        "kubernetes.io/os": system,
+        "kubernetes.io/arch": architecture,
+    }
+
+
+def missing_status(node: Object, settings: Settings, kubelet_version: str) -> Object:
+    metadata, status = node["metadata"], node.get("status") or {}
+    system, architecture = _platform(node)
+    defaults = {
+        "capacity": _DEFAULT_CAPACITY | (status.get("allocatable") or {}),
+        "allocatable": _DEFAULT_CAPACITY | (status.get("capacity") or {}),
+        "nodeInfo": {
+            "machineID": hashlib.md5(metadata["uid"].encode(), usedforsecurity=False).hexdigest(),
+            "systemUUID": metadata["uid"],
+            "bootID": metadata["uid"],
+            "kernelVersion": "6.12.0",
+            "osImage": f"kwokfast {VERSION}",
+            "containerRuntimeVersion": "containerd://2.1.4",
+            "kubeletVersion": kubelet_version,
+            "operatingSystem": system,
+            "architecture": architecture,
+        },
+    }
+    patch: Object = {}
+    for field, values in defaults.items():
+        present = status.get(field) or {}
+        if missing := {key: value for key, value in values.items() if not present.get(key)}:
+            patch[field] = missing
+    addresses = _lasting_addresses(node, settings)
+    kinds = {address["type"] for address in addresses}
+    own = {"InternalIP": settings.node_ip, "Hostname": settings.node_name or metadata["name"]}
+    added = [{"type": kind, "address": own[kind]} for kind in own if kind not in kinds]
+    if added:
+        # Merging by type would fail on a dual-stack node's two InternalIPs.
+        patch["addresses"] = [*addresses, *added, {"$patch": "replace"}]
+    port = (status.get("daemonEndpoints") or {}).get("kubeletEndpoint", {}).get("Port")
+    if settings.node_port not in (0, port):
+        patch["daemonEndpoints"] = {"kubeletEndpoint": {"Port": settings.node_port}}
+    return patch
+
+
+def missing_metadata(node: Object, settings: Settings) -> Object:
+    labels, shown = node["metadata"].get("labels") or {}, annotations(node)
+    wanted = {
+        CLUSTER_DNS: ",".join(settings.cluster_dns) or None,
+        CLUSTER_DOMAIN: settings.cluster_domain or None,
+    }
+    if settings.node_port:
+        route = METRICS_ROUTE.format(node=node["metadata"]["name"])
+        wanted[METRICS_PATH] = shown.get(METRICS_PATH, route)
+        if all(each["type"] != "InternalIP" for each in _lasting_addresses(node, settings)):
+            wanted[_SERVED_AT] = settings.node_ip
+    changes = {
+        "labels": {key: value for key, value in own_labels(node).items() if key not in labels},
+        "annotations": {key: value for key, value in wanted.items() if shown.get(key) != value},
+    }
+    return {part: changed for part, changed in changes.items() if changed}
+
+
+def _lasting_addresses(node: Object, settings: Settings) -> list[Object]:
+    """Return the node's addresses, less the one at which we used to listen."""
+    addresses: list[Object] = (node.get("status") or {}).get("addresses") or []
+    before = annotations(node).get(_SERVED_AT, settings.node_ip)
+    if not settings.node_port or before == settings.node_ip:
+        return addresses
+    return [each for each in addresses if each != {"type": "InternalIP", "address": before}]
+
+
+def _platform(node: Object) -> tuple[str, str]:
+    info = (node.get("status") or {}).get("nodeInfo") or {}
+    labels = node["metadata"].get("labels") or {}
+    return (
+        info.get("operatingSystem") or labels.get("kubernetes.io/os") or "linux",
+        info.get("architecture") or labels.get("kubernetes.io/arch") or "amd64",
+    )
+
+
+def _hostname_label(name: str) -> str:
+    """A node's name may be longer than a label's value, which must still tell nodes apart."""
+    if len(name) <= 63:
+        return name
+    return f"{name[:54]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"

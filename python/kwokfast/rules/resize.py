@@ -1,0 +1,81 @@
+"""In-place resize. An admitted resize takes effect at once, so it is never seen in progress."""
+
+from kwokfast.kube.types import Object
+from kwokfast.rules.conditions import Says
+from kwokfast.rules.containers import Container, Role
+from kwokfast.rules.context import Context
+from kwokfast.rules.resources import Load, allocated_load, requested_load
+from kwokfast.rules.times import parse_stamp
+
+
+def resize(context: Context, containers: list[Container], pending: Object) -> Says | None:
+    """Apply the spec's resources if they fit. Otherwise return the PodResizePending condition."""
+    changed = [
+        each
+        for each in containers
+        if (each.role is Role.REGULAR or each.role is Role.SIDECAR)
+        and "resources" in each.status
+        and each.status["resources"] != each.wanted_resources
+    ]
+    if not changed:
+        return None
+    pod = context.pod
+    same_request = pending.get("observedGeneration") == pod["metadata"].get("generation")
+    before = Says("True", pending.get("reason"), pending.get("message")) if same_request else None
+    if before and before.reason == "Infeasible":
+        return before
+    wanted = requested_load(pod)
+    if refusal := _refusal(context, wanted):
+        if refusal.reason == "Deferred":
+            context.plan.deferred = _rank(context, pending)
+        if before and before.reason == refusal.reason:
+            # The message counts other pods' requests; a change in those is not worth a write.
+            return before
+        context.event(
+            "Warning", f"Resize{refusal.reason}", f"Pod resize {refusal.reason}: {refusal.message}"
+        )
+        return refusal
+    context.plan.granted = wanted
+    for container in changed:
+        if container.running and _needs_restart(container):
+            container.restart("resize requires restart")
+        container.grant_resources()
+    context.event("Normal", "ResizeCompleted", "Pod resize completed")
+    return None
+
+
+def _refusal(context: Context, wanted: Load) -> Says | None:
+    """Only growth is checked: a node may be overfull, as bound pods are never rejected."""
+    machine, held = context.machine, allocated_load(context.pod)
+    rows = zip(
+        Load._fields, wanted, held, machine.load_of_others(), machine.facts.allocatable, strict=True
+    )
+    growing = [(name, asked, used, room) for name, asked, has, used, room in rows if asked > has]
+    for name, asked, _, room in growing:
+        if asked > room:
+            figures = f"{name}, requested: {asked}, capacity: {room}"
+            return Says("True", "Infeasible", f"Node didn't have enough capacity: {figures}")
+    for name, asked, used, room in growing:
+        if asked + used > room:
+            figures = f"{name}, requested: {asked}, used: {used}, capacity: {room}"
+            return Says("True", "Deferred", f"Node didn't have enough resource: {figures}")
+    return None
+
+
+def _rank(context: Context, pending: Object) -> tuple[float, ...]:
+    """Higher priority first, then Guaranteed pods, then the longest wait."""
+    pod = context.pod
+    guaranteed = pod["status"].get("qosClass") == "Guaranteed"
+    since = parse_stamp(pending.get("lastTransitionTime")) or context.now
+    return -pod["spec"].get("priority", 0), not guaranteed, since
+
+
+def _needs_restart(container: Container) -> bool:
+    old, new = container.status["resources"], container.wanted_resources
+    return any(
+        old.get(part, {}).get(policy["resourceName"])
+        != new.get(part, {}).get(policy["resourceName"])
+        for policy in container.spec.get("resizePolicy") or ()
+        if policy.get("restartPolicy") == "RestartContainer"
+        for part in ("requests", "limits")
+    )

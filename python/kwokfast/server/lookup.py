@@ -1,0 +1,66 @@
+"""What the server knows of the nodes that it answers for."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from urllib.parse import urlencode
+
+from kwokfast.kube.client import Client
+from kwokfast.kube.types import Object
+from kwokfast.rules.objects import by_container
+from kwokfast.server.replies import Refusal, quoted
+
+_NAME = re.compile(r"[a-z0-9][-.a-z0-9]{0,252}")
+
+
+@dataclass(frozen=True)
+class Fleet:
+    client: Client
+    synced: asyncio.Event
+    is_up: Callable[[str], bool | None]  # None for a node that is not ours
+    knows_pod: Callable[[int], bool]
+    skip: Callable[[str], None]
+    # Callers must not be able to flood the API server through us.
+    _lookups: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(8))
+
+    def require_synced(self) -> None:
+        if not self.synced.is_set():
+            raise Refusal(503, "nodes and pods have not synced yet")
+
+    def require_node(self, name: str) -> None:
+        self.require_synced()
+        if (up := self.is_up(name)) is None:
+            raise Refusal(404, f"node {quoted(name)} is not one that this process simulates")
+        if not up:
+            raise Refusal(503, f"node {quoted(name)} is down")
+
+    async def find_node(self, name: str) -> Object:
+        return await self._find("nodes", "node", name)
+
+    async def find_pod(self, namespace: str, name: str, container: str | None = None) -> Object:
+        """Other nodes' pods do not exist here."""
+        self.require_synced()
+        pod = await self._find(f"namespaces/{checked('namespace', namespace)}/pods", "pod", name)
+        if self.is_up(node := pod["spec"].get("nodeName", "")) is None:
+            raise Refusal(404, f"pod {quoted(name)} does not exist")
+        self.require_node(node)
+        if container is not None and container not in by_container(pod["spec"]):
+            raise Refusal(404, f"container {quoted(container)} not found in pod {quoted(name)}")
+        return pod
+
+    async def _find(self, collection: str, kind: str, name: str) -> Object:
+        # A list of one needs no permission beyond that of our watches.
+        query = urlencode({"fieldSelector": f"metadata.name={checked(kind, name)}"})
+        async with self._lookups:
+            page = await self.client.call("GET", f"/api/v1/{collection}?{query}", f"{kind}s")
+        if not page["items"]:
+            raise Refusal(404, f"{kind} {quoted(name)} does not exist")
+        found: Object = page["items"][0]
+        return found
+
+
+def checked(kind: str, name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise Refusal(400, f"{quoted(name)} is not a valid {kind} name")
+    return name

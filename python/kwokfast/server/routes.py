@@ -1,0 +1,40 @@
+"""All that the kubelet's port serves, besides health."""
+
+from aiohttp import web
+
+from kwokfast.config.load import Config
+from kwokfast.kube.types import Object
+from kwokfast.server import metrics_api, resource_metrics
+from kwokfast.server.logs import Logs
+from kwokfast.server.lookup import Fleet
+from kwokfast.server.replies import Refusal
+from kwokfast.server.usage import UsageDesk
+
+_SESSIONS = {
+    "/exec/{namespace}/{pod}/{container}": "there is no container to run a command in",
+    "/attach/{namespace}/{pod}/{container}": "there is no process to attach to",
+    "/portForward/{namespace}/{pod}": "there is no port to forward",
+}
+
+
+class KubeletApi:
+    def __init__(self, config: Config, fleet: Fleet) -> None:
+        self.usage, self._logs, self._fleet = UsageDesk(config, fleet), Logs(fleet), fleet
+        self.routes = [*resource_metrics.routes(fleet, self.usage), *self._logs.routes]
+        self.routes += [
+            route for path, why in _SESSIONS.items() for route in self._refusing(path, why)
+        ]
+        if config.settings.metrics_api:
+            self.routes += metrics_api.routes(fleet, self.usage)
+
+    def on_pod(self, key: int, pod: Object | None) -> None:
+        self._logs.on_pod(key, pod)
+        self.usage.on_pod(key, pod)
+
+    def _refusing(self, path: str, why: str) -> list[web.RouteDef]:
+        async def refuse(request: web.Request) -> web.StreamResponse:
+            names = request.match_info
+            await self._fleet.find_pod(names["namespace"], names["pod"], names.get("container"))
+            raise Refusal(400, f"this node is simulated by kwokfast, so {why}")
+
+        return [web.get(path, refuse, allow_head=False), web.post(path, refuse)]

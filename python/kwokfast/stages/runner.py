@@ -1,0 +1,169 @@
+"""Keeps the objects of one kind, and plays on each the Stage that matches its latest state."""
+
+import time
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import orjson
+
+from kwokfast._core import Subject, selects
+from kwokfast.config.stages import Kind, Stage
+from kwokfast.kube.errors import Refused
+from kwokfast.kube.types import Object
+from kwokfast.logs import log, warn_sparingly
+from kwokfast.stages.choose import Armed, Lifecycle, object_seed
+from kwokfast.stages.render import StageError
+from kwokfast.stages.steps import Outdated, Play, Player
+from kwokfast.state.services import Services
+
+K = TypeVar("K", bound=Hashable)
+
+_KEPT_METADATA = ("name", "namespace", "uid", "resourceVersion", "finalizers")
+
+
+@dataclass(slots=True)
+class _Tracked:
+    body: bytes
+    namespace: str
+    name: str
+    version: str
+    played_at: str | None = None  # no Stage plays on this version or an earlier one
+    plays: int = 0
+    armed: Armed | None = None
+    play: Play | None = None  # set while a Stage is half done
+
+
+class StageRunner(Generic[K]):
+    """Subclasses override the three hooks at the end."""
+
+    def __init__(self, services: Services, player: Player, kind: Kind, seed: int) -> None:
+        self._services, self._player, self._kind, self._seed = services, player, kind, seed
+        self._queue = services.status_lane.queue(
+            f"{kind.name} stages ({kind.api_version})", self._sync
+        )
+        self._objects: dict[K, _Tracked] = {}
+        self._lifecycle = Lifecycle()
+        self._reported: set[str] = set()
+
+    def set_stages(self, stages: Iterable[Stage]) -> None:
+        lifecycle = Lifecycle(stages)
+        if lifecycle.stages != self._lifecycle.stages:
+            self._lifecycle, self._reported = lifecycle, set()
+            for key, tracked in self._objects.items():
+                if tracked.played_at == tracked.version:
+                    tracked.played_at = None
+                self._queue.add(key)
+
+    def put(self, key: K, resource: Object, body: bytes) -> None:
+        metadata, tracked = resource["metadata"], self._objects.get(key)
+        if self._disregarded(metadata):
+            self.discard(key)
+        elif tracked is None:
+            self._objects[key] = _Tracked(
+                body, metadata.get("namespace", ""), metadata["name"], metadata["resourceVersion"]
+            )
+            self._queue.add(key)
+        elif _is_later(metadata["resourceVersion"], tracked.version):
+            tracked.body, tracked.version = body, metadata["resourceVersion"]
+            self._queue.add(key)
+
+    def discard(self, key: K) -> None:
+        self._objects.pop(key, None)
+        self._queue.forget(key)
+
+    def clear(self) -> None:
+        for key in list(self._objects):
+            self.discard(key)
+
+    def _disregarded(self, metadata: Object) -> bool:
+        settings = self._services.settings
+        terms, more = (
+            settings.disregard_status_with_label_selector,
+            settings.disregard_status_with_annotation_selector,
+        )
+        pairs = ((terms, metadata.get("labels")), (more, metadata.get("annotations")))
+        return bool(terms or more) and any(
+            terms and values and selects(terms, values) for terms, values in pairs
+        )
+
+    async def _sync(self, key: K) -> bool:
+        tracked = self._objects.get(key)
+        if tracked is None or not self._may_act(key):
+            return False
+        # A Stage that failed at its first step has done nothing, and is decided on afresh.
+        if not (tracked.play and tracked.play.step):
+            tracked.play = self._begin(key, tracked)
+        if (play := tracked.play) is None:
+            return False
+        try:
+            await self._player.resume(play, await self._player.discovery.find(*self._kind))
+        except Outdated:
+            # The timer stays as it is, so the Stage plays at once if it still matches.
+            tracked.play, tracked.played_at = None, play.version
+            self._queue.add(key)
+            return False
+        except (StageError, Refused) as error:
+            # As in kwok, it is tried again only when the object changes.
+            where = "/".join(filter(None, (tracked.namespace, tracked.name)))
+            warn_sparingly(play.stage.place, "a Stage failed", object=where, cause=error)
+        tracked.play, tracked.armed, tracked.plays = None, None, tracked.plays + 1
+        tracked.played_at = (
+            _just_before(play.version)
+            if play.wrote and play.version != play.metadata["resourceVersion"]
+            else play.version
+        )
+        if play.wrote and play.reply and self._objects.get(key) is tracked:
+            self.put(key, orjson.loads(play.reply), play.reply)
+        return play.wrote
+
+    def _begin(self, key: K, tracked: _Tracked) -> Play | None:
+        """Echoes of a Stage's earlier steps show states that are already past, and are ignored."""
+        if tracked.played_at is not None and not _is_later(tracked.version, tracked.played_at):
+            return None
+        now, subject = time.time(), Subject(tracked.body)
+        seed = object_seed(self._seed, tracked.namespace, tracked.name, tracked.plays)
+        choice = self._lifecycle.choose(subject, now, seed, tracked.armed)
+        for place, problem in choice.problems:
+            if place not in self._reported:
+                self._reported.add(place)
+                log.warning(
+                    "an expression failed, and counts as having no result",
+                    where=place,
+                    cause=problem,
+                )
+        tracked.armed = armed = choice.armed
+        if armed is None:
+            self._queue.forget(key)
+            return None
+        if armed.due > now:
+            self._queue.add_after(key, armed.due - now)
+            return None
+        metadata = orjson.loads(subject.metadata(_KEPT_METADATA))
+        return Play(
+            armed.stage,
+            subject,
+            metadata,
+            seed,
+            self._node_name(key),
+            lambda: self._pod_ips(key),
+            tracked.version,
+        )
+
+    def _may_act(self, key: K) -> bool:
+        return True
+
+    def _node_name(self, key: K) -> str:
+        return ""
+
+    def _pod_ips(self, key: K) -> list[str]:
+        return []
+
+
+def _is_later(version: str, other: str) -> bool:
+    """Versions of one kind of object are integers that only grow."""
+    return (len(version), version) > (len(other), other)
+
+
+def _just_before(version: str) -> str:
+    return str(int(version) - 1)

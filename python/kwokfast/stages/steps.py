@@ -1,0 +1,192 @@
+"""Sends the steps of one Stage for one object."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from kwokfast._core import Subject, reply_version
+from kwokfast.config.stages import Announce, Delete, Finalizers, Stage, Write
+from kwokfast.kube.client import JSON, METADATA_ONLY, Request, refusal
+from kwokfast.kube.credentials import header
+from kwokfast.kube.discovery import Discovery, Resource
+from kwokfast.kube.http import Response
+from kwokfast.kube.types import Object
+from kwokfast.kube.writes import delete_now, outdated
+from kwokfast.rules.objects import Event
+from kwokfast.stages.render import (
+    CONTENT_TYPES,
+    Facts,
+    StageError,
+    finalizer_patch,
+    guarded,
+    render,
+)
+from kwokfast.state.services import Services
+
+_FINALIZER_ATTEMPTS = 5
+
+
+class Outdated(Exception):
+    """The object has changed or gone under the Stage. Its next event decides what follows."""
+
+
+@dataclass(slots=True)
+class Play:
+    """A Stage under way. Its templates all see the object as it was when it began, as in kwok."""
+
+    stage: Stage
+    subject: Subject
+    metadata: Object
+    seed: int
+    node_name: str  # the node that it runs on, if any
+    pod_ips: Callable[[], list[str]]
+    version: str  # the object's, after our writes so far
+    step: int = 0
+    wrote: bool = False
+    reply: bytes = b""  # the whole object after our last patch, for immediateNextStage
+
+
+class Player:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._started_at = time.time()
+        self.discovery = Discovery(services.client)
+
+    async def resume(self, play: Play, resource: Resource) -> None:
+        """Play the steps that are left. After an exception, `play.step` is the one that failed."""
+        metadata, kind = play.metadata, play.stage.kind
+        for step in play.stage.steps[play.step :]:
+            if isinstance(step, Announce):
+                event = Event(step.type, step.reason, step.message)
+                self._services.events.record(*kind, metadata, play.node_name, event)
+            elif isinstance(step, Delete):
+                await delete_now(
+                    self._services.client, _path(play, resource), resource.plural, metadata["uid"]
+                )
+                play.wrote, play.reply = True, b""
+            elif isinstance(step, Finalizers):
+                await self._change_finalizers(play, resource, step)
+            elif (data := self._render(play, step)) is not None:
+                await (
+                    self._apply(play, step, data)
+                    if step.is_apply
+                    else self._patch(play, resource, step, data)
+                )
+            play.step += 1
+
+    def _render(self, play: Play, write: Write) -> Any:
+        settings = self._services.settings
+        facts = Facts(
+            time.time(),
+            self._started_at,
+            play.seed ^ play.step,
+            settings.node_ip,
+            settings.node_name,
+            settings.node_port,
+            {play.node_name: self._ips_of(play.node_name)},
+            play.pod_ips() if write.template.uses_pod_ips else [],
+        )
+        return render(play.stage, write, play.subject, facts, self._services.store, self._ips_of)
+
+    def _ips_of(self, node_name: str) -> list[str]:
+        node = self._services.roster.nodes.get(node_name)
+        return list(node.facts.host_ips if node else ()) or [self._services.settings.node_ip]
+
+    async def _patch(self, play: Play, resource: Resource, write: Write, patch: Any) -> None:
+        guards = {"uid": play.metadata["uid"]}
+        if write.template.uses_node_images:
+            # The list is a snapshot, and must not wipe an entry that somebody has added since.
+            guards["resourceVersion"] = play.version
+        body = guarded(patch, guards)
+        if play.wrote or play.subject.changed_by(body, write.patch_type):
+            await self._send_patch(
+                play, resource, body, write.patch_type, write.subresource, write.username
+            )
+
+    async def _change_finalizers(self, play: Play, resource: Resource, change: Finalizers) -> None:
+        """The patch goes by position, so it carries the version that it was made from."""
+        metadata = play.metadata
+        for _ in range(_FINALIZER_ATTEMPTS):
+            if not (patch := finalizer_patch(metadata.get("finalizers") or [], change)):
+                return None
+            guards = {"uid": play.metadata["uid"], "resourceVersion": metadata["resourceVersion"]}
+            try:
+                return await self._send_patch(play, resource, guarded(patch, guards), "json")
+            except Outdated:
+                response = await self._services.client.send(
+                    Request("GET", _path(play, resource), resource.plural)
+                )
+                metadata = orjson.loads(response.body)["metadata"]
+                if metadata.get("uid") != guards["uid"]:
+                    raise
+        raise Outdated
+
+    async def _send_patch(
+        self,
+        play: Play,
+        resource: Resource,
+        body: bytes,
+        patch_type: str,
+        subresource: str = "",
+        username: str = "",
+    ) -> None:
+        whole = play.stage.immediate and subresource in ("", "status")
+        request = Request(
+            "PATCH",
+            _path(play, resource, subresource),
+            f"{resource.plural}/{subresource}".rstrip("/"),
+            body,
+            CONTENT_TYPES[patch_type],
+            JSON if whole or subresource not in ("", "status") else METADATA_ONLY,
+            headers=header("Impersonate-User", username),
+        )
+        response = await self._services.client.send(request)
+        # A 404 may also mean that this kind has no such subresource, which is the Stage's fault.
+        if outdated(response) and b"could not find the requested resource" not in response.body:
+            raise Outdated
+        _check(play, response)
+        version = reply_version(response.body) or play.version
+        play.wrote, play.version = play.wrote or version != play.version, version
+        play.reply = response.body if whole else b""
+
+    async def _apply(self, play: Play, write: Write, data: Object) -> None:
+        """Create the object, or patch it if it is there."""
+        client, target = (
+            self._services.client,
+            await self.discovery.find(data["apiVersion"], data["kind"]),
+        )
+        metadata = data["metadata"] = data.get("metadata") or {}
+        if target.namespaced and not metadata.get("namespace"):
+            metadata["namespace"] = play.metadata.get("namespace") or "default"
+        namespace, name = str(metadata.get("namespace", "")), str(metadata.get("name", ""))
+        headers = header("Impersonate-User", write.username)
+        request = Request(
+            "POST", target.path(namespace), target.plural, orjson.dumps(data), headers=headers
+        )
+        if not write.subresource:
+            response = await client.send(request)
+            if response.status != 409:
+                return _check(play, response)
+        if not name:
+            raise StageError(f"{play.stage.place}: {write.field}: the object needs a name")
+        # The manager's name is kwok's, so that objects which it applied stay ours to change.
+        query = "?fieldManager=kwok&force=true" if write.patch_type == "apply" else ""
+        path = target.path(namespace, name, write.subresource) + query
+        patch = request._replace(
+            method="PATCH", path=path, content_type=CONTENT_TYPES[write.patch_type]
+        )
+        return _check(play, await client.send(patch))
+
+
+def _path(play: Play, resource: Resource, subresource: str = "") -> str:
+    return resource.path(play.metadata.get("namespace", ""), play.metadata["name"], subresource)
+
+
+def _check(play: Play, response: Response) -> None:
+    if response.status >= 300:
+        step = play.stage.steps[play.step]
+        field = step.field if isinstance(step, Write) else "finalizers"
+        raise StageError(f"{play.stage.place}: {field}: {refusal(response)}")

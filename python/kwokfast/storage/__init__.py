@@ -1,0 +1,1 @@
+"""Mounts pods' volumes, and provisions claims."""

@@ -1,0 +1,1 @@
+"""Queues, the workers that empty them, and what they count."""

@@ -1,0 +1,79 @@
+"""Records Events. They wait behind all other work, are never retried, and are dropped first."""
+
+import itertools
+import time
+
+import orjson
+
+from kwokfast.kube.client import METADATA_ONLY, Client, Request
+from kwokfast.kube.errors import Unavailable
+from kwokfast.kube.pacing import TokenBucket
+from kwokfast.kube.types import Object
+from kwokfast.rules.objects import Event
+from kwokfast.rules.times import stamp
+from kwokfast.work.lane import Lane
+from kwokfast.work.stats import Stats
+
+MAX_WAITING = 4096
+_MAX_AGE_SECONDS = 60.0
+# client-go's spam filter: a burst of 25 per object, then one every five minutes.
+_OBJECT_RATE, _OBJECT_BURST, _MAX_OBJECTS = 1 / 300, 25, 4096
+
+
+class EventRecorder:
+    def __init__(self, client: Client, lane: Lane, stats: Stats, qps: float) -> None:
+        self._client, self._stats = client, stats
+        self._queue = lane.queue("events", self._send, spare=True)
+        self._overall = TokenBucket(qps, int(10 * qps)) if qps else None
+        self._per_object: dict[str, TokenBucket] = {}
+        self._waiting: dict[int, tuple[float, Object, str, Event]] = {}
+        self._numbers = itertools.count(time.time_ns())
+
+    def record(
+        self, api_version: str, kind: str, metadata: Object, host: str, event: Event
+    ) -> None:
+        uid = metadata["uid"]
+        bucket = self._per_object.pop(uid, None) or TokenBucket(_OBJECT_RATE, _OBJECT_BURST)
+        self._per_object[uid] = bucket
+        if len(self._per_object) > _MAX_OBJECTS:
+            del self._per_object[next(iter(self._per_object))]
+        allowed = bucket.try_take() and (self._overall is None or self._overall.try_take())
+        if not allowed or len(self._waiting) >= MAX_WAITING:
+            self._stats.dropped_events += 1
+            return
+        subject = {"apiVersion": api_version, "kind": kind, "name": metadata["name"], "uid": uid}
+        subject |= {"namespace": metadata.get("namespace", ""), "fieldPath": event.field_path}
+        self._waiting[number := next(self._numbers)] = (time.time(), subject, host, event)
+        self._queue.add(number)
+
+    def record_for_node(self, name: str, event: Event) -> None:
+        # A kubelet gives its node's name as the uid, and `kubectl describe` looks for that.
+        self.record("v1", "Node", {"name": name, "uid": name}, name, event)
+
+    async def _send(self, number: int) -> bool:
+        at, subject, host, event = self._waiting.pop(number)
+        body = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": f"{subject['name'][:230].rstrip('.-')}.{number:x}"},
+            "involvedObject": subject,
+            "type": event.type,
+            "reason": event.reason,
+            "message": event.message[:1024],
+            "source": {"component": "kubelet", "host": host},
+            "reportingComponent": "kubelet",
+            "reportingInstance": host,
+            "firstTimestamp": stamp(at),
+            "lastTimestamp": stamp(at),
+            "count": 1,
+        }
+        path = f"/api/v1/namespaces/{subject['namespace'] or 'default'}/events"
+        request = Request("POST", path, "events", orjson.dumps(body), accept=METADATA_ONLY)
+        try:
+            fresh = time.time() - at < _MAX_AGE_SECONDS
+            sent = fresh and (await self._client.send(request)).status < 300
+        except Unavailable as error:
+            error.report("write events")
+            sent = False
+        self._stats.dropped_events += not sent
+        return sent

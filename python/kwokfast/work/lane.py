@@ -1,0 +1,126 @@
+"""The one writer: bounded workers that take keys from queues and retry what fails.
+
+A lane has its own workers, so nothing in one lane ever waits behind another.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.kube.pacing import MAX_BACKOFF, TokenBucket
+from kwokfast.kube.term import Term
+from kwokfast.logs import warn_sparingly
+from kwokfast.work.queue import K, WorkQueue
+from kwokfast.work.stats import ODD_OBJECT, Stats
+
+# A worker rests this long after a failure. That bounds the retry rate whatever the number of keys.
+_REST_SECONDS = 0.25
+# Keys that need no request never yield by themselves.
+_TURN_SECONDS = 0.002
+_MIN_CONCURRENCY = 2
+
+
+class Lane:
+    """Concurrency halves on a 429 and grows back by one per round of successes."""
+
+    def __init__(
+        self,
+        workers: int,
+        stats: Stats,
+        limiter: TokenBucket | None = None,
+        term: Term | None = None,
+    ) -> None:
+        self._term = term or Term()
+        self.queues: list[WorkQueue[Any]] = []
+        self.concurrency = float(workers)
+        self._workers, self._stats, self._limiter = workers, stats, limiter
+        self._regular: list[WorkQueue[Any]] = []
+        self._spare: list[WorkQueue[Any]] = []
+        self._idle: list[asyncio.Future[None]] = []
+        self._busy = self._turn = 0
+
+    def queue(
+        self, name: str, sync: Callable[[K], Awaitable[bool | None]], *, spare: bool = False
+    ) -> WorkQueue[K]:
+        """Add a queue. Regular ones take turns; a spare one runs only when they are empty.
+
+        `sync` decides from the latest state and sends. It returns True if it wrote, and raises
+        Unavailable to be retried.
+        """
+        queue = WorkQueue(name, sync, self._wake)
+        self.queues.append(queue)
+        (self._spare if spare else self._regular).append(queue)
+        return queue
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(self._workers):
+                group.create_task(self._work())
+
+    def _wake(self) -> None:
+        if self._idle and self._busy < self.concurrency and not (idle := self._idle.pop()).done():
+            idle.set_result(None)
+
+    def _take(self) -> tuple[WorkQueue[Any], Any, float] | None:
+        if self._busy >= self.concurrency:
+            return None
+        for _ in self._regular:
+            self._turn = (self._turn + 1) % len(self._regular)
+            queue = self._regular[self._turn]
+            if taken := queue.take():
+                return queue, *taken
+        for queue in self._spare:
+            if taken := queue.take():
+                return queue, *taken
+        return None
+
+    async def _work(self) -> None:
+        loop, spent = asyncio.get_running_loop(), 0.0
+        while True:
+            if not self._term.open:
+                await self._term.wait()
+            if self._limiter:
+                # Wait before deciding, so that what is sent is not already stale.
+                await self._limiter.wait()
+            taken = self._take()
+            if taken is None:
+                self._idle.append(idle := loop.create_future())
+                await idle
+                continue
+            self._busy += 1
+            started = time.monotonic()
+            wrote = await self._sync(*taken)
+            self._busy -= 1
+            spent = 0.0 if wrote else spent + time.monotonic() - started
+            if spent > _TURN_SECONDS:
+                spent = 0.0
+                await asyncio.sleep(0)
+
+    async def _sync(self, queue: WorkQueue[Any], key: Any, ready_since: float) -> bool:
+        wrote = False
+        try:
+            if wrote := bool(await queue.sync(key)):
+                self._stats.write_latency[queue.name].observe(time.monotonic() - ready_since)
+        except Unavailable as error:
+            error.report(f"write {queue.name}")
+            queue.failed(key, error.retry_after)
+            if error.status == 429:
+                self.concurrency = max(self.concurrency / 2, _MIN_CONCURRENCY)
+            await asyncio.sleep(min(max(error.retry_after, _REST_SECONDS), MAX_BACKOFF))
+            return False
+        except Refused as error:
+            # An admission policy can change its mind without any event on the object.
+            warn_sparingly(
+                (queue.name, error.status), "a write was refused", kind=queue.name, cause=error
+            )
+            queue.failed(key, 0.0)
+            return False
+        except ODD_OBJECT as error:
+            self._stats.skip(f"one of the {queue.name}: {error!r}")
+        queue.done(key)
+        if self.concurrency < self._workers:
+            self.concurrency = min(self.concurrency + 1 / self.concurrency, self._workers)
+            self._wake()
+        return wrote
