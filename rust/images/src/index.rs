@@ -7,15 +7,15 @@ use hashbrown::hash_map::EntryRef;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::catalog::CatalogEntry;
-use crate::collection::{CollectionOptions, Collector};
+use crate::delivery::{PullOptions, Pulls};
 use crate::disk::{Added, Disk, Uses};
 use crate::entry::{Fingerprint, Listed};
+use crate::gc::{CollectionOptions, Collector};
 use crate::holdings::Holdings;
-use crate::lists::Ledger;
 use crate::names::Name;
-use crate::pulls::{PullOptions, Pulls};
+use crate::other_shards::Witness;
+use crate::sent_lists::Ledger;
 use crate::tally::Tally;
-use crate::witnesses::Witness;
 
 /// Stands for a pod's uid.
 pub type PodKey = u128;

@@ -2,26 +2,25 @@
 //!
 //! Time and seeds are arguments, and no map's order reaches the output.
 
-mod bandwidth;
 mod catalog;
-mod collection;
+mod delivery;
 mod disk;
 mod entry;
+mod gc;
 mod holdings;
 mod index;
-mod lists;
 mod names;
-mod pulls;
+mod other_shards;
 mod reference;
+mod sent_lists;
 mod synthetic;
 mod tally;
-mod witnesses;
 
 pub use catalog::{CatalogEntry, Failure, Subject};
-pub use collection::{CollectionOptions, Shortfall};
+pub use delivery::{Availability, Ended, Outcome, PullOptions};
 pub use entry::{Entry, Listed};
+pub use gc::{CollectionOptions, Shortfall};
 pub use index::{Counts, Index, Naming, Options, PodKey, pod_key};
-pub use pulls::{Availability, Ended, Outcome, PullOptions};
 pub use reference::{InvalidReference, Reference};
 pub use synthetic::fraction;
 pub use tally::Tally;

@@ -1,11 +1,13 @@
 //! How images reach disks: pull queues, failures, and the delay before an image is listed.
 
+mod bandwidth;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use crate::bandwidth::Bandwidth;
+use self::bandwidth::Bandwidth;
 use crate::catalog::Traits;
 use crate::index::{Index, PodKey, node_mut};
 use crate::names::Name;
