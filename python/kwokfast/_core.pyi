@@ -142,6 +142,9 @@ class Store:
     ]:
         """Return each ended pull's id, times (queued, started, ended), outcome, size and error."""
 
+    def pulls_under_way(self) -> int:
+        """Return how many pulls are queued or active."""
+
     def place_image(self, node: str, image: str) -> None:
         """Put an image on a disk with no pull."""
 

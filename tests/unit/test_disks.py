@@ -122,7 +122,28 @@ def test_two_pods_both_queue_for_one_image_and_a_deleted_pods_turn_is_skipped():
         disks.store.start_pull("n", name("a"), disks.bind(pod, "a"))
     disks.store.remove_pod("gone")
     ended = [(outcome, times[2] - T0) for _, times, outcome, *_ in disks.at(99).store.take_ended()]
-    assert ended == [("pulled", 11), ("cancelled", 11), ("pulled", 12)]
+    assert ended == [("cancelled", 0), ("pulled", 11), ("pulled", 12)]
+
+
+def test_pods_that_come_and_go_share_the_pull_that_binding_started():
+    disks = Disks(image("a", 1000), node_bandwidth=1, latency=1)
+    for number in range(50):
+        disks.bind(str(number), "a")
+        disks.store.remove_pod(str(number))
+    assert disks.store.pulls_under_way() == 1
+    assert (disks.ends(), disks.store.tally()["pulls"]) == ([1001], 1)
+
+
+@pytest.mark.parametrize("parallel", [1, 2])
+def test_a_pull_that_binding_queued_goes_with_the_last_pod_that_needs_it(parallel):
+    images = [image(short, layers={"base": 100, short: 10}) for short in "abc"]
+    disks = Disks(*images, node_bandwidth=1, parallel=parallel)
+    for pod, short in ("1a", "2b", "3c", "4c"):
+        disks.bind(pod, short)
+    for pod in "23":
+        disks.store.remove_pod(pod)
+    assert disks.store.pulls_under_way() == 2
+    assert (disks.ends(), disks.listed()) == ([0, 110, 120], {"a", "c"})
 
 
 def test_a_node_that_goes_takes_its_pulls_and_frees_the_registry():

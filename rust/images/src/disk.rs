@@ -2,9 +2,8 @@
 
 use hashbrown::{HashMap, HashSet};
 
-use crate::entry::{Entry, Listed, Shape};
+use crate::entry::{Entry, Listed, Naming, Shape};
 use crate::holdings::Holdings;
-use crate::index::Naming;
 use crate::names::Name;
 
 /// How many containers use each spelling.

@@ -12,6 +12,16 @@ use crate::names::Name;
 
 const MAX_NAMES: usize = 5;
 
+/// How entries are named.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub enum Naming {
+    /// By digest and full tag.
+    #[default]
+    Containerd,
+    /// Also by each pod's spelling, as kube-scheduler looks it up.
+    AsWritten,
+}
+
 /// An entry as it stands in a node's status.
 #[derive(Debug, Clone, Copy)]
 pub struct Listed<'a, S> {

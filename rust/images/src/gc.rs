@@ -5,7 +5,9 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use crate::disk::Slot;
-use crate::index::{Index, Node};
+use crate::holdings::Holdings;
+use crate::nodes::{Node, Nodes};
+use crate::tally::Tally;
 
 /// The settings of collection. The defaults are the kubelet's.
 #[derive(Debug, Clone, Copy)]
@@ -86,46 +88,38 @@ impl Collector {
             0
         }
     }
-}
-
-impl Index {
-    /// Gives a node's disk its own size, or with `None` the default.
-    pub fn set_capacity(&mut self, name: &str, bytes: Option<i64>) {
-        if let Some((name, place)) = self.places.get_key_value_mut(name)
-            && let Some(node) = place.node.as_mut().filter(|node| node.capacity != bytes)
-        {
-            node.capacity = bytes;
-            self.collector.notice(name, node, self.now);
-        }
-    }
-
-    /// The bytes that a node's images take. A shared layer counts once.
-    pub fn disk_usage(&self, name: &str) -> Option<i128> {
-        Some(self.node(name)?.disk.used())
-    }
 
     /// Runs one pass, and returns the disks that stay too full, by name.
-    pub fn collect(&mut self) -> Vec<Shortfall> {
-        let now = self.now;
+    pub fn collect(
+        &mut self,
+        now: f64,
+        nodes: &mut Nodes,
+        holdings: &mut Holdings,
+        tally: &mut Tally,
+    ) -> Vec<Shortfall> {
         let mut due: Vec<_> =
-            self.collector.suspects.extract_if(|_, due| *due <= now).map(|it| it.0).collect();
+            self.suspects.extract_if(|_, due| *due <= now).map(|it| it.0).collect();
         due.sort_unstable();
-        due.iter().filter_map(|name| self.collect_node(name)).collect()
+        due.iter().filter_map(|name| self.collect_node(name, now, nodes, holdings, tally)).collect()
     }
 
-    fn collect_node(&mut self, name: &Arc<str>) -> Option<Shortfall> {
-        let (CollectionOptions { minimum_age, maximum_age, .. }, now) =
-            (self.collector.options, self.now);
-        let place = self.places.get_mut(name)?;
+    fn collect_node(
+        &mut self,
+        name: &Arc<str>,
+        now: f64,
+        nodes: &mut Nodes,
+        holdings: &mut Holdings,
+        tally: &mut Tally,
+    ) -> Option<Shortfall> {
+        let CollectionOptions { minimum_age, maximum_age, .. } = self.options;
+        let place = nodes.places.get_mut(name)?;
         let node = place.node.as_mut()?;
         let (used, images) = (node.disk.used(), node.disk.len());
         let idle_since = |slot: &Slot| slot.last_used.max(slot.first_seen);
 
-        node.disk.remove_unused(&place.uses, &mut self.holdings, |slot| {
-            now - idle_since(slot) > maximum_age
-        });
-        let (wanted, mut freed, mut oldest) = (self.collector.excess(node), 0, f64::INFINITY);
-        node.disk.remove_unused(&place.uses, &mut self.holdings, |slot| {
+        node.disk.remove_unused(&place.uses, holdings, |slot| now - idle_since(slot) > maximum_age);
+        let (wanted, mut freed, mut oldest) = (self.excess(node), 0, f64::INFINITY);
+        node.disk.remove_unused(&place.uses, holdings, |slot| {
             let goes = freed < wanted && now - slot.first_seen >= minimum_age;
             if goes {
                 // Like the kubelet, this counts a shared layer as freed though it stays.
@@ -137,13 +131,13 @@ impl Index {
         });
 
         if node.disk.len() < images {
-            self.tally.evictions += (images - node.disk.len()) as u64;
+            tally.evictions += (images - node.disk.len()) as u64;
             let bytes = u64::try_from(used - node.disk.used()).unwrap_or(u64::MAX);
-            self.tally.bytes_evicted = self.tally.bytes_evicted.saturating_add(bytes);
-            node.announce(name, &mut self.changed);
+            tally.bytes_evicted = tally.bytes_evicted.saturating_add(bytes);
+            node.announce(name, &mut nodes.changed);
         }
-        let due = if self.collector.excess(node) > 0 { now } else { oldest + maximum_age };
-        self.collector.suspect(name, due);
+        let due = if self.excess(node) > 0 { now } else { oldest + maximum_age };
+        self.suspect(name, due);
         (freed < wanted).then(|| Shortfall { node: name.clone(), wanted, freed })
     }
 }

@@ -1,17 +1,29 @@
 //! The lists of other shards' nodes. They get no disk, but their entries decide sizes here too.
 
+use hashbrown::HashMap;
+
 use crate::entry::{Entry, Fingerprint, Listed};
-use crate::index::Index;
+use crate::holdings::Holdings;
 
 #[derive(Debug)]
-pub(crate) struct Witness {
+struct Witness {
     seen: Fingerprint,
     entries: Box<[Entry]>,
 }
 
-impl Index {
+#[derive(Debug, Default)]
+pub(crate) struct OtherShards {
+    witnesses: HashMap<Box<str>, Witness>,
+}
+
+impl OtherShards {
     /// Takes the list of a selected node that another process manages.
-    pub fn set_witness<S: AsRef<str>>(&mut self, name: &str, list: &[Listed<'_, S>]) {
+    pub fn set<S: AsRef<str>>(
+        &mut self,
+        name: &str,
+        list: &[Listed<'_, S>],
+        holdings: &mut Holdings,
+    ) {
         let seen = Fingerprint::of_listed(list);
         let before = self.witnesses.get(name);
         if before.is_some_and(|witness| witness.seen == seen) {
@@ -19,27 +31,27 @@ impl Index {
         }
         let mut entries = Vec::with_capacity(list.len());
         for listed in list {
-            let shape = self.holdings.read(listed);
+            let shape = holdings.read(listed);
             // A new entry that is just what we would write is the other shard's choice, and holds.
             let is_new =
                 before.is_some_and(|it| it.entries.iter().all(|old| *old.shape() != shape));
             let key = shape.keys().last().filter(|_| is_new).cloned();
-            let choice = key.map(|key| (self.holdings.choose(&key), key));
+            let choice = key.map(|key| (holdings.choose(&key), key));
             let chosen = choice
                 .filter(|(it, _)| it.size == shape.size && shape.names.contains(&it.digest_key));
-            entries.push(self.holdings.hold(shape));
+            entries.push(holdings.hold(shape));
             if let Some((choice, key)) = chosen {
-                self.holdings.pin(&key, &choice);
+                holdings.pin(&key, &choice);
             }
         }
-        self.remove_witness(name);
+        self.remove(name, holdings);
         self.witnesses.insert(name.into(), Witness { seen, entries: entries.into() });
     }
 
     /// Forgets such a node.
-    pub fn remove_witness(&mut self, name: &str) {
+    pub fn remove(&mut self, name: &str, holdings: &mut Holdings) {
         for entry in self.witnesses.remove(name).iter().flat_map(|witness| &witness.entries) {
-            self.holdings.release(entry);
+            holdings.release(entry);
         }
     }
 }

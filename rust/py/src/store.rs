@@ -185,6 +185,10 @@ impl Store {
         rows.collect()
     }
 
+    fn pulls_under_way(&self) -> usize {
+        self.0.index.pulls_under_way()
+    }
+
     fn place_image(&mut self, node: &str, image: &str) {
         self.0.index.place(node, image);
     }
@@ -207,7 +211,7 @@ impl Store {
     }
 
     fn tally(&self) -> BTreeMap<&'static str, u64> {
-        let tally = &self.0.index.tally;
+        let tally = self.0.index.tally();
         BTreeMap::from([
             ("hits", tally.hits),
             ("misses", tally.misses),
@@ -220,7 +224,7 @@ impl Store {
     }
 
     fn top_images(&self, count: usize) -> Vec<(&str, u64, u64)> {
-        self.0.index.tally.top_images(count)
+        self.0.index.tally().top_images(count)
     }
 
     fn unmatched_spelling(&self) -> Option<&str> {
