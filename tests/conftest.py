@@ -1,10 +1,11 @@
 import contextlib
+import os
 from pathlib import Path
 
 import pytest
 import yaml
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.sim")
 
 import kwokfast  # noqa: E402
 from tests.support.api import Api, ApiError  # noqa: E402
@@ -13,7 +14,29 @@ from tests.support.world import World  # noqa: E402
 
 
 @pytest.fixture(scope="session")
-def bare_api():
+def fault_file(tmp_path_factory):
+    """Every kwokfast that the tests start, in this process or another, notes its faults here."""
+    path = tmp_path_factory.mktemp("faults") / "tracebacks"
+    os.environ["KWOKFAST_FAULT_FILE"] = str(path)
+    return path
+
+
+@pytest.fixture(autouse=True)
+def take_faults(fault_file):
+    """Fail a test during which kwokfast met an internal error, unless the test has taken it."""
+
+    def take():
+        text = fault_file.read_text() if fault_file.exists() else ""
+        fault_file.unlink(missing_ok=True)
+        return text
+
+    yield take
+    if faults := take():
+        pytest.fail(f"kwokfast met an internal error:\n{faults}", pytrace=False)
+
+
+@pytest.fixture(scope="session")
+def bare_api(fault_file):
     """A real etcd and API server, with nobody else writing."""
     flags = {"kube-apiserver": ["--feature-gates=ImageVolume=true"]}
     with kwokfast.Cluster(scheduler=False, controller_manager=False, flags=flags) as cluster:
@@ -21,7 +44,7 @@ def bare_api():
 
 
 @pytest.fixture(scope="module")
-def full_api():
+def full_api(fault_file):
     """The whole control plane, quick to notice a silent node."""
     manager = [
         "--node-monitor-period=1s",

@@ -76,8 +76,14 @@ class Store:
     def feed(self, resource: str, chunk: bytes) -> tuple[str, str | None]:
         """Apply watch bytes; return the version reached, or "", and any ERROR's Status."""
 
-    def peek_pods(self, body: bytes) -> list[tuple[int, bytes]]:
-        """Return those of a list page's pods that are as the stream last showed them."""
+    def repeat_pods(self, body: bytes) -> None:
+        """Hand on again those of a list page's pods that are as the stream last showed them."""
+
+    def reread_pod(self, key: int) -> None:
+        """Have the coming listing hand a pod on, even if its version is the same."""
+
+    def reread_node(self, name: str) -> None:
+        """Have the coming listing hand a node on, even if its version is the same."""
 
     def newest_pod_version(self) -> int | None:
         """Return the version of the pod that changed last, which the server's cache will reach."""

@@ -1,9 +1,13 @@
 """Structured logs on stderr, and a guard against floods of one warning."""
 
+import contextlib
 import logging
+import os
 import sys
 import time
+import traceback
 from collections.abc import Hashable, MutableMapping
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -11,6 +15,7 @@ import structlog
 
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 
+_TRACE = "traceback"
 _REPEAT_SECONDS = 30.0
 _MAX_SUBJECTS = 1024
 _last_warned: dict[Hashable, tuple[float, int]] = {}
@@ -32,6 +37,24 @@ def configure(log_format: str, level: int) -> None:
 
 def warn_sparingly(subject: Hashable, message: str, **fields: object) -> None:
     """Warn about `subject` at most every 30 s, saying how often it was held back."""
+    _log_sparingly(logging.WARNING, subject, message, fields)
+
+
+def log_fault(doing: str, error: BaseException) -> None:
+    """Log an exception that is our own fault, with its traceback."""
+    text = "".join(traceback.format_exception(error))
+    # The tests set this, so that a fault in any process that they start fails them.
+    if path := os.environ.get("KWOKFAST_FAULT_FILE"):
+        with contextlib.suppress(OSError), Path(path).open("a") as file:
+            file.write(f"{doing}: {text}")
+    places = tuple(line for _, line in traceback.walk_tb(error.__traceback__))
+    message = "internal error; please report it with this traceback"
+    _log_sparingly(
+        logging.ERROR, (type(error).__name__, places), message, {"doing": doing, _TRACE: text}
+    )
+
+
+def _log_sparingly(level: int, subject: Hashable, message: str, fields: dict[str, object]) -> None:
     now = time.monotonic()
     warned_at, repeats = _last_warned.get(subject, (None, 0))
     if warned_at is not None and now - warned_at < _REPEAT_SECONDS:
@@ -41,7 +64,7 @@ def warn_sparingly(subject: Hashable, message: str, **fields: object) -> None:
     if len(_last_warned) >= _MAX_SUBJECTS:
         del _last_warned[next(iter(_last_warned))]
     _last_warned[subject] = (now, 0)
-    log.warning(message, **fields, **({"repeats": repeats} if repeats else {}))
+    log.log(level, message, **fields, **({"repeats": repeats} if repeats else {}))
 
 
 def _render_json(_logger: object, _level: str, record: MutableMapping[str, Any]) -> str:
@@ -53,7 +76,9 @@ def _render_json(_logger: object, _level: str, record: MutableMapping[str, Any])
 
 def _render_text(_logger: object, _level: str, record: MutableMapping[str, Any]) -> str:
     head = f"{record.pop('time')[:19]}Z {record.pop('level').upper():7} {record.pop('event')}"
-    return " ".join([head, *(f"{key}={_quoted(value)}" for key, value in record.items())])
+    trace = record.pop(_TRACE, "").splitlines()
+    first = " ".join([head, *(f"{key}={_quoted(value)}" for key, value in record.items())])
+    return "\n    ".join([first, *(line if line.isprintable() else repr(line) for line in trace)])
 
 
 def _quoted(value: object) -> str:

@@ -14,9 +14,9 @@ import pytest
 
 from kwokfast.kube import client_library
 from kwokfast.kube.client import Client
-from kwokfast.kube.commands import patiently
 from kwokfast.kube.credentials import find_credentials
 from kwokfast.kube.errors import Unavailable
+from kwokfast.kube.pacing import patiently
 from tests.support.waiting import eventually
 from tests.support.world import logged
 

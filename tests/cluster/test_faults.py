@@ -8,6 +8,7 @@ import pytest
 from aiohttp import web
 
 from kwokfast._core import Store
+from kwokfast.clock import WALL
 from kwokfast.config.index import IndexOptions
 from kwokfast.config.selectors import Selection
 from kwokfast.controller.dispatch import StoreSink
@@ -28,7 +29,7 @@ def watch_nodes_until(world, done):
     async def main():
         async with connect(str(world.kubeconfig())) as client, asyncio.timeout(45):
             watcher = watch.Watcher(
-                client, "/api/v1/nodes", StoreSink(store, "nodes", lambda: None)
+                client, "/api/v1/nodes", StoreSink(store, "nodes", WALL, lambda: None)
             )
             task = asyncio.create_task(watcher.run())
             while not done(watcher, store.counts()["nodes"]):
@@ -73,6 +74,16 @@ def test_lists_are_paged_and_start_over_when_a_token_expires(world, monkeypatch)
     watch_nodes_until(world, lambda watcher, nodes: watcher.synced.is_set() and nodes == 5)
     pages = ["continue" in call.query for call in world.proxy.calls if not call.is_watch]
     assert pages == [False, True, False, True, True]
+
+
+def test_a_throttled_page_is_asked_for_again_in_place(world, monkeypatch):
+    monkeypatch.setattr(watch, "PAGE_SIZE", 2)
+    for number in range(5):
+        world.add_node(number)
+    world.proxy.fail(lambda call: "continue" in call.query, 429, times=2)
+    watch_nodes_until(world, lambda watcher, nodes: watcher.synced.is_set() and nodes == 5)
+    pages = ["continue" in call.query for call in world.proxy.calls if not call.is_watch]
+    assert pages == [False, True, True, True, True]
 
 
 def test_a_silent_watch_is_given_up_and_resumed_without_a_relist(world, monkeypatch):

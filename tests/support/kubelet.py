@@ -4,6 +4,7 @@ import copy
 
 from kwokfast._core import parse_reference
 from kwokfast.config.settings import Settings
+from kwokfast.rules.addresses import parse_range
 from kwokfast.rules.node import NodeFacts
 from kwokfast.rules.node_view import Image, Pull, RangeFull
 from kwokfast.rules.pod import plan_pod
@@ -35,7 +36,7 @@ def apply_status(status, patch):
 
 
 class Played:
-    """Also the pod's Machine."""
+    """Also the pod's NodeView."""
 
     def __init__(self, metadata=None, settings=None, disk=None, **spec):
         self.disk, self.pulls = disk, {}  # with no disk, pulls are instant
@@ -55,7 +56,7 @@ class Played:
 
     def pod_ips(self):
         if not self.addresses:
-            raise RangeFull("100.64.0.0/30")
+            raise RangeFull([parse_range("100.64.0.0/30")])
         return self.addresses
 
     def load_of_others(self):

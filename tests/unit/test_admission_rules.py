@@ -1,7 +1,7 @@
 import pytest
 
 from kwokfast.rules.admission import Rejection, demand_of, offer_of, rejection
-from kwokfast.rules.resources import requested_load
+from kwokfast.rules.resources import wanted_requests
 from tests.support.kubelet import Played, container
 
 CAPACITY = {"cpu": "4", "memory": "1Gi", "pods": "2", "ephemeral-storage": "10", "x.io/gpu": "2"}
@@ -12,7 +12,7 @@ def asking(name="app", requests=None, **fields):
 
 
 def demand(spec):
-    return demand_of(spec, requested_load({"spec": spec}))
+    return demand_of(spec, wanted_requests({"spec": spec}))
 
 
 def reason(spec, other=None, taints=(), **capacity):
@@ -70,6 +70,9 @@ def test_init_containers_peak_and_sidecars_last():
         (("size", "Gt", "4"), True),
         (("size", "Lt", "5"), False),
         (("other", "Gt", "4"), False),
+        (("size", "Gt", "+4"), True),
+        (("size", "Gt", "0_4"), False),
+        (("size", "Lt", "many"), False),
         (("other", "DoesNotExist"), True),
         (("kubernetes.io/os", "Exists"), True),
     ],

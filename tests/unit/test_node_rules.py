@@ -5,10 +5,11 @@ import pytest
 
 from kwokfast.config.settings import Settings
 from kwokfast.config.values import Delay
-from kwokfast.rules.addresses import AddressBook, parse_range, to_number, to_text
-from kwokfast.rules.lease import Claim, Lease
+from kwokfast.rules.addresses import parse_range, to_number, to_text
+from kwokfast.rules.lease import Holder, Lease
 from kwokfast.rules.node import NodeRules
 from kwokfast.rules.schedule import next_turn
+from kwokfast.state.address_book import AddressBook
 from tests.support.kubelet import T0, apply_status
 
 
@@ -101,15 +102,15 @@ def test_turns_spread_evenly_after_a_common_start_and_never_come_late():
 @pytest.mark.parametrize(
     ("holder", "age", "claim"),
     [
-        ("kwokfast", 0, Claim.OURS),
-        ("n", 39, Claim.KUBELET),
-        ("n", 40, Claim.FREE),
-        ("kwok-1", 1, Claim.OTHER),
-        ("", 0, Claim.FREE),
+        ("kwokfast", 0, Holder.OURS),
+        ("n", 39, Holder.KUBELET),
+        ("n", 40, Holder.FREE),
+        ("kwok-1", 1, Holder.OTHER),
+        ("", 0, Holder.FREE),
     ],
 )
 def test_whose_a_lease_is(holder, age, claim):
-    assert Lease("1", holder, T0, 40, "").claim("n", T0 + age) is claim
+    assert Lease("1", holder, T0, 40, "").holder_kind("n", T0 + age) is claim
 
 
 @pytest.mark.parametrize(
@@ -127,8 +128,8 @@ def test_a_range_gives_each_host_address_once(cidr, usable):
 
 def test_an_address_returns_when_its_last_user_goes():
     book, pool, shared = AddressBook(), parse_range("10.0.0.0/30"), to_number("10.0.0.1")
-    book.claim(shared)
-    book.claim(shared)
+    book.take(shared)
+    book.take(shared)
     assert [book.allocate(pool, 0), book.allocate(pool, 0)] == [to_number("10.0.0.2"), None]
     assert (book.release(shared), book.allocate(pool, 0)) == ([], None)
     assert (book.release(shared), book.allocate(pool, 0)) == ([(pool.first, pool.size)], shared)

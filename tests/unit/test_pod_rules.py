@@ -3,7 +3,7 @@ import math
 import pytest
 
 from kwokfast.config.values import Delay
-from kwokfast.rules.resources import Load, requested_load
+from kwokfast.rules.resources import Load, wanted_requests
 from tests.support.kubelet import JOB, T0, Played, behaving, container
 
 SIDECAR = container("side", restartPolicy="Always")
@@ -252,4 +252,10 @@ def test_resize(cpu, others, policy, pending, in_force, restarts):
 def test_a_pods_load_is_the_larger_of_its_init_peak_and_its_running_sum():
     init = [requesting("1", "side", restartPolicy="Always"), requesting("3", "init")]
     spec = {"initContainers": init, "containers": [requesting("2")], "overhead": {"cpu": "100m"}}
-    assert requested_load({"spec": spec}) == Load(4100, 0)
+    assert wanted_requests({"spec": spec}).load == Load(4100, 0)
+
+
+def test_a_request_for_the_whole_pod_stands_for_its_containers():
+    spec = {"containers": [requesting("1")], "overhead": {"cpu": "100m"}}
+    whole = {"resources": {"requests": {"cpu": "3", "memory": "1Ki"}}}
+    assert wanted_requests({"spec": spec | whole}).load == Load(3100, 1024)

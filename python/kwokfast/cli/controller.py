@@ -47,6 +47,6 @@ def run(context: click.Context, /, **given: tuple[str, ...]) -> None:
 
     import uvloop
 
-    from kwokfast.controller.main import run_controller
+    from kwokfast.controller.main import run_until_stopped
 
-    uvloop.run(run_controller(config))
+    uvloop.run(run_until_stopped(config))

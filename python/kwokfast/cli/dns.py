@@ -10,8 +10,9 @@ from kwokfast.config import values
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import read_text
 from kwokfast.kube.client import segment
-from kwokfast.kube.commands import connect, patiently
+from kwokfast.kube.commands import connect
 from kwokfast.kube.errors import Refused
+from kwokfast.kube.pacing import patiently
 from kwokfast.kube.types import Object
 from kwokfast.rules.dns import Resolver, parse_resolver, pod_resolver
 from kwokfast.rules.objects import annotations

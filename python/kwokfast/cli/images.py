@@ -9,7 +9,8 @@ import orjson
 from kwokfast.cli.common import Parsed, connection_options, plain_failures
 from kwokfast.config.selectors import parse_selector
 from kwokfast.config.units import format_size
-from kwokfast.kube.commands import connect, patiently
+from kwokfast.kube.commands import connect
+from kwokfast.kube.pacing import patiently
 from kwokfast.report.census import Found, take_census
 from kwokfast.report.table import columns
 

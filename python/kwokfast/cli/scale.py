@@ -15,7 +15,8 @@ from kwokfast.config.selectors import check_label
 from kwokfast.config.settings import FAKE_NODE_ANNOTATION
 from kwokfast.config.units import parse_quantity
 from kwokfast.kube.client import Client, segment
-from kwokfast.kube.commands import connect, patiently
+from kwokfast.kube.commands import connect
+from kwokfast.kube.pacing import patiently
 from kwokfast.kube.watch import list_objects
 from kwokfast.populate.devices import MAX_DEVICES, add_device_class, set_devices
 from kwokfast.populate.scale import scale

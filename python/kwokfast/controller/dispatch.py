@@ -1,35 +1,206 @@
-"""Connects the node and pod watches to the Rust store."""
+"""Hands each change to the parts that need it, in the order written here.
 
-import time
+No part calls another about a change. It leaves a nudge, or a change in the store, and `drain`
+passes that on. So nothing is re-entered, and a pod's event reads as one straight line.
+"""
+
+import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from kwokfast._core import Store
+from kwokfast.clock import Clock
+from kwokfast.images.pull_tracker import PullTracker
+from kwokfast.kube.types import Object
+from kwokfast.nodes.leases import Leases
+from kwokfast.nodes.status import NodeStatus
+from kwokfast.pods.refetch import Refetcher
+from kwokfast.pods.runner import PodRunner
+from kwokfast.pods.static_pods import StaticPods
+from kwokfast.rules.reading import read_node, read_pod
+from kwokfast.stages.kinds import NodeStages, PodStages
+from kwokfast.state.admissions import Admissions
+from kwokfast.state.capacity import Capacity
+from kwokfast.state.node_table import Node, NodeTable
+from kwokfast.state.nudges import Nudges
+from kwokfast.state.pod_ips import PodIps
+from kwokfast.state.pod_table import PodTable
+from kwokfast.storage.mounts import Mounts
+from kwokfast.work.intake import Intake
+
+if TYPE_CHECKING:
+    from kwokfast.server.routes import KubeletApi
 
 
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Dispatcher:
+    """A part is None if its feature is off."""
+
+    store: Store
+    clock: Clock
+    intake: Intake
+    notified: asyncio.Event
+    woken_pods: Nudges[int]
+    woken_nodes: Nudges[str]
+    changed_holds: Nudges[Node]
+    syncs_images: bool
+    restores_images: bool
+
+    nodes: NodeTable
+    pods: PodTable
+    capacity: Capacity
+    pod_ips: PodIps
+    admissions: Admissions | None
+    mounts: Mounts | None
+    pulls: PullTracker | None
+    leases: Leases | None
+    node_status: NodeStatus
+    node_stages: NodeStages | None
+    refetcher: Refetcher
+    pod_runner: PodRunner | PodStages
+    static_pods: StaticPods | None
+    server: "KubeletApi | None"
+
+    async def run(self) -> None:
+        while True:
+            await self.notified.wait()
+            self.notified.clear()
+            self.store.advance(self.clock.now())
+            self.drain()
+
+    def sink(self, resource: str) -> "StoreSink":
+        runner = self.pod_runner if resource == "pods" else self.node_stages
+        before_list = runner.before_relist if runner else lambda: None
+        mirrors = self.static_pods if resource == "pods" else None
+        after_list = mirrors.review_all if mirrors else lambda: None
+        return StoreSink(self.store, resource, self.clock, self.drain, before_list, after_list)
+
+    def drain(self) -> None:
+        store, apply = self.store, self.intake.apply
+        for name, fate, node in store.take_nodes():
+            apply(f"Node {name!r}", name, self._node_changed, name, fate, node)
+        if self.changed_holds.waiting:
+            for held in self.changed_holds.take():
+                apply(f"Node {held.name!r}", held, self._hold_changed, held)
+        for key, pod in store.take_pods():
+            if pod is None:
+                apply("a Pod", key, self._pod_gone, key)
+            else:
+                apply("a Pod", key, self._pod_changed, key, pod)
+        if self.pulls:
+            for ended in store.take_ended():
+                apply("a pull", ("pull", ended[0]), self.pulls.on_ended, *ended)
+            self.pulls.set_alarm()
+        if self.woken_pods.waiting:
+            for key in self.woken_pods.take():
+                self.pod_runner.wake(key)
+        if self.woken_nodes.waiting:
+            for name in self.woken_nodes.take():
+                self.node_status.wake(name)
+        for name in store.take_changed():
+            if self.syncs_images:
+                self.node_status.wake(name)
+        for problem in store.take_skipped():
+            self.intake.skip(problem)
+
+    def _pod_changed(self, key: int, body: bytes) -> None:
+        pod = read_pod(body)
+        record = self.pods.update(key, pod, self.clock.now())
+        self.capacity.update(record, pod)
+        self.pod_ips.update(record, pod)
+        if self.admissions:
+            self.admissions.update(key, record, pod)
+        if self.mounts and "volumes" in pod["spec"]:
+            self.mounts.update(key, record.node, pod)
+        if self.pulls and self.restores_images and record.node.uid:
+            self.pulls.restore(pod)
+        self.pod_runner.on_pod(key, record, pod, body)
+        if self.static_pods:
+            self.static_pods.on_pod(key, pod)
+        if self.server:
+            self.server.on_pod(key, pod)
+
+    def _pod_gone(self, key: int) -> None:
+        if (record := self.pods.pods.get(key)) is None:
+            return
+        self.pod_runner.on_pod_gone(key, record)
+        if self.mounts:
+            self.mounts.remove(key)
+        if self.admissions:
+            self.admissions.remove(key)
+        self.pod_ips.remove(record)
+        self.capacity.remove(record)
+        if self.static_pods:
+            self.static_pods.on_pod(key, None)
+        if self.server:
+            self.server.on_pod(key, None)
+        self.pods.remove(key)
+
+    def _node_changed(self, name: str, fate: str, body: bytes) -> None:
+        resource = read_node(body) if fate == "present" else None
+        known = self.nodes.nodes.get(name)
+        if known and (resource is None or known.uid not in ("", resource["metadata"]["uid"])):
+            self.nodes.release(known, deleted=fate != "released")
+            self._tell(known)
+            self.nodes.tidy(known)
+        if resource:
+            node = self.nodes.update(resource, self.clock.now())
+            self.store.set_capacity(name, node.facts.disk)
+            self._tell(node, resource, body)
+
+    def _hold_changed(self, node: Node) -> None:
+        if node.uid:
+            self._tell(node)
+
+    def _tell(self, node: Node, resource: Object | None = None, body: bytes = b"") -> None:
+        """There is a `resource` only if the node's object is what has changed."""
+        if self.leases:
+            self.leases.on_node(node)
+        if self.admissions:
+            self.admissions.on_node(node, resource)
+        self.node_status.on_node(node, resource, body)
+        if self.node_stages:
+            self.node_stages.on_node(node, resource, body)
+        self.refetcher.on_node(node)
+        self.pod_runner.on_node(node)
+        if self.static_pods:
+            self.static_pods.on_node(node)
+        if self.server:
+            self.server.on_node(node)
+
+
+@dataclass(frozen=True, slots=True)
 class StoreSink:
-    """Passes one resource's bytes to the store, then has the changes collected."""
+    """Passes one resource's bytes to the store, and then has its changes drained."""
 
-    def __init__(self, store: Store, resource: str, collect: Callable[[], None]) -> None:
-        self._store, self._resource, self._collect = store, resource, collect
+    store: Store
+    resource: str
+    clock: Clock
+    drain: Callable[[], None]
+    before_list: Callable[[], None] = lambda: None
+    after_list: Callable[[], None] = lambda: None
 
     def begin_list(self) -> None:
-        self._store.begin_list(self._resource)
+        self.before_list()
+        self.store.begin_list(self.resource)
 
     def list_page(self, body: bytes) -> tuple[str, str]:
-        self._store.advance(time.time())
-        position = self._store.list_page(self._resource, body)
-        self._collect()
+        self.store.advance(self.clock.now())
+        position = self.store.list_page(self.resource, body)
+        self.drain()
         return position
 
     def end_list(self) -> None:
-        self._store.end_list(self._resource)
-        self._collect()
+        self.store.end_list(self.resource)
+        self.drain()
+        self.after_list()
 
     def begin_watch(self) -> None:
-        self._store.begin_watch(self._resource)
+        self.store.begin_watch(self.resource)
 
     def feed(self, chunk: bytes) -> tuple[str, str | None]:
-        self._store.advance(time.time())
-        progress = self._store.feed(self._resource, chunk)
-        self._collect()
+        self.store.advance(self.clock.now())
+        progress = self.store.feed(self.resource, chunk)
+        self.drain()
         return progress

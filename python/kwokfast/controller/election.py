@@ -6,10 +6,11 @@ The client library's election is not used: a network error there leaves the old 
 import asyncio
 import contextlib
 import hashlib
-import math
 import random
-import time
 
+from kwokfast.clock import Clocks
+from kwokfast.config.settings import Settings
+from kwokfast.kube.client import Client
 from kwokfast.kube.errors import Refused, Unavailable
 from kwokfast.kube.types import Object
 from kwokfast.kube.watch import list_objects
@@ -17,7 +18,6 @@ from kwokfast.logs import log, warn_sparingly
 from kwokfast.rules.lease import RIVAL_WARNING
 from kwokfast.rules.objects import annotations
 from kwokfast.rules.times import micro_stamp
-from kwokfast.state.services import Services
 
 LEASE_SECONDS, DEADLINE_SECONDS, RETRY_SECONDS = 15, 10.0, 2.0
 
@@ -27,12 +27,12 @@ _GROUP_LABEL, _COUNT_ANNOTATION = "kwokfast.io/nodes", "kwokfast.io/shard-count"
 class Election:
     """Freshness is judged by when a lease was seen to change here, never by another's clock."""
 
-    def __init__(self, services: Services) -> None:
-        self._services, settings = services, services.settings
-        self._elects = settings.leader_elect
-        namespace = (
-            settings.leader_elect_resource_namespace or services.client.credentials.own_namespace
-        )
+    def __init__(self, settings: Settings, client: Client, clocks: Clocks, identity: str) -> None:
+        self._client, self._clocks, self._identity = client, clocks, identity
+        self._elects, self._shard_count = settings.leader_elect, settings.shard_count
+        if self._elects:
+            client.term.close()
+        namespace = settings.leader_elect_resource_namespace or client.credentials.own_namespace
         self._path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
         # Processes that choose other nodes are no rivals, and get leases of their own.
         self._group = hashlib.sha256(settings.selection.fingerprint.encode()).hexdigest()[:10]
@@ -41,10 +41,10 @@ class Election:
         self._holder: str | None = None
 
     async def run(self) -> None:
-        term, leading = self._services.client.term, False
+        term, leading = self._client.term, False
         try:
             while True:
-                started = time.monotonic()
+                started = self._clocks.steady.now()
                 try:
                     async with asyncio.timeout(DEADLINE_SECONDS / 2):
                         await self._try_once(started)
@@ -61,13 +61,13 @@ class Election:
                     leading = term.open
                     log.info("leading" if leading else "standing by", lease=self._name)
                 await asyncio.sleep(
-                    started + RETRY_SECONDS * random.uniform(0.8, 1) - time.monotonic()
+                    started + RETRY_SECONDS * random.uniform(0.8, 1) - self._clocks.steady.now()
                 )
         finally:
             await self._release()
 
     async def _try_once(self, started: float) -> None:
-        client, now = self._services.client, time.monotonic()
+        client, now = self._client, self._clocks.steady.now()
         query = {"labelSelector": f"{_GROUP_LABEL}={self._group}"}
         leases = {
             each["metadata"]["name"]: each
@@ -76,27 +76,27 @@ class Election:
         for name, lease in leases.items():
             version = lease["metadata"]["resourceVersion"]
             if (before := self._seen.get(name)) is None or before[0] != version:
-                self._seen[name] = (version, time.monotonic())
+                self._seen[name] = (version, self._clocks.steady.now())
                 if before and lease["spec"].get("holderIdentity") not in (
                     None,
                     "",
-                    self._services.identity,
+                    self._identity,
                 ):
                     self._check_rival(name, lease)
         current = leases.get(self._name)
         # If the lease has been deleted, its last holder may still be writing.
         holder = self._holder = current["spec"].get("holderIdentity") if current else self._holder
-        if self._elects and holder and holder != self._services.identity:
-            client.term.until = -math.inf
+        if self._elects and holder and holder != self._identity:
+            client.term.close()
             if now < self._seen[self._name][1] + LEASE_SECONDS:
                 return
-        await self._write(current, self._services.identity)
+        await self._write(current, self._identity)
         if self._elects:
             client.term.extend(started + DEADLINE_SECONDS)
 
     def _check_rival(self, name: str, lease: Object) -> None:
         ours, theirs = (
-            self._services.settings.shard_count,
+            self._shard_count,
             annotations(lease).get(_COUNT_ANNOTATION),
         )
         other = lease["spec"]["holderIdentity"]
@@ -112,32 +112,32 @@ class Election:
             warn_sparingly("rival", RIVAL_WARNING, other=other)
 
     async def _write(self, current: Object | None, holder: str) -> None:
-        now, spec = micro_stamp(time.time()), current["spec"] if current else {}
+        now, spec = micro_stamp(self._clocks.wall.now()), current["spec"] if current else {}
         if spec.get("holderIdentity") != holder:
             spec = {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
         metadata: Object = {
             "name": self._name,
             "labels": {_GROUP_LABEL: self._group},
-            "annotations": {_COUNT_ANNOTATION: str(self._services.settings.shard_count)},
+            "annotations": {_COUNT_ANNOTATION: str(self._shard_count)},
         }
         method, path = ("PUT", f"{self._path}/{self._name}") if current else ("POST", self._path)
         if current:
             metadata["resourceVersion"] = current["metadata"]["resourceVersion"]
         spec |= {"holderIdentity": holder, "leaseDurationSeconds": LEASE_SECONDS, "renewTime": now}
         body = {"metadata": metadata, "spec": spec}
-        await self._services.client.call(method, path, "leases", body, exempt=True, fenced=False)
+        await self._client.call(method, path, "leases", body, exempt=True, fenced=False)
         self._holder = holder
 
     async def _release(self) -> None:
         """Stop writing first, then let a standby in without waiting for the lease to run out."""
-        client = self._services.client
+        client = self._client
         if self._elects:
-            client.term.until = -math.inf
+            client.term.close()
         with contextlib.suppress(Unavailable, Refused, TimeoutError):
-            if self._holder == self._services.identity:
+            if self._holder == self._identity:
                 async with asyncio.timeout(RETRY_SECONDS):
                     current = await client.call(
                         "GET", f"{self._path}/{self._name}", "leases", exempt=True
                     )
-                    if current["spec"].get("holderIdentity") == self._services.identity:
+                    if current["spec"].get("holderIdentity") == self._identity:
                         await self._write(current, "")

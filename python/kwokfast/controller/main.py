@@ -5,43 +5,80 @@ import contextlib
 import ctypes
 import gc
 import os
+import secrets
 import signal
+import socket
+from typing import Any
 
 from kwokfast._core import VERSION
+from kwokfast.clock import Clocks
 from kwokfast.config.load import Config
 from kwokfast.controller.progress import report_progress
-from kwokfast.controller.wiring import Engine
+from kwokfast.controller.wiring import Parts, wire
 from kwokfast.kube.client import Client
 from kwokfast.kube.credentials import find_credentials
-from kwokfast.logs import log
+from kwokfast.logs import log, log_fault
 from kwokfast.rules.registration import METRICS_ROUTE
 
 _TRIM_SECONDS = 10.0
 _INSTEAD = {"Metric": f"; --node-port serves usage at {METRICS_ROUTE.format(node='NAME')}"}
 
 
-async def run_controller(config: Config) -> None:
-    work = asyncio.create_task(_run(config))
+async def run_until_stopped(config: Config) -> None:
+    work = asyncio.create_task(_serve(config))
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, work.cancel)
-    with contextlib.suppress(asyncio.CancelledError):
+    try:
         await work
-    log.info("stopped")
+    except asyncio.CancelledError:
+        log.info("stopped")
+    except ExceptionGroup as error:
+        # No key can be retried for a task that has died, so the process must begin again.
+        log_fault("run", error)
+        raise SystemExit(1) from None
 
 
-async def _run(config: Config) -> None:
+async def run(parts: Parts) -> None:
+    """Start the parts in order, and run them until this task is cancelled."""
+
+    def on_loop_error(_loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        error = context.get("exception")
+        if error is None or isinstance(error, OSError):
+            log.debug(context["message"], cause=error)
+        else:
+            parts.stats.fault("run a callback", error)
+
+    asyncio.get_running_loop().set_exception_handler(on_loop_error)
+    async with asyncio.TaskGroup() as group:
+        group.create_task(parts.dispatcher.run())
+        group.create_task(parts.node_watcher.run())
+        # Nodes go first: a new entry's size depends on what all of them already list.
+        await parts.node_watcher.synced.wait()
+        for task in (parts.pod_watcher.run, *parts.once_nodes_synced):
+            group.create_task(task())
+        if not parts.settings.images_only and (version := await parts.client.server_version()):
+            parts.node_rules.kubelet_version = version
+        await parts.pod_watcher.synced.wait()
+        for task in parts.once_pods_synced:
+            group.create_task(task())
+        parts.synced.set()
+
+
+async def _serve(config: Config) -> None:
     settings = config.settings
     credentials = await find_credentials(
         settings.kubeconfig, settings.context, settings.master, os.environ
     )
-    client = Client(credentials, settings.kube_api_qps, settings.kube_api_burst)
-    engine = Engine(config, client)
+    client = Client(
+        credentials, settings.kube_api_qps, settings.kube_api_burst, dry_run=settings.dry_run
+    )
+    parts = wire(config, client, Clocks(), f"{socket.gethostname()}_{secrets.token_hex(4)}")
     with contextlib.closing(client):
         servers = []
         if settings.server_address or settings.serves_kubelet:
             from kwokfast.controller.ports import open_ports
 
-            servers = open_ports(config, engine)
+            servers = open_ports(parts)
         mode = "images-only" if settings.images_only else "kubelet"
         log.info("starting", version=VERSION, server=credentials.endpoint, mode=mode)
         for name in config.unimplemented:
@@ -50,11 +87,11 @@ async def _run(config: Config) -> None:
         gc.freeze()
         gc.set_threshold(50_000, 20, 100)
         async with asyncio.TaskGroup() as group:
-            for work in (*servers, engine.run(), report_progress(engine), trim_heap()):
+            for work in (*servers, run(parts), report_progress(parts), _trim_heap()):
                 group.create_task(work)
 
 
-async def trim_heap() -> None:
+async def _trim_heap() -> None:
     """glibc keeps what a burst has freed until it is asked."""
     trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
     while trim:

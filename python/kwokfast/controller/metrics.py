@@ -13,7 +13,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from kwokfast.controller.wiring import Engine
+from kwokfast.controller.wiring import Parts
 from kwokfast.histogram import BOUNDS, Histogram
 
 _Rows = Iterable[tuple[Sequence[object], float]]
@@ -31,8 +31,8 @@ _IMAGE_COUNTERS = {
 
 
 class Metrics(Collector):
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -41,13 +41,13 @@ class Metrics(Collector):
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        services, stats = self._engine.services, self._engine.services.stats
-        counts = services.store.counts()
-        queues = services.status_lane.queues + services.lease_lane.queues
+        parts, stats = self._parts, self._parts.stats
+        counts = parts.store.counts()
+        queues = parts.status_lane.queues + parts.lease_lane.queues
         objects = (([kind], counts[kind]) for kind in ("nodes", "pods", "images"))
         yield _gauge("objects", "Our nodes, bound pods and distinct images.", ["kind"], objects)
         yield _gauge(
-            "leader", "Whether this process may write.", [], [([], services.client.term.open)]
+            "leader", "Whether this process may write.", [], [([], parts.client.term.open)]
         )
         depths = (([queue.name], len(queue)) for queue in queues)
         yield _gauge(
@@ -57,19 +57,23 @@ class Metrics(Collector):
         yield _gauge(
             "queue_age_seconds", "How long the oldest ready key has waited.", ["queue"], ages
         )
-        requests = services.client.requests.items()
+        requests = parts.client.requests.items()
         yield _counter(
             "requests", "API requests; code 0 is no answer.", ["verb", "resource", "code"], requests
         )
-        relists = (([watcher.resource], watcher.relists) for watcher in self._engine.watchers)
+        watchers = (parts.node_watcher, parts.pod_watcher)
+        relists = (([watcher.resource], watcher.relists) for watcher in watchers)
         yield _counter("relists", "Lists after an expired watch.", ["resource"], relists)
         yield _counter(
             "skipped_objects", "Objects that could not be read.", [], [([], stats.skipped)]
         )
+        yield _counter("internal_errors", "Faults of kwokfast's own.", [], [([], stats.faults)])
         yield _counter(
             "dropped_events", "Events that were not recorded.", [], [([], stats.dropped_events)]
         )
-        for name, total in services.store.tally().items():
+        pulls = [((), parts.store.pulls_under_way())]
+        yield _gauge("image_pulls_under_way", "Pulls that are queued or active.", [], pulls)
+        for name, total in parts.store.tally().items():
             yield _counter(*_IMAGE_COUNTERS[name], [], [([], total)])
         yield _histogram(
             "pod_start_seconds", "From a pod's binding to Running.", [], {(): stats.pod_start}
@@ -80,7 +84,7 @@ class Metrics(Collector):
             [],
             {(): stats.pull_wait},
         )
-        latency = services.client.latency
+        latency = parts.client.latency
         yield _histogram(
             "request_duration_seconds", "API round trips.", ["verb", "resource"], latency
         )

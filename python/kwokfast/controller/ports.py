@@ -1,5 +1,6 @@
-"""Opens the health port and the kubelet's, and connects them to the engine."""
+"""Opens the health port and the kubelet's."""
 
+import functools
 import socket
 from collections.abc import Coroutine
 from typing import Any
@@ -7,25 +8,23 @@ from typing import Any
 from aiohttp import web
 
 from kwokfast.config.errors import ConfigError
-from kwokfast.config.load import Config
 from kwokfast.controller.metrics import Metrics
-from kwokfast.controller.wiring import Engine
+from kwokfast.controller.wiring import Parts
 from kwokfast.logs import log
-from kwokfast.server.listener import bind, serve
-from kwokfast.server.lookup import Fleet
+from kwokfast.server import listener
+from kwokfast.server.lookup import require_synced
 from kwokfast.server.replies import explaining
 from kwokfast.server.resource_metrics import PROMETHEUS_TEXT
-from kwokfast.server.routes import KubeletApi
 from kwokfast.server.tls import serving_context
-from kwokfast.state.node_table import Node
 
 
-def open_ports(config: Config, engine: Engine) -> list[Coroutine[Any, Any, None]]:
+def open_ports(parts: Parts) -> list[Coroutine[Any, Any, None]]:
     """Listen at once, so that a bad address fails before any write. Return the work to run."""
-    settings, fleet = config.settings, _fleet(engine)
-    health, address = _health_routes(engine, fleet), settings.server_address
-    if not settings.serves_kubelet:
-        return [serve(_bind(*address, "--server-address"), health, explaining)] if address else []
+    settings, api = parts.settings, parts.dispatcher.server
+    health, address = _health_routes(parts), settings.server_address
+    serve = functools.partial(listener.serve, middleware=explaining(parts.stats))
+    if api is None:
+        return [serve(_bind(*address, "--server-address"), health)] if address else []
     tls = serving_context(settings)
     own = _bind(*address, "--server-address") if address else None
     if address in [(host, settings.node_port) for host in ("", "0.0.0.0", "::", settings.node_ip)]:
@@ -33,36 +32,18 @@ def open_ports(config: Config, engine: Engine) -> list[Coroutine[Any, Any, None]
     else:
         shared = _bind(settings.node_ip, settings.node_port, "--node-ip and --node-port")
     assert shared
-    api = KubeletApi(config, fleet)
-
-    def observe_node(node: Node, *_change: object) -> None:
-        if not node.uid:
-            api.usage.on_node_gone(node.name)
-
-    engine.pod_observers.append(api.on_pod)
-    engine.services.roster.observers.append(observe_node)
-    work = [api.usage.run(), serve(shared, [*health, *api.routes], explaining, tls)]
-    return [*work, serve(own, health, explaining)] if own else work
+    work = [serve(shared, [*health, *api.routes], tls=tls)]
+    return [*work, serve(own, health)] if own else work
 
 
-def _fleet(engine: Engine) -> Fleet:
-    services = engine.services
-
-    def is_up(name: str) -> bool | None:
-        node = services.roster.nodes.get(name)
-        return node.up if node and node.claimed else None
-
-    return Fleet(services.client, engine.synced, is_up, engine.knows_pod, services.stats.skip)
-
-
-def _health_routes(engine: Engine, fleet: Fleet) -> list[web.RouteDef]:
-    metrics = Metrics(engine)
+def _health_routes(parts: Parts) -> list[web.RouteDef]:
+    metrics = Metrics(parts)
 
     async def healthy(_request: web.Request) -> web.Response:
         return web.Response(text="ok")
 
     async def ready(_request: web.Request) -> web.Response:
-        fleet.require_synced()
+        require_synced(parts.synced)
         return web.Response(text="ok")
 
     async def measured(_request: web.Request) -> web.Response:
@@ -74,7 +55,7 @@ def _health_routes(engine: Engine, fleet: Fleet) -> list[web.RouteDef]:
 
 def _bind(host: str, port: int, flag: str) -> socket.socket:
     try:
-        listening = bind(host, port)
+        listening = listener.bind(host, port)
     except OSError as error:
         cause = (error.strerror or "").partition(" (while")[0]
         raise ConfigError(

@@ -1,32 +1,30 @@
 """The periodic progress line, and hints for the two ways in which a run quietly does nothing."""
 
 import asyncio
-import time
 
 from kwokfast.config.settings import FAKE_NODE_ANNOTATION
-from kwokfast.controller.wiring import Engine
+from kwokfast.controller.wiring import Parts
 from kwokfast.logs import log
 
 _BUSY_SECONDS, _QUIET_SECONDS = 10, 60
 
 
-def figures(engine: Engine) -> dict[str, int]:
-    services = engine.services
-    counts = services.store.counts()
-    requests = services.client.requests.items()
+def figures(parts: Parts) -> dict[str, int]:
+    counts = parts.store.counts()
+    requests = parts.client.requests.items()
     return {
         "nodes": counts["nodes"],
         "pods": counts["pods"],
         "images": counts["images"],
         "writes": sum(n for (method, _, code), n in requests if method != "GET" and 0 < code < 300),
-        "queued": sum(map(len, services.status_lane.queues)),
-        "skipped": services.stats.skipped,
+        "queued": sum(map(len, parts.status_lane.queues)),
+        "skipped": parts.stats.skipped,
     }
 
 
-async def report_progress(engine: Engine) -> None:
-    await engine.synced.wait()
-    store, last, last_at = engine.services.store, figures(engine), time.monotonic()
+async def report_progress(parts: Parts) -> None:
+    await parts.synced.wait()
+    store, last, last_at = parts.store, figures(parts), parts.clocks.steady.now()
     log.info("synced", **last)
     if not last["nodes"]:
         log.warning(
@@ -35,7 +33,7 @@ async def report_progress(engine: Engine) -> None:
             "`kwokfast scale nodes 10`",
             nodes_in_cluster=store.counts()["cluster_nodes"],
         )
-    hint_due = engine.services.settings.sync_node_images
+    hint_due = parts.settings.sync_node_images
     while True:
         if hint_due and (image := store.unmatched_spelling()):
             hint_due = False
@@ -45,8 +43,8 @@ async def report_progress(engine: Engine) -> None:
                 image=image,
             )
         await asyncio.sleep(1)
-        if (quiet := time.monotonic() - last_at) >= _BUSY_SECONDS:
-            current = figures(engine)
+        if (quiet := parts.clocks.steady.now() - last_at) >= _BUSY_SECONDS:
+            current = figures(parts)
             if current != last or quiet >= _QUIET_SECONDS:
-                last, last_at = current, time.monotonic()
+                last, last_at = current, parts.clocks.steady.now()
                 log.info("progress", **current)

@@ -1,34 +1,33 @@
 """Keeps the `--report` file current."""
 
-import asyncio
-import time
 from pathlib import Path
 
 import msgspec
 
-from kwokfast._core import VERSION
+from kwokfast._core import VERSION, Store
+from kwokfast.clock import Clocks
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import replace_file
 from kwokfast.histogram import FineHistogram
 from kwokfast.logs import warn_sparingly
 from kwokfast.report.format import FORMAT_VERSION, KIND, Point, Spread, Summary, TopImage
 from kwokfast.rules.times import stamp
-from kwokfast.state.services import Services
+from kwokfast.work.stats import Stats
 
 _TOP_IMAGES = 20
 _MAX_POINTS = 600
 _SAVE_SECONDS = 10.0
 
 
-async def keep_report(services: Services, path: Path) -> None:
+async def keep_report(path: Path, store: Store, stats: Stats, clocks: Clocks) -> None:
     """Save every ten seconds and at the end, so that even `kill -9` leaves a whole file."""
-    started_at, began = time.time(), time.monotonic()
+    started_at, began = clocks.wall.now(), clocks.steady.now()
     timeline: list[Point] = []
     gap, saved_at, nodes = 0.25, -_SAVE_SECONDS, 0
 
     def sample() -> float:
         nonlocal nodes
-        tally, seconds = services.store.tally(), round(time.monotonic() - began, 3)
+        tally, seconds = store.tally(), round(clocks.steady.now() - began, 3)
         timeline.append(
             Point(
                 seconds=seconds,
@@ -37,11 +36,11 @@ async def keep_report(services: Services, path: Path) -> None:
                 bytes_pulled=tally["bytes_pulled"],
             )
         )
-        nodes = max(nodes, services.store.counts()["nodes"])
+        nodes = max(nodes, store.counts()["nodes"])
         return seconds
 
     def save() -> None:
-        top = services.store.top_images(_TOP_IMAGES)
+        top = store.top_images(_TOP_IMAGES)
         summary = Summary(
             kind=KIND,
             version=FORMAT_VERSION,
@@ -49,13 +48,13 @@ async def keep_report(services: Services, path: Path) -> None:
             started_at=stamp(started_at),
             seconds=timeline[-1].seconds,
             nodes=nodes,
-            pod_start=_spread(services.stats.pod_start),
-            pull_wait=_spread(services.stats.pull_wait),
+            pod_start=_spread(stats.pod_start),
+            pull_wait=_spread(stats.pull_wait),
             timeline=timeline,
             top_images=[
                 TopImage(name=name, pulls=pulls, bytes_pulled=size) for name, pulls, size in top
             ],
-            **services.store.tally(),
+            **store.tally(),
         )
         try:
             replace_file(path, msgspec.json.format(msgspec.json.encode(summary), indent=1) + b"\n")
@@ -69,7 +68,7 @@ async def keep_report(services: Services, path: Path) -> None:
                 save()
             if len(timeline) > _MAX_POINTS:
                 timeline[:], gap = timeline[::2], 2 * gap
-            await asyncio.sleep(min(gap, _SAVE_SECONDS))
+            await clocks.steady.sleep(min(gap, _SAVE_SECONDS))
     finally:
         sample()
         save()

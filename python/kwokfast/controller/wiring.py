@@ -1,178 +1,222 @@
-"""Builds the controller's parts, and hands each the changes that the streams bring."""
+"""Builds the controller's parts. Each is whole once it is made, and takes only what it uses."""
 
 import asyncio
-import math
-import secrets
-import socket
-from collections.abc import Callable
-
-import orjson
+import functools
+import random
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from kwokfast._core import Store
+from kwokfast.clock import Clocks
 from kwokfast.config.load import Config
+from kwokfast.config.settings import Settings
 from kwokfast.config.stages import NODE, POD
-from kwokfast.controller.dispatch import StoreSink
+from kwokfast.controller.dispatch import Dispatcher
 from kwokfast.controller.election import Election
 from kwokfast.controller.report_writer import keep_report
-from kwokfast.images.gc import collect_images
-from kwokfast.images.pull_tracker import PullDesk
+from kwokfast.images.gc import run_garbage_collection
+from kwokfast.images.pull_tracker import PullTracker
 from kwokfast.kube.client import Client
-from kwokfast.kube.types import Object
 from kwokfast.kube.watch import Watcher
 from kwokfast.nodes.leases import Leases
 from kwokfast.nodes.status import NodeStatus
+from kwokfast.pods.node_view import Supplies
+from kwokfast.pods.refetch import Refetcher
 from kwokfast.pods.runner import PodRunner
-from kwokfast.pods.static_pods import Mirrors
+from kwokfast.pods.static_pods import StaticPods
 from kwokfast.rules.node import NodeRules
-from kwokfast.stages.assign import Director
-from kwokfast.state.node_table import Roster
-from kwokfast.state.pod_table import Ledger
-from kwokfast.state.services import Services
-from kwokfast.storage.mounts import VolumeDesk
+from kwokfast.stages.assign import Assigner
+from kwokfast.stages.kinds import NodeStages, PodStages
+from kwokfast.stages.runner import Theatre
+from kwokfast.stages.steps import Player
+from kwokfast.state.admissions import Admissions
+from kwokfast.state.capacity import Capacity
+from kwokfast.state.node_table import Node, NodeTable
+from kwokfast.state.nudges import Nudges
+from kwokfast.state.pod_ips import PodIps
+from kwokfast.state.pod_table import PodTable
+from kwokfast.state.waiters import Waiters
+from kwokfast.storage.mounts import Mounts
 from kwokfast.storage.provisioner import Provisioner
 from kwokfast.work.events import EventRecorder
+from kwokfast.work.intake import Intake
 from kwokfast.work.lane import Lane
-from kwokfast.work.stats import ODD_OBJECT, Stats
+from kwokfast.work.stats import Stats
+
+if TYPE_CHECKING:
+    from kwokfast.server.routes import KubeletApi
+
+Task = Callable[[], Coroutine[Any, Any, None]]
 
 _STATUS_WORKERS = 32
 # Busy workers share the CPU evenly, so when it is short, leases get three turns in four.
 _LEASE_WORKERS = 96
 
 
-class Engine:
-    def __init__(self, config: Config, client: Client) -> None:
-        settings, stats = config.settings, Stats()
-        kubelet = not settings.images_only
-        whole_nodes = config.stage_driven(NODE) or settings.admit_pods
-        whole_pods = config.stage_driven(POD) or settings.admit_pods or config.has_usage_rules
-        store = Store(
-            config.index,
-            settings.selection,
-            nodes="whole" if whole_nodes else "slim",
-            pods="whole" if whole_pods else "slim" if kubelet else "nothing",
-            sync_images=settings.sync_node_images,
-            shard=(settings.shard_index, settings.shard_count),
+@dataclass(frozen=True, kw_only=True)
+class Parts:
+    """What `main` runs, and what metrics and the progress line read."""
+
+    settings: Settings
+    clocks: Clocks
+    client: Client
+    store: Store
+    stats: Stats
+    node_rules: NodeRules
+    dispatcher: Dispatcher
+    status_lane: Lane
+    lease_lane: Lane
+    node_watcher: Watcher
+    pod_watcher: Watcher
+    once_nodes_synced: list[Task]
+    once_pods_synced: list[Task]
+    synced: asyncio.Event
+
+
+def wire(config: Config, client: Client, clocks: Clocks, identity: str) -> Parts:
+    """`identity` names this process, among others that serve the same nodes."""
+    settings, simulated, steady = config.settings, clocks.simulated, clocks.steady
+    store, stats, synced, notified = _store(config), Stats(), asyncio.Event(), asyncio.Event()
+    notify, intake = notified.set, Intake(stats, steady)
+    woken_pods, woken_nodes = Nudges[int](notify), Nudges[str](notify)
+    changed_holds = Nudges[Node](notify)
+    lane = Lane(_STATUS_WORKERS, stats, steady, client.term, client.limiter)
+    lease_lane = Lane(_LEASE_WORKERS, stats, steady, client.term)
+    events = EventRecorder(client, lane, stats, clocks, settings.event_qps)
+    kubelet_events = events if settings.enable_events and not settings.images_only else None
+
+    lease_seconds = 0 if settings.images_only else settings.node_lease_duration_seconds
+    needs_lease = bool(lease_seconds) or settings.manage_all_nodes
+    node_rules, waiters = NodeRules(settings), Waiters(woken_pods.add)
+    nodes = NodeTable(node_rules, needs_lease=needs_lease)
+    pods = PodTable(nodes, stats.pod_start)
+    capacity, pod_ips = Capacity(waiters), PodIps(settings, waiters)
+    admissions = Admissions() if settings.admit_pods else None
+    pulls = None
+    if config.index.timed:
+        pulls = PullTracker(
+            store, simulated, stats.pull_wait, kubelet_events, woken_pods.add, notify
         )
-        self._rules = NodeRules(settings)
-        lease_seconds = settings.node_lease_duration_seconds if kubelet else 0
-        needs_claim = bool(lease_seconds) or settings.manage_all_nodes
-        status_lane = Lane(_STATUS_WORKERS, stats, client.limiter, client.term)
-        self.services = services = Services(
-            settings,
-            client,
+
+    seed = random.getrandbits(63) if settings.seed is None else settings.seed
+    player = Player(settings, client, store, nodes, events, simulated)
+    theatre = Theatre(settings, lane, simulated, player, seed)
+    node_stages = NodeStages(theatre, store, nodes) if config.stage_driven(NODE) else None
+    pod_runner: PodRunner | PodStages
+    if config.stage_driven(POD):
+        mounts = None
+        pod_runner = pod_stages = PodStages(theatre, store, pods, pod_ips, waiters)
+    else:
+        mounts, pod_stages = Mounts(client, intake, woken_pods.add, woken_nodes.add), None
+        supplies = Supplies(store, pod_ips, capacity, mounts, admissions, pulls)
+        pod_runner = PodRunner(settings, client, lane, simulated, pods, waiters, supplies, events)
+    own_rules = None if settings.images_only or node_stages else node_rules
+    node_status = NodeStatus(
+        settings, client, lane, simulated, store, nodes, own_rules, mounts, kubelet_events
+    )
+
+    leases = static_pods = provisioner = election = server = None
+    if needs_lease:
+        leases = Leases(
+            settings, client, lease_lane, clocks, nodes, stats, identity, changed_holds.add
+        )
+    if path := settings.pod_manifest_path:
+        static_pods = StaticPods(path, settings.file_check_frequency, client, lane, simulated)
+    if settings.provision_volumes and settings.shard_index == 0:
+        provisioner = Provisioner(client, lane, intake)
+    if (settings.leader_elect or settings.shard_count > 1) and not settings.dry_run:
+        election = Election(settings, client, clocks, identity)
+    if settings.serves_kubelet:
+        server = _server(config, client, clocks, intake, nodes, pods, synced)
+
+    dispatcher = Dispatcher(
+        store=store,
+        clock=simulated,
+        intake=intake,
+        notified=notified,
+        woken_pods=woken_pods,
+        woken_nodes=woken_nodes,
+        changed_holds=changed_holds,
+        syncs_images=settings.sync_node_images,
+        restores_images=config.index.pulls.on_request,
+        nodes=nodes,
+        pods=pods,
+        capacity=capacity,
+        pod_ips=pod_ips,
+        admissions=admissions,
+        mounts=mounts,
+        pulls=pulls,
+        leases=leases,
+        node_status=node_status,
+        node_stages=node_stages,
+        refetcher=Refetcher(client, lane, store, notify),
+        pod_runner=pod_runner,
+        static_pods=static_pods,
+        server=server,
+    )
+    assigner = Assigner(config, client, intake, theatre, node_stages, pod_stages)
+    running = (assigner, static_pods, mounts, provisioner, leases, election, server)
+    once_pods_synced: list[Task] = [
+        lane.run,
+        functools.partial(
+            run_garbage_collection,
+            settings.image_gc_period,
             store,
-            Roster(self._rules, needs_claim=needs_claim),
-            stats,
-            EventRecorder(client, status_lane, stats, settings.event_qps),
-            status_lane,
-            Lane(_LEASE_WORKERS, stats, term=client.term),
-            f"{socket.gethostname()}_{secrets.token_hex(4)}",
+            simulated,
+            nodes,
+            kubelet_events,
+            notify,
+        ),
+    ]
+    if settings.report:
+        once_pods_synced.append(
+            functools.partial(keep_report, settings.report, store, stats, clocks)
         )
-        client.dry_run = settings.dry_run
-        claims_shard = (settings.leader_elect or settings.shard_count > 1) and not settings.dry_run
-        self._election = Election(services) if claims_shard else None
-        if self._election and settings.leader_elect:
-            client.term.until = -math.inf
-        self.synced = asyncio.Event()
-        self.watchers = [
-            Watcher(client, "/api/v1/nodes", StoreSink(store, "nodes", self._collect)),
-            Watcher(
-                client,
-                "/api/v1/pods",
-                StoreSink(store, "pods", self._collect),
-                {"fieldSelector": "spec.nodeName!="},
-            ),
-        ]
-        self._leases = Leases(services, lease_seconds) if needs_claim else None
-        runs_nodes = kubelet and not config.stage_driven(NODE)
-        self._volumes = VolumeDesk(services)
-        self._node_status = NodeStatus(
-            services,
-            self._rules if runs_nodes else None,
-            None if config.stage_driven(POD) else self._volumes,
-        )
-        self._ledger = Ledger(services.roster, settings, stats)
-        self._desk = PullDesk(services, self._collect) if config.index.timed else None
-        self._director = Director(config, services, self._ledger)
-        self._pods = self._director.pods or PodRunner(
-            services, self._ledger, self._desk, self._volumes
-        )
-        # Each gets a pod's key, and its object or None once it is gone.
-        self.pod_observers: list[Callable[[int, Object | None], None]] = []
-        path = settings.pod_manifest_path
-        self._mirrors = Mirrors(services, path) if path else None
-        if self._mirrors:
-            self.pod_observers.append(self._mirrors.on_pod)
-        provisions = settings.provision_volumes and settings.shard_index == 0
-        self._provisioner = Provisioner(services) if provisions else None
+    bound = {"fieldSelector": "spec.nodeName!="}
+    return Parts(
+        settings=settings,
+        clocks=clocks,
+        client=client,
+        store=store,
+        stats=stats,
+        node_rules=node_rules,
+        dispatcher=dispatcher,
+        status_lane=lane,
+        lease_lane=lease_lane,
+        node_watcher=Watcher(client, "/api/v1/nodes", dispatcher.sink("nodes")),
+        pod_watcher=Watcher(client, "/api/v1/pods", dispatcher.sink("pods"), bound),
+        once_nodes_synced=[part.run for part in running if part],
+        once_pods_synced=once_pods_synced,
+        synced=synced,
+    )
 
-    def knows_pod(self, key: int) -> bool:
-        return key in self._ledger.pods
 
-    async def run(self) -> None:
-        nodes, pods = self.watchers
-        async with asyncio.TaskGroup() as group:
-            group.create_task(nodes.run())
-            # Nodes go first: a new entry's size depends on what all of them already list.
-            await nodes.synced.wait()
-            group.create_task(pods.run())
-            group.create_task(self._director.run())
-            if self._mirrors:
-                group.create_task(self._mirrors.run())
-            group.create_task(self._volumes.run())
-            if self._provisioner:
-                group.create_task(self._provisioner.run())
-            if self._leases:
-                group.create_task(self._keep_leases(self._leases))
-            if self._election:
-                group.create_task(self._election.run())
-            if not self.services.settings.images_only:
-                version = await self.services.client.server_version()
-                self._rules.kubelet_version = version or self._rules.kubelet_version
-            await pods.synced.wait()
-            group.create_task(self.services.status_lane.run())
-            group.create_task(collect_images(self.services, self._collect))
-            if report := self.services.settings.report:
-                group.create_task(keep_report(self.services, report))
-            self.synced.set()
+def _store(config: Config) -> Store:
+    settings = config.settings
+    whole_nodes = config.stage_driven(NODE) or settings.admit_pods
+    whole_pods = config.stage_driven(POD) or settings.admit_pods or config.has_usage_rules
+    return Store(
+        config.index,
+        settings.selection,
+        nodes="whole" if whole_nodes else "slim",
+        pods="whole" if whole_pods else "nothing" if settings.images_only else "slim",
+        sync_images=settings.sync_node_images,
+        shard=(settings.shard_index, settings.shard_count),
+    )
 
-    async def _keep_leases(self, leases: Leases) -> None:
-        # A standby's list would be stale by the time that it mattered.
-        await self.services.client.term.wait()
-        await leases.load()
-        await self.services.lease_lane.run()
 
-    def _collect(self) -> None:
-        store, roster, stats = self.services.store, self.services.roster, self.services.stats
-        for name, fate, node in store.take_nodes():
-            try:
-                if fate == "present":
-                    roster.update(name, node)
-                    store.set_capacity(name, roster.nodes[name].facts.disk)
-                else:
-                    roster.drop(name, deleted=fate == "deleted")
-            except ODD_OBJECT as error:
-                stats.skip(f"Node {name!r}: {error!r}")
-        for key, pod in store.take_pods():
-            try:
-                self._apply_pod(key, pod)
-            except ODD_OBJECT as error:
-                stats.skip(f"a Pod: {error!r}")
-        if self._desk:
-            self._desk.settle()
-        for name in store.take_changed():
-            if self.services.settings.sync_node_images:
-                self._node_status.images_changed(name)
-        for problem in store.take_skipped():
-            stats.skip(problem)
+def _server(
+    config: Config,
+    client: Client,
+    clocks: Clocks,
+    intake: Intake,
+    nodes: NodeTable,
+    pods: PodTable,
+    synced: asyncio.Event,
+) -> "KubeletApi":
+    # The web framework is large, so it is loaded only when it is needed.
+    from kwokfast.server.lookup import Lookup
+    from kwokfast.server.routes import KubeletApi
 
-    def _apply_pod(self, key: int, body: bytes | None) -> None:
-        pod = None
-        if body is None:
-            self._pods.remove(key)
-            self._ledger.remove(key)
-        else:
-            pod = orjson.loads(body)
-            self._pods.update(key, self._ledger.update(key, pod), pod, body)
-        for observe in self.pod_observers:
-            observe(key, pod)
+    return KubeletApi(config, Lookup(client, clocks.simulated, nodes, pods, synced), intake)

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from kwokfast.embedded.errors import StartupError
 from kwokfast.kube.client import Client
-from kwokfast.kube.commands import connect, ensure, patiently
+from kwokfast.kube.commands import connect, ensure
 from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.kube.pacing import patiently
 from kwokfast.kube.types import Object
 from kwokfast.storage.provisioner import DRIVER
 

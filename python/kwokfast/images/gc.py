@@ -1,24 +1,31 @@
 """Runs image garbage collection on its period, and reports disks that stay too full."""
 
-import asyncio
-import time
 from collections.abc import Callable
 
+from kwokfast._core import Store
+from kwokfast.clock import Clock
 from kwokfast.config.units import format_size
 from kwokfast.logs import warn_sparingly
 from kwokfast.rules.objects import Event
-from kwokfast.state.services import Services
+from kwokfast.state.node_table import NodeTable
+from kwokfast.work.events import EventRecorder
 
 
-async def collect_images(services: Services, collect: Callable[[], None]) -> None:
-    """`collect` hands on the store's changes."""
+async def run_garbage_collection(
+    period: float,
+    store: Store,
+    clock: Clock,
+    nodes: NodeTable,
+    events: EventRecorder | None,
+    notify: Callable[[], None],
+) -> None:
+    """`notify` has the store's changes handed on. There are no `events` unless they are enabled."""
     failing: set[str] = set()
-    announces = services.settings.enable_events and not services.settings.images_only
     while True:
-        await asyncio.sleep(services.settings.image_gc_period)
-        services.store.advance(time.time())
-        shortfalls = services.store.collect_images()
-        collect()
+        await clock.sleep(period)
+        store.advance(clock.now())
+        shortfalls = store.collect_images()
+        notify()
         if shortfalls:
             name, wanted, freed = shortfalls[0]
             warn_sparingly(
@@ -29,12 +36,13 @@ async def collect_images(services: Services, collect: Callable[[], None]) -> Non
                 node=name,
                 short_by=format_size(wanted - freed),
             )
-        for name, wanted, freed in shortfalls if announces else ():
+        for name, wanted, freed in shortfalls:
             message = (
                 "Failed to garbage collect required amount of images. "
                 f"Attempted to free {wanted} bytes, but only found {freed} bytes eligible to free."
             )
             reasons = ("FreeDiskSpaceFailed", "ImageGCFailed")[: 1 + (name in failing)]
-            for reason in reasons if services.roster.place(name).up else ():
-                services.events.record_for_node(name, Event("Warning", reason, message))
+            if events and (node := nodes.nodes.get(name)) and node.up:
+                for reason in reasons:
+                    events.record_for_node(name, Event("Warning", reason, message))
         failing = {name for name, _, _ in shortfalls}

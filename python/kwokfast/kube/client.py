@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import ssl
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from email.utils import parsedate_to_datetime
@@ -13,6 +12,7 @@ from urllib.parse import quote
 import orjson
 
 from kwokfast._core import VERSION, reply_message
+from kwokfast.clock import STEADY, WALL, Clock
 from kwokfast.histogram import Histogram
 from kwokfast.kube.credentials import Credentials
 from kwokfast.kube.dry_run import print_write
@@ -53,11 +53,18 @@ class Request(NamedTuple):
 class Client:
     """Never makes a request wait for a connection: callers bound how many they have open."""
 
-    def __init__(self, credentials: Credentials, qps: float = 0.0, burst: int = 0) -> None:
-        self.credentials = credentials
-        self.term = Term()
-        self.dry_run = False
-        self.limiter = TokenBucket(qps, burst) if qps else None
+    def __init__(
+        self,
+        credentials: Credentials,
+        qps: float = 0.0,
+        burst: int = 0,
+        *,
+        dry_run: bool = False,
+        steady: Clock = STEADY,
+    ) -> None:
+        self.credentials, self.steady, self._dry_run = credentials, steady, dry_run
+        self.term = Term(steady)
+        self.limiter = TokenBucket(steady, qps, burst) if qps else None
         self.requests: Counter[tuple[str, str, int]] = Counter()  # by method, resource and code
         self.latency: defaultdict[tuple[str, str], Histogram] = defaultdict(Histogram)
         endpoint = credentials.endpoint
@@ -75,20 +82,20 @@ class Client:
         if credentials.stale:
             await credentials.refresh()
         method, path, resource, body, content_type, accept, timeout, headers, _, fenced = request
-        if self.dry_run and method != "GET":
+        if self._dry_run and method != "GET":
             return print_write(method, path, resource, body)
         head = (
             f"{method} {self._prefix}{path} {self._head}{headers}{credentials.headers}"
             f"Accept: {accept}\r\nContent-Type: {content_type}\r\n"
             f"Content-Length: {len(body)}\r\n\r\n"
         )
-        tls, started = credentials.tls, time.monotonic()
+        tls, started = credentials.tls, self.steady.now()
         try:
             connection = self._reuse(tls)
             if connection is None:
                 async with asyncio.timeout(min(timeout, _CONNECT_SECONDS)):
                     connection = await credentials.endpoint.connect(tls)
-                timeout = max(timeout - (time.monotonic() - started), 0.01)
+                timeout = max(timeout - (self.steady.now() - started), 0.01)
             if fenced and method != "GET" and not self.term.open:
                 connection.close()
                 raise Unavailable(
@@ -100,7 +107,7 @@ class Client:
             # Whatever cut this connection has probably cut the idle ones too.
             self.close()
             raise self._unreachable(error) from None
-        finished = time.monotonic()
+        finished = self.steady.now()
         if consume is None:
             self.latency[method, resource].observe(finished - started)
         if connection.reusable:
@@ -179,7 +186,7 @@ class Client:
     def _reuse(self, tls: ssl.SSLContext | None) -> Connection | None:
         while self._idle:
             connection, made_with, since = self._idle.pop()
-            fresh = time.monotonic() - since < _MAX_IDLE_SECONDS
+            fresh = self.steady.now() - since < _MAX_IDLE_SECONDS
             if connection.reusable and made_with is tls and fresh:
                 return connection
             connection.close()
@@ -217,6 +224,6 @@ def retry_after_seconds(retry_after: str) -> float:
     with contextlib.suppress(ValueError):
         return min(max(0.0, float(retry_after)), _MAX_RETRY_AFTER)
     with contextlib.suppress(ValueError, OverflowError):
-        wait = parsedate_to_datetime(retry_after).timestamp() - time.time()
+        wait = parsedate_to_datetime(retry_after).timestamp() - WALL.now()
         return min(max(0.0, wait), _MAX_RETRY_AFTER)
     return 0.0

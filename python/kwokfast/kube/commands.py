@@ -3,23 +3,19 @@
 import asyncio
 import contextlib
 import functools
-import itertools
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import TypeVar
 
 from kwokfast.kube.client import Client
 from kwokfast.kube.credentials import find_credentials
-from kwokfast.kube.errors import Unavailable
-from kwokfast.kube.pacing import backoff
+from kwokfast.kube.pacing import patiently
 from kwokfast.kube.types import Object
 from kwokfast.kube.writes import create_if_absent
 
 T = TypeVar("T")
-R = TypeVar("R")
 
 _CONCURRENCY = 16
-_ATTEMPTS = 7
 
 
 @contextlib.asynccontextmanager
@@ -29,18 +25,6 @@ async def connect(kubeconfig: str, context: str = "", master: str = "") -> Async
         yield client
     finally:
         client.close()
-
-
-async def patiently(attempt: Callable[[], Awaitable[R]]) -> R:
-    """Retry for a few seconds. Somebody is waiting, so a lasting fault is theirs to see."""
-    for failures in itertools.count(1):
-        try:
-            return await attempt()
-        except Unavailable as error:
-            if failures >= _ATTEMPTS and error.status != 429:
-                raise
-            await asyncio.sleep(backoff(failures, error.retry_after))
-    raise AssertionError("unreachable")
 
 
 async def for_each(items: Iterable[T], action: Callable[[T], Awaitable[object]]) -> None:

@@ -1,4 +1,4 @@
-"""The two ways in which a request fails, told apart by whether trying again can help."""
+"""What can go wrong on the server's side. Any other exception is a fault of our own."""
 
 from kwokfast.logs import warn_sparingly
 
@@ -29,3 +29,7 @@ class Refused(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"the API server answered {status}: {message}")
         self.status, self.message = status, message
+
+
+class OddObject(ValueError):
+    """A field of an object is not what the API promises. Only its next version can help."""

@@ -1,7 +1,6 @@
 """One keep-alive HTTP/1.1 connection. A bare protocol costs a third of aiohttp per request."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from typing import NamedTuple, cast
 
@@ -43,7 +42,7 @@ class Connection(asyncio.Protocol):
         self._begin()
         self._consume = consume
         self._reply = self._loop.create_future()
-        self._last_read = time.monotonic()
+        self._last_read = self._loop.time()
         self._timer = self._loop.call_later(timeout, self._check_time, timeout)
         self.transport.write(request)
         try:
@@ -67,7 +66,7 @@ class Connection(asyncio.Protocol):
         self._parts = []
 
     def _check_time(self, timeout: float) -> None:
-        left = self._last_read + timeout - time.monotonic()
+        left = self._last_read + timeout - self._loop.time()
         if self._consume and left > 0:
             self._timer = self._loop.call_later(left, self._check_time, timeout)
         else:
@@ -98,7 +97,7 @@ class Connection(asyncio.Protocol):
             self._parser.feed_data(data)
             if self._consume and self._status == 200:
                 parts, self._parts, self._size = self._parts, [], 0
-                self._last_read = time.monotonic()
+                self._last_read = self._loop.time()
                 if parts:
                     self._consume(b"".join(parts))
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):

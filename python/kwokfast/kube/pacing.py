@@ -1,11 +1,19 @@
 """When to send: back-off after failures, and a client-side rate limit."""
 
 import asyncio
+import itertools
 import random
-import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from kwokfast.clock import Clock
+from kwokfast.kube.errors import Unavailable
+
+R = TypeVar("R")
 
 FIRST_BACKOFF = 0.1
 MAX_BACKOFF = 5.0
+_ATTEMPTS = 7
 
 
 def backoff(failures: int, retry_after: float = 0.0) -> float:
@@ -14,11 +22,26 @@ def backoff(failures: int, retry_after: float = 0.0) -> float:
     return max(random.uniform(ceiling / 2, ceiling), retry_after * random.uniform(1, 1.1))
 
 
+async def patiently(attempt: Callable[[], Awaitable[R]], doing: str = "") -> R:
+    """Retry for a few seconds, or for as long as the server throttles. `doing` has that logged."""
+    faults = 0
+    for failures in itertools.count(1):
+        try:
+            return await attempt()
+        except Unavailable as error:
+            if (faults := faults + (error.status != 429)) >= _ATTEMPTS:
+                raise
+            if doing:
+                error.report(doing)
+            await asyncio.sleep(backoff(failures, error.retry_after))
+    raise AssertionError("unreachable")
+
+
 class TokenBucket:
-    def __init__(self, rate: float, burst: int = 0) -> None:
-        self._rate = rate
+    def __init__(self, clock: Clock, rate: float, burst: int = 0) -> None:
+        self._clock, self._rate = clock, rate
         self._burst = self._tokens = float(burst or max(rate, 1))
-        self._filled_at = time.monotonic()
+        self._filled_at = self._clock.now()
 
     async def wait(self) -> None:
         """Return once a token is free, without taking it."""
@@ -35,7 +58,7 @@ class TokenBucket:
         return free
 
     def delay(self) -> float:
-        now = time.monotonic()
+        now = self._clock.now()
         self._tokens = min(self._burst, self._tokens + (now - self._filled_at) * self._rate)
         self._filled_at = now
         return (1 - self._tokens) / self._rate

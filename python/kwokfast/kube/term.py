@@ -2,25 +2,29 @@
 
 import asyncio
 import math
-import time
+
+from kwokfast.clock import Clock
 
 
 class Term:
     """The deadline is checked at each write, so even a process that was frozen cannot miss it."""
 
-    def __init__(self) -> None:
-        self.until = math.inf
+    def __init__(self, steady: Clock) -> None:
+        self._steady, self._until = steady, math.inf
         self.number = 0  # rises each time the term opens again
         self._extended = asyncio.Event()
 
     @property
     def open(self) -> bool:
-        return time.monotonic() < self.until
+        return self._steady.now() < self._until
 
     def extend(self, until: float) -> None:
         self.number += not self.open
-        self.until = until
+        self._until = until
         self._extended.set()
+
+    def close(self) -> None:
+        self._until = -math.inf
 
     async def wait(self) -> None:
         while not self.open:

@@ -1,10 +1,10 @@
 """List, then watch, for ever. The bytes go to a sink; only versions and errors come back."""
 
 import asyncio
+import functools
 import random
-import time
-from collections.abc import AsyncIterator, Mapping
-from typing import Any, Protocol
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any, Protocol, TypeVar
 from urllib.parse import urlencode
 
 import orjson
@@ -12,8 +12,10 @@ import orjson
 from kwokfast.kube.client import JSON, Client, Request, refusal
 from kwokfast.kube.errors import Refused, Unavailable
 from kwokfast.kube.http import Response
-from kwokfast.kube.pacing import backoff
+from kwokfast.kube.pacing import backoff, patiently
 from kwokfast.logs import log, warn_sparingly
+
+R = TypeVar("R")
 
 PAGE_SIZE = 1000
 # A healthy watch may say nothing at all, so only its punctual end shows that it was alive.
@@ -54,14 +56,14 @@ class Watcher:
         failures, listed, interrupted = 0, False, False
         doing = f"watch {self.resource}"
         while True:
-            started, version, retry_after = time.monotonic(), self.version, 0.0
+            started, version, retry_after = self._client.steady.now(), self.version, 0.0
             try:
                 if not listed:
                     await self._list()
                     listed, version = True, self.version
                 elif interrupted:
                     await self._check_history()
-                interrupted, started = False, time.monotonic()
+                interrupted, started = False, self._client.steady.now()
                 await self._watch()
             except _Expired:
                 log.info("the watch expired; listing again", resource=self.resource)
@@ -74,7 +76,7 @@ class Watcher:
             except Refused as error:
                 warn_sparingly(doing, "the API server refuses; retrying", doing=doing, cause=error)
             else:
-                if time.monotonic() - started > _HEALTHY_SECONDS:
+                if self._client.steady.now() - started > _HEALTHY_SECONDS:
                     failures = 0
                     continue
             failures = 1 if self.version != version and not interrupted else failures + 1
@@ -84,7 +86,8 @@ class Watcher:
         self._sink.begin_list()
         query: dict[str, object] = {"limit": PAGE_SIZE}
         while True:
-            response = await self._client.send(self._request(query, timeout=65.0))
+            ask = functools.partial(self._client.send, self._request(query, timeout=65.0))
+            response = await _page(ask, query, self.resource)
             self._check(response)
             try:
                 version, query["continue"] = self._sink.list_page(response.body)
@@ -153,20 +156,21 @@ async def list_objects(
     exempt: bool = False,
 ) -> AsyncIterator[dict[str, Any]]:
     """Yield every object of one listing."""
-    page_query = {**(query or {}), "limit": str(PAGE_SIZE)}
+    page_query, resource = {**(query or {}), "limit": str(PAGE_SIZE)}, path.rpartition("/")[2]
     while True:
-        page = await client.call(
-            "GET",
-            f"{path}?{urlencode(page_query)}",
-            path.rpartition("/")[2],
-            accept=accept,
-            exempt=exempt,
-        )
+        target = f"{path}?{urlencode(page_query)}"
+        ask = functools.partial(client.call, "GET", target, resource, accept=accept, exempt=exempt)
+        page = await _page(ask, page_query, resource)
         for item in page.get("items") or ():
             yield item
         page_query["continue"] = page.get("metadata", {}).get("continue")
         if not page_query["continue"]:
             return
+
+
+async def _page(ask: Callable[[], Awaitable[R]], query: Mapping[str, object], resource: str) -> R:
+    """Ask for a later page again in place: a long list that began anew might never end."""
+    return await (patiently(ask, f"list {resource}") if "continue" in query else ask())
 
 
 def _status_response(status: str) -> Response:

@@ -1,4 +1,4 @@
-"""Claims each node through its lease, and keeps the lease fresh.
+"""Holds each node through its lease, and keeps the lease fresh.
 
 Leases are listed once and never watched: the echo of each renewal would cost more than it tells.
 A deleted lease returns with the next PUT, and a conflict has the lease read again.
@@ -6,20 +6,22 @@ A deleted lease returns with the next PUT, and a conflict has the lease read aga
 
 import asyncio
 import math
-import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from kwokfast._core import reply_version
-from kwokfast.kube.client import METADATA_ONLY, Request, refusal
-from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.clock import Clocks
+from kwokfast.config.settings import Settings
+from kwokfast.kube.client import METADATA_ONLY, Client, Request, refusal
+from kwokfast.kube.errors import OddObject, Refused, Unavailable
 from kwokfast.kube.pacing import backoff
-from kwokfast.kube.types import Object
 from kwokfast.kube.watch import list_objects
 from kwokfast.logs import log, warn_sparingly
-from kwokfast.rules.lease import NAMESPACE, RIVAL_WARNING, Claim, Lease, lease_body
+from kwokfast.rules.lease import NAMESPACE, RIVAL_WARNING, Holder, Lease, lease_body
 from kwokfast.rules.schedule import next_turn
-from kwokfast.state.node_table import Node
-from kwokfast.state.services import Services
+from kwokfast.state.node_table import Node, NodeTable
+from kwokfast.work.lane import Lane
+from kwokfast.work.stats import Stats
 
 _PATH = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
 # Successive multiples of the golden ratio fill a period evenly, for any number of nodes.
@@ -41,23 +43,41 @@ class _Tenure:
 class Leases:
     """With no duration, leases are only read, to keep off the nodes of real kubelets."""
 
-    def __init__(self, services: Services, duration: int) -> None:
-        self._services, self._duration = services, duration
-        self._interval = duration / 4
-        self._queue = services.lease_lane.queue("leases", self._sync)
+    def __init__(
+        self,
+        settings: Settings,
+        client: Client,
+        lane: Lane,
+        clocks: Clocks,
+        nodes: NodeTable,
+        stats: Stats,
+        identity: str,
+        hold_changed: Callable[[Node], None],
+    ) -> None:
+        self._client, self._lane, self._nodes, self._stats = client, lane, nodes, stats
+        self._clock, self._identity, self._hold_changed = clocks.wall, identity, hold_changed
+        self._spares_kubelets = settings.manage_all_nodes
+        self._duration = 0 if settings.images_only else settings.node_lease_duration_seconds
+        self._interval = self._duration / 4
+        self._queue = lane.queue("leases", self._sync, self._clock)
         self._tenures: dict[str, _Tenure] = {}
         self._listed: dict[str, Lease] = {}
         self._adopted = 0
         self._loaded = self._warned = False
         self._may_read = True
-        services.roster.observers.append(self._observe)
 
-    async def load(self) -> None:
+    async def run(self) -> None:
+        # A standby's list would be stale by the time that it mattered.
+        await self._client.term.wait()
+        await self._load()
+        await self._lane.run()
+
+    async def _load(self) -> None:
         """List the leases once, after the nodes, to spare a request for each."""
         failures = 0
         while True:
             try:
-                async for lease in list_objects(self._services.client, _PATH, exempt=True):
+                async for lease in list_objects(self._client, _PATH, exempt=True):
                     if (name := lease["metadata"]["name"]) in self._tenures:
                         self._listed[name] = Lease.read(lease)
             except Unavailable as error:
@@ -71,7 +91,7 @@ class Leases:
                 error.report("list leases")
                 await asyncio.sleep(backoff(failures := failures + 1, error.retry_after))
                 continue
-            except Refused:
+            except (Refused, OddObject):
                 # Each lease is then read by itself, where need be.
                 return
             for name in self._tenures.keys() - self._listed.keys():
@@ -79,7 +99,7 @@ class Leases:
             self._loaded = True
             return
 
-    def _observe(self, node: Node, _resource: Object | None, _body: bytes) -> None:
+    def on_node(self, node: Node) -> None:
         tenure = self._tenures.get(node.name)
         if not node.uid:
             self._tenures.pop(node.name, None)
@@ -100,7 +120,7 @@ class Leases:
     async def _sync(self, name: str) -> bool:
         if (tenure := self._tenures.get(name)) is None:
             return False
-        node = self._services.roster.nodes[name]
+        node = self._nodes.nodes[name]
         renewing = bool(self._duration) and not node.facts.state
         if tenure.version is None:
             lease = self._listed.pop(name, None) or await self._read(name)
@@ -108,12 +128,12 @@ class Leases:
                 return False
         if not renewing:
             tenure.paused = True
-            self._services.roster.set_claimed(node, True)
+            self._set_held(node, True)
             return False
-        now = time.time()
+        now = self._clock.now()
         if now < tenure.due:
-            self._services.roster.set_claimed(node, True)
-            self._queue.add_after(name, tenure.due - now)
+            self._set_held(node, True)
+            self._queue.add_at(name, tenure.due)
             return False
         return await self._renew(node, tenure, now)
 
@@ -122,9 +142,7 @@ class Leases:
             return None
         try:
             async with asyncio.timeout(self._interval or None):
-                lease = await self._services.client.call(
-                    "GET", f"{_PATH}/{name}", "leases", exempt=True
-                )
+                lease = await self._client.call("GET", f"{_PATH}/{name}", "leases", exempt=True)
         except TimeoutError:
             raise Unavailable("a lease read hangs", "no answer", "check the API server") from None
         except Refused as error:
@@ -134,16 +152,16 @@ class Leases:
         return Lease.read(lease)
 
     def _may_take(self, node: Node, tenure: _Tenure, lease: Lease | None) -> bool:
-        services, now = self._services, time.time()
-        claim = lease.claim(node.name, now) if lease else Claim.FREE
-        if claim is Claim.KUBELET and services.settings.manage_all_nodes:
+        now = self._clock.now()
+        holder = lease.holder_kind(node.name, now) if lease else Holder.FREE
+        if holder is Holder.KUBELET and self._spares_kubelets:
             # For good: a real kubelet that falters must not be covered up for.
             warn_sparingly(
                 "real", "leaving a node alone: a real kubelet holds its lease", node=node.name
             )
-            services.roster.set_claimed(node, False)
+            self._set_held(node, False)
             return False
-        if lease and claim in (Claim.KUBELET, Claim.OTHER) and self._duration:
+        if lease and holder in (Holder.KUBELET, Holder.OTHER) and self._duration:
             if not self._warned:
                 log.warning(
                     "somebody else holds node leases, so those nodes wait until the leases expire; "
@@ -152,25 +170,25 @@ class Leases:
                     holder=lease.holder,
                 )
             self._warned = True
-            services.roster.set_claimed(node, False)
-            self._queue.add_after(node.name, min(lease.expires_at - now, 60.0))
+            self._set_held(node, False)
+            self._queue.add_at(node.name, min(lease.expires_at, now + 60.0))
             return False
-        ours_last = tenure.written_in == services.client.term.number
-        if lease and ours_last and lease.writer not in ("", services.identity):
+        ours_last = tenure.written_in == self._client.term.number
+        if lease and ours_last and lease.writer not in ("", self._identity):
             warn_sparingly("rival", RIVAL_WARNING, other=lease.writer)
         tenure.version, tenure.due = lease.version if lease else "", 0.0
         current = lease and (lease.owner_uid, lease.duration) == (node.uid, self._duration)
-        if lease and current and claim is Claim.OURS:
+        if lease and current and holder is Holder.OURS:
             due = self._next_due(min(lease.renewed_at, now), tenure)
             tenure.due = due if due > now else 0.0
         return True
 
     async def _renew(self, node: Node, tenure: _Tenure, now: float) -> bool:
-        services, name, version = self._services, node.name, tenure.version or ""
-        body = lease_body(name, node.uid, version, self._duration, services.identity, now)
+        name, version = node.name, tenure.version or ""
+        body = lease_body(name, node.uid, version, self._duration, self._identity, now)
         method, path = ("PUT", f"{_PATH}/{name}") if version else ("POST", _PATH)
         timeout = min(0.9 * self._interval, _MAX_WRITE_SECONDS)
-        response = await services.client.send(
+        response = await self._client.send(
             Request(
                 method, path, "leases", body, accept=METADATA_ONLY, timeout=timeout, exempt=True
             )
@@ -179,18 +197,22 @@ class Leases:
             return False
         if response.status == 409:
             tenure.version = None
-            self._queue.add_after(name, backoff(1))
+            self._queue.add_at(name, self._clock.now() + backoff(1))
             return False
         if response.status >= 300:
             tenure.version = None
             raise refusal(response)
-        tenure.written_in = services.client.term.number
+        tenure.written_in = self._client.term.number
         if tenure.due:
-            services.stats.lease_lateness.observe(time.time() - tenure.due)
+            self._stats.lease_lateness.observe(self._clock.now() - tenure.due)
         tenure.version, tenure.due = reply_version(response.body), self._next_due(now, tenure)
-        self._queue.add_after(name, tenure.due - time.time())
-        services.roster.set_claimed(node, True)
+        self._queue.add_at(name, tenure.due)
+        self._set_held(node, True)
         return True
+
+    def _set_held(self, node: Node, held: bool) -> None:
+        if self._nodes.set_held(node, held):
+            self._hold_changed(node)
 
     def _next_due(self, last: float, tenure: _Tenure) -> float:
         return math.ceil(next_turn(last, self._interval, tenure.phase) / _TICK) * _TICK

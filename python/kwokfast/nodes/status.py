@@ -1,38 +1,52 @@
 """Writes node status. The kubelet's fields and the image list always go out together."""
 
 import math
-import time
 
 import orjson
 
+from kwokfast._core import Store
+from kwokfast.clock import Clock
+from kwokfast.config.settings import Settings
 from kwokfast.config.values import stable_fraction
+from kwokfast.kube.client import Client
 from kwokfast.kube.types import Object
 from kwokfast.kube.writes import patch_status
 from kwokfast.rules.node import DOWN, NodePlan, NodeRules
 from kwokfast.rules.schedule import next_turn
-from kwokfast.state.node_table import Node
-from kwokfast.state.services import Services
-from kwokfast.storage.mounts import VolumeDesk
+from kwokfast.state.node_table import Node, NodeTable
+from kwokfast.storage.mounts import Mounts
+from kwokfast.work.events import EventRecorder
+from kwokfast.work.lane import Lane
 
 
 class NodeStatus:
-    """Without `rules`, only images are written. Without `volumes`, volumesInUse is left alone."""
+    """Without `rules`, only images are written. Without `mounts`, volumesInUse is left alone."""
 
     def __init__(
-        self, services: Services, rules: NodeRules | None, volumes: VolumeDesk | None
+        self,
+        settings: Settings,
+        client: Client,
+        lane: Lane,
+        clock: Clock,
+        store: Store,
+        nodes: NodeTable,
+        rules: NodeRules | None,
+        mounts: Mounts | None,
+        events: EventRecorder | None,
     ) -> None:
-        self._services, self._rules, self._volumes = services, rules, volumes
-        self._queue = services.status_lane.queue("nodes", self._sync)
+        self._client, self._clock, self._store, self._nodes = client, clock, store, nodes
+        self._rules, self._mounts, self._events = rules, mounts, events
+        self._image_gap = settings.node_status_update_frequency
+        self._queue = lane.queue("nodes", self._sync, clock)
         self._unsettled: dict[str, bytes] = {}  # nodes whose status is not what the rules want
         self._written_at: dict[str, float] = {}
-        services.roster.observers.append(self._observe)
-        if rules and volumes:
-            volumes.on_node_changed = self._queue.add
 
-    def images_changed(self, name: str) -> None:
-        self._queue.add(name)
+    def wake(self, name: str) -> None:
+        """Look at a node whose images or volumes have changed."""
+        if (node := self._nodes.nodes.get(name)) and node.held:
+            self._queue.add(name)
 
-    def _observe(self, node: Node, resource: Object | None, body: bytes) -> None:
+    def on_node(self, node: Node, resource: Object | None, body: bytes) -> None:
         name = node.name
         if not node.uid:
             self._unsettled.pop(name, None)
@@ -43,49 +57,50 @@ class NodeStatus:
             self._unsettled.pop(name, None)
             if self._needs_work(self._rules, node, resource):
                 self._unsettled[name] = body
-        if node.claimed:
+        if node.held:
             self._queue.add(name)
 
     def _needs_work(self, rules: NodeRules, node: Node, resource: Object) -> bool:
         if not node.facts.heartbeat_at:
             return True
-        plan = rules.plan(resource, node.facts, time.time())
+        plan = rules.plan(resource, node.facts, self._clock.now())
         return bool(plan.status or plan.metadata) or plan.wake_at < math.inf
 
     async def _sync(self, name: str) -> bool:
-        services, now = self._services, time.time()
-        node = services.roster.nodes.get(name)
-        if node is None or not node.claimed or node.facts.state == DOWN:
+        node, now = self._nodes.nodes.get(name), self._clock.now()
+        if node is None or not node.held or node.facts.state == DOWN:
             return False
         plan = self._plan(self._rules, node, now) if self._rules else NodePlan({}, {})
         if plan.wake_at < math.inf:
-            self._queue.add_after(name, plan.wake_at - now)
-        if not plan.status and not plan.metadata and (node.facts.state or self._throttled(name)):
+            self._queue.add_at(name, plan.wake_at)
+        if (
+            not plan.status
+            and not plan.metadata
+            and (node.facts.state or self._throttled(name, now))
+        ):
             return False
         status, metadata = (orjson.dumps(part).decode() if part else "" for part in plan[:2])
-        prepared = services.store.node_patch(name, status, metadata)
+        prepared = self._store.node_patch(name, status, metadata)
         if prepared is None:
             return False
         patch, version = prepared
         uid = node.uid
-        written = await patch_status(
-            services.client, f"/api/v1/nodes/{name}", "nodes/status", patch
-        )
+        written = await patch_status(self._client, f"/api/v1/nodes/{name}", "nodes/status", patch)
         if written != version:
-            services.store.spend_version(name, version)
+            self._store.spend_version(name, version)
         if written is None or node.uid != uid:
             return False
         if b'"images":' in patch:
-            self._written_at[name] = time.monotonic()
-        if services.settings.enable_events:
+            self._written_at[name] = self._clock.now()
+        if self._events:
             for event in plan.events:
-                services.events.record_for_node(name, event)
+                self._events.record_for_node(name, event)
         return True
 
     def _plan(self, rules: NodeRules, node: Node, now: float) -> NodePlan:
         body = self._unsettled.get(node.name)
         plan = rules.plan(orjson.loads(body), node.facts, now) if body else NodePlan({}, {})
-        in_use = self._volumes.in_use(node.name) if self._volumes and node.up else None
+        in_use = self._mounts.in_use(node.name) if self._mounts and node.up else None
         if in_use is not None and in_use != sorted(node.facts.volumes_in_use):
             plan.status["volumesInUse"] = in_use or None
         if node.facts.state or "conditions" in plan.status:
@@ -98,9 +113,8 @@ class NodeStatus:
             return plan._replace(wake_at=min(plan.wake_at, due))
         return plan._replace(status=plan.status | {"conditions": rules.heartbeat(now)})
 
-    def _throttled(self, name: str) -> bool:
-        gap = self._services.settings.node_status_update_frequency
-        wait = self._written_at.get(name, -math.inf) + gap - time.monotonic()
-        if wait > 0:
-            self._queue.add_after(name, wait)
-        return wait > 0
+    def _throttled(self, name: str, now: float) -> bool:
+        last = self._written_at.get(name, -math.inf)
+        if throttled := last <= now < last + self._image_gap:
+            self._queue.add_at(name, last + self._image_gap)
+        return throttled

@@ -1,36 +1,49 @@
 """Reads a node's pods again, for the rare times that pods which we let go of need work.
 
-That happens when a node becomes ours after its pods were seen, and when it shuts down.
+That happens when a node becomes ours after its pods were seen, and when it shuts down. The pods
+come back through the store, as any event does.
 """
 
 from collections.abc import Callable
 from urllib.parse import urlencode
 
-from kwokfast.kube.client import Request, refusal
-from kwokfast.state.services import Services
+from kwokfast._core import Store
+from kwokfast.kube.client import Client, Request, refusal
+from kwokfast.state.node_table import Node
+from kwokfast.work.lane import Lane
 
 
-class PodRecall:
-    def __init__(self, services: Services, deliver: Callable[[int, bytes], None]) -> None:
-        self._services, self._deliver = services, deliver
-        self._queue = services.status_lane.queue("pod lists", self._list)
+class Refetcher:
+    def __init__(
+        self, client: Client, lane: Lane, store: Store, notify: Callable[[], None]
+    ) -> None:
+        self._client, self._store, self._notify = client, store, notify
+        self._queue = lane.queue("pod lists", self._list)
+        self._shutdowns: dict[str, float] = {}  # our nodes, and the shutdown last acted on
 
-    def request(self, node_name: str) -> None:
-        self._queue.add(node_name)
+    def on_node(self, node: Node) -> None:
+        if not node.uid:
+            self._shutdowns.pop(node.name, None)
+            self._queue.forget(node.name)
+            return
+        before, shutdown_at = self._shutdowns.get(node.name), node.facts.shutdown_at
+        if node.pods and (before is None or shutdown_at > before):
+            self._queue.add(node.name)
+        self._shutdowns[node.name] = shutdown_at
 
     async def _list(self, node_name: str) -> None:
-        services = self._services
-        if (node := services.roster.nodes.get(node_name)) is None or not node.pods:
-            return
         query: dict[str, object] = {"fieldSelector": f"spec.nodeName={node_name}"}
         # With a version, the server answers from its cache, which is indexed by node. It must be
         # a pod's own: on an old etcd that cache never learns of versions that other kinds made.
-        if version := services.store.newest_pod_version():
+        if version := self._store.newest_pod_version():
             query |= {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
-        response = await services.client.send(
+        response = await self._client.send(
             Request("GET", f"/api/v1/pods?{urlencode(query)}", "pods")
         )
         if response.status != 200:
             raise refusal(response)
-        for key, body in services.store.peek_pods(response.body):
-            self._deliver(key, body)
+        try:
+            self._store.repeat_pods(response.body)
+        except ValueError as error:
+            raise self._client.not_kubernetes(f"its list cannot be read: {error}") from None
+        self._notify()

@@ -1,261 +1,202 @@
-"""Runs pods by the built-in rules.
+"""Runs pods by the built-in rules: decides, sends, and steps `transitions` with each outcome."""
 
-A pod's JSON is held only while it has a write or a timer coming. After a write it is let go:
-the write's echo brings it back, and with it whatever comes next.
-"""
-
-import itertools
 import math
-import time
+from collections.abc import Hashable
 
 import orjson
 
-from kwokfast.images.pull_tracker import PullDesk
+from kwokfast.clock import Clock
+from kwokfast.config.settings import Settings
+from kwokfast.kube.client import Client
 from kwokfast.kube.types import Object
 from kwokfast.kube.writes import delete_now, patch_status, pod_path
 from kwokfast.logs import warn_sparingly
-from kwokfast.pods.refetch import PodRecall
-from kwokfast.rules.admission import Rejection
+from kwokfast.pods import transitions
+from kwokfast.pods.node_view import Supplies, TableView
+from kwokfast.pods.transitions import Action, Signal
 from kwokfast.rules.node import SHUTDOWN
-from kwokfast.rules.node_view import Image, Need, PodPlan, Pull
+from kwokfast.rules.node_view import PodPlan
+from kwokfast.rules.objects import is_terminal
 from kwokfast.rules.pod import plan_pod, predates_shutdown
-from kwokfast.rules.resources import Load
-from kwokfast.rules.volumes import Storage
-from kwokfast.state.admissions import Admissions
 from kwokfast.state.node_table import Node
-from kwokfast.state.pod_table import Ledger, Pod
-from kwokfast.state.services import Services
-from kwokfast.state.waiters import WaitingRoom
-from kwokfast.storage.mounts import VolumeDesk
-from kwokfast.work.memory import shrink_if_empty
+from kwokfast.state.pod_table import Pod, PodTable
+from kwokfast.state.waiters import Waiters, for_node, for_room
+from kwokfast.work.events import EventRecorder
+from kwokfast.work.lane import Lane
 
 # After a conflict the pod's next event says what to do. This is in case none comes.
 _CONFLICT_SECONDS = 5.0
 
 
-class _Machine:
-    """With no `metadata` the pod is only being looked at, and no pull is really started."""
-
-    __slots__ = ("_key", "_metadata", "_record", "_runner", "facts", "seen_at")
-
-    def __init__(self, runner: "PodRunner", key: int, record: Pod, metadata: Object | None) -> None:
-        self._runner, self._key, self._record, self._metadata = runner, key, record, metadata
-        self.facts, self.seen_at = record.node.facts, record.seen_at or time.time()
-
-    @property
-    def storage(self) -> Storage:
-        return self._runner.volumes.storage
-
-    def admit(self, pod: Object) -> Rejection | None:
-        admissions = self._runner.admissions if self._metadata else None
-        return admissions.admit(self._key, self._record, pod) if admissions else None
-
-    def pod_ips(self) -> list[str]:
-        return self._runner.ledger.assign_addresses(self._key, self._record)
-
-    def load_of_others(self) -> Load:
-        node, own = self._record.node, self._record.load
-        return Load(node.cpu - own.cpu, node.memory - own.memory)
-
-    def image(self, reference: str) -> Image:
-        return Image(*self._runner.store.identify_image(self._record.node.name, reference))
-
-    def availability(self, reference: str) -> str:
-        if self._runner.desk is None:
-            return "instant"
-        return self._runner.store.availability(self._record.node.name, reference)
-
-    def last_pull(self, need: Need) -> Pull | None:
-        return self._runner.desk.last(self._key, need) if self._runner.desk else None
-
-    def start_pull(self, need: Need) -> Pull:
-        if self._runner.desk is None or self._metadata is None:
-            return Pull()
-        return self._runner.desk.start(self._key, self._metadata, self._record.node.name, need)
-
-
 class PodRunner:
     def __init__(
         self,
-        services: Services,
-        ledger: Ledger,
-        desk: PullDesk | None,
-        volumes: VolumeDesk,
+        settings: Settings,
+        client: Client,
+        lane: Lane,
+        clock: Clock,
+        table: PodTable,
+        waiters: Waiters,
+        supplies: Supplies,
+        events: EventRecorder,
     ) -> None:
-        """There is no `desk` while pulls are instant."""
-        self._services, self.ledger = services, ledger
-        self.store, self.desk = services.store, desk
-        self.volumes = volumes
-        self.admissions = Admissions(services.roster) if services.settings.admit_pods else None
-        self._queue = services.status_lane.queue("pods", self._sync)
-        self._recall = PodRecall(services, self._recalled)
-        self._held: dict[int, bytes] = {}
-        self._final_version: dict[int, str] = {}  # of our last write, until its echo comes
-        self._writing: dict[int, str] = {}  # with the version of any event that came meanwhile
-        self._deleted: set[int] = set()
-        self._parked: WaitingRoom[Node] = WaitingRoom()
-        self._deferred: WaitingRoom[Node] = WaitingRoom()
-        self._addressless: WaitingRoom[tuple[int, int]] = WaitingRoom()
-        self._in_step: dict[str, float] = {}  # our nodes, and the shutdown last acted on
-        ledger.on_room = lambda node: self._add_all(self._deferred.call_all(node))
-        ledger.on_free_address = lambda bounds: self._add_all(self._addressless.call_first(bounds))
-        volumes.on_pod_changed = self._queue.add
-        if desk:
-            desk.on_ended = self._queue.add
-        services.roster.observers.append(self._observe)
+        self._settings, self._client, self._clock, self._events = settings, client, clock, events
+        self._table, self._waiters, self._supplies = table, waiters, supplies
+        self._queue = lane.queue("pods", self._sync, clock)
 
-    def update(self, key: int, record: Pod, pod: Object, body: bytes) -> None:
-        self._held.pop(key, None)
-        metadata, node = pod["metadata"], record.node
-        if self.desk and node.uid:
-            self.desk.restore(pod)
-        if "volumes" in pod["spec"]:
-            self.volumes.update(key, node, pod)
-        if self.admissions:
-            self.admissions.update(key, record, pod)
-        if (
-            self._final_version.pop(key, None) == metadata["resourceVersion"]
-            and not node.facts.state
-        ):
-            return
-        deleting = "deletionTimestamp" in metadata
-        if key in self._deleted or not (node.uid or (node.deleted and deleting)):
-            return
-        if key in self._writing:
-            # This is most likely our own echo, which the reply is about to confirm.
-            self._writing[key] = metadata["resourceVersion"]
-        elif not deleting and (pod.get("status") or {}).get("podIP"):
-            # Settled pods are let go at once, so that a restart never holds them all.
-            plan = self._plan(key, record, pod, for_real=False)
-            if not plan.status and not plan.waits:
-                return
-        self._held[key] = body
-        self._queue.add(key)
-
-    def remove(self, key: int) -> None:
-        self._held.pop(key, None)
-        self._final_version.pop(key, None)
-        self._deleted.discard(key)
-        if self.desk:
-            self.desk.forget(key)
-        self.volumes.remove(key)
-        if self.admissions:
-            self.admissions.remove(key)
-        self._queue.forget(key)
-        for room in (self._parked, self._deferred, self._addressless):
-            room.leave(key)
-
-    def _observe(self, node: Node, _resource: Object | None, _body: bytes) -> None:
-        if not node.uid:
-            self._in_step.pop(node.name, None)
+    def on_pod(self, key: int, record: Pod, pod: Object, body: bytes) -> None:
+        version = pod["metadata"]["resourceVersion"]
+        if record.work and record.work.state in transitions.BUSY:
+            self._step(key, record, "changed", body, version)
+        elif transitions.is_echo(record, version) and not record.node.facts.state:
+            self._step(key, record, "echo")
+        elif self._is_idle(key, record, pod):
+            self._step(key, record, "idle")
         else:
-            shutdown_at = node.facts.shutdown_at
-            before = self._in_step.get(node.name)
-            self._in_step[node.name] = shutdown_at
-            if node.pods and (before is None or shutdown_at > before):
-                self._recall.request(node.name)
-        if not node.uid or node.up or (node.claimed and node.facts.shutdown_at):
-            self._add_all(self._parked.call_all(node) + self._deferred.call_all(node))
+            self._step(key, record, "changed", body)
 
-    def _recalled(self, key: int, body: bytes) -> None:
-        if key not in self._held and (record := self.ledger.pods.get(key)):
-            self.update(key, record, orjson.loads(body), body)
+    def on_pod_gone(self, key: int, record: Pod) -> None:
+        self._step(key, record, "gone")
 
-    def _add_all(self, keys: list[int]) -> None:
-        for key in keys:
+    def on_node(self, node: Node) -> None:
+        if not node.uid or node.up or (node.held and node.facts.shutdown_at):
+            self._waiters.call_all(for_node(node))
+            self._waiters.call_all(for_room(node))
+
+    def before_relist(self) -> None:
+        for key, record in self._table.pods.items():
+            if record.work:
+                self._step(key, record, "relist")
+
+    def wake(self, key: int) -> None:
+        if (record := self._table.pods.get(key)) and record.work:
             self._queue.add(key)
 
-    def _plan(self, key: int, record: Pod, pod: Object, *, for_real: bool = True) -> PodPlan:
-        machine = _Machine(self, key, record, pod["metadata"] if for_real else None)
-        return plan_pod(pod, machine, self._services.settings, time.time())
+    def _step(
+        self, key: int, record: Pod, signal: Signal, body: bytes = b"", version: str = ""
+    ) -> Action:
+        action = transitions.step(record, signal, body, version)
+        if action == "queue":
+            self._queue.add(key)
+        elif action == "forget" or action == "reread":
+            self._queue.forget(key)
+            self._waiters.leave(key)
+            if action == "reread":
+                self._supplies.images.reread_pod(key)
+            elif self._supplies.pulls:
+                self._supplies.pulls.forget(key)
+        return action
+
+    def _is_idle(self, key: int, record: Pod, pod: Object) -> bool:
+        """Settled pods are let go as they come, so that a restart never holds them all."""
+        deleting = "deletionTimestamp" in pod["metadata"]
+        if not record.node.uid:
+            return not (record.node.deleted and deleting)
+        if not is_terminal(pod) and (deleting or not (pod.get("status") or {}).get("podIP")):
+            return False
+        plan = self._plan(key, record, pod, None)
+        return not (plan.status or plan.delete or plan.waits)
 
     async def _sync(self, key: int) -> bool:
-        if (body := self._held.get(key)) is None:
+        record = self._table.pods.get(key)
+        if not (record and record.work) or self._step(key, record, "taken") != "decide":
             return False
-        record, pod = self.ledger.pods[key], orjson.loads(body)
-        node, metadata = record.node, pod["metadata"]
-        if not self._may_act(node, pod):
-            if node.uid:
-                self._parked.enter(key, node)
-            else:
-                del self._held[key]
+        pod = orjson.loads(record.work.body)
+        if (plan := self._decide(key, record, pod)) is None:
             return False
-        plan = self._plan(key, record, pod)
-        if plan.unmounted and self.volumes.undecided(key):
-            return False
-        self._act_locally(key, record, metadata, plan)
-        if self.admissions and plan.granted:
-            self.admissions.update(key, record, pod)
-        path, version = (
-            pod_path(metadata["namespace"], metadata["name"]),
-            metadata["resourceVersion"],
-        )
-        written: str | None = version
+        self._step(key, record, "send")
+        outcome: tuple[Signal, str] = "failed", ""
+        try:
+            outcome = await self._send(key, record, pod["metadata"], plan)
+        finally:
+            if self._table.pods.get(key) is record:
+                self._step(key, record, outcome[0], version=outcome[1])
+        return outcome[0] in ("landed", "echo", "deleted")
+
+    def _decide(self, key: int, record: Pod, pod: Object) -> PodPlan | None:
+        """Return a plan with something to send, or else settle the pod or have it wait."""
+        node = record.node
+        if not _may_act(node, pod):
+            self._waiters.wait(key, [for_node(node)])
+            self._step(key, record, "blocked" if node.uid else "idle")
+            return None
+        plan = self._plan(key, record, pod, pod["metadata"])
+        self._keep_promises(key, record, pod, plan)
+        # Until claims have been listed, a pod's own may only seem to be missing.
+        unsure = plan.unmounted and self._supplies.mounts.undecided(key)
+        if (plan.status or plan.delete) and not unsure:
+            return plan
+        self._step(key, record, "blocked" if plan.waits else "idle")
+        return None
+
+    def _plan(self, key: int, record: Pod, pod: Object, metadata: Object | None) -> PodPlan:
+        now = self._clock.now()
+        view = TableView(self._supplies, key, record, metadata, now)
+        return plan_pod(pod, view, self._settings, now)
+
+    def _keep_promises(self, key: int, record: Pod, pod: Object, plan: PodPlan) -> None:
+        """Note what the plan takes and waits for, whatever becomes of its write."""
+        if plan.wake_at < math.inf:
+            self._queue.add_at(key, plan.wake_at)
+        if plan.granted:
+            self._supplies.capacity.grant(record, plan.granted)
+            if self._supplies.admissions:
+                self._supplies.admissions.update(key, record, pod)
+        groups: list[Hashable] = [] if plan.deferred is None else [for_room(record.node)]
+        if plan.full:
+            groups += [pool.bounds for pool in plan.full.ranges]
+            warn_sparingly(
+                "addresses",
+                "no pod IP is free, so pods wait; widen --cidr or the node's podCIDRs",
+                range=plan.full,
+                pod=_title(pod["metadata"]),
+            )
+        self._waiters.wait(key, groups, plan.deferred or ())
+
+    async def _send(
+        self, key: int, record: Pod, metadata: Object, plan: PodPlan
+    ) -> tuple[Signal, str]:
+        """Return the outcome, with the new version if nothing more is due after it."""
+        path = pod_path(metadata["namespace"], metadata["name"])
+        version = written = metadata["resourceVersion"]
         if plan.status:
             # The version keeps a stale decision off a pod that somebody has ended meanwhile.
             guard = {"uid": metadata["uid"], "resourceVersion": version}
             patch = orjson.dumps({"metadata": guard, "status": plan.status})
-            self._writing[key] = version
-            try:
-                written = await patch_status(self._services.client, path, "pods/status", patch)
-            finally:
-                latest = self._writing.pop(key)
-            if written == latest != version and not (plan.waits or plan.delete or node.facts.state):
-                self._held.pop(key, None)
-        if written is not None and plan.status:
-            self._announce(metadata, node, plan)
-            if self.desk and not plan.waits:
-                self.desk.forget(key)
-        if written is not None and plan.delete:
-            await delete_now(self._services.client, path, "pods", metadata["uid"])
-            if key in self.ledger.pods:
-                self._deleted.add(key)
-                self._held.pop(key, None)
-        if self._held.get(key) is body:
-            if written is None:
-                self._queue.add_after(key, _CONFLICT_SECONDS)
-            elif written != version or not plan.waits:
-                del self._held[key]
-                if written != version and not plan.waits:
-                    self._final_version[key] = written
-        shrink_if_empty(self._held)
-        return written is not None and (written != version or plan.delete)
-
-    @staticmethod
-    def _may_act(node: Node, pod: Object) -> bool:
-        if node.deleted:
-            # Nobody else would finish these before the garbage collector's next round.
-            return "deletionTimestamp" in pod["metadata"]
-        if node.claimed and node.facts.state == SHUTDOWN:
-            return predates_shutdown(pod, node.facts.shutdown_at)
-        return node.up
-
-    def _act_locally(self, key: int, record: Pod, metadata: Object, plan: PodPlan) -> None:
-        if plan.wake_at < math.inf:
-            self._queue.add_after(key, plan.wake_at - time.time())
-        if plan.granted is not None:
-            self.ledger.set_load(record, plan.granted)
-        if plan.deferred is not None:
-            self._deferred.enter(key, record.node, plan.deferred)
-        if plan.full_range:
-            for pool in itertools.chain(*self.ledger.ranges(record.node)):
-                self._addressless.enter(key, (pool.first, pool.size))
-            warn_sparingly(
-                "addresses",
-                "no pod IP is free, so pods wait; widen --cidr or the node's podCIDRs",
-                range=plan.full_range,
-                pod=f"{metadata['namespace']}/{metadata['name']}",
-            )
-        else:
-            self._addressless.leave(key)
+            if (written := await patch_status(self._client, path, "pods/status", patch)) is None:
+                if record.work:
+                    self._queue.add_at(key, self._clock.now() + _CONFLICT_SECONDS)
+                return "held back", ""
+            self._announce(metadata, record.node, plan)
+        if plan.delete:
+            await delete_now(self._client, path, "pods", metadata["uid"])
+            return "deleted", ""
+        if written == version:
+            return "held back" if plan.waits else "no effect", ""
+        if plan.waits or record.node.facts.state:
+            return "landed", ""
+        return "echo" if transitions.is_echo(record, written) else "landed", written
 
     def _announce(self, metadata: Object, node: Node, plan: PodPlan) -> None:
         for event in plan.events:
-            self._services.events.record("v1", "Pod", metadata, node.name, event)
+            self._events.record("v1", "Pod", metadata, node.name, event)
         for problem in plan.warnings:
             warn_sparingly(
                 problem.partition(":")[0],
                 "ignoring a bad annotation",
-                pod=f"{metadata['namespace']}/{metadata['name']}",
+                pod=_title(metadata),
                 problem=problem,
             )
+
+
+def _may_act(node: Node, pod: Object) -> bool:
+    if node.deleted:
+        # Nobody else would finish these before the garbage collector's next round.
+        return "deletionTimestamp" in pod["metadata"]
+    if node.held and node.facts.state == SHUTDOWN:
+        return predates_shutdown(pod, node.facts.shutdown_at)
+    return node.up
+
+
+def _title(metadata: Object) -> str:
+    return f"{metadata['namespace']}/{metadata['name']}"

@@ -1,8 +1,9 @@
 """Gives a group's nodes devices for dynamic resource allocation: one ResourceSlice each."""
 
 from kwokfast.kube.client import Client
-from kwokfast.kube.commands import ensure, for_each, patiently
+from kwokfast.kube.commands import ensure, for_each
 from kwokfast.kube.errors import Refused
+from kwokfast.kube.pacing import patiently
 from kwokfast.kube.types import Object
 from kwokfast.kube.watch import list_objects
 from kwokfast.kube.writes import delete_now

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import orjson
 
 from kwokfast.kube.client import METADATA_ONLY, Client, Request, refusal
-from kwokfast.kube.commands import for_each, patiently
+from kwokfast.kube.commands import for_each
 from kwokfast.kube.errors import Refused
+from kwokfast.kube.pacing import patiently
 from kwokfast.kube.watch import list_objects
 from kwokfast.kube.writes import delete_now
 from kwokfast.populate.templates import GROUP_LABEL, Template

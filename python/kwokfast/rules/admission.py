@@ -1,18 +1,26 @@
 """Whether a new pod fits its node, by the kubelet's checks and in their order."""
 
-import operator
 from collections import Counter
-from collections.abc import Mapping
 from typing import NamedTuple
 
+from kwokfast._core import selects
+from kwokfast.config.selectors import Term
 from kwokfast.kube.types import Object
 from kwokfast.rules.registration import allocatable_of, own_labels
-from kwokfast.rules.resources import Load, amount_of
+from kwokfast.rules.resources import Requests, amounts_of
 
 # A pod of this priority would preempt others until it fits.
 _CRITICAL_PRIORITY = 2_000_000_000
 _ANY_ADDRESS = "0.0.0.0"
 _CHECKED_FIRST = ("pods", "cpu", "memory", "ephemeral-storage")
+_OPERATORS = {
+    "In": "in",
+    "NotIn": "notin",
+    "Exists": "exists",
+    "DoesNotExist": "!",
+    "Gt": ">",
+    "Lt": "<",
+}
 
 HostPort = tuple[str, int, str]  # a protocol, a port and an address
 
@@ -42,32 +50,23 @@ def offer_of(node: Object) -> Offer:
     taints = (node.get("spec") or {}).get("taints") or ()
     return Offer(
         node["metadata"]["name"],
-        _amounts(allocatable_of(node.get("status") or {})),
+        amounts_of(allocatable_of(node.get("status") or {}).items()),
         own_labels(node) | (node["metadata"].get("labels") or {}),
         [taint for taint in taints if taint["effect"] == "NoExecute"],
     )
 
 
-def demand_of(spec: Object, granted: Load) -> Demand:
-    """`granted` stands for the containers' CPU and memory, which lag the spec in a resize."""
-    lasting, peak, ports = Counter[str](), Counter[str](), Counter[HostPort]()
-    inits = [
-        (each, each.get("restartPolicy") != "Always") for each in spec.get("initContainers", ())
+def demand_of(spec: Object, requests: Requests) -> Demand:
+    sidecars = [
+        each for each in spec.get("initContainers", ()) if each.get("restartPolicy") == "Always"
     ]
-    for container, passing in [*inits, *((each, False) for each in spec["containers"])]:
-        if passing:
-            peak |= lasting + _requests(container)
-            continue
-        lasting += _requests(container)
-        ports.update(
-            (port.get("protocol", "TCP"), port["hostPort"], port.get("hostIP") or _ANY_ADDRESS)
-            for port in container.get("ports") or ()
-            if port.get("hostPort")
-        )
-    overhead = _amounts(spec.get("overhead") or {})
-    whole_pod = {name: amount + overhead[name] for name, amount in _requests(spec).items()}
-    resources = {**((lasting | peak) + overhead), **granted._asdict(), **whole_pod, "pods": 1}
-    return Demand(+Counter(resources), ports)
+    ports = Counter(
+        (port.get("protocol", "TCP"), port["hostPort"], port.get("hostIP") or _ANY_ADDRESS)
+        for container in (*sidecars, *spec["containers"])
+        for port in container.get("ports") or ()
+        if port.get("hostPort")
+    )
+    return Demand(Counter({**requests.amounts, "pods": 1}), ports)
 
 
 def rejection(spec: Object, wanted: Demand, others: Demand, offer: Offer) -> Rejection | None:
@@ -104,14 +103,6 @@ def _failed(predicate: str, why: str) -> Rejection:
     return Rejection(predicate, f"Predicate {predicate} failed: node(s) {why}")
 
 
-def _requests(owner: Object) -> Counter[str]:
-    return _amounts((owner.get("resources") or {}).get("requests") or {})
-
-
-def _amounts(quantities: Mapping[str, str]) -> Counter[str]:
-    return Counter({name: amount_of(name, text) for name, text in quantities.items()})
-
-
 def _selects(spec: Object, offer: Offer) -> bool:
     if not (spec.get("nodeSelector") or {}).items() <= offer.labels.items():
         return False
@@ -122,26 +113,14 @@ def _selects(spec: Object, offer: Offer) -> bool:
 
 def _meets(term: Object, offer: Offer) -> bool:
     facts = {"matchExpressions": offer.labels, "matchFields": {"metadata.name": offer.name}}
-    results = [
-        _holds(test, known.get(test["key"]))
-        for part, known in facts.items()
-        for test in term.get(part) or ()
-    ]
-    return bool(results) and all(results)
+    parts = [(tests, known) for part, known in facts.items() if (tests := term.get(part))]
+    return bool(parts) and all(selects(list(map(_term, tests)), known) for tests, known in parts)
 
 
-def _holds(test: Object, value: str | None) -> bool:
-    kind, values = test["operator"], test.get("values") or []
-    if kind in ("In", "NotIn"):
-        return (value in values) is (kind == "In")
-    if kind in ("Exists", "DoesNotExist"):
-        return (value is not None) is (kind == "Exists")
-    try:
-        return bool(
-            (operator.gt if kind == "Gt" else operator.lt)(int(value or ""), int(values[0]))
-        )
-    except ValueError:
-        return False
+def _term(test: Object) -> Term:
+    if test["operator"] not in _OPERATORS:
+        return Term(test["key"], "in")  # which nothing matches
+    return Term(test["key"], _OPERATORS[test["operator"]], tuple(test.get("values") or ()))
 
 
 def _clash(one: HostPort, other: HostPort) -> bool:

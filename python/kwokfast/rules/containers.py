@@ -186,7 +186,7 @@ class Container:
         if self.status.get("image") == reference:
             return False
         try:
-            return self.status.get("image") != self.context.machine.image(reference).name
+            return self.status.get("image") != self.context.view.image(reference).name
         except ValueError:
             return True
 

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from kwokfast.kube.types import Object
 from kwokfast.rules.behaviour import Behaviour
-from kwokfast.rules.node_view import Machine, PodPlan
+from kwokfast.rules.node_view import NodeView, PodPlan
 from kwokfast.rules.objects import Event
 
 
 @dataclass(slots=True)
 class Context:
     pod: Object
-    machine: Machine
+    view: NodeView
     now: float
     behaviour: Behaviour
     with_events: bool

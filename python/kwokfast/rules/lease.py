@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import orjson
 
+from kwokfast.kube.fields import check
 from kwokfast.kube.types import Object
 from kwokfast.rules.objects import annotations
+from kwokfast.rules.reading import LeaseFields
 from kwokfast.rules.times import micro_stamp, parse_stamp
 
 HOLDER = "kwokfast"
@@ -18,7 +20,7 @@ RIVAL_WARNING = (
 _WRITER_ANNOTATION = "kwokfast.io/writer"
 
 
-class Claim(enum.Enum):
+class Holder(enum.Enum):
     OURS = enum.auto()
     FREE = enum.auto()
     KUBELET = enum.auto()  # fresh, and held in the node's own name
@@ -35,7 +37,7 @@ class Lease(NamedTuple):
 
     @classmethod
     def read(cls, lease: Object) -> "Lease":
-        metadata, spec = lease["metadata"], lease.get("spec") or {}
+        metadata, spec = check(lease, LeaseFields)["metadata"], lease.get("spec") or {}
         owners = metadata.get("ownerReferences") or [{}]
         return cls(
             metadata["resourceVersion"],
@@ -50,12 +52,12 @@ class Lease(NamedTuple):
     def expires_at(self) -> float:
         return self.renewed_at + self.duration
 
-    def claim(self, node_name: str, now: float) -> Claim:
+    def holder_kind(self, node_name: str, now: float) -> Holder:
         if self.holder == HOLDER:
-            return Claim.OURS
+            return Holder.OURS
         if not self.holder or self.expires_at <= now:
-            return Claim.FREE
-        return Claim.KUBELET if self.holder == node_name else Claim.OTHER
+            return Holder.FREE
+        return Holder.KUBELET if self.holder == node_name else Holder.OTHER
 
 
 def lease_body(

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kwokfast.config.settings import Settings
-from kwokfast.config.units import parse_quantity
 from kwokfast.kube.types import Object
 from kwokfast.rules.objects import Event, annotations, conditions_by_type
 from kwokfast.rules.registration import allocatable_of, missing_metadata, missing_status
-from kwokfast.rules.resources import Load, load_of
+from kwokfast.rules.resources import Load, amount_of, load_of
 from kwokfast.rules.times import parse_stamp, refine, stamp
 
 STATE_ANNOTATION = "kwokfast.io/state"
@@ -132,7 +131,7 @@ class NodeRules:
 
 @functools.lru_cache(maxsize=256)
 def _disk_size(quantity: str) -> int | None:
-    return min(int(parse_quantity(quantity)), 2**63 - 1) or None
+    return min(amount_of("ephemeral-storage", quantity), 2**63 - 1) or None
 
 
 def _says(condition: Object) -> tuple[str, str, str]:

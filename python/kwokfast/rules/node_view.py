@@ -5,15 +5,20 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from kwokfast.kube.types import Object
+from kwokfast.rules.addresses import Range
 from kwokfast.rules.admission import Rejection
 from kwokfast.rules.node import NodeFacts
 from kwokfast.rules.objects import Event
-from kwokfast.rules.resources import Load
+from kwokfast.rules.resources import Load, Requests
 from kwokfast.rules.volumes import Storage
 
 
 class RangeFull(Exception):
-    """No pod IP is free. The text is the range."""
+    """No pod IP of one family is free."""
+
+    def __init__(self, ranges: list[Range]) -> None:
+        super().__init__(",".join(pool.cidr for pool in ranges))
+        self.ranges = ranges
 
 
 class Image(NamedTuple):
@@ -40,8 +45,8 @@ class Need(NamedTuple):
     field_path: str
 
 
-class Machine(Protocol):
-    """One pod's view of its node. Asking twice gives the same answer and claims nothing more."""
+class NodeView(Protocol):
+    """One pod's view of its node. Asking twice gives the same answer and takes nothing more."""
 
     @property
     def facts(self) -> NodeFacts: ...
@@ -54,10 +59,10 @@ class Machine(Protocol):
     def storage(self) -> Storage: ...
 
     def admit(self, pod: Object) -> Rejection | None:
-        """Claim room for a new pod, or say why there is none."""
+        """Take room for a new pod, or say why there is none."""
 
     def pod_ips(self) -> list[str]:
-        """Claim the pod's addresses, or raise RangeFull."""
+        """Take the pod's addresses, or raise RangeFull."""
 
     def load_of_others(self) -> Load: ...
 
@@ -79,9 +84,9 @@ class PodPlan:
     status: Object = field(default_factory=dict)  # a strategic patch; empty for no write
     delete: bool = False
     wake_at: float = math.inf
-    granted: Load | None = None  # the pod's load, if a resize was admitted
+    granted: Requests | None = None  # the pod's new requests, if a resize was admitted
     deferred: tuple[float, ...] | None = None  # a waiting resize's rank; the lowest goes first
-    full_range: str = ""
+    full: RangeFull | None = None
     pulling: bool = False
     unmounted: bool = False
     events: list[Event] = field(default_factory=list)
@@ -94,4 +99,4 @@ class PodPlan:
     def waits(self) -> bool:
         """Whether the pod has more to come, even if nobody changes it."""
         blocked = self.pulling or self.unmounted or self.deferred is not None
-        return blocked or self.wake_at < math.inf or bool(self.full_range)
+        return blocked or self.wake_at < math.inf or self.full is not None

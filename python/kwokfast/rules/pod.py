@@ -8,7 +8,7 @@ from kwokfast.rules.behaviour import behaviour_of
 from kwokfast.rules.conditions import RESIZE_PENDING, Says, conditions_patch, lifecycle_conditions
 from kwokfast.rules.containers import Container, Role
 from kwokfast.rules.context import Context
-from kwokfast.rules.node_view import Image, Machine, Need, PodPlan, RangeFull
+from kwokfast.rules.node_view import Image, Need, NodeView, PodPlan, RangeFull
 from kwokfast.rules.objects import (
     TERMINAL_PHASES,
     Event,
@@ -19,7 +19,7 @@ from kwokfast.rules.objects import (
 from kwokfast.rules.pulls import acquire
 from kwokfast.rules.resize import resize
 from kwokfast.rules.times import parse_stamp, refine, stamp
-from kwokfast.rules.volumes import mounts_of
+from kwokfast.rules.volumes import image_volumes, mounts_of
 
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 
@@ -33,7 +33,7 @@ _SHUTDOWN = "Pod was terminated in response to imminent node shutdown."
 _DEADLINE = "Pod was active on the node longer than the specified deadline"
 
 
-def plan_pod(pod: Object, machine: Machine, settings: Settings, now: float) -> PodPlan:
+def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> PodPlan:
     metadata, old = pod["metadata"], pod.get("status") or {}
     deleting = "deletionTimestamp" in metadata
     # At grace 0 only finalizers hold the pod, and those are their owners' to remove.
@@ -42,17 +42,17 @@ def plan_pod(pod: Object, machine: Machine, settings: Settings, now: float) -> P
     if old.get("phase") in TERMINAL_PHASES or (deleting and MIRROR_ANNOTATION in annotations(pod)):
         return plan
     behaviour = behaviour_of(pod, settings.job_run_time, plan.warnings)
-    context = Context(pod, machine, now, behaviour, settings.enable_events, plan)
+    context = Context(pod, view, now, behaviour, settings.enable_events, plan)
     if settings.admit_pods and not deleting and _reject(context):
         return plan
     containers = _containers(context, old)
     conditions, extra = conditions_by_type(old), {}
-    started_at = refine(old.get("startTime"), machine.seen_at)
+    started_at = refine(old.get("startTime"), view.seen_at)
     deadline = started_at + pod["spec"].get("activeDeadlineSeconds", math.inf)
     status: Object = {"startTime": old.get("startTime") or stamp(started_at)}
 
     sandbox = False
-    if machine.facts.shutdown_at:
+    if view.facts.shutdown_at:
         status |= {"reason": "Terminated", "message": _SHUTDOWN}
         if conditions.get("DisruptionTarget", {}).get("status") != "True":
             extra["DisruptionTarget"] = Says("True", "TerminationByKubelet", _SHUTDOWN)
@@ -77,7 +77,7 @@ def plan_pod(pod: Object, machine: Machine, settings: Settings, now: float) -> P
     status |= _container_statuses(containers)
     status |= {"phase": phase, "observedGeneration": metadata.get("generation")}
     if not old.get("hostIP"):
-        status |= _ip_fields("host", list(machine.facts.host_ips))
+        status |= _ip_fields("host", list(view.facts.host_ips))
     plan.status = {name: value for name, value in status.items() if old.get(name) != value}
     wanted = lifecycle_conditions(pod, conditions, containers, phase, sandbox) | extra
     if patch := conditions_patch(context, conditions, wanted):
@@ -94,7 +94,7 @@ def is_admitted(pod: Object) -> bool:
 
 def _reject(context: Context) -> bool:
     pod = context.pod
-    if is_admitted(pod) or not (rejection := context.machine.admit(pod)):
+    if is_admitted(pod) or not (rejection := context.view.admit(pod)):
         return False
     context.event("Warning", *rejection)
     context.plan.status = {
@@ -121,24 +121,22 @@ def _containers(context: Context, old: Object) -> list[Container]:
 
 def _open_sandbox(context: Context, settings: Settings, started_at: float, status: Object) -> bool:
     """Give the pod its addresses once nothing delays it. Return whether it has them."""
-    pod, machine, plan = context.pod, context.machine, context.plan
+    pod, view, plan = context.pod, context.view, context.plan
     metadata, old = pod["metadata"], pod.get("status") or {}
     if old.get("podIP"):
         return True
     delay = settings.pod_start_delay.draw(
         settings.seed, f"{metadata['namespace']}/{metadata['name']}"
     )
-    if context.now < (opens_at := max(started_at, machine.facts.ready_at) + delay):
+    if context.now < (opens_at := max(started_at, view.facts.ready_at) + delay):
         plan.wake(opens_at)
         return False
     if "volumes" in pod["spec"] and not _mount_claims(context):
         return False
     try:
-        addresses = (
-            list(machine.facts.host_ips) if pod["spec"].get("hostNetwork") else machine.pod_ips()
-        )
+        addresses = list(view.facts.host_ips) if pod["spec"].get("hostNetwork") else view.pod_ips()
     except RangeFull as full:
-        plan.full_range = str(full)
+        plan.full = full.with_traceback(None)
         # Recorded even when Events are off: nothing else tells the pod's owner why it waits.
         message = f"Failed to create pod sandbox: no IP addresses available in range {full}"
         plan.events.append(Event("Warning", "FailedCreatePodSandBox", message))
@@ -148,7 +146,7 @@ def _open_sandbox(context: Context, settings: Settings, started_at: float, statu
 
 
 def _mount_claims(context: Context) -> bool:
-    waiting = [each for each in mounts_of(context.pod, context.machine.storage) if each.problem]
+    waiting = [each for each in mounts_of(context.pod, context.view.storage) if each.problem]
     if waiting:
         context.plan.unmounted = True
         names = " ".join(each.name for each in waiting)
@@ -162,17 +160,13 @@ def _mount_claims(context: Context) -> bool:
 
 def _mount_images(context: Context, containers: list[Container]) -> bool:
     """Pull the pod's image volumes, which come before any container. Return whether they are in."""
-    volumes = context.pod["spec"].get("volumes")
+    volumes = image_volumes(context.pod) if "volumes" in context.pod["spec"] else ()
     if not volumes or any(each.has_run for each in containers if each.role is not Role.EPHEMERAL):
         return True
-    for number, volume in enumerate(each for each in volumes if "image" in each):
-        need = Need(f"volume/{number}", volume["image"]["reference"], 0, "")
-        found = acquire(
-            context,
-            need,
-            volume["image"].get("pullPolicy"),
-            containers[0].status["state"]["waiting"],
-        )
+    for number, source in enumerate(volumes):
+        need = Need(f"volume/{number}", source["reference"], 0, "")
+        shown = containers[0].status["state"]["waiting"]
+        found = acquire(context, need, source.get("pullPolicy"), shown)
         if not isinstance(found, Image):
             containers[0].wait(found.waiting)
             return False

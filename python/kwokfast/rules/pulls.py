@@ -6,8 +6,9 @@ from kwokfast.config.units import format_duration
 from kwokfast.kube.types import Object
 from kwokfast.rules.context import Context
 from kwokfast.rules.node_view import Image, Need, Pull
-from kwokfast.rules.objects import Event
+from kwokfast.rules.objects import Event, by_container
 from kwokfast.rules.schedule import back_off
+from kwokfast.rules.volumes import image_volumes
 
 # A kubelet shows ErrImagePull until its next look at the pod, and ImagePullBackOff after that.
 _ERROR_SHOWN_SECONDS = 2.0
@@ -22,21 +23,21 @@ class Wait(NamedTuple):
 
 def acquire(context: Context, need: Need, policy: str | None, shown: Object) -> Image | Wait:
     """`shown` is the waiting state that the container has now."""
-    machine, reference = context.machine, need.reference
+    view, reference = context.view, need.reference
     try:
-        image = machine.image(reference)
+        image = view.image(reference)
     except ValueError as error:
         message = (
             f'Failed to apply default image tag "{reference}": '
             f'couldn\'t parse image name "{reference}": {error}'
         )
         return _blocked(context, need, shown, "InvalidImageName", "InspectFailed", message)
-    availability = machine.availability(reference)
-    pull = None if availability == "instant" else machine.last_pull(need)
+    availability = view.availability(reference)
+    pull = None if availability == "instant" else view.last_pull(need)
     if pull and not pull.error:
         return image if pull.ended_at is not None else _pulling(context, pull, shown)
     if availability == "instant" or (availability == "present" and policy != "Always"):
-        message = f'Container image "{reference}" already present on machine'
+        message = f'Container image "{reference}" already present on view'
         context.event("Normal", "Pulled", message, need.field_path)
         return image
     if policy == "Never":
@@ -45,7 +46,27 @@ def acquire(context: Context, need: Need, policy: str | None, shown: Object) -> 
         return _blocked(context, need, shown, "ErrImageNeverPull", "ErrImageNeverPull", message)
     if pull and (wait := _backing_off(context, need, pull, shown)):
         return wait
-    return _pulling(context, machine.start_pull(need), shown)
+    return _pulling(context, view.start_pull(need), shown)
+
+
+def images_in_place(pod: Object) -> list[str]:
+    """Return the images that the pod's status shows its node to have."""
+    status = pod.get("status") or {}
+    # A running container whose image was just changed has yet to pull the new one.
+    if status.get("observedGeneration") not in (None, pod["metadata"].get("generation")):
+        return []
+    specs, statuses = by_container(pod["spec"]), by_container(status, "Statuses")
+    ran = [name for name, each in statuses.items() if name in specs and _has_started(each)]
+    images = [specs[name]["image"] for name in ran]
+    # Volumes come before any container but a debug one.
+    if set(ran) - {each["name"] for each in pod["spec"].get("ephemeralContainers", ())}:
+        images += [source["reference"] for source in image_volumes(pod)]
+    return images
+
+
+def _has_started(status: Object) -> bool:
+    state = status.get("state") or {}
+    return "running" in state or bool(state.get("terminated", {}).get("startedAt"))
 
 
 def pulling_event(need: Need) -> Event:

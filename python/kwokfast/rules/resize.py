@@ -4,7 +4,7 @@ from kwokfast.kube.types import Object
 from kwokfast.rules.conditions import Says
 from kwokfast.rules.containers import Container, Role
 from kwokfast.rules.context import Context
-from kwokfast.rules.resources import Load, allocated_load, requested_load
+from kwokfast.rules.resources import Load, granted_requests, wanted_requests
 from kwokfast.rules.times import parse_stamp
 
 
@@ -24,8 +24,8 @@ def resize(context: Context, containers: list[Container], pending: Object) -> Sa
     before = Says("True", pending.get("reason"), pending.get("message")) if same_request else None
     if before and before.reason == "Infeasible":
         return before
-    wanted = requested_load(pod)
-    if refusal := _refusal(context, wanted):
+    wanted = wanted_requests(pod)
+    if refusal := _refusal(context, wanted.load):
         if refusal.reason == "Deferred":
             context.plan.deferred = _rank(context, pending)
         if before and before.reason == refusal.reason:
@@ -46,9 +46,9 @@ def resize(context: Context, containers: list[Container], pending: Object) -> Sa
 
 def _refusal(context: Context, wanted: Load) -> Says | None:
     """Only growth is checked: a node may be overfull, as bound pods are never rejected."""
-    machine, held = context.machine, allocated_load(context.pod)
+    view, held = context.view, granted_requests(context.pod).load
     rows = zip(
-        Load._fields, wanted, held, machine.load_of_others(), machine.facts.allocatable, strict=True
+        Load._fields, wanted, held, view.load_of_others(), view.facts.allocatable, strict=True
     )
     growing = [(name, asked, used, room) for name, asked, has, used, room in rows if asked > has]
     for name, asked, _, room in growing:

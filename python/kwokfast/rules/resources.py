@@ -1,12 +1,17 @@
-"""A pod's claim on its node's CPU and memory."""
+"""What a pod asks of its node. This is the one place that adds its requests up."""
 
 import functools
 import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from kwokfast.config.units import parse_quantity
+from kwokfast.kube.errors import OddObject
 from kwokfast.kube.types import Object
 from kwokfast.rules.objects import TERMINAL_PHASES
+
+_Quantities = tuple[tuple[str, str], ...]
 
 
 class Load(NamedTuple):
@@ -14,7 +19,15 @@ class Load(NamedTuple):
     memory: int = 0  # bytes
 
 
+class Requests(NamedTuple):
+    """Pods of one shape share one of these, so it is never changed."""
+
+    amounts: Mapping[str, int]  # by resource, without zeros
+    load: Load
+
+
 NO_LOAD = Load()
+NO_REQUESTS = Requests({}, NO_LOAD)
 
 
 def load_of(resources: Object | None) -> Load:
@@ -23,57 +36,68 @@ def load_of(resources: Object | None) -> Load:
     return _parse(resources.get("cpu", "0"), resources.get("memory", "0"))
 
 
-def requested_load(pod: Object) -> Load:
+def wanted_requests(pod: Object) -> Requests:
     """Return what the pod's spec asks for."""
-    return _pod_load(pod["spec"], {})
+    return _requests(pod["spec"], {})
 
 
-def allocated_load(pod: Object) -> Load:
+def granted_requests(pod: Object) -> Requests:
     """Return what the pod has been granted, which lags its spec during a resize."""
     status = pod.get("status") or {}
     if status.get("phase") in TERMINAL_PHASES:
-        return NO_LOAD
+        return NO_REQUESTS
     granted = {
         container["name"]: container.get("allocatedResources")
         for field in ("initContainerStatuses", "containerStatuses")
         for container in status.get(field) or ()
         if "resources" in container
     }
-    return _pod_load(pod["spec"], granted)
+    return _requests(pod["spec"], granted)
 
 
-def _pod_load(spec: Object, granted: dict[str, Object | None]) -> Load:
-    def requests(container: Object) -> Load:
-        asked = (container.get("resources") or {}).get("requests")
-        return load_of(granted.get(container["name"], asked))
-
-    cpu = memory = peak_cpu = peak_memory = 0
-    for container in spec.get("initContainers", ()):
-        own = requests(container)
-        if container.get("restartPolicy") == "Always":
-            cpu, memory = cpu + own.cpu, memory + own.memory
-        else:
-            peak_cpu, peak_memory = (
-                max(peak_cpu, cpu + own.cpu),
-                max(peak_memory, memory + own.memory),
-            )
-    for container in spec["containers"]:
-        own = requests(container)
-        cpu, memory = cpu + own.cpu, memory + own.memory
-    overhead = load_of(spec.get("overhead"))
-    return _shared(max(cpu, peak_cpu) + overhead.cpu, max(memory, peak_memory) + overhead.memory)
-
-
-# Pods come in few shapes, so a million of them share a handful of values.
-_shared = functools.lru_cache(maxsize=4096)(Load)
-
-
-@functools.lru_cache(maxsize=4096)
-def _parse(cpu: str, memory: str) -> Load:
-    return Load(amount_of("cpu", cpu), amount_of("memory", memory))
+def amounts_of(quantities: Iterable[tuple[str, str]]) -> Counter[str]:
+    return Counter({name: amount_of(name, text) for name, text in quantities})
 
 
 @functools.lru_cache(maxsize=4096)
 def amount_of(resource: str, quantity: str) -> int:
     """Return millicores for CPU, and whole units for any other resource."""
-    return math.ceil(parse_quantity(quantity) * (1000 if resource == "cpu" else 1))
+    try:
+        return math.ceil(parse_quantity(quantity) * (1000 if resource == "cpu" else 1))
+    except ValueError as error:
+        raise OddObject(f"{resource}: {error}") from None
+
+
+def _requests(spec: Object, granted: dict[str, Object | None]) -> Requests:
+    containers = []
+    for field in ("initContainers", "containers"):
+        for each in spec.get(field, ()):
+            asked = granted.get(each["name"], (each.get("resources") or {}).get("requests"))
+            lasts = field == "containers" or each.get("restartPolicy") == "Always"
+            containers.append((lasts, tuple(asked.items()) if asked else ()))
+    whole, overhead = (spec.get("resources") or {}).get("requests"), spec.get("overhead")
+    return _sum(
+        tuple(containers),
+        tuple(whole.items()) if whole else (),
+        tuple(overhead.items()) if overhead else (),
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _sum(
+    containers: tuple[tuple[bool, _Quantities], ...], whole: _Quantities, overhead: _Quantities
+) -> Requests:
+    """An init container runs beside the sidecars before it. The pod's own request beats all."""
+    lasting, peak = Counter[str](), Counter[str]()
+    for lasts, quantities in containers:
+        if lasts:
+            lasting += amounts_of(quantities)
+        else:
+            peak |= lasting + amounts_of(quantities)
+    total = Counter({**(lasting | peak), **amounts_of(whole)}) + amounts_of(overhead)
+    return Requests(dict(total), Load(total["cpu"], total["memory"]))
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse(cpu: str, memory: str) -> Load:
+    return Load(amount_of("cpu", cpu), amount_of("memory", memory))

@@ -1,8 +1,9 @@
 """The API's timestamps, to and from seconds since the epoch."""
 
 import functools
-import time
-from datetime import datetime
+from datetime import UTC, datetime
+
+from kwokfast.kube.errors import OddObject
 
 
 def stamp(seconds: float) -> str:
@@ -17,7 +18,10 @@ def micro_stamp(seconds: float) -> str:
 @functools.lru_cache(maxsize=1024)
 def parse_stamp(text: str | None) -> float:
     """Return 0 for a missing time."""
-    return datetime.fromisoformat(text).timestamp() if text else 0.0
+    try:
+        return datetime.fromisoformat(text).timestamp() if text else 0.0
+    except ValueError:
+        raise OddObject(f"{str(text)[:64]!r} is not a time like 2026-01-02T03:04:05Z") from None
 
 
 def refine(text: str | None, exact: float) -> float:
@@ -28,4 +32,4 @@ def refine(text: str | None, exact: float) -> float:
 
 @functools.lru_cache(maxsize=64)
 def _whole_stamp(seconds: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")

@@ -86,12 +86,17 @@ def mounts_of(pod: Object, storage: Storage) -> list[Mount]:
     ]
 
 
+def image_volumes(pod: Object) -> list[Object]:
+    """Return the sources of the pod's image volumes."""
+    return [volume["image"] for volume in pod["spec"].get("volumes", ()) if "image" in volume]
+
+
 def claim_of(resource: Object) -> Claim:
     bound = (resource.get("status") or {}).get("phase") == "Bound"
     owners = resource["metadata"].get("ownerReferences") or ()
     return Claim(
         resource["spec"].get("volumeName", "") if bound else "",
-        next((owner["uid"] for owner in owners if owner.get("controller")), ""),
+        next((owner.get("uid", "") for owner in owners if owner.get("controller")), ""),
     )
 
 
@@ -103,6 +108,6 @@ def disk_of(spec: Object) -> Disk:
         return Disk(f"kubernetes.io/iscsi/{iscsi['targetPortal']}:{iscsi['iqn']}:{iscsi['lun']}")
     if fibre := spec.get("fc"):
         if targets := fibre.get("targetWWNs"):
-            return Disk(f"kubernetes.io/fc/[{' '.join(targets)}]:{fibre['lun']}")
-        return Disk(f"kubernetes.io/fc/[{' '.join(fibre['wwids'])}]")
+            return Disk(f"kubernetes.io/fc/[{' '.join(targets)}]:{fibre.get('lun', 0)}")
+        return Disk(f"kubernetes.io/fc/[{' '.join(fibre.get('wwids', ()))}]")
     return Disk()

@@ -7,11 +7,11 @@ import math
 import resource
 import socket
 import ssl
-import time
 from collections.abc import AsyncIterator, Iterable
 
 from aiohttp import typedefs, web
 
+from kwokfast.clock import STEADY
 from kwokfast.logs import warn_sparingly
 
 MAX_CONNECTIONS = 512
@@ -26,7 +26,7 @@ class _Connection(asyncio.Protocol):
     """Stands before aiohttp's protocol, to know when the socket has really gone."""
 
     def __init__(self, inner: asyncio.Protocol) -> None:
-        self.idle_since = time.monotonic()  # infinite while a handler has it
+        self.idle_since = STEADY.now()  # infinite while a handler has it
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._inner = inner
 
@@ -105,7 +105,7 @@ class _Listener:
             self._close_idle_for(_IDLE_SECONDS)
 
     def _close_idle_for(self, seconds: float) -> None:
-        before = time.monotonic() - seconds
+        before = STEADY.now() - seconds
         for connection, task in self._open.items():
             if connection.idle_since < before:
                 task.cancel()
@@ -127,7 +127,7 @@ async def _holding(request: web.Request, handler: typedefs.Handler) -> web.Strea
         await take_turn(request)
         return await handler(request)
     finally:
-        connection.idle_since = time.monotonic()
+        connection.idle_since = STEADY.now()
 
 
 def bind(host: str, port: int) -> socket.socket:

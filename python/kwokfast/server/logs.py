@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import math
-import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -16,7 +15,7 @@ from kwokfast.config.values import one_of, whole_number
 from kwokfast.kube.types import Object
 from kwokfast.rules.container_log import Line, NoLog, chosen_run, same_run
 from kwokfast.rules.times import parse_stamp, stamp
-from kwokfast.server.lookup import Fleet
+from kwokfast.server.lookup import Lookup
 from kwokfast.server.replies import Refusal, begin, send
 
 T = TypeVar("T")
@@ -25,7 +24,7 @@ MAX_FOLLOWERS = 128
 
 
 class _Options:
-    def __init__(self, query: Mapping[str, str]) -> None:
+    def __init__(self, query: Mapping[str, str], now: float) -> None:
         def given(name: str, parse: Callable[[str], T], default: T) -> T:
             try:
                 return parse(query[name][:64]) if name in query else default
@@ -38,7 +37,7 @@ class _Options:
         self.bytes_left = given("limitBytes", whole_number(1, MAX_INT64), MAX_INT64)
         self._timestamps = given("timestamps", parse_bool, False)
         age = given("sinceSeconds", whole_number(1, MAX_INT64), MAX_INT64)
-        self._since = max(given("sinceTime", parse_stamp, 0.0), time.time() - age)
+        self._since = max(given("sinceTime", parse_stamp, 0.0), now - age)
         if given("stream", one_of("All", "Stdout", "Stderr"), "All") == "Stderr":
             self._since = math.inf
 
@@ -67,8 +66,8 @@ class _Follower:
 
 
 class Logs:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, lookup: Lookup) -> None:
+        self._lookup = lookup
         self._followers: set[_Follower] = set()
         route = "/containerLogs/{namespace}/{pod}/{container}"
         self.routes = [web.get(route, self._answer, allow_head=False)]
@@ -83,11 +82,12 @@ class Logs:
                 follower.changed.set()
 
     async def _answer(self, request: web.Request) -> web.StreamResponse:
-        options, container = _Options(request.query), request.match_info["container"]
+        options = _Options(request.query, self._lookup.clock.now())
+        container = request.match_info["container"]
         follower = _Follower((request.match_info["namespace"], request.match_info["pod"]))
         # From before the lookup, so that no change falls between the two.
         with self._following(follower) if options.follow else contextlib.nullcontext():
-            pod = await self._fleet.find_pod(*follower.name, container)
+            pod = await self._lookup.find_pod(*follower.name, container)
             follower.key = pod_key(pod["metadata"]["uid"])
             try:
                 run = chosen_run(pod, container, previous=options.previous)

@@ -2,31 +2,37 @@
 
 import asyncio
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from urllib.parse import urlencode
 
+from kwokfast.clock import Clock
 from kwokfast.kube.client import Client
 from kwokfast.kube.types import Object
 from kwokfast.rules.objects import by_container
 from kwokfast.server.replies import Refusal, quoted
+from kwokfast.state.node_table import NodeTable
+from kwokfast.state.pod_table import PodTable
 
 _NAME = re.compile(r"[a-z0-9][-.a-z0-9]{0,252}")
 
 
 @dataclass(frozen=True)
-class Fleet:
+class Lookup:
     client: Client
+    clock: Clock
+    nodes: NodeTable
+    pods: PodTable
     synced: asyncio.Event
-    is_up: Callable[[str], bool | None]  # None for a node that is not ours
-    knows_pod: Callable[[int], bool]
-    skip: Callable[[str], None]
     # Callers must not be able to flood the API server through us.
     _lookups: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(8))
 
+    def is_up(self, name: str) -> bool | None:
+        """Return None for a node that is not ours."""
+        node = self.nodes.nodes.get(name)
+        return node.up if node and node.held else None
+
     def require_synced(self) -> None:
-        if not self.synced.is_set():
-            raise Refusal(503, "nodes and pods have not synced yet")
+        require_synced(self.synced)
 
     def require_node(self, name: str) -> None:
         self.require_synced()
@@ -58,6 +64,11 @@ class Fleet:
             raise Refusal(404, f"{kind} {quoted(name)} does not exist")
         found: Object = page["items"][0]
         return found
+
+
+def require_synced(synced: asyncio.Event) -> None:
+    if not synced.is_set():
+        raise Refusal(503, "nodes and pods have not synced yet")
 
 
 def checked(kind: str, name: str) -> str:

@@ -5,7 +5,6 @@ The API server does the selecting: we list the same objects' metadata, and add t
 
 import functools
 import itertools
-import time
 
 import orjson
 from aiohttp import web
@@ -15,9 +14,9 @@ from kwokfast.kube.types import Object
 from kwokfast.kube.watch import list_objects
 from kwokfast.rules.times import stamp
 from kwokfast.server.listener import take_turn
-from kwokfast.server.lookup import Fleet, checked
+from kwokfast.server.lookup import Lookup, checked
 from kwokfast.server.replies import Refusal, begin, json_reply, quoted, send
-from kwokfast.server.usage import UsageDesk
+from kwokfast.server.usage import UsageKeeper
 from kwokfast.state.usage_meter import Reading
 
 _VERSION = "metrics.k8s.io/v1beta1"
@@ -27,7 +26,7 @@ _WINDOW = "1s"
 _OBJECTS_PER_TURN = 32
 
 
-def routes(fleet: Fleet, desk: UsageDesk) -> list[web.RouteDef]:
+def routes(lookup: Lookup, keeper: UsageKeeper) -> list[web.RouteDef]:
     paths = {
         "nodes": ["nodes", "nodes/{name}"],
         "pods": ["pods", "namespaces/{namespace}/pods", "namespaces/{namespace}/pods/{name}"],
@@ -35,7 +34,7 @@ def routes(fleet: Fleet, desk: UsageDesk) -> list[web.RouteDef]:
     return [web.get(f"/apis/{_VERSION}", _discovery)] + [
         web.get(
             f"/apis/{_VERSION}/{path}",
-            functools.partial(_answer, fleet, desk, resource),
+            functools.partial(_answer, lookup, keeper, resource),
             allow_head=False,
         )
         for resource in paths
@@ -54,7 +53,7 @@ async def _discovery(_request: web.Request) -> web.Response:
 
 
 async def _answer(
-    fleet: Fleet, desk: UsageDesk, resource: str, request: web.Request
+    lookup: Lookup, keeper: UsageKeeper, resource: str, request: web.Request
 ) -> web.StreamResponse:
     if request.query.get("watch", "false").lower() not in ("false", "0"):
         raise Refusal(405, "usage cannot be watched; list it again")
@@ -63,21 +62,22 @@ async def _answer(
     query = {part: request.query.get(part, "") for part in ("labelSelector", "fieldSelector")}
     if name:
         query = {"fieldSelector": f"metadata.name={checked(resource[:-1], name)}"}
-    async with desk.reading():
+    async with keeper.reading():
         items, nodes, seen = list[bytes](), dict[str, Object](), itertools.count(1)
         path = f"/api/v1/{scope}{resource}"
-        async for each in list_objects(fleet.client, path, query, accept=METADATA_LIST):
+        async for each in list_objects(lookup.client, path, query, accept=METADATA_LIST):
             metadata, usage = each["metadata"], dict[str, object]()
-            if resource == "pods" and (pod := await desk.read_pod(metadata["uid"], nodes)):
+            if resource == "pods" and (pod := await keeper.read_pod(metadata["uid"], nodes)):
                 usage["containers"] = [
                     {"name": it.name, "usage": _quantities(it.reading)} for it in pod.containers
                 ]
-            elif resource == "nodes" and fleet.is_up(metadata["name"]):
+            elif resource == "nodes" and lookup.is_up(metadata["name"]):
                 usage["usage"] = _quantities(
-                    (await desk.read_node(request, metadata["name"])).total
+                    (await keeper.read_node(request, metadata["name"])).total
                 )
             if usage:
-                items.append(orjson.dumps(_described(resource, metadata) | usage))
+                described = _described(resource, metadata, stamp(lookup.clock.now()))
+                items.append(orjson.dumps(described | usage))
             if not next(seen) % _OBJECTS_PER_TURN:
                 await take_turn(request)
         if name and not items:
@@ -91,8 +91,7 @@ async def _answer(
     return response
 
 
-def _described(resource: str, metadata: Object) -> Object:
-    now = stamp(time.time())
+def _described(resource: str, metadata: Object, now: str) -> Object:
     kept = {part: metadata[part] for part in ("name", "namespace", "labels") if part in metadata}
     return {
         "kind": _KINDS[resource],

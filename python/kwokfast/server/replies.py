@@ -7,9 +7,9 @@ from collections.abc import Iterable
 import orjson
 from aiohttp import typedefs, web
 
-from kwokfast.kube.errors import Refused, Unavailable
-from kwokfast.logs import warn_sparingly
+from kwokfast.kube.errors import OddObject, Refused, Unavailable
 from kwokfast.server.listener import STALL_SECONDS, take_turn
+from kwokfast.work.stats import Stats
 
 _CHUNK_BYTES = 1 << 15
 
@@ -19,8 +19,17 @@ class Refusal(Exception):
         self.status, self.message = status, message
 
 
-@web.middleware
-async def explaining(request: web.Request, handler: typedefs.Handler) -> web.StreamResponse:
+def explaining(stats: Stats) -> typedefs.Middleware:
+    @web.middleware
+    async def explain(request: web.Request, handler: typedefs.Handler) -> web.StreamResponse:
+        return await _explained(request, handler, stats)
+
+    return explain
+
+
+async def _explained(
+    request: web.Request, handler: typedefs.Handler, stats: Stats
+) -> web.StreamResponse:
     try:
         return await handler(request)
     except Refusal as refusal:
@@ -32,10 +41,12 @@ async def explaining(request: web.Request, handler: typedefs.Handler) -> web.Str
     except Unavailable as error:
         error.report("answer a request")
         status, message = 503, error.problem
+    except OddObject as error:
+        status, message = 500, f"an object cannot be read: {error}"
     except ConnectionError:
         raise
     except Exception as error:
-        warn_sparingly("request", "cannot answer a request", path=request.path, cause=repr(error))
+        stats.fault("answer a request", error)
         status, message = 500, "kwokfast failed; its log has the cause"
     headers = {"X-Content-Type-Options": "nosniff"}
     if not request.path.startswith(("/apis/", "/exec/", "/attach/", "/portForward/")):

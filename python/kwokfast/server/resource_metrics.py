@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from aiohttp import web
 
 from kwokfast.rules.registration import METRICS_ROUTE
-from kwokfast.server.lookup import Fleet
+from kwokfast.server.lookup import Lookup
 from kwokfast.server.replies import Refusal, begin, send
-from kwokfast.server.usage import NodeReading, UsageDesk
+from kwokfast.server.usage import NodeReading, UsageKeeper
 from kwokfast.state.usage_meter import Reading
 
 PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
@@ -16,11 +16,11 @@ _LEAST_SECONDS, _LEAST_BYTES = 1e-6, 1
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
 
 
-def routes(fleet: Fleet, desk: UsageDesk) -> list[web.RouteDef]:
+def routes(lookup: Lookup, keeper: UsageKeeper) -> list[web.RouteDef]:
     async def answer(request: web.Request, node: str) -> web.StreamResponse:
-        fleet.require_node(node)
-        async with desk.reading(node):
-            reading = await desk.read_node(request, node)
+        lookup.require_node(node)
+        async with keeper.reading(node):
+            reading = await keeper.read_node(request, node)
             response = await begin(request, PROMETHEUS_TEXT)
             await send(request, response, (line.encode() for line in render(reading)))
         return response
@@ -29,8 +29,8 @@ def routes(fleet: Fleet, desk: UsageDesk) -> list[web.RouteDef]:
         return await answer(request, request.match_info["node"])
 
     async def by_host(request: web.Request) -> web.StreamResponse:
-        fleet.require_synced()
-        if fleet.is_up(node := request.host.partition(":")[0]) is None:
+        lookup.require_synced()
+        if lookup.is_up(node := request.host.partition(":")[0]) is None:
             route = METRICS_ROUTE.format(node="NAME")
             raise Refusal(404, f"this port serves many nodes; ask for {route}")
         return await answer(request, node)

@@ -3,28 +3,29 @@
 import asyncio
 import contextlib
 import itertools
-import time
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from aiohttp import web
 
 from kwokfast._core import pod_key
-from kwokfast.config.errors import ConfigError
 from kwokfast.config.load import Config
 from kwokfast.config.stages import API_VERSION
-from kwokfast.config.usage import UsageRule, parse_usage
+from kwokfast.config.usage import parse_usage
+from kwokfast.kube.documents import Documents
 from kwokfast.kube.errors import Refused, Unavailable
 from kwokfast.kube.objects import watch_named
 from kwokfast.kube.pacing import backoff
 from kwokfast.kube.types import Object
 from kwokfast.kube.watch import list_objects
-from kwokfast.logs import log, warn_sparingly
+from kwokfast.logs import warn_sparingly
+from kwokfast.rules.reading import check_pod
 from kwokfast.rules.usage import SimulatedUsage
 from kwokfast.server.listener import take_turn
-from kwokfast.server.lookup import Fleet
+from kwokfast.server.lookup import Lookup
 from kwokfast.server.replies import Refusal
 from kwokfast.state.usage_meter import Meter, PodReading, Reading
+from kwokfast.work.intake import Intake
 
 _WAIT_SECONDS = 20.0
 _RULES_SECONDS = 2.0  # their CRDs may never come
@@ -38,10 +39,10 @@ class NodeReading(NamedTuple):
     pods: list[PodReading]
 
 
-class UsageDesk:
-    def __init__(self, config: Config, fleet: Fleet) -> None:
-        self._config, self._fleet = config, fleet
-        self._live_rules: dict[tuple[str, str], UsageRule] = {}
+class UsageKeeper:
+    def __init__(self, config: Config, lookup: Lookup, intake: Intake) -> None:
+        self._config, self._lookup, self._intake = config, lookup, intake
+        self._rules = Documents("usage rule", config.usage, parse_usage, self._on_rules_changed)
         self._source, self._rules_changed = self._new_source(), False
         self._meter = Meter(self._source, lazy=config.has_usage_rules)
         self._wanted, self._loaded = asyncio.Event(), asyncio.Event()
@@ -53,10 +54,10 @@ class UsageDesk:
         async with asyncio.TaskGroup() as group:
             watchers = [
                 watch_named(
-                    self._fleet.client,
+                    self._lookup.client,
                     f"/apis/{API_VERSION}/{kind.lower()}s",
-                    self._on_rule,
-                    self._fleet.skip,
+                    self._intake.guard(f"a {kind}", self._rules.on_object),
+                    self._intake.skip,
                     {"apiVersion": API_VERSION, "kind": kind},
                 )
                 for kind in self._config.live_usage_kinds
@@ -76,8 +77,8 @@ class UsageDesk:
             if not self._loaded.is_set():
                 self._newer_than_list.add(key)
             node = self._meter.node_of(key)
-            self._meter.update(key, pod, time.time())
-            if node and self._fleet.is_up(node) is None:
+            self._meter.update(key, pod, self._lookup.clock.now())
+            if node and self._lookup.is_up(node) is None:
                 self._meter.forget_node(node)
 
     def on_node_gone(self, name: str) -> None:
@@ -89,7 +90,7 @@ class UsageDesk:
 
         Any reply that is not about one small `node` counts as large.
         """
-        self._fleet.require_synced()
+        self._lookup.require_synced()
         self._wanted.set()
         try:
             await asyncio.wait_for(self._loaded.wait(), _WAIT_SECONDS)
@@ -109,7 +110,7 @@ class UsageDesk:
 
     async def read_node(self, request: web.Request, name: str) -> NodeReading:
         node = await self._node_for_rules(name)
-        now, pods = time.time(), []
+        now, pods = self._lookup.clock.now(), []
         for number, key in enumerate(self._meter.pods_on(name), 1):
             if reading := self._meter.read(key, node, now):
                 pods.append(reading)
@@ -121,41 +122,37 @@ class UsageDesk:
     async def read_pod(self, uid: str, nodes: dict[str, Object]) -> PodReading | None:
         """`nodes` is a cache for the length of one request."""
         name = self._meter.node_of(key := pod_key(uid))
-        if name is None or not self._fleet.is_up(name):
+        if name is None or not self._lookup.is_up(name):
             return None
         if name not in nodes:
             nodes[name] = await self._node_for_rules(name)
-        return self._meter.read(key, nodes[name], time.time())
+        return self._meter.read(key, nodes[name], self._lookup.clock.now())
 
     async def _node_for_rules(self, name: str) -> Object:
-        return await self._fleet.find_node(name) if self._source.reads_node else {}
+        return await self._lookup.find_node(name) if self._source.reads_node else {}
 
     async def _load(self) -> None:
         """The controller keeps no settled pod, so they are listed once more."""
         query = {"fieldSelector": "spec.nodeName!="}
         for failures in itertools.count(1):
             try:
-                async for pod in list_objects(self._fleet.client, "/api/v1/pods", query):
+                async for pod in list_objects(self._lookup.client, "/api/v1/pods", query):
                     key = pod_key(pod["metadata"]["uid"])
-                    if self._fleet.knows_pod(key) and key not in self._newer_than_list:
-                        self._meter.update(key, pod, time.time())
+                    self._intake.apply("a Pod", (self, key), self._on_listed, key, pod)
                 return
             except (Unavailable, Refused) as error:
                 warn_sparingly("usage", "cannot list pods for their usage; retrying", cause=error)
                 await asyncio.sleep(backoff(failures))
 
-    def _on_rule(self, namespace: str, name: str, resource: Object | None) -> None:
-        self._live_rules.pop((namespace, name), None)
+    def _on_listed(self, key: int, pod: Object) -> None:
+        if key in self._lookup.pods.pods and key not in self._newer_than_list:
+            self._meter.update(key, check_pod(pod), self._lookup.clock.now())
+
+    def _on_rules_changed(self) -> None:
         self._rules_changed = True
-        try:
-            if resource:
-                self._live_rules[namespace, name] = parse_usage(resource, "in the cluster")
-        except ConfigError as error:
-            log.warning("skipping a broken usage rule", cause=error)
 
     def _new_source(self) -> SimulatedUsage:
-        live, settings = self._live_rules, self._config.settings
-        rules = [*(live[name] for name in sorted(live)), *self._config.usage]
+        rules, settings = self._rules.in_force(first_match_wins=True), self._config.settings
         return SimulatedUsage(rules, settings.usage_fraction, settings.seed, _warn)
 
 

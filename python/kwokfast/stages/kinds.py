@@ -2,93 +2,86 @@
 
 import orjson
 
+from kwokfast._core import Store
 from kwokfast.config.stages import NODE, POD
 from kwokfast.kube.types import Object
 from kwokfast.logs import log
-from kwokfast.pods.refetch import PodRecall
 from kwokfast.rules.node_view import RangeFull
-from kwokfast.stages.runner import StageRunner
-from kwokfast.stages.steps import Outdated, Player
-from kwokfast.state.node_table import Node
-from kwokfast.state.pod_table import Ledger, Pod
-from kwokfast.state.services import Services
-from kwokfast.state.waiters import WaitingRoom
+from kwokfast.stages.runner import StageRunner, Theatre
+from kwokfast.stages.steps import Outdated
+from kwokfast.state.node_table import Node, NodeTable
+from kwokfast.state.pod_ips import PodIps
+from kwokfast.state.pod_table import Pod, PodTable
+from kwokfast.state.waiters import Waiters, for_node
 
 
 class NodeStages(StageRunner[str]):
-    def __init__(self, services: Services, player: Player, seed: int) -> None:
-        super().__init__(services, player, NODE, seed)
-        services.roster.observers.append(self._observe)
+    def __init__(self, theatre: Theatre, store: Store, nodes: NodeTable) -> None:
+        super().__init__(theatre, NODE)
+        self._store, self._nodes = store, nodes
 
-    def _observe(self, node: Node, resource: Object | None, body: bytes) -> None:
+    def on_node(self, node: Node, resource: Object | None, body: bytes) -> None:
         if not node.uid:
             self.discard(node.name)
         elif resource:
             self.put(node.name, resource, body)
         else:
-            self._queue.add(node.name)
+            self.wake(node.name)
 
     def _may_act(self, key: str) -> bool:
-        return self._services.roster.nodes[key].up
+        return self._nodes.nodes[key].up
+
+    def _reread(self, key: str) -> None:
+        self._store.reread_node(key)
 
     def _node_name(self, key: str) -> str:
         return key
 
 
 class PodStages(StageRunner[int]):
-    def __init__(self, services: Services, player: Player, seed: int, ledger: Ledger) -> None:
-        super().__init__(services, player, POD, seed)
-        self._ledger = ledger
-        self._recall = PodRecall(services, self._recalled)
-        self._parked: WaitingRoom[Node] = WaitingRoom()
-        self._ours: set[str] = set()
+    def __init__(
+        self, theatre: Theatre, store: Store, table: PodTable, pod_ips: PodIps, waiters: Waiters
+    ) -> None:
+        super().__init__(theatre, POD)
+        self._store, self._table, self._ips, self._waiters = store, table, pod_ips, waiters
         self._overflowed = False
-        services.roster.observers.append(self._observe)
 
-    def update(self, key: int, record: Pod, pod: Object, body: bytes) -> None:
+    def on_pod(self, key: int, record: Pod, pod: Object, body: bytes) -> None:
         node = record.node
         if node.uid or (node.deleted and "deletionTimestamp" in pod["metadata"]):
             self.put(key, pod, body)
         else:
-            self.remove(key)
+            self.on_pod_gone(key, record)
 
-    def remove(self, key: int) -> None:
+    def on_pod_gone(self, key: int, _record: Pod) -> None:
         self.discard(key)
-        self._parked.leave(key)
+        self._waiters.leave(key)
 
-    def _observe(self, node: Node, _resource: Object | None, _body: bytes) -> None:
-        if not node.uid:
-            self._ours.discard(node.name)
-        elif node.name not in self._ours:
-            self._ours.add(node.name)
-            if node.pods:
-                self._recall.request(node.name)
+    def on_node(self, node: Node) -> None:
         if node.up or node.deleted:
-            for key in self._parked.call_all(node):
-                self._queue.add(key)
+            self._waiters.call_all(for_node(node))
 
-    def _recalled(self, key: int, body: bytes) -> None:
-        if record := self._ledger.pods.get(key):
-            self.update(key, record, orjson.loads(body), body)
+    def _reread(self, key: int) -> None:
+        self._store.reread_pod(key)
 
     def _may_act(self, key: int) -> bool:
-        node = self._ledger.pods[key].node
+        node = self._table.pods[key].node
         if node.up or (
             node.deleted
             and "deletionTimestamp" in orjson.loads(self._objects[key].body)["metadata"]
         ):
             return True
-        self._parked.enter(key, node)
+        self._waiters.wait(key, [for_node(node)])
         return False
 
     def _node_name(self, key: int) -> str:
-        return self._ledger.pods[key].node.name
+        return self._table.pods[key].node.name
 
     def _pod_ips(self, key: int) -> list[str]:
-        if (record := self._ledger.pods.get(key)) is None:
+        if (record := self._table.pods.get(key)) is None:
             raise Outdated
         try:
-            return self._ledger.assign_addresses(key, record)
+            return self._ips.assign(key, record)
         except RangeFull as full:
             if not self._overflowed:
                 log.warning(
@@ -96,4 +89,4 @@ class PodStages(StageRunner[int]):
                     range=full,
                 )
             self._overflowed = True
-            return self._ledger.assign_addresses(key, record, overflow=True)
+            return self._ips.assign(key, record, overflow=True)

@@ -1,13 +1,14 @@
 """Keeps the objects of one kind, and plays on each the Stage that matches its latest state."""
 
-import time
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import orjson
 
 from kwokfast._core import Subject, selects
+from kwokfast.clock import Clock
+from kwokfast.config.settings import Settings
 from kwokfast.config.stages import Kind, Stage
 from kwokfast.kube.errors import Refused
 from kwokfast.kube.types import Object
@@ -15,11 +16,21 @@ from kwokfast.logs import log, warn_sparingly
 from kwokfast.stages.choose import Armed, Lifecycle, object_seed
 from kwokfast.stages.render import StageError
 from kwokfast.stages.steps import Outdated, Play, Player
-from kwokfast.state.services import Services
+from kwokfast.work.lane import Lane
 
 K = TypeVar("K", bound=Hashable)
 
 _KEPT_METADATA = ("name", "namespace", "uid", "resourceVersion", "finalizers")
+
+
+class Theatre(NamedTuple):
+    """What the runners of all kinds share."""
+
+    settings: Settings
+    lane: Lane
+    clock: Clock
+    player: Player
+    seed: int
 
 
 @dataclass(slots=True)
@@ -27,7 +38,9 @@ class _Tracked:
     body: bytes
     namespace: str
     name: str
-    version: str
+    version: str  # of `body`, which may be a reply that is ahead of the watch
+    watched: str  # the version that the watch showed last; empty if a list is to be believed
+    awaited: str = ""  # our last write shows in any later version than this
     played_at: str | None = None  # no Stage plays on this version or an earlier one
     plays: int = 0
     armed: Armed | None = None
@@ -35,12 +48,13 @@ class _Tracked:
 
 
 class StageRunner(Generic[K]):
-    """Subclasses override the three hooks at the end."""
+    """Subclasses override the four hooks at the end."""
 
-    def __init__(self, services: Services, player: Player, kind: Kind, seed: int) -> None:
-        self._services, self._player, self._kind, self._seed = services, player, kind, seed
-        self._queue = services.status_lane.queue(
-            f"{kind.name} stages ({kind.api_version})", self._sync
+    def __init__(self, theatre: Theatre, kind: Kind) -> None:
+        self._settings, lane, self._clock, self._player, self._seed = theatre
+        self._kind = kind
+        self._queue = lane.queue(
+            f"{kind.name} stages ({kind.api_version})", self._sync, self._clock
         )
         self._objects: dict[K, _Tracked] = {}
         self._lifecycle = Lifecycle()
@@ -56,17 +70,27 @@ class StageRunner(Generic[K]):
                 self._queue.add(key)
 
     def put(self, key: K, resource: Object, body: bytes) -> None:
+        """Take an object from the watch, which is always right."""
         metadata, tracked = resource["metadata"], self._objects.get(key)
-        if self._disregarded(metadata):
-            self.discard(key)
-        elif tracked is None:
-            self._objects[key] = _Tracked(
-                body, metadata.get("namespace", ""), metadata["name"], metadata["resourceVersion"]
-            )
+        version = metadata["resourceVersion"]
+        # Versions go down only when etcd is restored, and then what we have played is undone.
+        if tracked is None or not tracked.watched or _is_later(tracked.watched, version):
+            namespace, plays = metadata.get("namespace", ""), tracked.plays if tracked else 0
+            tracked = _Tracked(body, namespace, metadata["name"], "", version, plays=plays)
+            self._objects[key] = tracked
+        tracked.watched = version
+        self._move_on(key, tracked, metadata, body)
+
+    def wake(self, key: K) -> None:
+        if key in self._objects:
             self._queue.add(key)
-        elif _is_later(metadata["resourceVersion"], tracked.version):
-            tracked.body, tracked.version = body, metadata["resourceVersion"]
-            self._queue.add(key)
+
+    def before_relist(self) -> None:
+        """A write whose event has not come may have been lost in a restore. The list will tell."""
+        for key, tracked in self._objects.items():
+            if tracked.awaited and not _is_later(tracked.watched, tracked.awaited):
+                tracked.watched = ""
+                self._reread(key)
 
     def discard(self, key: K) -> None:
         self._objects.pop(key, None)
@@ -76,8 +100,15 @@ class StageRunner(Generic[K]):
         for key in list(self._objects):
             self.discard(key)
 
+    def _move_on(self, key: K, tracked: _Tracked, metadata: Object, body: bytes) -> None:
+        if self._disregarded(metadata):
+            self.discard(key)
+        elif _is_later(metadata["resourceVersion"], tracked.version):
+            tracked.body, tracked.version = body, metadata["resourceVersion"]
+            self._queue.add(key)
+
     def _disregarded(self, metadata: Object) -> bool:
-        settings = self._services.settings
+        settings = self._settings
         terms, more = (
             settings.disregard_status_with_label_selector,
             settings.disregard_status_with_annotation_selector,
@@ -113,15 +144,17 @@ class StageRunner(Generic[K]):
             if play.wrote and play.version != play.metadata["resourceVersion"]
             else play.version
         )
-        if play.wrote and play.reply and self._objects.get(key) is tracked:
-            self.put(key, orjson.loads(play.reply), play.reply)
+        if play.wrote:
+            tracked.awaited = tracked.played_at
+            if play.reply and self._objects.get(key) is tracked:
+                self._move_on(key, tracked, orjson.loads(play.reply)["metadata"], play.reply)
         return play.wrote
 
     def _begin(self, key: K, tracked: _Tracked) -> Play | None:
         """Echoes of a Stage's earlier steps show states that are already past, and are ignored."""
         if tracked.played_at is not None and not _is_later(tracked.version, tracked.played_at):
             return None
-        now, subject = time.time(), Subject(tracked.body)
+        now, subject = self._clock.now(), Subject(tracked.body)
         seed = object_seed(self._seed, tracked.namespace, tracked.name, tracked.plays)
         choice = self._lifecycle.choose(subject, now, seed, tracked.armed)
         for place, problem in choice.problems:
@@ -137,7 +170,7 @@ class StageRunner(Generic[K]):
             self._queue.forget(key)
             return None
         if armed.due > now:
-            self._queue.add_after(key, armed.due - now)
+            self._queue.add_at(key, armed.due)
             return None
         metadata = orjson.loads(subject.metadata(_KEPT_METADATA))
         return Play(
@@ -153,6 +186,9 @@ class StageRunner(Generic[K]):
     def _may_act(self, key: K) -> bool:
         return True
 
+    def _reread(self, key: K) -> None:
+        """Have the next list hand the object on, even if its version is the same."""
+
     def _node_name(self, key: K) -> str:
         return ""
 
@@ -161,7 +197,7 @@ class StageRunner(Generic[K]):
 
 
 def _is_later(version: str, other: str) -> bool:
-    """Versions of one kind of object are integers that only grow."""
+    """Versions of one kind of object are integers that grow."""
     return (len(version), version) > (len(other), other)
 
 

@@ -1,15 +1,16 @@
 """Sends the steps of one Stage for one object."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import orjson
 
-from kwokfast._core import Subject, reply_version
+from kwokfast._core import Store, Subject, reply_version
+from kwokfast.clock import Clock
+from kwokfast.config.settings import Settings
 from kwokfast.config.stages import Announce, Delete, Finalizers, Stage, Write
-from kwokfast.kube.client import JSON, METADATA_ONLY, Request, refusal
+from kwokfast.kube.client import JSON, METADATA_ONLY, Client, Request, refusal
 from kwokfast.kube.credentials import header
 from kwokfast.kube.discovery import Discovery, Resource
 from kwokfast.kube.http import Response
@@ -24,7 +25,8 @@ from kwokfast.stages.render import (
     guarded,
     render,
 )
-from kwokfast.state.services import Services
+from kwokfast.state.node_table import NodeTable
+from kwokfast.work.events import EventRecorder
 
 _FINALIZER_ATTEMPTS = 5
 
@@ -50,10 +52,19 @@ class Play:
 
 
 class Player:
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._started_at = time.time()
-        self.discovery = Discovery(services.client)
+    def __init__(
+        self,
+        settings: Settings,
+        client: Client,
+        store: Store,
+        nodes: NodeTable,
+        events: EventRecorder,
+        clock: Clock,
+    ) -> None:
+        self._settings, self._client, self._store = settings, client, store
+        self._nodes, self._events, self._clock = nodes, events, clock
+        self._started_at = clock.now()
+        self.discovery = Discovery(client)
 
     async def resume(self, play: Play, resource: Resource) -> None:
         """Play the steps that are left. After an exception, `play.step` is the one that failed."""
@@ -61,10 +72,10 @@ class Player:
         for step in play.stage.steps[play.step :]:
             if isinstance(step, Announce):
                 event = Event(step.type, step.reason, step.message)
-                self._services.events.record(*kind, metadata, play.node_name, event)
+                self._events.record(*kind, metadata, play.node_name, event)
             elif isinstance(step, Delete):
                 await delete_now(
-                    self._services.client, _path(play, resource), resource.plural, metadata["uid"]
+                    self._client, _path(play, resource), resource.plural, metadata["uid"]
                 )
                 play.wrote, play.reply = True, b""
             elif isinstance(step, Finalizers):
@@ -78,9 +89,9 @@ class Player:
             play.step += 1
 
     def _render(self, play: Play, write: Write) -> Any:
-        settings = self._services.settings
+        settings = self._settings
         facts = Facts(
-            time.time(),
+            self._clock.now(),
             self._started_at,
             play.seed ^ play.step,
             settings.node_ip,
@@ -89,11 +100,11 @@ class Player:
             {play.node_name: self._ips_of(play.node_name)},
             play.pod_ips() if write.template.uses_pod_ips else [],
         )
-        return render(play.stage, write, play.subject, facts, self._services.store, self._ips_of)
+        return render(play.stage, write, play.subject, facts, self._store, self._ips_of)
 
     def _ips_of(self, node_name: str) -> list[str]:
-        node = self._services.roster.nodes.get(node_name)
-        return list(node.facts.host_ips if node else ()) or [self._services.settings.node_ip]
+        node = self._nodes.nodes.get(node_name)
+        return list(node.facts.host_ips if node else ()) or [self._settings.node_ip]
 
     async def _patch(self, play: Play, resource: Resource, write: Write, patch: Any) -> None:
         guards = {"uid": play.metadata["uid"]}
@@ -116,9 +127,11 @@ class Player:
             try:
                 return await self._send_patch(play, resource, guarded(patch, guards), "json")
             except Outdated:
-                response = await self._services.client.send(
+                response = await self._client.send(
                     Request("GET", _path(play, resource), resource.plural)
                 )
+                if response.status != 200:
+                    raise
                 metadata = orjson.loads(response.body)["metadata"]
                 if metadata.get("uid") != guards["uid"]:
                     raise
@@ -143,7 +156,7 @@ class Player:
             JSON if whole or subresource not in ("", "status") else METADATA_ONLY,
             headers=header("Impersonate-User", username),
         )
-        response = await self._services.client.send(request)
+        response = await self._client.send(request)
         # A 404 may also mean that this kind has no such subresource, which is the Stage's fault.
         if outdated(response) and b"could not find the requested resource" not in response.body:
             raise Outdated
@@ -155,7 +168,7 @@ class Player:
     async def _apply(self, play: Play, write: Write, data: Object) -> None:
         """Create the object, or patch it if it is there."""
         client, target = (
-            self._services.client,
+            self._client,
             await self.discovery.find(data["apiVersion"], data["kind"]),
         )
         metadata = data["metadata"] = data.get("metadata") or {}

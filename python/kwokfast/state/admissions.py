@@ -6,30 +6,35 @@ from kwokfast.kube.types import Object
 from kwokfast.rules.admission import Demand, Offer, Rejection, demand_of, offer_of, rejection
 from kwokfast.rules.objects import is_terminal
 from kwokfast.rules.pod import is_admitted
-from kwokfast.state.node_table import Node, Roster
+from kwokfast.state.node_table import Node
 from kwokfast.state.pod_table import Pod
 
 _NOTHING = Demand(Counter(), Counter())
 
 
 class Admissions:
-    def __init__(self, roster: Roster) -> None:
+    def __init__(self) -> None:
         self._offers: dict[str, Offer] = {}
         self._taken: dict[str, Demand] = {}
         self._admitted: dict[int, tuple[str, Demand]] = {}
         self._rejected: dict[int, Rejection] = {}  # so that a retried write says the same
-        roster.observers.append(self._observe)
+
+    def on_node(self, node: Node, resource: Object | None) -> None:
+        if not node.uid:
+            self._offers.pop(node.name, None)
+        elif resource:
+            self._offers[node.name] = offer_of(resource)
 
     def update(self, key: int, record: Pod, pod: Object) -> None:
         if is_terminal(pod):
             self.remove(key)
         elif key in self._admitted or is_admitted(pod):
             self.remove(key)
-            self._take(key, record.node.name, demand_of(pod["spec"], record.load))
+            self._take(key, record.node.name, demand_of(pod["spec"], record.requests))
 
     def admit(self, key: int, record: Pod, pod: Object) -> Rejection | None:
         if key not in self._admitted and key not in self._rejected:
-            node, wanted = record.node.name, demand_of(pod["spec"], record.load)
+            node, wanted = record.node.name, demand_of(pod["spec"], record.requests)
             others = self._taken.get(node, _NOTHING)
             if refusal := rejection(pod["spec"], wanted, others, self._offers[node]):
                 self._rejected[key] = refusal
@@ -50,9 +55,3 @@ class Admissions:
         taken = self._taken.setdefault(node, Demand(Counter(), Counter()))
         taken.resources.update(demand.resources)
         taken.ports.update(demand.ports)
-
-    def _observe(self, node: Node, resource: Object | None, _body: bytes) -> None:
-        if not node.uid:
-            self._offers.pop(node.name, None)
-        elif resource:
-            self._offers[node.name] = offer_of(resource)

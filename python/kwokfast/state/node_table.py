@@ -1,10 +1,5 @@
 """The nodes that we know by name, and whether we may write for each."""
 
-import time
-from collections.abc import Callable
-
-import orjson
-
 from kwokfast.kube.types import Object
 from kwokfast.logs import warn_sparingly
 from kwokfast.rules.node import STATE_ANNOTATION, NodeFacts, NodeRules
@@ -12,15 +7,18 @@ from kwokfast.rules.objects import annotations
 
 
 class Node:
-    """A node name. It lives while the node is ours or any pod is bound to the name."""
+    """A node name. It lives while the node is ours or any pod is bound to the name.
 
-    __slots__ = ("claimed", "cpu", "deleted", "facts", "memory", "name", "pods", "seen_at", "uid")
+    `cpu` and `memory` belong to `capacity`. They are kept here to spare a table.
+    """
+
+    __slots__ = ("cpu", "deleted", "facts", "held", "memory", "name", "pods", "seen_at", "uid")
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.uid = ""  # empty unless the node is ours
-        self.deleted = False  # it was ours until it was deleted
-        self.claimed = False  # no other kubelet holds its lease
+        self.deleted = False  # we held it until it was deleted
+        self.held = False  # it is ours, and no other kubelet has its lease
         self.facts = NodeFacts()
         self.seen_at = 0.0
         self.pods = self.cpu = self.memory = 0
@@ -28,29 +26,26 @@ class Node:
     @property
     def up(self) -> bool:
         """Whether the node's simulated kubelet is running."""
-        return self.claimed and not self.facts.state
+        return self.held and not self.facts.state
 
 
-# Called on every change to a node, with its new object if that is what changed.
-Observer = Callable[[Node, Object | None, bytes], None]
+class NodeTable:
+    """With `needs_lease`, a node is held only once its lease has been looked at."""
 
-
-class Roster:
-    def __init__(self, rules: NodeRules, *, needs_claim: bool) -> None:
+    def __init__(self, rules: NodeRules, *, needs_lease: bool) -> None:
         self.nodes: dict[str, Node] = {}
-        self.observers: list[Observer] = []
-        self._rules, self._needs_claim = rules, needs_claim
+        self._rules, self._needs_lease = rules, needs_lease
 
-    def update(self, name: str, body: bytes) -> None:
-        resource = orjson.loads(body)
-        uid = resource["metadata"]["uid"]
-        if (known := self.nodes.get(name)) and known.uid not in ("", uid):
-            self.drop(name, deleted=True)
-        seen_at = known.seen_at if known and known.uid else time.time()
+    def update(self, resource: Object, now: float) -> Node:
+        """Take a new version of one of our nodes. Any namesake has been released."""
+        name = resource["metadata"]["name"]
+        known = self.nodes.get(name)
+        seen_at = known.seen_at if known and known.uid else now
         facts = self._rules.facts(resource, seen_at)
-        node = self.place(name)
+        node = self._place(name)
         if not node.uid:
-            node.uid, node.deleted, node.claimed = uid, False, not self._needs_claim
+            node.uid, node.deleted = resource["metadata"]["uid"], False
+            node.held = not self._needs_lease
         node.facts, node.seen_at = facts, seen_at
         if not facts.state and (state := annotations(resource).get(STATE_ANNOTATION)):
             warn_sparingly(
@@ -59,28 +54,31 @@ class Roster:
                 node=name,
                 value=state[:64],
             )
-        self._notify(node, resource, body)
-
-    def drop(self, name: str, *, deleted: bool) -> None:
-        if node := self.nodes.get(name):
-            node.uid, node.claimed, node.deleted = "", False, deleted and node.claimed
-            self._notify(node)
-            self.tidy(node)
-
-    def set_claimed(self, node: Node, claimed: bool) -> None:
-        if node.claimed != claimed:
-            node.claimed = claimed
-            self._notify(node)
-
-    def place(self, name: str) -> Node:
-        if (node := self.nodes.get(name)) is None:
-            node = self.nodes[name] = Node(name)
         return node
+
+    def release(self, node: Node, *, deleted: bool) -> None:
+        """The node is ours no longer. `tidy` forgets it, once every part has heard."""
+        node.uid, node.held, node.deleted = "", False, deleted and (node.held or node.deleted)
+
+    def set_held(self, node: Node, held: bool) -> bool:
+        """Return whether that is news."""
+        news, node.held = node.held != held, held
+        return news
+
+    def add_pod(self, name: str) -> Node:
+        node = self._place(name)
+        node.pods += 1
+        return node
+
+    def remove_pod(self, node: Node) -> None:
+        node.pods -= 1
+        self.tidy(node)
 
     def tidy(self, node: Node) -> None:
         if not node.uid and not node.pods:
             del self.nodes[node.name]
 
-    def _notify(self, node: Node, resource: Object | None = None, body: bytes = b"") -> None:
-        for observe in self.observers:
-            observe(node, resource, body)
+    def _place(self, name: str) -> Node:
+        if (node := self.nodes.get(name)) is None:
+            node = self.nodes[name] = Node(name)
+        return node

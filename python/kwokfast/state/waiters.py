@@ -1,41 +1,63 @@
 """Pods that wait for something, grouped by what they wait for."""
 
-from collections.abc import Hashable
-from typing import Generic, TypeVar
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
 
+from kwokfast.state.node_table import Node
 from kwokfast.work.memory import shrink_if_empty
 
-G = TypeVar("G", bound=Hashable)
+
+def for_node(node: Node) -> Hashable:
+    """The group of pods that wait for their node to be up."""
+    return node
 
 
-class WaitingRoom(Generic[G]):
-    def __init__(self) -> None:
-        self._groups: dict[G, dict[int, tuple[float, ...]]] = {}
-        self._groups_of: dict[int, list[G]] = {}
+def for_room(node: Node) -> Hashable:
+    """The group of pods that wait for room on their node, to grow into."""
+    return "room", node
 
-    def enter(self, key: int, group: G, rank: tuple[float, ...] = ()) -> None:
-        members = self._groups.setdefault(group, {})
-        if key not in members:
-            self._groups_of.setdefault(key, []).append(group)
-        members[key] = rank
+
+class Waiters:
+    """A pod is here from the decision that it must wait until it is called, or decided on again."""
+
+    def __init__(self, wake_pod: Callable[[int], None]) -> None:
+        self._wake_pod = wake_pod
+        self._groups: dict[Hashable, OrderedDict[int, tuple[float, ...]]] = {}
+        self._groups_of: dict[int, Sequence[Hashable]] = {}
+        self._turns: dict[int, tuple[Hashable, Callable[[], bool]]] = {}
+
+    def wait(self, key: int, groups: Sequence[Hashable], rank: tuple[float, ...] = ()) -> None:
+        """Have the pod wait in these groups and no other. It keeps its place where it has one."""
+        for group in self._groups_of.pop(key, ()):
+            if group not in groups:
+                del self._groups[group][key]
+                if not self._groups[group]:
+                    del self._groups[group]
+        if groups:
+            self._groups_of[key] = tuple(dict.fromkeys(groups))
+            for group in groups:
+                self._groups.setdefault(group, OrderedDict())[key] = rank
+        if self._turns and (turn := self._turns.pop(key, None)):
+            self.call_first(*turn)
 
     def leave(self, key: int) -> None:
-        for group in self._groups_of.pop(key, ()):
-            del self._groups[group][key]
-            if not self._groups[group]:
-                del self._groups[group]
-        shrink_if_empty(self._groups_of)
+        if self._groups_of or self._turns:
+            self.wait(key, ())
+            shrink_if_empty(self._groups_of)
 
-    def call_first(self, group: G) -> list[int]:
-        """Remove and return the pod that has waited longest, if any."""
-        return self._call([next(iter(self._groups[group]))] if group in self._groups else [])
+    def call_all(self, group: Hashable) -> None:
+        """Wake the whole group, the lowest rank first."""
+        if members := self._groups.get(group):
+            for key in sorted(members, key=members.__getitem__):
+                self.leave(key)
+                self._wake_pod(key)
 
-    def call_all(self, group: G) -> list[int]:
-        """Remove and return the whole group, the lowest rank first."""
-        members = self._groups.get(group)
-        return self._call(sorted(members, key=members.__getitem__)) if members else []
+    def call_first(self, group: Hashable, is_free: Callable[[], bool]) -> None:
+        """Wake the pod that has waited longest for a thing that only one can have.
 
-    def _call(self, keys: list[int]) -> list[int]:
-        for key in keys:
-            self.leave(key)
-        return keys
+        When that pod has been decided on, or has gone, the turn passes on while `is_free`.
+        """
+        if (members := self._groups.get(group)) and is_free():
+            self.leave(key := next(iter(members)))
+            self._turns[key] = group, is_free
+            self._wake_pod(key)

@@ -5,12 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from kwokfast.kube.client import Client
+from kwokfast.kube.fields import check
 from kwokfast.kube.objects import watch_named
 from kwokfast.kube.types import Object
 from kwokfast.rules.objects import is_terminal
+from kwokfast.rules.reading import ClaimFields, DriverFields, VolumeFields
 from kwokfast.rules.volumes import ClaimName, Mount, Storage, claim_of, disk_of, mounts_of
 from kwokfast.state.node_table import Node
-from kwokfast.state.services import Services
+from kwokfast.work.intake import Intake
 
 
 class _User(NamedTuple):
@@ -19,12 +22,17 @@ class _User(NamedTuple):
     mounts: list[Mount]
 
 
-class VolumeDesk:
-    def __init__(self, services: Services) -> None:
+class Mounts:
+    def __init__(
+        self,
+        client: Client,
+        intake: Intake,
+        wake_pod: Callable[[int], None],
+        wake_node: Callable[[str], None],
+    ) -> None:
         self.storage = Storage()
-        self.on_pod_changed: Callable[[int], None] = lambda key: None
-        self.on_node_changed: Callable[[str], None] = lambda name: None
-        self._services = services
+        self._client, self._intake = client, intake
+        self._wake_pod, self._wake_node = wake_pod, wake_node
         self._needed, self._synced = asyncio.Event(), False
         self._users: dict[int, _User] = {}
         self._users_of: dict[ClaimName, set[int]] = {}
@@ -33,11 +41,14 @@ class VolumeDesk:
 
     async def run(self) -> None:
         await self._needed.wait()
-        client, skip = self._services.client, self._services.stats.skip
+        kinds = [
+            ("a PersistentVolumeClaim", "/api/v1/persistentvolumeclaims", self._on_claim),
+            ("a PersistentVolume", "/api/v1/persistentvolumes", self._on_disk),
+            ("a CSIDriver", "/apis/storage.k8s.io/v1/csidrivers", self._on_driver),
+        ]
         watchers = [
-            watch_named(client, "/api/v1/persistentvolumeclaims", self._on_claim, skip),
-            watch_named(client, "/api/v1/persistentvolumes", self._on_disk, skip),
-            watch_named(client, "/apis/storage.k8s.io/v1/csidrivers", self._on_driver, skip),
+            watch_named(self._client, path, self._intake.guard(what, handle), self._intake.skip)
+            for what, path, handle in kinds
         ]
         async with asyncio.TaskGroup() as group:
             for watcher in watchers:
@@ -46,8 +57,8 @@ class VolumeDesk:
                 await watcher.synced.wait()
             self._synced = True
             for key, user in self._users.items():
-                self.on_pod_changed(key)
-                self.on_node_changed(user.node.name)
+                self._wake_pod(key)
+                self._wake_node(user.node.name)
 
     def update(self, key: int, node: Node, pod: Object) -> None:
         if is_terminal(pod):
@@ -75,7 +86,7 @@ class VolumeDesk:
                     del attached[mount.attachment]
             if not attached:
                 del self._attached[user.node.name]
-            self.on_node_changed(user.node.name)
+            self._wake_node(user.node.name)
 
     def undecided(self, key: int) -> bool:
         """Whether the pod has claims, and those are still being listed."""
@@ -97,9 +108,9 @@ class VolumeDesk:
         )
         for claim in filter(None, (mount.claim for mount in user.mounts)):
             self._users_of.setdefault(claim, set()).add(key)
-        self.on_node_changed(user.node.name)
+        self._wake_node(user.node.name)
         if before:
-            self.on_pod_changed(key)
+            self._wake_pod(key)
 
     def _review(self, keys: Iterable[int]) -> None:
         for key in list(keys):
@@ -111,19 +122,19 @@ class VolumeDesk:
         if before := self.storage.claims.pop(key, None):
             self._claim_of_disk.pop(before.volume, None)
         if resource:
-            claim = self.storage.claims[key] = claim_of(resource)
+            claim = self.storage.claims[key] = claim_of(check(resource, ClaimFields))
             self._claim_of_disk[claim.volume] = key
         self._review(self._users_of.get(key, ()))
 
     def _on_disk(self, _namespace: str, name: str, resource: Object | None) -> None:
         self.storage.disks.pop(name, None)
         if resource:
-            self.storage.disks[name] = disk_of(resource["spec"])
+            self.storage.disks[name] = disk_of(check(resource, VolumeFields)["spec"])
         if claim := self._claim_of_disk.get(name):
             self._review(self._users_of.get(claim, ()))
 
     def _on_driver(self, _namespace: str, name: str, resource: Object | None) -> None:
         self.storage.unattached_drivers.discard(name)
-        if resource and resource["spec"].get("attachRequired") is False:
+        if resource and check(resource, DriverFields)["spec"].get("attachRequired") is False:
             self.storage.unattached_drivers.add(name)
         self._review(self._users)

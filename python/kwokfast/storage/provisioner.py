@@ -2,13 +2,16 @@
 
 import asyncio
 
-from kwokfast.kube.client import segment
+from kwokfast.kube.client import Client, segment
+from kwokfast.kube.fields import check
 from kwokfast.kube.objects import ObjectSink
 from kwokfast.kube.types import Object
 from kwokfast.kube.watch import Watcher
 from kwokfast.kube.writes import create_if_absent, delete_now
 from kwokfast.rules.objects import annotations
-from kwokfast.state.services import Services
+from kwokfast.rules.reading import ClaimFields, VolumeFields
+from kwokfast.work.intake import Intake
+from kwokfast.work.lane import Lane
 
 DRIVER = "volumes.kwokfast.io"
 _VOLUMES = "/api/v1/persistentvolumes"
@@ -18,31 +21,34 @@ _MADE_BY = "pv.kubernetes.io/provisioned-by"
 
 
 class Provisioner:
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    def __init__(self, client: Client, lane: Lane, intake: Intake) -> None:
+        self._client, self._intake = client, intake
         self._unbound: dict[str, Object] = {}
         self._released: dict[str, str] = {}  # names, by uid
-        self._to_make = services.status_lane.queue("claims", self._make)
-        self._to_delete = services.status_lane.queue("volumes", self._delete)
+        self._to_make = lane.queue("claims", self._make)
+        self._to_delete = lane.queue("volumes", self._delete)
 
     async def run(self) -> None:
         handlers = {"/api/v1/persistentvolumeclaims": self._on_claim, _VOLUMES: self._on_volume}
         async with asyncio.TaskGroup() as group:
             for path, handle in handlers.items():
-                sink = ObjectSink(handle, self._services.stats.skip, {})
-                group.create_task(Watcher(self._services.client, path, sink).run())
+                sink = ObjectSink(
+                    self._intake.guard("a claim or volume", handle), self._intake.skip, {}
+                )
+                group.create_task(Watcher(self._client, path, sink).run())
 
     def _on_claim(self, uid: str, claim: Object | None) -> None:
         self._unbound.pop(uid, None)
+        claim = claim and check(claim, ClaimFields)
         if not claim or claim["spec"].get("volumeName") or "deletionTimestamp" in claim["metadata"]:
             self._to_make.forget(uid)
-        elif annotations(claim).get(_ASKED_OF) == DRIVER:
+        elif annotations(claim).get(_ASKED_OF) == DRIVER and claim["spec"].get("storageClassName"):
             self._unbound[uid] = claim
             self._to_make.add(uid)
 
     def _on_volume(self, uid: str, volume: Object | None) -> None:
         self._released.pop(uid, None)
-        if not volume or "deletionTimestamp" in volume["metadata"]:
+        if not volume or "deletionTimestamp" in check(volume, VolumeFields)["metadata"]:
             self._to_delete.forget(uid)
         elif (
             annotations(volume).get(_MADE_BY) == DRIVER
@@ -55,7 +61,7 @@ class Provisioner:
     async def _make(self, uid: str) -> bool:
         if (claim := self._unbound.get(uid)) is None:
             return False
-        client, name = self._services.client, segment(claim["spec"]["storageClassName"])
+        client, name = self._client, segment(claim["spec"]["storageClassName"])
         path = f"/apis/storage.k8s.io/v1/storageclasses/{name}"
         volume = _volume_for(claim, await client.call("GET", path, "storageclasses"))
         await create_if_absent(client, _VOLUMES, volume)
@@ -65,7 +71,7 @@ class Provisioner:
     async def _delete(self, uid: str) -> bool:
         if (name := self._released.get(uid)) is None:
             return False
-        await delete_now(self._services.client, f"{_VOLUMES}/{name}", "persistentvolumes", uid)
+        await delete_now(self._client, f"{_VOLUMES}/{name}", "persistentvolumes", uid)
         return True
 
 

@@ -1,10 +1,10 @@
 """Records Events. They wait behind all other work, are never retried, and are dropped first."""
 
 import itertools
-import time
 
 import orjson
 
+from kwokfast.clock import Alarm, Clocks
 from kwokfast.kube.client import METADATA_ONLY, Client, Request
 from kwokfast.kube.errors import Unavailable
 from kwokfast.kube.pacing import TokenBucket
@@ -21,19 +21,24 @@ _OBJECT_RATE, _OBJECT_BURST, _MAX_OBJECTS = 1 / 300, 25, 4096
 
 
 class EventRecorder:
-    def __init__(self, client: Client, lane: Lane, stats: Stats, qps: float) -> None:
-        self._client, self._stats = client, stats
+    def __init__(
+        self, client: Client, lane: Lane, stats: Stats, clocks: Clocks, qps: float
+    ) -> None:
+        self._client, self._stats, self._clock = client, stats, clocks.simulated
         self._queue = lane.queue("events", self._send, spare=True)
-        self._overall = TokenBucket(qps, int(10 * qps)) if qps else None
+        self._overall = TokenBucket(clocks.steady, qps, int(10 * qps)) if qps else None
         self._per_object: dict[str, TokenBucket] = {}
         self._waiting: dict[int, tuple[float, Object, str, Event]] = {}
-        self._numbers = itertools.count(time.time_ns())
+        self._expiry = Alarm(self._clock, self._drop_old)
+        self._numbers = itertools.count(int(clocks.wall.now() * 1e9))
 
     def record(
         self, api_version: str, kind: str, metadata: Object, host: str, event: Event
     ) -> None:
         uid = metadata["uid"]
-        bucket = self._per_object.pop(uid, None) or TokenBucket(_OBJECT_RATE, _OBJECT_BURST)
+        bucket = self._per_object.pop(uid, None) or TokenBucket(
+            self._clock, _OBJECT_RATE, _OBJECT_BURST
+        )
         self._per_object[uid] = bucket
         if len(self._per_object) > _MAX_OBJECTS:
             del self._per_object[next(iter(self._per_object))]
@@ -43,14 +48,27 @@ class EventRecorder:
             return
         subject = {"apiVersion": api_version, "kind": kind, "name": metadata["name"], "uid": uid}
         subject |= {"namespace": metadata.get("namespace", ""), "fieldPath": event.field_path}
-        self._waiting[number := next(self._numbers)] = (time.time(), subject, host, event)
+        number, now = next(self._numbers), self._clock.now()
+        self._waiting[number] = (now, subject, host, event)
         self._queue.add(number)
+        self._expiry.set(now + _MAX_AGE_SECONDS)
 
     def record_for_node(self, name: str, event: Event) -> None:
         # A kubelet gives its node's name as the uid, and `kubectl describe` looks for that.
         self.record("v1", "Node", {"name": name, "uid": name}, name, event)
 
+    def _drop_old(self) -> None:
+        for number, (at, *_) in list(self._waiting.items()):
+            if self._clock.now() < at + _MAX_AGE_SECONDS:
+                self._expiry.set(at + _MAX_AGE_SECONDS)
+                return
+            del self._waiting[number]
+            self._queue.forget(number)
+            self._stats.dropped_events += 1
+
     async def _send(self, number: int) -> bool:
+        if number not in self._waiting:
+            return False
         at, subject, host, event = self._waiting.pop(number)
         body = {
             "apiVersion": "v1",
@@ -70,8 +88,7 @@ class EventRecorder:
         path = f"/api/v1/namespaces/{subject['namespace'] or 'default'}/events"
         request = Request("POST", path, "events", orjson.dumps(body), accept=METADATA_ONLY)
         try:
-            fresh = time.time() - at < _MAX_AGE_SECONDS
-            sent = fresh and (await self._client.send(request)).status < 300
+            sent = (await self._client.send(request)).status < 300
         except Unavailable as error:
             error.report("write events")
             sent = False

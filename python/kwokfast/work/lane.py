@@ -4,19 +4,18 @@ A lane has its own workers, so nothing in one lane ever waits behind another.
 """
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from kwokfast.kube.errors import Refused, Unavailable
-from kwokfast.kube.pacing import MAX_BACKOFF, TokenBucket
+from kwokfast.clock import Clock
+from kwokfast.kube.errors import OddObject, Refused, Unavailable
+from kwokfast.kube.pacing import TokenBucket
 from kwokfast.kube.term import Term
 from kwokfast.logs import warn_sparingly
-from kwokfast.work.queue import K, WorkQueue
-from kwokfast.work.stats import ODD_OBJECT, Stats
+from kwokfast.work.queue import WorkQueue
+from kwokfast.work.stats import Stats
+from kwokfast.work.timers import K
 
-# A worker rests this long after a failure. That bounds the retry rate whatever the number of keys.
-_REST_SECONDS = 0.25
 # Keys that need no request never yield by themselves.
 _TURN_SECONDS = 0.002
 _MIN_CONCURRENCY = 2
@@ -29,10 +28,11 @@ class Lane:
         self,
         workers: int,
         stats: Stats,
+        steady: Clock,
+        term: Term,
         limiter: TokenBucket | None = None,
-        term: Term | None = None,
     ) -> None:
-        self._term = term or Term()
+        self._steady, self._term = steady, term
         self.queues: list[WorkQueue[Any]] = []
         self.concurrency = float(workers)
         self._workers, self._stats, self._limiter = workers, stats, limiter
@@ -42,14 +42,19 @@ class Lane:
         self._busy = self._turn = 0
 
     def queue(
-        self, name: str, sync: Callable[[K], Awaitable[bool | None]], *, spare: bool = False
+        self,
+        name: str,
+        sync: Callable[[K], Awaitable[bool | None]],
+        clock: Clock | None = None,
+        *,
+        spare: bool = False,
     ) -> WorkQueue[K]:
         """Add a queue. Regular ones take turns; a spare one runs only when they are empty.
 
         `sync` decides from the latest state and sends. It returns True if it wrote, and raises
-        Unavailable to be retried.
+        Unavailable to be retried. The queue's deadlines are on `clock`, or else the steady one.
         """
-        queue = WorkQueue(name, sync, self._wake)
+        queue = WorkQueue(name, sync, self._wake, clock or self._steady, self._steady)
         self.queues.append(queue)
         (self._spare if spare else self._regular).append(queue)
         return queue
@@ -69,10 +74,10 @@ class Lane:
         for _ in self._regular:
             self._turn = (self._turn + 1) % len(self._regular)
             queue = self._regular[self._turn]
-            if taken := queue.take():
+            if taken := queue.take(self.concurrency):
                 return queue, *taken
         for queue in self._spare:
-            if taken := queue.take():
+            if taken := queue.take(self.concurrency):
                 return queue, *taken
         return None
 
@@ -90,10 +95,10 @@ class Lane:
                 await idle
                 continue
             self._busy += 1
-            started = time.monotonic()
+            started = self._steady.now()
             wrote = await self._sync(*taken)
             self._busy -= 1
-            spent = 0.0 if wrote else spent + time.monotonic() - started
+            spent = 0.0 if wrote else spent + self._steady.now() - started
             if spent > _TURN_SECONDS:
                 spent = 0.0
                 await asyncio.sleep(0)
@@ -102,23 +107,27 @@ class Lane:
         wrote = False
         try:
             if wrote := bool(await queue.sync(key)):
-                self._stats.write_latency[queue.name].observe(time.monotonic() - ready_since)
+                self._stats.write_latency[queue.name].observe(self._steady.now() - ready_since)
         except Unavailable as error:
             error.report(f"write {queue.name}")
-            queue.failed(key, error.retry_after)
+            # A 403 may be about this one object, as when a policy forbids it.
+            queue.failed(key, error.retry_after, any_key_would=error.status != 403)
             if error.status == 429:
                 self.concurrency = max(self.concurrency / 2, _MIN_CONCURRENCY)
-            await asyncio.sleep(min(max(error.retry_after, _REST_SECONDS), MAX_BACKOFF))
             return False
         except Refused as error:
             # An admission policy can change its mind without any event on the object.
             warn_sparingly(
                 (queue.name, error.status), "a write was refused", kind=queue.name, cause=error
             )
-            queue.failed(key, 0.0)
+            queue.failed(key)
             return False
-        except ODD_OBJECT as error:
-            self._stats.skip(f"one of the {queue.name}: {error!r}")
+        except OddObject as error:
+            self._stats.skip(f"one of the {queue.name}: {error}")
+        except Exception as error:
+            self._stats.fault(f"write {queue.name}", error)
+            queue.failed(key)
+            return False
         queue.done(key)
         if self.concurrency < self._workers:
             self.concurrency = min(self.concurrency + 1 / self.concurrency, self._workers)

@@ -1,88 +1,87 @@
 """A queue of keys. A burst on one key is one run, and no key runs twice at once."""
 
-import asyncio
-import heapq
-import itertools
-import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable
-from typing import Generic, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Generic
 
-from kwokfast.kube.pacing import backoff
+from kwokfast.clock import Clock
+from kwokfast.kube.pacing import MAX_BACKOFF, backoff
 from kwokfast.work.memory import shrink_if_empty
+from kwokfast.work.timers import K, Timers
 
-K = TypeVar("K", bound=Hashable)
+# A failure takes one of its queue's seats for this long. That bounds the rate of retries whatever
+# the number of keys, and holds up no other queue.
+_REST_SECONDS = 0.25
 
 
 class WorkQueue(Generic[K]):
-    """Holds each key at most once, with at most one timer, so its objects bound its size."""
+    """Holds each key at most once, with at most one timer, so its objects bound its size.
+
+    Deadlines are on `clock`, and back-off is on `steady`.
+    """
 
     def __init__(
-        self, name: str, sync: Callable[[K], Awaitable[bool | None]], wake: Callable[[], None]
+        self,
+        name: str,
+        sync: Callable[[K], Awaitable[bool | None]],
+        wake: Callable[[], None],
+        clock: Clock,
+        steady: Clock,
     ) -> None:
         self.name, self.sync = name, sync
-        self._wake = wake
-        self._loop = asyncio.get_running_loop()
-        # A key in `_wanted` is in one of the two deques, unless it is running.
+        self._wake, self._steady = wake, steady
+        # `_wanted` is the truth. Its keys are in one of the two lines unless they are running;
+        # the lines may also hold keys that have been forgotten.
         self._wanted: dict[K, float] = {}
         self._fresh: deque[K] = deque()
         self._retries: deque[K] = deque()
         self._running: set[K] = set()
         self._failures: dict[K, int] = {}
-        self._backing_off: set[K] = set()
-        # `_due` is the truth; the heap may hold stale deadlines.
-        self._due: dict[K, float] = {}
-        self._heap: list[tuple[float, int, K]] = []
-        self._sequence = itertools.count()
-        self._timer: asyncio.TimerHandle | None = None
-        self._timer_due = 0.0
+        self._deadlines = Timers(clock, self.add)
+        self._backing_off = Timers(steady, self.add)
+        self._seats_closed = self._seats_closed_to_retries = 0
 
     def __len__(self) -> int:
         """Count the keys that are ready, running or waiting to be retried."""
-        return len(self._fresh) + len(self._retries) + len(self._running) + len(self._backing_off)
+        idle = sum(key not in self._wanted for key in self._running)
+        return len(self._wanted) + idle + len(self._backing_off.due)
 
     def oldest_wait(self) -> float:
-        waiting = [self._wanted[keys[0]] for keys in (self._fresh, self._retries) if keys]
-        return time.monotonic() - min(waiting) if waiting else 0.0
+        now = self._steady.now()
+        return now - next(iter(self._wanted.values()), now)
 
     def add(self, key: K) -> None:
         """Run `key` soon; if it is running, once more; if it has failed, after its back-off."""
-        if key in self._wanted or key in self._backing_off:
+        if key in self._wanted or key in self._backing_off.due:
             return
-        self._wanted[key] = time.monotonic()
+        self._wanted[key] = self._steady.now()
         if key not in self._running:
             (self._retries if key in self._failures else self._fresh).append(key)
             self._wake()
 
-    def add_after(self, key: K, delay: float) -> None:
-        """Run `key` in `delay` seconds, unless it has an earlier deadline."""
-        due = time.monotonic() + delay
-        if key in self._backing_off or self._due.get(key, due) < due:
-            return
-        self._due[key] = due
-        heapq.heappush(self._heap, (due, next(self._sequence), key))
-        if self._timer is None or due < self._timer_due:
-            self._arm()
+    def add_at(self, key: K, at: float) -> None:
+        """Run `key` at that time, unless it has an earlier deadline."""
+        self._deadlines.set(key, at)
 
     def forget(self, key: K) -> None:
-        """Drop the timer and back-off of a key whose object is gone."""
-        self._due.pop(key, None)
-        self._failures.pop(key, None)
-        self._backing_off.discard(key)
-        if len(self._heap) > 2 * len(self._due) + 1024:
-            self._heap = [timer for timer in self._heap if self._due.get(timer[2]) == timer[0]]
-            heapq.heapify(self._heap)
+        """Drop all that is held of a key. A run that has begun goes on."""
+        self._deadlines.cancel(key)
+        if self._failures.pop(key, None):
+            self._backing_off.cancel(key)
+        if self._wanted.pop(key, None) is not None:
+            self._tidy()
 
-    def take(self) -> tuple[K, float] | None:
+    def take(self, seats: float) -> tuple[K, float] | None:
         """Return the next key and when it became ready. Fresh work goes before retries."""
-        keys = self._fresh or self._retries
-        if not keys:
+        if not self._wanted or (seats := seats - len(self._running) - self._seats_closed) <= 0:
             return None
-        key = keys.popleft()
-        self._running.add(key)
-        ready_since = self._wanted.pop(key)
-        shrink_if_empty(self._wanted)
-        return key, ready_since
+        while line := self._fresh or (seats > self._seats_closed_to_retries and self._retries):
+            if (key := line.popleft()) in self._wanted and key not in self._running:
+                self._running.add(key)
+                ready_since = self._wanted.pop(key)
+                self._tidy()
+                return key, ready_since
+        return None
 
     def done(self, key: K) -> None:
         self._running.discard(key)
@@ -92,29 +91,29 @@ class WorkQueue(Generic[K]):
             self._fresh.append(key)
             self._wake()
 
-    def failed(self, key: K, retry_after: float) -> None:
+    def failed(self, key: K, retry_after: float = 0.0, *, any_key_would: bool = False) -> None:
+        """Retry later. Fresh keys are slowed down too only if `any_key_would` have failed."""
         self._running.discard(key)
         self._wanted.pop(key, None)
-        self._due.pop(key, None)
+        self._deadlines.cancel(key)
+        now = self._steady.now()
         failures = self._failures[key] = self._failures.get(key, 0) + 1
-        self.add_after(key, backoff(failures, retry_after))
-        self._backing_off.add(key)
+        self._backing_off.set(key, now + backoff(failures, retry_after))
 
-    def _arm(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer_due = self._heap[0][0]
-        # The loop's timers count whole milliseconds, and must not fire early.
-        self._timer = self._loop.call_later(self._timer_due - time.monotonic() + 0.001, self._fire)
+        def close_seats(count: int) -> None:
+            self._seats_closed += count * any_key_would
+            self._seats_closed_to_retries += count * (not any_key_would)
+            self._wake()
 
-    def _fire(self) -> None:
-        self._timer = None
-        now, heap = time.monotonic(), self._heap
-        while heap and heap[0][0] <= now:
-            due, _, key = heapq.heappop(heap)
-            if self._due.get(key) == due:
-                del self._due[key]
-                self._backing_off.discard(key)
-                self.add(key)
-        if heap:
-            self._arm()
+        close_seats(1)
+        rest = min(max(retry_after, _REST_SECONDS), MAX_BACKOFF)
+        self._steady.call_at(now + rest, lambda: close_seats(-1))
+
+    def _tidy(self) -> None:
+        """Drop forgotten keys from the lines once they are the greater part."""
+        shrink_if_empty(self._wanted)
+        if len(self._fresh) + len(self._retries) > 2 * len(self._wanted):
+            self._fresh, self._retries = (
+                deque(key for key in dict.fromkeys(line) if key in self._wanted)
+                for line in (self._fresh, self._retries)
+            )

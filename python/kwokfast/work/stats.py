@@ -4,15 +4,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from kwokfast.histogram import FineHistogram, Histogram
-from kwokfast.logs import warn_sparingly
-
-# What the rules raise on an object whose fields are not what the API promises.
-ODD_OBJECT = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
+from kwokfast.logs import log_fault, warn_sparingly
 
 
 @dataclass(slots=True)
 class Stats:
     skipped: int = 0
+    faults: int = 0
     dropped_events: int = 0
     lease_lateness: Histogram = field(default_factory=Histogram)
     pod_start: FineHistogram = field(default_factory=FineHistogram)
@@ -24,3 +22,7 @@ class Stats:
     def skip(self, what: str) -> None:
         self.skipped += 1
         warn_sparingly("skipped", "skipped an object that cannot be read", object=what)
+
+    def fault(self, doing: str, error: BaseException) -> None:
+        self.faults += 1
+        log_fault(doing, error)

@@ -106,14 +106,18 @@ pub struct Term {
 
 impl Term {
     pub fn convert(self) -> PyResult<Requirement> {
-        let bound = || self.values.concat().parse::<i64>();
+        // As in Kubernetes, nothing is above or below what is not one integer.
+        let beyond = |operator: fn(i64) -> Operator| match &self.values[..] {
+            [bound] => bound.parse().map_or(Operator::In(Vec::new()), operator),
+            _ => Operator::In(Vec::new()),
+        };
         let operator = match &*self.operator {
             "in" => Operator::In(self.values),
             "notin" => Operator::NotIn(self.values),
             "exists" => Operator::Exists,
             "!" => Operator::DoesNotExist,
-            ">" => Operator::Above(bound()?),
-            "<" => Operator::Below(bound()?),
+            ">" => beyond(Operator::Above),
+            "<" => beyond(Operator::Below),
             other => return unknown("operator", other),
         };
         Ok(Requirement { key: self.key, operator })

@@ -85,8 +85,16 @@ impl Store {
         Ok((progress.resource_version, progress.error))
     }
 
-    fn peek_pods(&self, body: &[u8]) -> PyResult<Vec<PodChange>> {
-        self.0.peek_pods(body).map_err(PyValueError::new_err)
+    fn repeat_pods(&mut self, body: &[u8]) -> PyResult<()> {
+        self.0.repeat_pods(body).map_err(PyValueError::new_err)
+    }
+
+    fn reread_pod(&mut self, key: PodKey) {
+        self.0.reread_pod(key);
+    }
+
+    fn reread_node(&mut self, name: &str) {
+        self.0.reread_node(name);
     }
 
     fn newest_pod_version(&self) -> Option<u64> {
@@ -105,7 +113,7 @@ impl Store {
         rows.collect()
     }
 
-    fn take_pods(&mut self) -> Vec<(PodKey, Option<Vec<u8>>)> {
+    fn take_pods(&mut self) -> Vec<PodChange> {
         self.0.take_pods()
     }
 

@@ -117,7 +117,13 @@ impl Store {
     /// Starts a listing, abandoning any unfinished one.
     pub fn begin_list(&mut self, kind: Kind) {
         match kind {
-            Kind::Node => self.node_versions.begin_listing(),
+            Kind::Node => {
+                // A server that was restored from a backup may have lost the write.
+                for (name, _) in self.ours.iter().filter(|(_, guard)| guard.spent) {
+                    self.node_versions.doubt(name);
+                }
+                self.node_versions.begin_listing();
+            }
             Kind::Pod => self.pod_versions.begin_listing(),
         }
     }
@@ -171,16 +177,28 @@ impl Store {
         progress
     }
 
-    /// The pods of a list page that are just as the stream last showed them, as they would be
-    /// handed on. Any other has had an event since the list was asked for, or has one coming.
-    pub fn peek_pods(&self, body: &[u8]) -> Result<Vec<PodChange>, String> {
-        let pods = read_page(body)?.items.into_iter().filter_map(|item| {
-            let Change::Present(pod) = read_item::<Pod<'_>>(item) else { return None };
+    /// Hands on again those pods of a list page that are just as the stream last showed them.
+    /// Any other has had an event since the list was asked for, or has one coming.
+    pub fn repeat_pods(&mut self, body: &[u8]) -> Result<(), String> {
+        for item in read_page(body)?.items {
+            let Change::Present(pod) = read_item::<Pod<'_>>(item) else { continue };
             let key = pod_key(&pod.metadata().uid);
-            let current = self.pod_versions.is_current(&key, "", &pod.metadata().resource_version);
-            current.then(|| (key, Some(render(pod, Source::Item(item), self.options.pod_detail))))
-        });
-        Ok(pods.collect())
+            if self.pod_versions.is_current(&key, "", &pod.metadata().resource_version) {
+                let body = render(pod, Source::Item(item), self.options.pod_detail);
+                self.pod_changes.push((key, Some(body)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Has the coming listing hand a pod on, even if its version is the same.
+    pub fn reread_pod(&mut self, key: PodKey) {
+        self.pod_versions.doubt(&key);
+    }
+
+    /// Has the coming listing hand a node on, even if its version is the same.
+    pub fn reread_node(&mut self, name: &str) {
+        self.node_versions.doubt(name);
     }
 
     /// The version of the pod that changed last. A list at least this new has all that we know.

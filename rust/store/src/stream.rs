@@ -67,6 +67,13 @@ impl<K: Hash + Eq> Versions<K> {
         resource_version.is_empty() || old.is_none_or(|old| old.version != version)
     }
 
+    /// Has the object's next version count as new, even if it is the same.
+    pub fn doubt(&mut self, key: &(impl Hash + Equivalent<K> + ?Sized)) {
+        if let Some(stamp) = self.stamps.get_mut(key) {
+            stamp.version = 0;
+        }
+    }
+
     /// Notes that a known object still exists, though it could not be read.
     pub fn touch(&mut self, key: &(impl Hash + Equivalent<K> + ?Sized)) {
         if let Some(stamp) = self.stamps.get_mut(key) {

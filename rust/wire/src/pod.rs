@@ -39,6 +39,8 @@ struct Spec<'a> {
     priority: Raw<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     overhead: Raw<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resources: Raw<'a>,
 }
 
 #[derive(Debug, Default, Deserialize, Serialize)]

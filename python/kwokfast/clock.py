@@ -1,0 +1,56 @@
+"""Tells the time. The controller is handed its clocks, so that a test can pause them."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+# The loop's timers count whole milliseconds, and must not fire early.
+_SLACK_SECONDS = 0.001
+
+
+class Clock:
+    """Seconds from `now`. A clock that runs at another pace than the loop overrides `call_at`."""
+
+    def __init__(self, now: Callable[[], float]) -> None:
+        self.now = now
+
+    def call_at(self, at: float, callback: Callable[[], object]) -> asyncio.Handle:
+        return asyncio.get_running_loop().call_later(at - self.now() + _SLACK_SECONDS, callback)
+
+    async def sleep(self, seconds: float) -> None:
+        over = asyncio.Event()
+        timer = self.call_at(self.now() + seconds, over.set)
+        try:
+            await over.wait()
+        finally:
+            timer.cancel()
+
+
+WALL, STEADY = Clock(time.time), Clock(time.monotonic)
+
+
+class Clocks(NamedTuple):
+    simulated: Clock = WALL  # the date on the fake nodes: for pods, pulls and garbage collection
+    wall: Clock = WALL  # the date that other programs go by: for the times in leases
+    steady: Clock = STEADY  # never steps: for deadlines, back-off and durations
+
+
+class Alarm:
+    """Rings once, at the earliest of the times that it has been set to."""
+
+    def __init__(self, clock: Clock, ring: Callable[[], None]) -> None:
+        self._clock, self._ring = clock, ring
+        self._timer: asyncio.Handle | None = None
+        self._due = 0.0
+
+    def set(self, at: float) -> None:
+        if self._timer:
+            if self._due <= at:
+                return
+            self._timer.cancel()
+        self._due, self._timer = at, self._clock.call_at(at, self._fire)
+
+    def _fire(self) -> None:
+        self._timer = None
+        self._ring()

@@ -1,0 +1,70 @@
+"""Answers what the pod rules ask of a node, from the controller's tables."""
+
+from typing import NamedTuple
+
+from kwokfast._core import Store
+from kwokfast.images.pull_tracker import PullTracker
+from kwokfast.kube.types import Object
+from kwokfast.rules.admission import Rejection
+from kwokfast.rules.node_view import Image, Need, Pull
+from kwokfast.rules.resources import Load
+from kwokfast.rules.volumes import Storage
+from kwokfast.state.admissions import Admissions
+from kwokfast.state.capacity import Capacity
+from kwokfast.state.pod_ips import PodIps
+from kwokfast.state.pod_table import Pod
+from kwokfast.storage.mounts import Mounts
+
+
+class Supplies(NamedTuple):
+    """The owners of all that a pod can need."""
+
+    images: Store
+    pod_ips: PodIps
+    capacity: Capacity
+    mounts: Mounts
+    admissions: Admissions | None  # None without --admit-pods
+    pulls: PullTracker | None  # None while pulls are instant
+
+
+class TableView:
+    """With no `metadata` the pod is only being looked at: no room is taken, and no pull starts."""
+
+    __slots__ = ("_key", "_metadata", "_record", "_supplies", "facts", "seen_at")
+
+    def __init__(
+        self, supplies: Supplies, key: int, record: Pod, metadata: Object | None, now: float
+    ) -> None:
+        self._supplies, self._key, self._record, self._metadata = supplies, key, record, metadata
+        self.facts, self.seen_at = record.node.facts, record.seen_at or now
+
+    @property
+    def storage(self) -> Storage:
+        return self._supplies.mounts.storage
+
+    def admit(self, pod: Object) -> Rejection | None:
+        admissions = self._supplies.admissions if self._metadata else None
+        return admissions.admit(self._key, self._record, pod) if admissions else None
+
+    def pod_ips(self) -> list[str]:
+        return self._supplies.pod_ips.assign(self._key, self._record)
+
+    def load_of_others(self) -> Load:
+        return self._supplies.capacity.load_of_others(self._record)
+
+    def image(self, reference: str) -> Image:
+        return Image(*self._supplies.images.identify_image(self._record.node.name, reference))
+
+    def availability(self, reference: str) -> str:
+        if self._supplies.pulls is None:
+            return "instant"
+        return self._supplies.images.availability(self._record.node.name, reference)
+
+    def last_pull(self, need: Need) -> Pull | None:
+        pulls = self._supplies.pulls
+        return pulls.last(self._key, need) if pulls else None
+
+    def start_pull(self, need: Need) -> Pull:
+        if self._supplies.pulls is None or self._metadata is None:
+            return Pull()
+        return self._supplies.pulls.start(self._key, self._metadata, self._record.node.name, need)
