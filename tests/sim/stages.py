@@ -1,0 +1,29 @@
+"""The few Stages that make a kubelet."""
+
+from tests.support.stages import stage
+
+_READY_POD = """
+phase: Running
+podIP: {{ PodIPWith .spec.nodeName false .metadata.uid .metadata.name .metadata.namespace }}
+"""
+_READY_NODE = "conditions: [{type: Ready, status: 'True'}]"
+_DELETING = ".metadata.deletionTimestamp"
+
+POD_STAGES = [
+    stage(
+        "ready",
+        when=[(".status.phase", "In", "Pending"), (_DELETING, "DoesNotExist")],
+        delay={"durationMilliseconds": 300},
+        next={"statusTemplate": _READY_POD},
+    ),
+    stage("delete", when=[(_DELETING, "Exists")], next={"delete": True}),
+]
+NODE_STAGES = [
+    stage(
+        "node-ready",
+        "Node",
+        when=[('.status.conditions.[] | select(.type == "Ready") | .status', "NotIn", "True")],
+        next={"statusTemplate": _READY_NODE},
+        immediateNextStage=True,
+    )
+]

@@ -1,0 +1,56 @@
+"""Finds every table that a controller holds, so that a new one is checked without being named."""
+
+from collections import deque
+
+# Bounded by something other than the cluster's objects.
+_LASTING = {
+    "Parts.settings", "Stats.write_latency", "Parts.client", "Parts.once_nodes_synced",
+    "Parts.once_pods_synced", "Lane.queues", "Lane._regular", "Lane._spare", "Lane._idle",
+    "EventRecorder._per_object",  # the last 4,096 objects
+    "AddressBook._freed", "AddressBook._sizes", "AddressBook._shares",  # one for each full range
+    "StaticPods._manifests", "StaticPods._validated", "PodIps._default_ranges",
+    "Election._seen",  # one for each shard
+    "KubeletApi.routes", "Logs.routes", "Watcher._query", "Assigner._others", "Discovery._found",
+    "StageRunner._lifecycle", "UsageKeeper._source", "Meter.source",
+    "Timers._heap",  # stale deadlines, each until its time
+}  # fmt: skip
+_OPAQUE = (
+    "kwokfast.config",
+    "kwokfast.clock",
+    "kwokfast.histogram",
+    "kwokfast.kube.client",
+    "kwokfast._core",
+)
+
+
+def filled_tables(parts):
+    """Return the size of each table that is not empty, by its path."""
+    filled, seen = {}, set()
+
+    def visit(value, path, lasting=False):
+        value = getattr(value, "__self__", value)
+        if id(value) in seen:
+            return
+        seen.add(id(value))
+        module = type(value).__module__
+        if module.startswith("kwokfast") and not isinstance(value, dict):
+            if not module.startswith(_OPAQUE):
+                for name, member in _members(value):
+                    owners = {f"{kind.__name__}.{name}" for kind in type(value).__mro__}
+                    if name in ("queues", "once_nodes_synced") or not owners & _LASTING:
+                        visit(member, f"{path}.{name}", bool(owners & _LASTING))
+        elif isinstance(value, dict | set | list | deque):
+            if value and not lasting:
+                filled[path] = len(value)
+            for number, member in enumerate(value if lasting else ()):
+                visit(member, f"{path}[{getattr(member, 'name', number)}]")
+
+    visit(parts, "parts")
+    counts = parts.store.counts() | {"pulls": parts.store.pulls_under_way(), "names": 0}
+    return filled | {f"store.{name}": count for name, count in counts.items() if count}
+
+
+def _members(value):
+    names = [*getattr(value, "_fields", ()), *getattr(value, "__dict__", ())]
+    names += [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ())]
+    return [(name, getattr(value, name)) for name in names if not name.startswith("__")]

@@ -1,0 +1,174 @@
+import asyncio
+
+from kwokfast.kube.errors import OddObject, Unavailable
+from kwokfast.kube.pacing import backoff
+from kwokfast.kube.term import Term
+from kwokfast.work.lane import Lane
+from kwokfast.work.stats import Stats
+from tests.sim.loop import clocks, now, run_paused, until
+
+
+def drive(workers, sync, scenario):
+    async def main():
+        lane = Lane(workers, stats, steady := clocks().steady, Term(steady))
+        queue = lane.queue("things", sync, clocks().simulated)
+        async with asyncio.TaskGroup() as group:
+            task = group.create_task(lane.run())
+            await scenario(lane, queue)
+            task.cancel()
+
+    stats = Stats()
+    run_paused(main())
+    return stats
+
+
+def test_a_burst_is_one_run_and_a_change_during_it_exactly_one_more():
+    runs, release = [], asyncio.Event()
+
+    async def sync(key):
+        runs.append(key)
+        await release.wait()
+
+    async def scenario(lane, queue):
+        for _ in range(2):
+            for _ in range(100):
+                queue.add("a")
+            await until(lambda: runs)
+        assert runs == ["a"]
+        release.set()
+        await until(lambda: not queue)
+
+    drive(8, sync, scenario)
+    assert runs == ["a", "a"]
+
+
+def test_concurrency_is_bounded():
+    active, peak = set(), []
+
+    async def sync(key):
+        active.add(key)
+        peak.append(len(active))
+        await asyncio.sleep(0)
+        active.remove(key)
+
+    async def scenario(lane, queue):
+        for key in range(500):
+            queue.add(key)
+        await until(lambda: not queue)
+
+    drive(4, sync, scenario)
+    assert (len(peak), max(peak)) == (500, 4)
+
+
+def test_thousands_of_timers_due_at_one_instant_all_fire():
+    fired = []
+
+    async def sync(key):
+        fired.append(key)
+
+    async def scenario(lane, queue):
+        due = now() + 0.2
+        for key in range(30_000):
+            queue.add_at(key, due + 3600)
+            queue.add_at(key, due)
+            if key % 3 == 0:
+                queue.forget(key)
+        await until(lambda: len(fired) >= 20_000)
+
+    drive(4, sync, scenario)
+    assert sorted(fired) == [key for key in range(30_000) if key % 3]
+
+
+def test_a_change_does_not_cut_retry_after_short_and_429_lowers_concurrency():
+    times = []
+
+    async def sync(key):
+        times.append(now())
+        if len(times) == 1:
+            raise Unavailable("busy", "429", "wait", 429, retry_after=0.4)
+
+    async def scenario(lane, queue):
+        queue.add("a")
+        await until(lambda: times)
+        assert lane.concurrency == 4
+        queue.add("a")
+        await until(lambda: len(times) == 2)
+
+    drive(8, sync, scenario)
+    assert times[1] - times[0] >= 0.4
+
+
+def test_an_odd_object_is_counted_and_stops_nothing():
+    runs = []
+
+    async def sync(key):
+        runs.append(key)
+        if key == "odd":
+            raise OddObject("no such address")
+
+    async def scenario(lane, queue):
+        queue.add("odd")
+        queue.add("good")
+        await asyncio.sleep(60)
+
+    stats = drive(1, sync, scenario)
+    assert (runs, stats.skipped, stats.faults) == (["odd", "good"], 1, 0)
+
+
+def test_a_fault_of_ours_has_a_traceback_its_own_count_and_a_retry(take_faults):
+    table, done = {}, []
+
+    async def sync(key):
+        done.append(table[key])
+
+    async def scenario(lane, queue):
+        queue.add("key")
+        await asyncio.sleep(0.01)
+        table["key"] = "mended"
+        await until(lambda: done)
+
+    stats = drive(1, sync, scenario)
+    assert (done, stats.skipped, stats.faults) == (["mended"], 0, 1)
+    assert "done.append(table[key])" in take_faults()
+
+
+def test_a_forgotten_key_does_not_run_and_one_added_again_runs_once():
+    runs = []
+
+    async def sync(key):
+        runs.append(key)
+
+    async def scenario(lane, queue):
+        for key in "abcde":
+            queue.add(key)
+        queue.forget("a")
+        queue.forget("b")
+        queue.add("b")
+        assert len(queue) == 4
+        await until(lambda: not queue)
+
+    drive(4, sync, scenario)
+    assert sorted(runs) == list("bcde")
+
+
+def test_a_spare_queue_waits_for_all_other_work():
+    order = []
+
+    async def sync(key):
+        order.append(key)
+
+    async def scenario(lane, queue):
+        lane.queue("events", sync, spare=True).add("event")
+        for key in "abc":
+            queue.add(key)
+        await until(lambda: len(order) == 4)
+
+    drive(1, sync, scenario)
+    assert order == ["a", "b", "c", "event"]
+
+
+def test_backoff_is_jittered_and_stops_at_five_seconds_unless_asked():
+    late = {backoff(10_000) for _ in range(50)}
+    assert len(late) > 40 and min(late) >= 2.5 and max(late) <= 5
+    assert backoff(1) <= 0.1
+    assert backoff(1, retry_after=30) >= 30

@@ -1,0 +1,238 @@
+"""Orderings in a pod's life that a real server cannot be made to show."""
+
+import asyncio
+import itertools
+
+import pytest
+
+from kwokfast.pods import transitions
+from tests.sim.loop import now, until
+from tests.sim.scenario import STATE
+from tests.sim.server import Fate
+from tests.sim.stages import NODE_STAGES, POD_STAGES
+from tests.sim.tables import filled_tables
+from tests.sim.world import FAKE, simulated
+
+TWO_ADDRESSES = {"podCIDRs": ["10.0.0.0/30"]}
+
+
+def test_every_state_can_be_reached_and_survives_a_deletion_or_a_new_list():
+    rows = transitions.TABLE.values()
+    assert {state for row in rows for state, _ in row.values()} == transitions.TABLE.keys()
+    assert all({"changed", "relist"} <= row.keys() and row["gone"][0] == "settled" for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("source", "flags"),
+    [({"emptyDir": {}}, ["--admit-pods"]), ({"persistentVolumeClaim": {"claimName": "data"}}, [])],
+    ids=["emptyDir", "claim"],
+)
+@simulated
+async def test_timed_pulls_and_volumes_combine(world, source, flags):
+    world.add_node()
+    world.add_claim("data")
+    world.bind_claim("data")
+    await world.start("--image-pull-latency=200ms", *flags)
+    volumes, brief = [{"name": "v"} | source], {"annotations": {"kwokfast.io/run-time": "1s"}}
+    pair = world.add_pod("r.io/a:1", "r.io/b:1", volumes=volumes)
+    timed = world.add_pod(volumes=volumes, metadata=brief, restartPolicy="Never")
+    await world.await_phase(pair)
+    await world.await_phase(timed, phase="Succeeded")
+
+
+@pytest.mark.parametrize("mishap", ["deleted", "node down"])
+@simulated
+async def test_a_free_address_passes_over_a_waiter_that_cannot_take_it(world, mishap):
+    for name in "ab":
+        world.add_node(name, spec=TWO_ADDRESSES)
+    await world.start()
+    holders = [world.add_pod(), world.add_pod()]
+    await world.await_phase(*holders)
+    first = world.add_pod(node="b")
+    await until(lambda: "conditions" in world.pod(first)["status"])
+    second = world.add_pod()
+    await asyncio.sleep(1)
+    assert world.phase(second) == "Pending"
+    if mishap == "node down":
+        world.annotate({STATE: "down"}, "b")
+        await asyncio.sleep(1)
+    world.delete_pod(holders[0])
+    if mishap == "deleted":
+        world.delete_pod(first)
+    await world.await_phase(second, seconds=1)
+
+
+@simulated
+async def test_a_standby_holds_nothing_for_pods_that_have_started_or_gone(world):
+    world.add_node()
+    await world.start("--leader-elect")
+    await world.await_phase(world.add_pod())
+    standby = await world.start("--leader-elect")
+    before = filled_tables(standby.parts)
+    pods = [world.add_pod() for _ in range(200)]
+    await world.await_phase(*pods)
+    await asyncio.sleep(1)
+    assert [len(queue) for queue in standby.parts.status_lane.queues if queue.name == "pods"] == [0]
+    for pod in pods:
+        world.delete_pod(pod, grace=30)
+    await until(lambda: filled_tables(standby.parts) == before)
+
+
+@pytest.mark.parametrize("status", [403, 500])
+@simulated
+async def test_one_kind_of_write_that_fails_holds_up_no_other(world, status):
+    for number in range(600):
+        world.add_node(f"n{number}")
+    manifest = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "static"}}
+    file = world.write(
+        "static.yaml", manifest | {"spec": {"containers": [{"name": "c", "image": "c"}]}}
+    )
+    world.server.fate = lambda call: (
+        Fate(status=status) if call.path.endswith("default/pods") else None
+    )
+    await world.start(f"--pod-manifest-path={file}", "--node-lease-duration-seconds=0")
+    await asyncio.sleep(3)
+    began = now()
+    await world.await_phase(
+        *[world.add_pod(node=f"n{number}") for number in range(500)], seconds=0.2
+    )
+    await asyncio.sleep(began + 5 - now())
+    tries = [call for call in world.server.writes("pods", began) if call.method == "POST"]
+    assert 100 < len(tries) < 5 * 150
+
+
+@simulated
+async def test_a_forbidden_pod_holds_up_no_other_pod(world):
+    world.add_node()
+    world.server.fate = lambda call: Fate(status=403) if "forbidden" in call.path else None
+    await world.start()
+    for number in range(600):
+        world.add_pod(name=f"forbidden-{number}")
+    await asyncio.sleep(3)
+    await world.await_phase(*[world.add_pod() for _ in range(500)], seconds=0.2)
+
+
+@simulated
+async def test_a_slow_list_does_not_bring_back_an_older_body(world):
+    world.add_node(annotations={})
+    pod = world.add_pod()
+    await world.start()
+    world.server.fate = lambda call: (
+        Fate(to_client=2) if "resourceVersionMatch" in call.query else None
+    )
+    world.annotate(FAKE)
+    await asyncio.sleep(1)
+    world.patch_pod(pod, {"metadata": {"labels": {"touched": "yes"}}})
+    await world.await_phase(pod, seconds=0.5)
+    await asyncio.sleep(60)
+    assert any("resourceVersionMatch" in call.query for call in world.server.calls)
+    assert [call.status for call in world.server.writes("pods")] == [200]
+
+
+@simulated
+async def test_a_long_list_ends_though_every_other_request_is_throttled(world):
+    for number in range(40):
+        world.add_node(f"n{number}")
+    pods = [world.add_pod(node=f"n{number}") for number in range(40)]
+    turns, world.server.page_size = itertools.cycle([None, Fate(status=429, retry_after=1)]), 2
+    world.server.fate = lambda call: next(turns) if "limit" in call.query else None
+    world.launch()
+    await world.await_phase(*pods, seconds=120)
+
+
+@pytest.mark.parametrize("flags", [["--images-only"], ["--config={stages}"]])
+@simulated
+async def test_pods_that_come_and_go_leave_no_pulls_queued(world, flags):
+    world.add_node()
+    stages = world.write("stages.yaml", *POD_STAGES)
+    process = await world.start("--image-pull-latency=1m", flags[0].format(stages=stages))
+    for number in range(100):
+        pod = world.add_pod("r.io/same:1", f"r.io/own:{number}")
+        await asyncio.sleep(0.01)
+        world.delete_pod(pod)
+    await asyncio.sleep(1)
+    assert process.parts.store.pulls_under_way() == 1
+
+
+@pytest.mark.parametrize(
+    ("echoed", "bump"),
+    [(True, False), (True, True), (False, True)],
+    ids=["revision goes back", "revision is bumped", "the echoes are lost too"],
+)
+@pytest.mark.parametrize("staged", [False, True], ids=["built in", "stages"])
+@simulated
+async def test_work_that_a_restore_has_undone_is_done_again(world, staged, echoed, bump):
+    world.add_node()
+    doomed = world.add_pod()
+    stages = world.write("stages.yaml", *POD_STAGES, *NODE_STAGES)
+    await world.start(*[f"--config={stages}"] * staged, "--node-status-update-frequency=0s")
+    await world.await_phase(doomed)
+    await asyncio.sleep(1)
+    world.add_node("new")
+    pod = world.add_pod("r.io/new:1")
+    world.delete_pod(doomed, grace=30)
+    backup = world.objects.backup()
+    if not echoed:
+        world.server.watch_lag = lambda: 20
+
+    def is_done():
+        assert world.phase(pod) == "Running" and len(world.objects.all("pods")) == 1
+        assert "r.io/new:1" in str(world.node()["status"]["images"])
+        return world.node("new")["status"]["conditions"]
+
+    await until(is_done)
+    await asyncio.sleep(1)
+    world.server.watch_lag = lambda: 0.001
+    world.server.restore(backup, bump=bump)
+    assert world.phase(pod) == "Pending"
+    await until(is_done)
+
+
+@simulated
+async def test_a_change_that_we_fail_on_is_applied_again(world, take_faults, monkeypatch):
+    world.add_node()
+    process = await world.start()
+    with monkeypatch.context() as broken:
+        broken.setattr("kwokfast.state.capacity.granted_requests", lambda pod: pod["no such key"])
+        pod = world.add_pod()
+        await until(lambda: process.parts.stats.faults >= 2)
+    await world.await_phase(pod)
+    assert process.parts.stats.skipped == 0
+    assert "in _pod_changed" in take_faults()
+
+
+@pytest.mark.parametrize(
+    "status",
+    [
+        {"podIP": "nowhere"},
+        {"startTime": "soon"},
+        {"containerStatuses": [{"name": 1}]},
+        {"conditions": "none"},
+    ],
+)
+@simulated
+async def test_an_odd_pod_is_skipped_and_is_no_fault_of_ours(world, status):
+    world.add_node()
+    world.patch_pod(world.add_pod(), {"status": status})
+    process = await world.start()
+    await world.await_phase(world.add_pod())
+    assert (process.parts.stats.skipped, process.parts.stats.faults) == (1, 0)
+
+
+@simulated
+async def test_a_resize_counts_a_neighbours_request_for_its_whole_pod(world):
+    world.add_node(capacity={"cpu": "4"})
+    await world.start()
+    small = {"name": "c", "image": "r.io/app:1", "resources": {"requests": {"cpu": "1"}}}
+    pod = world.add_pod(containers=[small])
+    await world.await_phase(pod, neighbour := world.add_pod(resources={"requests": {"cpu": "3"}}))
+    world.patch_pod(
+        pod, {"spec": {"containers": [small | {"resources": {"requests": {"cpu": "2"}}}]}}
+    )
+    await until(lambda: "used: 3000" in str(world.pod(pod)["status"]["conditions"]))
+    world.delete_pod(neighbour)
+    await until(
+        lambda: (
+            world.pod(pod)["status"]["containerStatuses"][0]["allocatedResources"] == {"cpu": "2"}
+        )
+    )
