@@ -51,6 +51,11 @@ class Alarm:
             self._timer.cancel()
         self._due, self._timer = at, self._clock.call_at(at, self._fire)
 
+    def cancel(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
     def _fire(self) -> None:
         self._timer = None
         self._ring()

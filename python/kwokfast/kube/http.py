@@ -6,6 +6,8 @@ from typing import NamedTuple, cast
 
 import httptools
 
+from kwokfast.clock import Alarm, Clock
+
 MAX_BODY_BYTES = 1 << 30
 
 
@@ -25,8 +27,9 @@ class Connection(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._reply: asyncio.Future[Response] | None = None
         self._consume: Callable[[bytes], None] | None = None
-        self._timer: asyncio.TimerHandle | None = None
-        self._last_read = 0.0
+        # One alarm serves all exchanges: as a rule it is set already, to an earlier time.
+        self._alarm = Alarm(Clock(self._loop.time), self._check_time)
+        self._timeout = self._last_read = 0.0
         self._parts: list[bytes] = []
         self._begin()
 
@@ -42,8 +45,8 @@ class Connection(asyncio.Protocol):
         self._begin()
         self._consume = consume
         self._reply = self._loop.create_future()
-        self._last_read = self._loop.time()
-        self._timer = self._loop.call_later(timeout, self._check_time, timeout)
+        self._timeout, self._last_read = timeout, self._loop.time()
+        self._alarm.set(self._last_read + timeout)
         self.transport.write(request)
         try:
             return await self._reply
@@ -51,12 +54,12 @@ class Connection(asyncio.Protocol):
             self.close()
             raise
         finally:
-            self._timer.cancel()
             self._reply = self._consume = None
             self._parts = []
 
     def close(self) -> None:
         self.reusable = False
+        self._alarm.cancel()
         self.transport.abort()
 
     def _begin(self) -> None:
@@ -65,12 +68,13 @@ class Connection(asyncio.Protocol):
         self._delimited = self._complete = False
         self._parts = []
 
-    def _check_time(self, timeout: float) -> None:
-        left = self._last_read + timeout - self._loop.time()
-        if self._consume and left > 0:
-            self._timer = self._loop.call_later(left, self._check_time, timeout)
+    def _check_time(self) -> None:
+        if self._reply is None:
+            return
+        if self._loop.time() < (deadline := self._last_read + self._timeout):
+            self._alarm.set(deadline)
         else:
-            self._fail(TimeoutError(f"no answer for {timeout:g} s"))
+            self._fail(TimeoutError(f"no answer for {self._timeout:g} s"))
 
     def _fail(self, error: Exception) -> None:
         self.close()
