@@ -2,8 +2,10 @@
 
 import datetime
 
+import kwokfast
+from tests.support.api import Api
 from tests.support.waiting import eventually
-from tests.support.world import FAKE, LEASES, condition, fetch, free_port, kill, logged, tags
+from tests.support.world import FAKE, LEASES, World, condition, fetch, free_port, kill, logged, tags
 
 QUICK = "--node-lease-duration-seconds=2"
 
@@ -134,6 +136,31 @@ def test_a_lease_is_owned_by_its_node_and_returns_when_either_is_deleted(world):
     eventually(lambda: world.lease()["metadata"]["ownerReferences"][0]["uid"] == uid)
     await_renewals(world, 2)
     assert [record for record in controller.logs() if record["level"] != "info"] == []
+
+
+def test_a_re_created_node_keeps_its_lease_fresh_where_owners_may_not_be_changed(tmp_path):
+    flags = {"kube-apiserver": ["--enable-admission-plugins=OwnerReferencesPermissionEnforcement"]}
+    with kwokfast.Cluster(scheduler=False, controller_manager=False, flags=flags) as cluster:
+        world = World(Api(cluster.kubeconfig), tmp_path)
+        with world.cleanup:
+            verbs = ["get", "list", "watch", "create", "update", "patch"]
+            token = world.token("kubelet", {"apiGroups": ["*"], "resources": ["*"], "verbs": verbs})
+            server = {
+                "server": world.api.url,
+                "certificate-authority": str(world.api.pki / "ca.crt"),
+            }
+            world.add_node()
+            controller = world.start(QUICK, kubeconfig=world.kubeconfig(server, {"token": token}))
+            world.await_ready()
+            world.api.delete(world.node_path("a"))
+            uid = world.add_node()["metadata"]["uid"]
+            world.await_ready()
+            renewed = world.lease()["spec"]["renewTime"]
+            eventually(lambda: world.lease()["spec"]["renewTime"] > renewed)
+            # As the garbage collector would.
+            world.api.delete(f"{LEASES}/{world.name('a')}")
+            assert eventually(world.lease)["metadata"]["ownerReferences"][0]["uid"] == uid
+            assert [each for each in controller.logs() if "lease" in each.get("doing", "")] == []
 
 
 def test_a_settled_lease_is_renewed_no_more_often_than_a_quarter_of_its_duration(world):

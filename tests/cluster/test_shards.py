@@ -57,6 +57,17 @@ def test_two_lone_processes_claim_nothing_and_still_find_each_other(world):
     assert {"kube-node-lease" in write.path for write in world.proxy.writes("leases")} == {True}
 
 
+def test_two_lone_processes_write_each_pod_once(world):
+    for _ in range(2):
+        world.start()
+    for node in range(6):
+        world.add_node(node)
+    world.await_ready(*range(6))
+    for pod in [world.add_pod(node=number % 6) for number in range(30)]:
+        world.await_phase(pod)
+    assert len(world.proxy.writes("/pods/", ok=False)) == 30
+
+
 def test_shards_find_a_twin_and_a_different_count(world):
     first, twin, odd = (
         shard(world, index, count, "--images-only") for index, count in ((0, 2), (0, 2), (2, 3))
@@ -83,6 +94,10 @@ def test_a_standby_is_ready_and_silent_and_a_clean_exit_hands_over(world):
         write.json["spec"]["holderIdentity"] for write in world.proxy.writes(f"{world.id}/leases")
     ]
     assert "" in holders and len(set(holders)) == 3
+    specs = [write.json["spec"] for write in world.proxy.writes(f"{world.id}/leases")]
+    released = specs[holders.index("")]
+    assert (released["leaseTransitions"], released["leaseDurationSeconds"]) == (0, 1)
+    assert (specs[-1]["leaseTransitions"], specs[-1]["leaseDurationSeconds"]) == (1, 15)
     assert logged(standby, "leading") and not logged(standby, "another kwokfast")
 
 

@@ -4,7 +4,6 @@ import ipaddress
 from collections import Counter
 
 from tests.sim.loop import now
-from tests.sim.objects import timestamp
 from tests.sim.scenario import CPUS, STATE
 from tests.sim.world import FAKE, NAMESPACE
 
@@ -71,7 +70,10 @@ def _check_node(scenario, node, pods):
     assert _conditions(node)["Ready"]["status"] == "True", node
     if "no leases" not in features:
         lease = scenario.objects.stored["leases"]["kube-node-lease", name]
-        assert lease["spec"]["renewTime"] > timestamp(now() - 11)
+        assert any(
+            call.key[1] == name and call.status == 200
+            for call in scenario.world.server.writes("leases", now() - 11)
+        )
         assert lease["metadata"]["ownerReferences"][0]["uid"] == node["metadata"]["uid"]
     if "static pods" in features:
         mirror = scenario.world.pod(f"static-{name}")

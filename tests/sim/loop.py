@@ -44,10 +44,9 @@ def now():
 
 
 def clocks(skew=0.0):
-    """Those of a machine whose date is `skew` seconds ahead."""
+    """The dates in leases are `skew` seconds ahead."""
     loop = asyncio.get_running_loop()
-    date = Clock(lambda: EPOCH + skew + loop.time())
-    return Clocks(date, date, Clock(loop.time))
+    return Clocks(Clock(now), Clock(lambda: now() + skew), Clock(loop.time))
 
 
 async def until(test, seconds=60.0, step=0.05):

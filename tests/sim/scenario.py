@@ -46,7 +46,16 @@ _FLAGS = {
     "admission": ["--admit-pods"],
     "provisioner": ["--provision-volumes"],
 }  # fmt: skip
-_OTHERS = ["failing pulls", "static pods", "shards", "few addresses", "restores", "node stages"]
+_OTHERS = [
+    "failing pulls",
+    "static pods",
+    "shards",
+    "few addresses",
+    "restores",
+    "node stages",
+    "twins",
+    "skewed clocks",
+]
 _ONLY_BUILT_IN = {"admission", "provisioner", "static pods", "usage", "few addresses"}
 
 
@@ -62,6 +71,9 @@ class Scenario:
         if "few addresses" in self.features:
             # A restore brings back pods whose addresses have since gone to others.
             self.features -= {"restores"}
+        if self.mode == "images only" or {"no leases", "few addresses"} & self.features:
+            # Only leases part two processes, and until they have, both may pick one address.
+            self.features -= {"twins"}
         self._numbers, self._backup = itertools.count(), None
 
     def __repr__(self):
@@ -78,8 +90,11 @@ class Scenario:
             self.add_pod()
         flags, shards = self._flags(), 2 if "shards" in self.features else 1
         for index in range(shards):
-            for _ in range(1 + ("standby" in self.features)):
-                self.world.launch(*flags, f"--shard-count={shards}", f"--shard-index={index}")
+            for _ in range(1 + bool({"standby", "twins"} & self.features)):
+                skew = self.random.uniform(-60, 60) * ("skewed clocks" in self.features)
+                self.world.launch(
+                    *flags, f"--shard-count={shards}", f"--shard-index={index}", skew=skew
+                )
 
     async def churn(self, steps):
         server = self.world.server
@@ -201,7 +216,7 @@ class Scenario:
         process = self.random.choice(self.world.processes)
         await self.world.stop(process, kill=self.random.random() < 0.5)
         await asyncio.sleep(self.random.uniform(0.5, 3))
-        self.world.launch(*process.flags)
+        self.world.launch(*process.flags, skew=process.skew)
 
     def partition(self):
         access = self.random.choice(self.world.processes).access

@@ -28,7 +28,7 @@ async def test_features_combine(world, seed):
     if "collection" not in scenario.features:
         for process in list(world.processes):
             await world.stop(process)
-            await world.start(*process.flags)
+            await world.start(*process.flags, skew=process.skew)
         assert not await writes_within(world, 20)
     check_converged(scenario)
     if "events" in scenario.features and scenario.mode == "kubelet":
@@ -68,7 +68,8 @@ async def check_usage(scenario):
         (usage,) = [
             process.parts.dispatcher.server.usage
             for process in scenario.world.processes
-            if process.parts.client.term.open and name in process.parts.dispatcher.nodes.nodes
+            if process.parts.client.term.open
+            and process.parts.dispatcher.server.usage._lookup.is_up(name)
         ]
         async with usage.reading(name):
             reading = await usage.read_node(None, name)

@@ -42,7 +42,7 @@ def simulated(test):
 
 class Process:
     def __init__(self, server, name, flags, skew):
-        self.flags, self.access = flags, Access(server, name)
+        self.flags, self.skew, self.access = flags, skew, Access(server, name)
         given = {}
         for flag in flags:
             setting, _, value = flag.removeprefix("--").partition("=")

@@ -100,17 +100,26 @@ def test_turns_spread_evenly_after_a_common_start_and_never_come_late():
 
 
 @pytest.mark.parametrize(
-    ("holder", "age", "claim"),
+    ("name", "seconds", "marked", "holder"),
     [
-        ("kwokfast", 0, Holder.OURS),
-        ("n", 39, Holder.KUBELET),
-        ("n", 40, Holder.FREE),
-        ("kwok-1", 1, Holder.OTHER),
-        ("", 0, Holder.FREE),
+        ("kwokfast", 40, None, Holder.KWOKFAST),
+        ("kwokfast", 40, "2020-01-01T00:00:00.000000Z", Holder.KWOKFAST),
+        ("kwokfast", 40, "2019-12-31T23:59:50.000000Z", Holder.KUBELET),
+        ("n", 40, None, Holder.KUBELET),
+        ("kwok-1", 40, None, Holder.OTHER),
+        ("kwok-1", None, None, Holder.NOBODY),
+        ("", 40, None, Holder.NOBODY),
     ],
 )
-def test_whose_a_lease_is(holder, age, claim):
-    assert Lease("1", holder, T0, 40, "").holder_kind("n", T0 + age) is claim
+def test_whose_a_lease_is(name, seconds, marked, holder):
+    notes = {"kwokfast.io/renewed": marked} if marked else {}
+    metadata = {"name": "n", "uid": "u", "resourceVersion": "1", "annotations": notes}
+    spec = {
+        "holderIdentity": name,
+        "leaseDurationSeconds": seconds,
+        "renewTime": "2020-01-01T00:00:00.000000Z",
+    }
+    assert Lease.read({"metadata": metadata, "spec": spec}).holder is holder
 
 
 @pytest.mark.parametrize(

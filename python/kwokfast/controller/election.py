@@ -88,7 +88,8 @@ class Election:
         holder = self._holder = current["spec"].get("holderIdentity") if current else self._holder
         if self._elects and holder and holder != self._identity:
             client.term.close()
-            if now < self._seen[self._name][1] + LEASE_SECONDS:
+            duration = current and current["spec"].get("leaseDurationSeconds")
+            if now < self._seen[self._name][1] + (duration or LEASE_SECONDS):
                 return
         await self._write(current, self._identity)
         if self._elects:
@@ -112,19 +113,24 @@ class Election:
             warn_sparingly("rival", RIVAL_WARNING, other=other)
 
     async def _write(self, current: Object | None, holder: str) -> None:
-        now, spec = micro_stamp(self._clocks.wall.now()), current["spec"] if current else {}
+        """With no `holder`, release the lease. As in client-go, that counts as no transition."""
+        now = micro_stamp(self._clocks.wall.now())
+        metadata, spec = (current["metadata"], current["spec"]) if current else ({}, {})
         if spec.get("holderIdentity") != holder:
-            spec = {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
-        metadata: Object = {
-            "name": self._name,
+            transitions = spec.get("leaseTransitions", 0) + bool(current and holder)
+            spec = spec | {"acquireTime": now, "leaseTransitions": transitions}
+        duration = LEASE_SECONDS if holder else 1
+        own = {
             "labels": {_GROUP_LABEL: self._group},
             "annotations": {_COUNT_ANNOTATION: str(self._shard_count)},
         }
+        own = {part: metadata.get(part, {}) | values for part, values in own.items()}
+        body = {
+            "metadata": metadata | own | {"name": self._name},
+            "spec": spec
+            | {"holderIdentity": holder, "leaseDurationSeconds": duration, "renewTime": now},
+        }
         method, path = ("PUT", f"{self._path}/{self._name}") if current else ("POST", self._path)
-        if current:
-            metadata["resourceVersion"] = current["metadata"]["resourceVersion"]
-        spec |= {"holderIdentity": holder, "leaseDurationSeconds": LEASE_SECONDS, "renewTime": now}
-        body = {"metadata": metadata, "spec": spec}
         await self._client.call(method, path, "leases", body, exempt=True, fenced=False)
         self._holder = holder
 

@@ -2,6 +2,8 @@
 
 Leases are listed once and never watched: the echo of each renewal would cost more than it tells.
 A deleted lease returns with the next PUT, and a conflict has the lease read again.
+Somebody else's lease is never judged by its times, as their clock may differ from ours. It has run
+out when we have seen it stay unchanged for its duration.
 """
 
 import asyncio
@@ -17,7 +19,7 @@ from kwokfast.kube.errors import OddObject, Refused, Unavailable
 from kwokfast.kube.pacing import backoff
 from kwokfast.kube.watch import list_objects
 from kwokfast.logs import log, warn_sparingly
-from kwokfast.rules.lease import NAMESPACE, RIVAL_WARNING, Holder, Lease, lease_body
+from kwokfast.rules.lease import NAMESPACE, RIVAL_WARNING, Holder, Inherited, Lease, Terms
 from kwokfast.rules.schedule import next_turn
 from kwokfast.state.node_table import Node, NodeTable
 from kwokfast.work.lane import Lane
@@ -29,6 +31,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 # Renewals share wake-ups at this grain, which costs less than a timer for each.
 _TICK = 0.05
 _MAX_WRITE_SECONDS = 30.0
+_MAX_READ_GAP = 60.0
 
 
 @dataclass(slots=True)
@@ -37,7 +40,10 @@ class _Tenure:
     version: str | None = None  # None until we know; empty if there is no lease
     due: float = 0.0
     paused: bool = False
-    written_in: int = -1  # the term of our last renewal
+    known_in: int = -1  # the term in which we last knew the lease to be free for us to renew
+    inherited: Inherited | None = None
+    misowned: Lease | None = None  # the lease, while its owner is not this node
+    watched: tuple[str, float] | None = None  # somebody else's version, and since when
 
 
 class Leases:
@@ -55,11 +61,12 @@ class Leases:
         hold_changed: Callable[[Node], None],
     ) -> None:
         self._client, self._lane, self._nodes, self._stats = client, lane, nodes, stats
-        self._clock, self._identity, self._hold_changed = clocks.wall, identity, hold_changed
-        self._spares_kubelets = settings.manage_all_nodes
+        self._clock, self._date, self._hold_changed = clocks.steady, clocks.wall, hold_changed
+        self._spares_kubelets, self._elected = settings.manage_all_nodes, settings.leader_elect
         self._duration = 0 if settings.images_only else settings.node_lease_duration_seconds
         self._interval = self._duration / 4
-        self._queue = lane.queue("leases", self._sync, self._clock)
+        self._terms = Terms(self._duration, identity, marks_renewals=self._spares_kubelets)
+        self._queue = lane.queue("leases", self._sync)
         self._tenures: dict[str, _Tenure] = {}
         self._listed: dict[str, Lease] = {}
         self._adopted = 0
@@ -124,8 +131,13 @@ class Leases:
         renewing = bool(self._duration) and not node.facts.state
         if tenure.version is None:
             lease = self._listed.pop(name, None) or await self._read(name)
-            if self._tenures.get(name) is not tenure or not self._may_take(node, tenure, lease):
+            if self._tenures.get(name) is not tenure:
                 return False
+            if lease and self._must_wait(node, tenure, lease):
+                self._set_held(node, False)
+                return False
+            self._adopt(node, tenure, lease)
+        tenure.known_in = self._client.term.number
         if not renewing:
             tenure.paused = True
             self._set_held(node, True)
@@ -151,48 +163,77 @@ class Leases:
             raise
         return Lease.read(lease)
 
-    def _may_take(self, node: Node, tenure: _Tenure, lease: Lease | None) -> bool:
-        now = self._clock.now()
-        holder = lease.holder_kind(node.name, now) if lease else Holder.FREE
-        if holder is Holder.KUBELET and self._spares_kubelets:
-            # For good: a real kubelet that falters must not be covered up for.
-            warn_sparingly(
-                "real", "leaving a node alone: a real kubelet holds its lease", node=node.name
-            )
-            self._set_held(node, False)
+    def _must_wait(self, node: Node, tenure: _Tenure, lease: Lease) -> bool:
+        """Whether the lease is somebody else's. If it may yet run out, it is read again later."""
+        if not (patience := self._patience(node, tenure, lease)):
             return False
-        if lease and holder in (Holder.KUBELET, Holder.OTHER) and self._duration:
-            if not self._warned:
-                log.warning(
-                    "somebody else holds node leases, so those nodes wait until the leases expire; "
-                    "to run beside kwok, use --images-only",
-                    node=node.name,
-                    holder=lease.holder,
-                )
-            self._warned = True
-            self._set_held(node, False)
-            self._queue.add_at(node.name, min(lease.expires_at, now + 60.0))
+        now, before = self._clock.now(), tenure.watched
+        if before and before[0] == lease.version:
+            since = before[1]
+        elif before and lease.holder is Holder.KUBELET and self._spares_kubelets:
+            # It lives. This is for good: a kubelet that falters must not be covered up for.
+            return True
+        else:
+            tenure.watched = lease.version, (since := now)
+        if now >= since + patience:
             return False
-        ours_last = tenure.written_in == self._client.term.number
-        if lease and ours_last and lease.writer not in ("", self._identity):
-            warn_sparingly("rival", RIVAL_WARNING, other=lease.writer)
-        tenure.version, tenure.due = lease.version if lease else "", 0.0
-        current = lease and (lease.owner_uid, lease.duration) == (node.uid, self._duration)
-        if lease and current and holder is Holder.OURS:
-            due = self._next_due(min(lease.renewed_at, now), tenure)
-            tenure.due = due if due > now else 0.0
+        gap = min(lease.duration / 4, _MAX_READ_GAP)
+        self._queue.add_at(node.name, min(since + patience, now + gap))
         return True
+
+    def _patience(self, node: Node, tenure: _Tenure, lease: Lease) -> float:
+        """Return how long the lease must stay unchanged to be ours, and warn of its holder."""
+        if lease.holder is Holder.KUBELET and self._spares_kubelets:
+            message = "leaving a node alone: a real kubelet holds its lease"
+            warn_sparingly("real", message, node=node.name)
+            return lease.duration
+        if lease.holder is Holder.NOBODY or not self._duration:
+            return 0
+        if lease.holder is Holder.KWOKFAST:
+            # A lease that we merely find is our predecessor's. One that changes under us is not.
+            contested = tenure.watched or tenure.known_in == self._client.term.number
+            if not contested or lease.writer in ("", self._terms.writer):
+                return 0
+            warn_sparingly("rival", RIVAL_WARNING, other=lease.writer)
+            return 0 if self._elected else lease.duration / 2
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                "somebody else holds node leases, so those nodes wait until the leases expire; "
+                "to run beside kwok, use --images-only",
+                node=node.name,
+                holder=lease.holder_name,
+            )
+        return lease.duration
+
+    def _adopt(self, node: Node, tenure: _Tenure, lease: Lease | None) -> None:
+        tenure.version, tenure.inherited = (lease.version, lease.inherited) if lease else ("", None)
+        tenure.misowned = lease if lease and lease.owner_uid != node.uid else None
+        tenure.due, tenure.watched = 0.0, None
+        ours = lease and lease.holder is Holder.KWOKFAST and not tenure.misowned
+        if lease and ours and lease.duration == self._duration:
+            # A restart keeps the rhythm, and so sends no burst.
+            now, age = self._clock.now(), max(self._date.now() - lease.renewed_at, 0)
+            due = self._next_due(now - age, tenure)
+            tenure.due = due if due > now else 0.0
 
     async def _renew(self, node: Node, tenure: _Tenure, now: float) -> bool:
         name, version = node.name, tenure.version or ""
-        body = lease_body(name, node.uid, version, self._duration, self._identity, now)
+        body = self._terms.body(name, node.uid, version, tenure.inherited, self._date.now())
         method, path = ("PUT", f"{_PATH}/{name}") if version else ("POST", _PATH)
         timeout = min(0.9 * self._interval, _MAX_WRITE_SECONDS)
-        response = await self._client.send(
-            Request(
-                method, path, "leases", body, accept=METADATA_ONLY, timeout=timeout, exempt=True
-            )
+        request = Request(
+            method, path, "leases", body, accept=METADATA_ONLY, timeout=timeout, exempt=True
         )
+        try:
+            response = await self._client.send(request)
+        except Unavailable as error:
+            if not (tenure.misowned and error.status == 403 and "ownerRef" in error.cause):
+                raise
+            # OwnerReferencesPermissionEnforcement. The garbage collector will remove the lease.
+            tenure.inherited, tenure.misowned = tenure.misowned.with_its_owners(), None
+            self._queue.add(name)
+            return False
         if self._tenures.get(name) is not tenure:
             return False
         if response.status == 409:
@@ -202,7 +243,7 @@ class Leases:
         if response.status >= 300:
             tenure.version = None
             raise refusal(response)
-        tenure.written_in = self._client.term.number
+        tenure.misowned = None
         if tenure.due:
             self._stats.lease_lateness.observe(self._clock.now() - tenure.due)
         tenure.version, tenure.due = reply_version(response.body), self._next_due(now, tenure)

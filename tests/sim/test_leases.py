@@ -1,0 +1,109 @@
+"""Leases that others hold, over minutes and with clocks that differ."""
+
+import asyncio
+
+import pytest
+
+from tests.sim.loop import now, until
+from tests.sim.objects import timestamp
+from tests.sim.world import simulated
+
+KEY = ("kube-node-lease", "a")
+
+
+def lease(world):
+    return world.objects.stored["leases"][KEY]
+
+
+def give_lease(world, holder, skew=0.0, metadata=None, **spec):
+    spec |= {
+        "holderIdentity": holder,
+        "leaseDurationSeconds": 40,
+        "renewTime": timestamp(now() + skew),
+    }
+    world.objects.create(
+        "leases", KEY[0], {"metadata": {"name": "a"} | (metadata or {}), "spec": spec}
+    )
+
+
+async def renew(world, times, skew=0.0):
+    """As a kubelet does: it changes nothing but the time."""
+    for _ in range(times):
+        await asyncio.sleep(10)
+        world.objects.patch("leases", KEY, {"spec": {"renewTime": timestamp(now() + skew)}})
+
+
+@pytest.mark.parametrize("mode", ["--images-only", "--images-only=false"])
+@pytest.mark.parametrize("skew", [-3600, -45, 45])
+@simulated
+async def test_a_live_real_node_is_left_alone_whatever_its_clock_even_if_it_then_falters(
+    world, skew, mode
+):
+    world.add_node(annotations={})
+    world.add_pod()
+    give_lease(world, "a", skew)
+    await world.start("--manage-all-nodes", mode)
+    await renew(world, 10, skew)
+    await asyncio.sleep(300)
+    assert world.server.writes(".*") == []
+
+
+@pytest.mark.parametrize("holder", ["a", "kwok-1"])
+@pytest.mark.parametrize("skew", [-3600, 3600])
+@simulated
+async def test_a_lease_runs_out_once_it_has_been_still_for_its_duration(world, holder, skew):
+    world.add_node()
+    theirs = {"labels": {"team": "a"}, "annotations": {"note": "b"}}
+    give_lease(world, holder, skew, theirs, leaseTransitions=2, acquireTime=timestamp(0))
+    await world.start("--manage-all-nodes")
+    began = now()
+    await until(lambda: lease(world)["spec"]["holderIdentity"] == "kwokfast")
+    assert 39.9 < now() - began < 41
+    await asyncio.sleep(30)
+    metadata, spec = lease(world)["metadata"], lease(world)["spec"]
+    assert (spec["leaseTransitions"], spec["acquireTime"]) == (3, timestamp(0))
+    assert (metadata["labels"], metadata["annotations"]["note"]) == ({"team": "a"}, "b")
+
+
+@simulated
+async def test_a_kubelet_that_comes_back_gets_its_node_back_for_good(world):
+    world.add_node(annotations={})
+    give_lease(world, "a")
+    first = await world.start("--manage-all-nodes")
+    await world.await_phase(world.add_pod())
+    await renew(world, 3)
+    returned = now()
+    world.add_pod()
+    await renew(world, 6)
+    await world.stop(first)
+    await world.start("--manage-all-nodes")
+    await renew(world, 6)
+    assert world.server.writes(".*", returned) == []
+
+
+@simulated
+async def test_a_second_process_writes_no_pod_twice_and_takes_over_if_the_first_dies(world):
+    nodes = [f"n{number}" for number in range(20)]
+    for name in nodes:
+        world.add_node(name)
+    first = await world.start()
+    await asyncio.sleep(33)
+    await world.start()
+    await asyncio.sleep(11)
+    await world.await_phase(*[world.add_pod(node=name) for name in nodes])
+    await asyncio.sleep(100)
+    assert len(world.server.writes("pods")) == len(nodes)
+    await world.stop(first, kill=True)
+    await world.await_phase(*[world.add_pod(node=name) for name in nodes], seconds=31)
+
+
+@simulated
+async def test_a_standby_waits_for_the_duration_that_the_leader_wrote(world):
+    leader = await world.start("--leader-elect")
+    await until(lambda: leader.parts.client.term.open)
+    await world.stop(leader, kill=True)
+    (key,) = world.objects.stored["leases"]
+    world.objects.patch("leases", key, {"spec": {"leaseDurationSeconds": 60}})
+    standby, began = await world.start("--leader-elect"), now()
+    await until(lambda: standby.parts.client.term.open, seconds=65)
+    assert now() - began > 59
