@@ -2,11 +2,14 @@ import codecs
 import json
 
 import pytest
+import structlog
 import yaml
 
 import kwokfast
 from kwokfast.config import files
 from kwokfast.config.catalog import CatalogImage, read_catalogs
+from kwokfast.config.documents import read_config_files
+from tests.support.stages import preview, stage
 
 HEAD = "apiVersion: kwokfast.io/v1alpha1\nkind: ImageCatalog\n"
 CATALOG = (
@@ -69,6 +72,46 @@ def test_yaml_scalars_are_read_as_kubernetes_reads_them(tmp_path):
     ]
 
 
+def test_anchors_and_merges_are_no_repeats(tmp_path):
+    (tmp_path / "f").write_text(
+        "a: &a {x: 1, y: 2}\nb: {<<: [*a, {x: 9, z: 3}], y: '4'}\nc: &c !!str 5\nd: *c\n"
+    )
+    assert files.read_documents(tmp_path / "f", strict=True) == [
+        {"a": {"x": 1, "y": 2}, "b": {"x": 1, "y": "4", "z": 3}, "c": "5", "d": "5"}
+    ]
+
+
+def test_a_repeated_key_warns_in_a_stage_and_is_refused_if_it_costs_a_catalog(tmp_path):
+    stages = yaml.safe_dump(stage("first")) + yaml.safe_dump(stage("second"))
+    (file := tmp_path / "config").write_text(f"{CATALOG}---\n{stages}")
+    with structlog.testing.capture_logs() as logs:
+        assert [each.name for each in read_config_files([file]).stages] == ["second"]
+    assert "line 19: the key 'apiVersion' is there twice" in logs[0]["problem"]
+    file.write_text(CATALOG + stages)
+    with pytest.raises(kwokfast.ConfigError, match="line 8: the key 'apiVersion'"):
+        read_config_files([file])
+
+
+def test_the_files_that_we_write_can_be_joined(tmp_path):
+    assert len(read(tmp_path, files.to_yaml(yaml.safe_load(CATALOG)) * 2)) == 4
+
+
+def test_a_null_in_a_selector_is_an_empty_label_as_in_kubernetes():
+    document = stage(selector={"matchLabels": {"pool": None}}, next={"delete": True})
+    pods = [
+        {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p", "labels": {"pool": value}}}
+        for value in ("", "gpu")
+    ]
+    assert [bool(preview([document], pod)[0]["stages"]) for pod in pods] == [True, False]
+
+
+def test_an_entry_that_many_nodes_list_is_kept_once_where_it_stood_last(tmp_path):
+    other = {"names": ["r.io/a:1"], "sizeBytes": 9}
+    nodes = [NODE, NODE | {"status": {"images": [other]}}, NODE]
+    listed = "kind: List\nitems:\n" + "".join(f"- {json.dumps(node)}\n" for node in nodes)
+    assert [image.size for image in read(tmp_path, listed)] == [9, 5]
+
+
 BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
     f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12)
 )
@@ -98,6 +141,33 @@ CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1,
         (HEAD + "images: [{names: [NGINX], size: 1}]", r"names\[0\]: 'NGINX'.*lowercase"),
         (HEAD + "images: [{names: [r.io/*], size: 1}]", "put a glob under match"),
         ('[{"names": ["a"], "sizeBytes": -1}]', r"\[0\].sizeBytes"),
+        (CATALOG + CATALOG, "line 8: the key 'apiVersion' is there twice; put a line of ---"),
+        (
+            CATALOG.replace("- match", "  size: 1\n  match"),
+            "line 6: the key 'size' is there twice; is a dash",
+        ),
+        (yaml.safe_dump(NODE) * 2, "line 11: the key 'apiVersion' is there twice"),
+        (
+            '[{"names": ["a:b\\"c"],\n"sizeBytes": 1,\n"names" : []}]',
+            "line 3: the key 'names' is there twice",
+        ),
+        (CATALOG.replace("  size:", "\u00a0\u00a0size:"), "line 5: .*no-break space"),
+        (CATALOG.replace("size: ", "size:\u00a0"), "line 5: .*no-break space"),
+        (CATALOG.replace("- match", "-\u00a0match"), "line 6: .*no-break space"),
+        (CATALOG.replace("kind: ", "kind:\u00a0"), "line 2: .*no-break space"),
+        ('[{"names":\u00a0["a"]}]', "line 1: .*no-break space"),
+        (CATALOG.replace("  size:", "\tsize:"), "line 5: .*a tab; use spaces"),
+        ("// sizes\n" + CATALOG, r"line 1: .*// or /\* comment"),
+        (CATALOG + "// note: none\n", r"line 8: .*// or /\* comment"),
+        ('[\n{"names": ["http://a"], // why\n"sizeBytes": 1}]', r"line 2: .*// or /\* comment"),
+        (
+            HEAD + "preload: [{images: [a], nodeSelector: {pool: }}]",
+            "nodeSelector: 'pool' has no value",
+        ),
+        (
+            HEAD + "preload: [{images: [a], nodeSelector: {pool: 'a,b'}}]",
+            "'a,b' is not a valid value",
+        ),
         (BOMB, "aliases expand past the limit"),
         ("a: &a [*a]", "aliases expand past the limit"),
         (CHAIN, "deeper than the limit"),

@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import click
-import yaml
 
 from kwokfast.cli.common import Parsed, connection_options
 from kwokfast.cli.images import census, selector_option
 from kwokfast.config.catalog import API_VERSION
 from kwokfast.config.errors import ConfigError
-from kwokfast.config.files import read_documents, replace_file
+from kwokfast.config.files import STANDARD_INPUT, read_documents, replace_file, to_yaml
 
 _CONCURRENCY = 8
 _output = click.option(
@@ -129,7 +128,7 @@ async def _resolve_all(
 
 def _images_in(path: Path) -> Iterator[str]:
     if path == Path("-"):
-        path = Path("/dev/stdin")
+        path = STANDARD_INPUT
     inside = (
         file
         for file in sorted(path.rglob("*"))
@@ -160,9 +159,7 @@ def _images_of(value: object, field: str = "") -> Iterator[str]:
 
 
 def _write(images: list[dict[str, Any]], output: Path | None) -> None:
-    text = yaml.safe_dump(
-        {"apiVersion": API_VERSION, "kind": "ImageCatalog", "images": images}, sort_keys=False
-    )
+    text = to_yaml({"apiVersion": API_VERSION, "kind": "ImageCatalog", "images": images})
     if output:
         replace_file(output, text.encode())
     else:

@@ -8,10 +8,9 @@ from typing import Any
 
 import click
 import orjson
-import yaml
 
 from kwokfast.config.errors import ConfigError
-from kwokfast.config.files import read_objects
+from kwokfast.config.files import read_objects, to_yaml
 from kwokfast.config.load import load_config
 from kwokfast.config.schema import Excerpt, convert
 from kwokfast.stages.preview import Preview
@@ -78,7 +77,7 @@ def test(
     if output == "json":
         click.echo(b"\n".join(orjson.dumps(each, option=orjson.OPT_INDENT_2) for each in results))
     else:
-        click.echo(yaml.safe_dump_all(results, sort_keys=False, allow_unicode=True), nl=False)
+        click.echo(to_yaml(*results), nl=False)
     for warning in dict.fromkeys(preview.warnings):
         click.echo(f"kwokfast: warning: {warning}", err=True)
     if preview.errors:

@@ -10,9 +10,9 @@ import msgspec
 
 from kwokfast._core import parse_reference
 from kwokfast.config.errors import ConfigError
-from kwokfast.config.files import read_objects
+from kwokfast.config.files import kind_of, read_objects
 from kwokfast.config.schema import Excerpt, Model, convert
-from kwokfast.config.selectors import Selection, parse_selector
+from kwokfast.config.selectors import Selection, Term, check_label, parse_selector
 from kwokfast.config.units import parse_duration, parse_size
 
 T = TypeVar("T")
@@ -76,7 +76,7 @@ class _Entry(_Sized, frozen=True):
 
 class _Preload(Model, frozen=True):
     images: tuple[str, ...]
-    node_selector: str | dict[str, str] = ""
+    node_selector: str | dict[str, str | None] = ""
     fraction: _Share = 1.0
 
 
@@ -94,7 +94,7 @@ class _Listed(Model, frozen=True):
 
 
 class _NodeStatus(Excerpt, frozen=True):
-    images: list[_Listed] = []
+    images: list[_Listed | None] = []
 
 
 class _Node(Excerpt, frozen=True):
@@ -105,16 +105,43 @@ def read_catalogs(paths: Iterable[Path]) -> tuple[CatalogItem, ...]:
     """Return the entries of all files in order. The index lets later ones win."""
     images: list[CatalogItem] = []
     for path in paths:
-        objects = list(read_objects(path))
+        shrinker = _NodeShrinker()
+        objects = list(read_objects(path, strict=True, shrink=shrinker.shrink))
         if not objects:
             raise ConfigError(f"{path}: the file holds no ImageCatalog, node or images array")
+        shrinker.keep_last_sightings()
         for place, document in objects:
             images += parse_catalog(document, place)
     return tuple(images)
 
 
+class _NodeShrinker:
+    """Cuts a long list of nodes down as it is read. Most of its entries are on many nodes."""
+
+    def __init__(self) -> None:
+        self._entries: dict[bytes, Any] = {}
+        self._lists: list[list[Any]] = []
+
+    def shrink(self, item: Any) -> Any:
+        status = item.get("status") if isinstance(item, dict) else None
+        if kind_of(item) not in (None, "Node") or not isinstance(status, dict):
+            return item
+        if isinstance(listed := status.get("images"), list):
+            listed = [self._entries.setdefault(msgspec.json.encode(each), each) for each in listed]
+            self._lists.append(listed)
+        return {"status": {"images": listed}} | ({"kind": item["kind"]} if "kind" in item else {})
+
+    def keep_last_sightings(self) -> None:
+        """Later entries win, so an earlier copy says nothing. It becomes None, in its position."""
+        later: set[int] = set()
+        for listed in reversed(self._lists):
+            own = set(map(id, listed))
+            listed[:] = [None if id(each) in later else each for each in listed]
+            later |= own
+
+
 def parse_catalog(document: object, place: str) -> Iterator[CatalogItem]:
-    kind = document.get("kind") if isinstance(document, dict) else None
+    kind = kind_of(document)
     if isinstance(document, list):
         yield from _from_status(convert(document, list[_Listed], place), f"{place}: ")
     elif kind == "Node":
@@ -129,17 +156,20 @@ def parse_catalog(document: object, place: str) -> Iterator[CatalogItem]:
         for position, rule in enumerate(catalog.preload):
             yield _from_preload(rule, f"{place}: preload[{position}]")
     else:
-        found = f" but of kind {str(kind)[:64]!r}" if kind else ""
+        found = f" but of kind {kind[:64]!r}" if kind else ""
         raise ConfigError(
             f"{place}: not a catalog{found}; expected `kind: ImageCatalog`, the output of "
             "`kubectl get nodes -o json` or `-o yaml`, or a status.images array"
         )
 
 
-def _from_status(images: list[_Listed], place: str) -> Iterator[CatalogImage]:
+def _from_status(images: Iterable[_Listed | None], place: str) -> Iterator[CatalogImage]:
     # Real nodes list placeholder names such as <none>:<none>; the index passes over them.
     for position, image in enumerate(images):
-        yield CatalogImage(_size(image.size_bytes, f"{place}[{position}].sizeBytes"), image.names)
+        if image:
+            yield CatalogImage(
+                _size(image.size_bytes, f"{place}[{position}].sizeBytes"), image.names
+            )
 
 
 def _from_entry(entry: _Entry, place: str) -> CatalogImage:
@@ -171,14 +201,19 @@ def _from_entry(entry: _Entry, place: str) -> CatalogImage:
 
 def _from_preload(rule: _Preload, place: str) -> Preload:
     _check_names(rule.images, f"{place}.images")
-    selector = rule.node_selector
-    if isinstance(selector, dict):
-        selector = ",".join(f"{key}={value}" for key, value in selector.items())
-    return Preload(
-        rule.images,
-        Selection(_parsed(parse_selector, selector, f"{place}.nodeSelector")),
-        rule.fraction,
-    )
+    selector, place = rule.node_selector, f"{place}.nodeSelector"
+    if isinstance(selector, str):
+        terms = _parsed(parse_selector, selector, place)
+    else:
+        terms = tuple(_label_term(key, value, place) for key, value in selector.items())
+    return Preload(rule.images, Selection(terms), rule.fraction)
+
+
+def _label_term(key: str, value: str | None, place: str) -> Term:
+    if value is None:
+        raise ConfigError(f"{place}: {key[:64]!r} has no value; for an empty one, write ''")
+    _parsed(lambda text: check_label(key, text), value, place)
+    return Term(key, "in", (value,))
 
 
 def _check_names(names: tuple[str, ...], place: str) -> None:

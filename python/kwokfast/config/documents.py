@@ -9,7 +9,7 @@ import msgspec
 
 from kwokfast.config.catalog import CatalogItem, parse_catalog
 from kwokfast.config.errors import ConfigError
-from kwokfast.config.files import read_objects
+from kwokfast.config.files import kind_of, read_objects
 from kwokfast.config.schema import Model, convert, suggestion
 from kwokfast.config.stages import Stage, parse_stage
 from kwokfast.config.usage import USAGE_KINDS, UsageRule, parse_usage
@@ -92,8 +92,7 @@ def read_config_files(paths: Iterable[Path]) -> Documents:
     found = Documents()
     for path in paths:
         for place, document in read_objects(path):
-            kind = document.get("kind") if isinstance(document, dict) else None
-            if not isinstance(kind, str):
+            if (kind := kind_of(document)) is None:
                 raise ConfigError(f"{place}: expected a document with a kind, such as Stage")
             if kind == "Stage":
                 found.stages.append(parse_stage(document, place))

@@ -1,58 +1,30 @@
 """Reads users' JSON and YAML files, however they were saved, within fixed limits.
 
-No error here quotes a file's content: kubeconfigs and manifests hold secrets.
+No error here quotes a value: kubeconfigs and manifests hold secrets.
 """
 
 import codecs
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import orjson
 import yaml
 
+from kwokfast.config import syntax
 from kwokfast.config.errors import ConfigError
+from kwokfast.logs import warn_sparingly
 
 MAX_FILE_BYTES = 64 << 20
-MAX_DEPTH = 100
-MAX_ALIASED_VALUES = 1_000_000
+STANDARD_INPUT = Path("/dev/stdin")
 
-_TOO_DEEP = f"the file nests deeper than the limit of {MAX_DEPTH} levels"
+_OUR_KINDS = ("ImageCatalog", "KwokfastReport")
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_TAG = "tag:yaml.org,2002:"
-_QUOTED = re.compile(r"'[^']{3,}'|\"[^\"]{3,}\"")
-
-
-class _Loader(yaml.CSafeLoader):
-    """YAML as Kubernetes reads it: timestamps, `1:30` and `=` are strings, and so are keys."""
-
-    yaml_implicit_resolvers = {
-        first: [
-            (tag, re.compile(r"(?!.*:)" + rule.pattern, rule.flags))
-            for tag, rule in rules
-            if tag not in (_TAG + "timestamp", _TAG + "value")
-        ]
-        for first, rules in yaml.CSafeLoader.yaml_implicit_resolvers.items()
-    }
-    yaml_constructors = {
-        tag: constructor
-        for tag, constructor in yaml.CSafeLoader.yaml_constructors.items()
-        if tag is None
-        or tag.removeprefix(_TAG) in ("null", "bool", "int", "float", "str", "seq", "map")
-    }
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.tag != _TAG + "merge":
-                key.tag = _TAG + "str"
-        return super().construct_mapping(node, deep)
 
 
 def read_text(path: Path) -> str:
@@ -75,38 +47,50 @@ def read_text(path: Path) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\n\ufeff", "\n")
 
 
-def read_documents(path: Path) -> list[Any]:
-    """Return the non-empty documents of a JSON or YAML file."""
+def read_documents(
+    path: Path, *, strict: bool = False, shrink: syntax.Shrink = lambda item: item
+) -> list[Any]:
+    """Return the non-empty documents of a JSON or YAML file.
+
+    A repeated key loses a value. That is an error in our own kinds, and anywhere if `strict`. In
+    other projects' kinds it gives a warning, because those projects accept such a file.
+    """
     text = read_text(path)
     try:
-        documents = _parse_json(text)
-        if documents is None:
-            _check_limits(text)
-            documents = list(yaml.load_all(text, _Loader))
+        documents, repeats = syntax.parse(text, shrink)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
-    except yaml.MarkedYAMLError as error:
-        if "nesting depth" in (error.problem or ""):
-            raise ConfigError(f"{path}: {_TOO_DEEP}") from None
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        problem = _QUOTED.sub("...", error.problem or "")
-        raise ConfigError(f"{path}: {line}not valid JSON or YAML: {problem}") from None
-    except yaml.YAMLError:
-        raise ConfigError(f"{path}: not valid JSON or YAML: it has control characters") from None
-    except (ValueError, KeyError):
-        raise ConfigError(
-            f"{path}: not valid JSON or YAML: a value does not fit its type"
-        ) from None
+    ours = {each.document for each in repeats if each.key == "kind" and each.lost in _OUR_KINDS}
+    ours |= {number for number, each in enumerate(documents) if kind_of(each) in _OUR_KINDS}
+    refused = [each for each in repeats if strict or each.document in ours]
+    for _, line, key, _ in (refused or repeats)[:1]:
+        joined = key in ("apiVersion", "kind")
+        remedy = "put a line of --- between documents" if joined else "is a dash missing above?"
+        problem = f"{path}: line {line}: the key {key[:64]!r} is there twice; {remedy}"
+        if refused:
+            raise ConfigError(problem)
+        warn_sparingly(problem, "only the last value of a repeated key counts", problem=problem)
     return [document for document in documents if document is not None]
 
 
-def read_objects(path: Path) -> Iterator[tuple[str, Any]]:
+def kind_of(document: object) -> str | None:
+    kind = document.get("kind") if isinstance(document, dict) else None
+    return kind if isinstance(kind, str) else None
+
+
+def to_yaml(*documents: object) -> str:
+    """Each document starts with `---`, so that files can be joined with `cat`."""
+    return yaml.safe_dump_all(documents, sort_keys=False, allow_unicode=True, explicit_start=True)
+
+
+def read_objects(
+    path: Path, *, strict: bool = False, shrink: syntax.Shrink = lambda item: item
+) -> Iterator[tuple[str, Any]]:
     """Yield each document, or each item of a List, with the words that locate it in errors."""
-    documents = read_documents(path)
+    documents = read_documents(path, strict=strict, shrink=shrink)
     for number, document in enumerate(documents, 1):
         place = f"{path}: document {number}" if len(documents) > 1 else str(path)
-        kind = document.get("kind") if isinstance(document, dict) else None
-        if not (isinstance(kind, str) and kind.endswith("List")):
+        if not (kind := kind_of(document) or "").endswith("List"):
             yield place, document
             continue
         items = document.get("items") or []
@@ -144,59 +128,3 @@ def _encoding(data: bytes) -> str:
     if len(data) > 1 and (data[0] == 0) != (data[1] == 0):
         return "utf-16-be" if data[0] == 0 else "utf-16-le"
     return "utf-8"
-
-
-def _parse_json(text: str) -> list[Any] | None:
-    """Parse one JSON value, or several as `kubectl` and `jq` print them one after another."""
-    text = text.strip()
-    if not text.startswith(("{", "[")):
-        return None
-    for candidate in (text, re.sub(r"(?<=[}\]])\n+(?=[{\[])", ",", text)):
-        try:
-            documents: list[Any] = orjson.loads(f"[{candidate}]")
-        except orjson.JSONDecodeError:
-            continue
-        level = documents
-        for _ in range(MAX_DEPTH + 1):
-            level = [
-                child
-                for parent in level
-                if isinstance(parent, dict | list)
-                for child in (parent.values() if isinstance(parent, dict) else parent)
-                if isinstance(child, dict | list)
-            ]
-        if level:
-            raise ConfigError(_TOO_DEEP)
-        return documents
-    return None
-
-
-def _check_limits(text: str) -> None:
-    """Measure depth and alias expansion from the parser's events, before anything is built."""
-    anchors: dict[str | None, tuple[int, int]] = {}  # values and height under each anchor
-    opened: list[list[Any]] = []  # anchor, values before it and deepest level, per open collection
-    values = aliased = 0
-    for event in yaml.parse(text, _Loader):
-        size, height = 1, 0
-        if isinstance(event, yaml.ScalarEvent):
-            size += len(event.value) // 64
-            anchors[event.anchor] = (size, 0)
-        elif isinstance(event, yaml.CollectionStartEvent):
-            # Until it closes, an alias to it would expand for ever.
-            anchors[event.anchor] = (MAX_ALIASED_VALUES + 1, 0)
-            opened.append([event.anchor, values, 0])
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before, deepest = opened.pop()
-            height = deepest - len(opened)
-            anchors[anchor] = (values - before, height)
-            size = 0
-        elif isinstance(event, yaml.AliasEvent):
-            size, height = anchors.get(event.anchor, (1, 0))
-            aliased += size
-        values += size
-        if opened:
-            opened[-1][2] = max(opened[-1][2], len(opened) + height)
-        if len(opened) + height > MAX_DEPTH:
-            raise ConfigError(_TOO_DEEP)
-        if aliased > MAX_ALIASED_VALUES:
-            raise ConfigError(f"its aliases expand past the limit of {MAX_ALIASED_VALUES:,} values")

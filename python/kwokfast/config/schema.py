@@ -1,8 +1,9 @@
 """Checks a document against a model, with errors that name the field and the nearest known one."""
 
 import difflib
+import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,6 +12,7 @@ from kwokfast.config.errors import ConfigError
 
 T = TypeVar("T")
 
+_type_info: Callable[[Any], Any] = functools.cache(msgspec.inspect.type_info)
 _UNKNOWN_FIELD = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
 
 
@@ -25,12 +27,12 @@ class Excerpt(msgspec.Struct, frozen=True, rename="camel", kw_only=True):
 def convert(document: object, model: type[T], place: str) -> T:
     """Return `document` as `model`. A null field counts as absent, as it does in Kubernetes."""
     try:
-        return msgspec.convert(_without_nulls(document), model)
+        return msgspec.convert(_without_nulls(document, _type_info(model)), model)
     except msgspec.ValidationError as error:
         problem, _, path = str(error).partition(" - at `$")
         path = path.strip(".`")
     if unknown := _UNKNOWN_FIELD.fullmatch(problem):
-        known = _fields_at(msgspec.inspect.type_info(model), re.findall(r"\w+|\[.*?\]", path))
+        known = _fields_at(_type_info(model), re.findall(r"\w+|\[.*?\]", path))
         path = f"{path}.{unknown[1]}".lstrip(".")
         problem = f"unknown field; {suggestion(unknown[1], known)}"
     else:
@@ -45,12 +47,25 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"expected one of {', '.join(names.values())}"
 
 
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+def _without_nulls(value: Any, node: Any) -> Any:
+    """In a map of strings, such as a selector, a null is an empty string and keeps its key."""
+    if not value or not isinstance(value, dict | list):
+        return value
+    options = getattr(node, "types", (node,))
     if isinstance(value, list):
-        return [_without_nulls(item) for item in value]
-    return value
+        inner = next((each.item_type for each in options if hasattr(each, "item_type")), None)
+        return [item and _without_nulls(item, inner) for item in value]
+    inner = next((each.value_type for each in options if hasattr(each, "value_type")), None)
+    if isinstance(inner, msgspec.inspect.StrType):
+        return {key: "" if item is None else item for key, item in value.items()}
+    if getattr(inner, "includes_none", False):
+        return value
+    fields = {it.encode_name: it.type for each in options for it in getattr(each, "fields", ())}
+    return {
+        key: _without_nulls(item, fields.get(key, inner))
+        for key, item in value.items()
+        if item is not None
+    }
 
 
 def _fields_at(node: Any, path: list[str]) -> list[str]:

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-import yaml
 
 from kwokfast.config.errors import ConfigError
+from kwokfast.config.files import to_yaml
 
 FORMAT_VERSION = 1
 _STOP_SECONDS = 30.0
@@ -83,7 +83,7 @@ class ClusterDirectory:
             "users": [{"name": "admin", "user": user}],
         }
         self.kubeconfig.touch(mode=0o600)
-        self.kubeconfig.write_text(yaml.safe_dump(config))
+        self.kubeconfig.write_text(to_yaml(config))
 
     def running(self) -> bool:
         try:
