@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 from html.parser import HTMLParser
 
 import pytest
@@ -248,3 +250,40 @@ def test_images_and_a_catalog_from_a_live_cluster(world):
         entry(4096, SMALL),
         entry(2048, f"r.io/big@{DIGEST}", BIG, "r.io/big:stable"),
     ]
+
+
+def test_no_run_destroys_the_report_of_another(world):
+    def started(name):
+        buckets = json.loads((world.folder / name).read_text())["podStart"]["buckets"]
+        return sum(count for _, count in buckets)
+
+    world.add_node()
+    flag = f"--report={world.folder / 'run.json'}"
+    with world.running(flag):
+        world.await_phase(world.add_pod())
+        world.barrier()
+        with world.running(flag, "--manage-single-node=none") as second:
+            assert logged(second, "another process writes --report")
+    figures = started("run.json")
+    for _ in range(3):
+        with world.running(flag, "--manage-single-node=none"):
+            pass
+    names = sorted(path.name for path in world.folder.glob("*run*"))
+    assert names == ["run.1.json", "run.2.json", "run.json"]
+    assert [started(name) for name in names] == [0, figures, 0] and figures >= 1
+
+
+def test_a_report_that_cannot_be_saved_is_no_clean_exit(world):
+    command = [
+        sys.executable,
+        "-m",
+        "kwokfast",
+        "--kubeconfig",
+        world.kubeconfig(),
+        "--report=/dev/full",
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if "cannot write the report" in line)
+        process.terminate()
+        assert "the report is lost" in process.stderr.read()
+    assert process.returncode == 1

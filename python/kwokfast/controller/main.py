@@ -12,16 +12,23 @@ from typing import Any
 
 from kwokfast._core import VERSION
 from kwokfast.clock import Clocks
+from kwokfast.config.errors import ConfigError
 from kwokfast.config.load import Config
 from kwokfast.controller.progress import report_progress
+from kwokfast.controller.report_writer import ReportWriter
 from kwokfast.controller.wiring import Parts, wire
 from kwokfast.kube.client import Client
 from kwokfast.kube.credentials import find_credentials
 from kwokfast.logs import log, log_fault
+from kwokfast.report.file import own_report_file
 from kwokfast.rules.registration import METRICS_ROUTE
 
 _TRIM_SECONDS = 10.0
 _INSTEAD = {"Metric": f"; --node-port serves usage at {METRICS_ROUTE.format(node='NAME')}"}
+
+
+class _Unreported(Exception):
+    """The run's last figures could not be saved."""
 
 
 async def run_until_stopped(config: Config) -> None:
@@ -32,6 +39,9 @@ async def run_until_stopped(config: Config) -> None:
         await work
     except asyncio.CancelledError:
         log.info("stopped")
+    except _Unreported as error:
+        log.error("stopped, and the report is lost or out of date", cause=error)
+        raise SystemExit(1) from None
     except ExceptionGroup as error:
         # No key can be retried for a task that has died, so the process must begin again.
         log_fault("run", error)
@@ -73,12 +83,18 @@ async def _serve(config: Config) -> None:
         credentials, settings.kube_api_qps, settings.kube_api_burst, dry_run=settings.dry_run
     )
     parts = wire(config, client, Clocks(), f"{socket.gethostname()}_{secrets.token_hex(4)}")
-    with contextlib.closing(client):
+    with contextlib.closing(client), contextlib.ExitStack() as at_exit:
         servers = []
         if settings.server_address or settings.serves_kubelet:
             from kwokfast.controller.ports import open_ports
 
             servers = open_ports(parts)
+        reporting = []
+        if settings.report:
+            path = at_exit.enter_context(own_report_file(settings.report))
+            writer = ReportWriter(path, parts.store, parts.stats, parts.clocks)
+            at_exit.callback(_finish_report, writer)
+            reporting = [writer.run(parts.synced)]
         mode = "images-only" if settings.images_only else "kubelet"
         log.info("starting", version=VERSION, server=credentials.endpoint, mode=mode)
         for name in config.unimplemented:
@@ -87,8 +103,15 @@ async def _serve(config: Config) -> None:
         gc.freeze()
         gc.set_threshold(50_000, 20, 100)
         async with asyncio.TaskGroup() as group:
-            for work in (*servers, run(parts), report_progress(parts), _trim_heap()):
+            for work in (*servers, *reporting, run(parts), report_progress(parts), _trim_heap()):
                 group.create_task(work)
+
+
+def _finish_report(writer: ReportWriter) -> None:
+    try:
+        writer.finish()
+    except ConfigError as error:
+        raise _Unreported(error) from None
 
 
 async def _trim_heap() -> None:

@@ -1,5 +1,6 @@
 """Keeps the `--report` file current."""
 
+import asyncio
 from pathlib import Path
 
 import msgspec
@@ -19,59 +20,60 @@ _MAX_POINTS = 600
 _SAVE_SECONDS = 10.0
 
 
-async def keep_report(path: Path, store: Store, stats: Stats, clocks: Clocks) -> None:
-    """Save every ten seconds and at the end, so that even `kill -9` leaves a whole file."""
-    started_at, began = clocks.wall.now(), clocks.steady.now()
-    timeline: list[Point] = []
-    gap, saved_at, nodes = 0.25, -_SAVE_SECONDS, 0
+class ReportWriter:
+    def __init__(self, path: Path, store: Store, stats: Stats, clocks: Clocks) -> None:
+        self._path, self._store, self._stats, self._clocks = path, store, stats, clocks
+        self._started_at, self._began = clocks.wall.now(), clocks.steady.now()
+        self._timeline: list[Point] = []
+        self._nodes = 0
 
-    def sample() -> float:
-        nonlocal nodes
-        tally, seconds = store.tally(), round(clocks.steady.now() - began, 3)
-        timeline.append(
-            Point(
-                seconds=seconds,
-                hits=tally["hits"],
-                misses=tally["misses"],
-                bytes_pulled=tally["bytes_pulled"],
-            )
-        )
-        nodes = max(nodes, store.counts()["nodes"])
+    async def run(self, synced: asyncio.Event) -> None:
+        """Save every ten seconds, so that even `kill -9` leaves a whole file."""
+        await synced.wait()
+        self._started_at, self._began = self._clocks.wall.now(), self._clocks.steady.now()
+        gap, saved_at = 0.25, -_SAVE_SECONDS
+        while True:
+            if (seconds := self._sample()) - saved_at >= _SAVE_SECONDS:
+                saved_at = seconds
+                try:
+                    self._save()
+                except ConfigError as error:
+                    warn_sparingly("report", "cannot write the report", cause=error)
+            if len(self._timeline) > _MAX_POINTS:
+                self._timeline, gap = self._timeline[::2], 2 * gap
+            await self._clocks.steady.sleep(min(gap, _SAVE_SECONDS))
+
+    def finish(self) -> None:
+        """Save the final figures, or raise ConfigError."""
+        self._sample()
+        self._save()
+
+    def _sample(self) -> float:
+        tally, seconds = self._store.tally(), round(self._clocks.steady.now() - self._began, 3)
+        totals = {name: tally[name] for name in ("hits", "misses", "bytes_pulled")}
+        self._timeline.append(Point(seconds=seconds, **totals))
+        self._nodes = max(self._nodes, self._store.counts()["nodes"])
         return seconds
 
-    def save() -> None:
-        top = store.top_images(_TOP_IMAGES)
+    def _save(self) -> None:
+        top = self._store.top_images(_TOP_IMAGES)
         summary = Summary(
             kind=KIND,
             version=FORMAT_VERSION,
             made_by=f"kwokfast {VERSION}",
-            started_at=stamp(started_at),
-            seconds=timeline[-1].seconds,
-            nodes=nodes,
-            pod_start=_spread(stats.pod_start),
-            pull_wait=_spread(stats.pull_wait),
-            timeline=timeline,
+            started_at=stamp(self._started_at),
+            seconds=self._timeline[-1].seconds,
+            nodes=self._nodes,
+            pod_start=_spread(self._stats.pod_start),
+            pull_wait=_spread(self._stats.pull_wait),
+            timeline=self._timeline,
             top_images=[
                 TopImage(name=name, pulls=pulls, bytes_pulled=size) for name, pulls, size in top
             ],
-            **store.tally(),
+            **self._store.tally(),
         )
-        try:
-            replace_file(path, msgspec.json.format(msgspec.json.encode(summary), indent=1) + b"\n")
-        except ConfigError as error:
-            warn_sparingly("report", "cannot write the report", cause=error)
-
-    try:
-        while True:
-            if (seconds := sample()) - saved_at >= _SAVE_SECONDS:
-                saved_at = seconds
-                save()
-            if len(timeline) > _MAX_POINTS:
-                timeline[:], gap = timeline[::2], 2 * gap
-            await clocks.steady.sleep(min(gap, _SAVE_SECONDS))
-    finally:
-        sample()
-        save()
+        text = msgspec.json.format(msgspec.json.encode(summary), indent=1)
+        replace_file(self._path, text + b"\n")
 
 
 def _spread(histogram: FineHistogram) -> Spread:

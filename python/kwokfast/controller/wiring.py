@@ -14,7 +14,6 @@ from kwokfast.config.settings import Settings
 from kwokfast.config.stages import NODE, POD
 from kwokfast.controller.dispatch import Dispatcher
 from kwokfast.controller.election import Election
-from kwokfast.controller.report_writer import keep_report
 from kwokfast.images.gc import run_garbage_collection
 from kwokfast.images.pull_tracker import PullTracker
 from kwokfast.kube.client import Client
@@ -169,10 +168,6 @@ def wire(config: Config, client: Client, clocks: Clocks, identity: str) -> Parts
             notify,
         ),
     ]
-    if settings.report:
-        once_pods_synced.append(
-            functools.partial(keep_report, settings.report, store, stats, clocks)
-        )
     bound = {"fieldSelector": "spec.nodeName!="}
     return Parts(
         settings=settings,
