@@ -21,6 +21,19 @@ _MAX_SUBJECTS = 1024
 _last_warned: dict[Hashable, tuple[float, int]] = {}
 
 
+class _StandardError:
+    """A line that cannot be written is dropped. A full disk must not take the nodes down."""
+
+    def msg(self, line: str) -> None:
+        # Python's own buffer would keep a failed line, and fail on it again at exit.
+        data = f"{line}\n".encode(errors="backslashreplace")
+        with contextlib.suppress(OSError, ValueError):
+            while data and sys.stderr:
+                data = data[os.write(sys.stderr.fileno(), data) :]
+
+    debug = info = warning = error = critical = msg
+
+
 def configure(log_format: str, level: int) -> None:
     structlog.configure(
         processors=[
@@ -29,7 +42,7 @@ def configure(log_format: str, level: int) -> None:
             _render_json if log_format == "json" else _render_text,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _StandardError(),
     )
     # The client library logs exceptions whose text can quote a kubeconfig's secrets.
     logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL + 1)

@@ -114,3 +114,16 @@ def test_the_python_api_raises_for_bad_flags_and_for_a_server_that_never_answers
     world.proxy.fail(lambda call: True, 503)
     with pytest.raises(kwokfast.StartupError, match="has not synced"):
         kwokfast.Controller(world.kubeconfig(), timeout=1).__enter__()
+
+
+@pytest.mark.parametrize("redirect", ["2>/dev/full", "2>&-", "2>&1"], ids=["full", "closed", "broken pipe"])
+def test_a_log_that_cannot_be_written_stops_nothing(world, redirect):
+    world.add_node()
+    script = f'exec "$0" -m kwokfast --kubeconfig "$1" {redirect}'
+    with subprocess.Popen(["sh", "-c", script, sys.executable, world.kubeconfig()], stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+        try:
+            world.await_phase(world.add_pod())
+        finally:
+            process.terminate()
+    assert process.returncode == 0

@@ -7,6 +7,7 @@ import sys
 import orjson
 
 from kwokfast.kube.http import Response
+from kwokfast.logs import log
 
 
 def print_write(method: str, path: str, resource: str, data: bytes) -> Response:
@@ -21,4 +22,7 @@ def print_write(method: str, path: str, resource: str, data: bytes) -> Response:
         # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         signal.raise_signal(signal.SIGTERM)
+    except OSError as error:
+        log.error("cannot print the dry run's writes", cause=error.strerror)
+        os._exit(1)
     return Response(200, b"{}")
