@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import kwokfast
+from tests.support.stages import stage
 from tests.support.waiting import eventually
 from tests.support.world import FAKE, cli, fetch, free_port, logged
 
@@ -116,14 +117,48 @@ def test_the_python_api_raises_for_bad_flags_and_for_a_server_that_never_answers
         kwokfast.Controller(world.kubeconfig(), timeout=1).__enter__()
 
 
-@pytest.mark.parametrize("redirect", ["2>/dev/full", "2>&-", "2>&1"], ids=["full", "closed", "broken pipe"])
+@pytest.mark.parametrize(
+    "redirect", ["2>/dev/full", "2>&-", "2>&1"], ids=["full", "closed", "broken pipe"]
+)
 def test_a_log_that_cannot_be_written_stops_nothing(world, redirect):
     world.add_node()
     script = f'exec "$0" -m kwokfast --kubeconfig "$1" {redirect}'
-    with subprocess.Popen(["sh", "-c", script, sys.executable, world.kubeconfig()], stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        ["sh", "-c", script, sys.executable, world.kubeconfig()], stdout=subprocess.PIPE
+    ) as process:
         process.stdout.close()
         try:
             world.await_phase(world.add_pod())
         finally:
             process.terminate()
     assert process.returncode == 0
+
+
+def test_kwoks_spellings_of_flags_and_a_directory_of_stages(world):
+    run = stage(
+        "run", when=[(".status.phase", "In", "Pending")], next={"statusTemplate": "phase: Running"}
+    )
+    world.write("base/run.yaml", run)
+    world.write("base/kustomization.yaml", {"kind": "Kustomization", "resources": ["run.yaml"]})
+    world.write("base/unlisted.yaml", "[not, a, stage]")
+    world.write("top/kustomization.yaml", {"resources": ["../base"]})
+    world.write("plain/twin.yml", run)
+    world.add_node()
+    controller = world.start(
+        "-v=debug-2", f"-c={world.folder / 'top'}", "--config", str(world.folder / "plain")
+    )
+    assert "conditions" not in world.await_phase(world.add_pod())["status"]
+    assert "twin.yml" in logged(controller, "two Stages have one name")[0]["stage"]
+
+
+def test_configuration_on_standard_input_and_one_that_needs_kustomize(world):
+    assert "/dev/stdin: kind: 'Stagee' is unknown" in cli("-c", "-", input="kind: Stagee").stderr
+    world.write("patched/kustomization.yaml", {"resources": ["."], "namePrefix": "a-"})
+    assert "namePrefix needs kustomize" in cli("-c", world.folder / "patched").stderr
+    world.write("loop/kustomization.yaml", {"resources": ["../loop"]})
+    assert "includes itself" in cli("-c", world.folder / "loop").stderr
+
+
+def test_an_absent_kubeconfig_gives_way_to_a_master_as_in_kwok(world):
+    controller = world.start(f"--master={world.proxy.url}", kubeconfig=world.folder / "absent")
+    assert logged(controller, "--kubeconfig does not exist")

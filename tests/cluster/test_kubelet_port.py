@@ -226,6 +226,26 @@ def test_nodes_follow_a_listener_that_moves_unless_their_address_is_their_own(wo
         port.controller.__exit__()
 
 
+def test_the_port_can_be_bound_apart_from_the_address_that_nodes_get(world):
+    world.add_node(addresses=[])
+    port = Port(world, "--node-ip=127.0.0.9", "--address=127.0.0.1")
+    world.await_ready()
+    assert world.node()["status"]["addresses"] == [{"type": "InternalIP", "address": "127.0.0.9"}]
+    assert port.get("/healthz") == (200, "ok")
+
+
+def test_a_node_loses_the_hostname_that_would_keep_an_api_server_from_our_port(world):
+    def kinds():
+        return [each["type"] for each in world.node()["status"]["addresses"]]
+
+    world.add_node(addresses=[])
+    with world.running():
+        world.await_ready()
+    assert kinds() == ["InternalIP", "Hostname"]
+    Port(world)
+    eventually(lambda: kinds() == ["InternalIP"])
+
+
 def test_a_bad_request_gets_a_4xx_that_names_the_cause(world):
     world.add_node()
     world.add_node("real", annotations={})

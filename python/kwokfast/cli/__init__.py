@@ -1,6 +1,7 @@
 """The command line. Each command has a module, loaded only when it is asked for."""
 
 import importlib
+import re
 import sys
 
 import click
@@ -13,6 +14,10 @@ _COMMANDS = ("catalog", "cluster", "demo", "dns", "images", "report", "scale", "
 
 
 class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Go's programs take -v=debug, where click would keep the sign as part of the value.
+        return super().parse_args(ctx, [re.sub(r"^(-[cv])=", r"\1", each) for each in args])
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 

@@ -8,7 +8,7 @@ import sys
 import click
 
 from kwokfast import logs
-from kwokfast.config.load import load_config
+from kwokfast.config.load import load_config, log_settings
 from kwokfast.config.settings import FLAGS, flag_name
 
 
@@ -42,8 +42,13 @@ def run(context: click.Context, /, **given: tuple[str, ...]) -> None:
         return
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))
+    # A socket must not take the place of a standard stream that was closed.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(spare)
+    early = log_settings(given, os.environ)
+    logs.configure(early.log_format, early.log_level)
     config = load_config(given, os.environ)
-    logs.configure(config.settings.log_format, config.settings.log_level)
 
     import uvloop
 

@@ -11,8 +11,10 @@ from kwokfast.config.catalog import CatalogItem, parse_catalog
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import kind_of, read_objects
 from kwokfast.config.schema import Model, convert, suggestion
+from kwokfast.config.sources import files_of
 from kwokfast.config.stages import Stage, parse_stage
 from kwokfast.config.usage import USAGE_KINDS, UsageRule, parse_usage
+from kwokfast.logs import log
 
 _CONFIGURATION_VERSION = "config.kwok.x-k8s.io/v1alpha1"
 UNIMPLEMENTED_KINDS = (
@@ -90,7 +92,7 @@ class Documents:
 
 def read_config_files(paths: Iterable[Path]) -> Documents:
     found = Documents()
-    for path in paths:
+    for path in (file for given in paths for file in files_of(given)):
         for place, document in read_objects(path):
             if (kind := kind_of(document)) is None:
                 raise ConfigError(f"{place}: expected a document with a kind, such as Stage")
@@ -108,7 +110,19 @@ def read_config_files(paths: Iterable[Path]) -> Documents:
                 raise ConfigError(
                     f"{place}: kind: {kind!r} is unknown; {suggestion(kind, _KNOWN_KINDS)}"
                 )
+    _warn_of_namesakes(found.stages)
     return found
+
+
+def _warn_of_namesakes(stages: list[Stage]) -> None:
+    first: dict[str, Stage] = {}
+    for stage in stages:
+        if (other := first.setdefault(stage.name, stage)) is not stage:
+            log.warning(
+                "two Stages have one name; both play here, but a cluster would keep only the later",
+                stage=stage.place,
+                other=other.place,
+            )
 
 
 def _is_foreign(document: dict[str, Any]) -> bool:

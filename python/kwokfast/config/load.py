@@ -1,7 +1,7 @@
 """Turns flags, variables and files into one validated configuration."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from kwokfast.config.settings import FLAGS, Settings, flag_name
 from kwokfast.config.stages import POD, Kind, Stage
 from kwokfast.config.usage import USAGE_KINDS, UsageRule
 
-_UNIMPLEMENTED_FLAGS = ("tracing_endpoint",)
+_UNIMPLEMENTED_FLAGS = ("tracing_endpoint", "experimental_enable_cni")
 _NODE_CHOICES = [name for name in FLAGS if name.startswith("manage_")]
 
 
@@ -42,17 +42,14 @@ class Config:
         return self.live_stages or any(stage.kind == kind for stage in self.stages)
 
 
+def log_settings(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) -> Settings:
+    """Return enough to set the log up, before reading files gives any warning."""
+    return Settings(**_chosen(("log_format", "log_level"), given, environ))
+
+
 def load_config(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) -> Config:
     """`given` has the texts of each flag on the command line, under the setting's name."""
-    chosen: dict[str, Any] = {}
-    for name in FLAGS:
-        variable = f"KWOKFAST_{name.upper()}"
-        if given.get(name):
-            chosen[name] = _parse(name, given[name], flag_name(name))
-        elif text := environ.get(variable):
-            chosen[name] = _parse(
-                name, text.split(",") if FLAGS[name].repeatable else [text], variable
-            )
+    chosen = _chosen(FLAGS, given, environ)
     documents = read_config_files(chosen.get("config", ()))
     # A choice of nodes on the command line replaces the file's, and so never conflicts with it.
     overruled = (
@@ -92,6 +89,20 @@ def load_config(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) 
         tuple(dict.fromkeys(unimplemented)),
         tuple(documents.usage),
     )
+
+
+def _chosen(
+    names: Iterable[str], given: Mapping[str, Sequence[str]], environ: Mapping[str, str]
+) -> dict[str, Any]:
+    chosen = {}
+    for name in names:
+        variable = f"KWOKFAST_{name.upper()}"
+        if given.get(name):
+            chosen[name] = _parse(name, given[name], flag_name(name))
+        elif text := environ.get(variable):
+            texts = text.split(",") if FLAGS[name].repeatable else [text]
+            chosen[name] = _parse(name, texts, variable)
+    return chosen
 
 
 def _parse(name: str, texts: Sequence[str], source: str) -> Any:

@@ -99,6 +99,9 @@ class Settings:
     node_port: int = _flag(
         "0", values.whole_number(0, 65535), "PORT", "Kubelet port, served on the node IP."
     )
+    address: str = _flag(
+        "", lambda text: text and values.ip_address(text), "IP", "Listen here, not on the node IP."
+    )
     tls_cert_file: Path | None = _flag(
         "", _optional_path, "FILE", "The kubelet port's certificate. Default: a self-signed one."
     )
@@ -177,7 +180,8 @@ class Settings:
         "",
         _path,
         "FILE",
-        "Stage, resource usage, KwokConfiguration and ImageCatalog documents. Repeatable.",
+        "Stage, resource usage, KwokConfiguration and ImageCatalog documents: a file, "
+        "a directory, or - for standard input. Repeatable.",
         repeatable=True,
         commas=True,
         aliases=("-c",),
@@ -197,6 +201,7 @@ class Settings:
         "", parse_selector, "SELECTOR", "Play no Stage on objects whose annotations match."
     )
     # Accepted so that kwok's command lines work. Without help text, they are hidden.
+    experimental_enable_cni: bool = _switch("false", "")
     tracing_endpoint: str = _flag("", str, "ADDRESS", "")
     tracing_sampling_rate_per_million: int = _flag("0", values.whole_number(0), "N", "")
 

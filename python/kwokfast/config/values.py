@@ -147,7 +147,8 @@ def listen_address(text: str) -> tuple[str, int] | None:
 
 
 def log_level(text: str) -> int:
-    """Take a level's name, or a number on the scale of Go's slog, as kwok does."""
-    if re.fullmatch(r"[+-]?[0-9]{1,3}", text):
-        return min(max(logging.INFO + 10 * math.ceil(int(text) / 4), logging.DEBUG), logging.ERROR)
-    return _LEVELS[one_of(*_LEVELS)(text.lower())]
+    """As kwok does, take a name, a number on the scale of Go's slog, or both as in INFO+2."""
+    offset = "".join(re.findall(r"(?:^|[+-])[0-9]{1,3}\Z", text))
+    name = text.removesuffix(offset)
+    level = _LEVELS[one_of(*_LEVELS)(name.lower() if name or not offset else "info")]
+    return min(max(level + 10 * math.ceil(int(offset or 0) / 4), logging.DEBUG), logging.ERROR)

@@ -27,10 +27,12 @@ def open_ports(parts: Parts) -> list[Coroutine[Any, Any, None]]:
         return [serve(_bind(*address, "--server-address"), health)] if address else []
     tls = serving_context(settings)
     own = _bind(*address, "--server-address") if address else None
-    if address in [(host, settings.node_port) for host in ("", "0.0.0.0", "::", settings.node_ip)]:
+    host = settings.address or settings.node_ip
+    if address in [(each, settings.node_port) for each in ("", "0.0.0.0", "::", host)]:
         shared, own = own, None
     else:
-        shared = _bind(settings.node_ip, settings.node_port, "--node-ip and --node-port")
+        flag = "--address" if settings.address else "--node-ip (or --address)"
+        shared = _bind(host, settings.node_port, f"{flag} and --node-port")
     assert shared
     work = [serve(shared, [*health, *api.routes], tls=tls)]
     return [*work, serve(own, health)] if own else work

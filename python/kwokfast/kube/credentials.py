@@ -19,7 +19,7 @@ from kwokfast.kube.exec_plugin import ExecPlugin
 from kwokfast.kube.kubeconfig import Target, find_target
 from kwokfast.kube.pacing import MAX_BACKOFF
 from kwokfast.kube.secrets import CredentialError, Secrets
-from kwokfast.logs import warn_sparingly
+from kwokfast.logs import log, warn_sparingly
 
 _MIN_REFRESH_GAP = 1.0
 
@@ -88,7 +88,7 @@ class Credentials:
 async def find_credentials(
     kubeconfig: str, context: str, master: str, environ: Mapping[str, str]
 ) -> Credentials:
-    target = find_target(kubeconfig, context, environ)
+    target = _target(kubeconfig, context, master, environ)
     place = target.source if target else "--master" if master else "in-cluster credentials"
     try:
         if target is None and environ.get("KUBERNETES_SERVICE_HOST") and _in_pod(master):
@@ -119,6 +119,17 @@ def header(name: str, value: str) -> str:
     if re.search(r"[\x00-\x1f\x7f]", value):
         raise CredentialError(f"the value for {name} has a line break or control character")
     return f"{name}: {value}\r\n" if value else ""
+
+
+def _target(
+    kubeconfig: str, context: str, master: str, environ: Mapping[str, str]
+) -> Target | None:
+    elsewhere = master or environ.get("KUBERNETES_SERVICE_HOST")
+    if elsewhere and kubeconfig and not Path(kubeconfig).expanduser().exists():
+        # kwok goes on in the same way, and command lines written for it may rely on that.
+        log.warning("--kubeconfig does not exist, so it is not used", file=kubeconfig)
+        return None
+    return find_target(kubeconfig, context, environ)
 
 
 def _in_pod(master: str) -> bool:

@@ -56,9 +56,12 @@ def missing_status(node: Object, settings: Settings, kubelet_version: str) -> Ob
             patch[field] = missing
     addresses = _lasting_addresses(node, settings)
     kinds = {address["type"] for address in addresses}
-    own = {"InternalIP": settings.node_ip, "Hostname": settings.node_name or metadata["name"]}
+    own = {"InternalIP": settings.node_ip}
+    # The API server dials a Hostname before any other address, and a fake node's is in no DNS.
+    if settings.node_name or not settings.node_port:
+        own["Hostname"] = settings.node_name or metadata["name"]
     added = [{"type": kind, "address": own[kind]} for kind in own if kind not in kinds]
-    if added:
+    if added or addresses != (status.get("addresses") or []):
         # Merging by type would fail on a dual-stack node's two InternalIPs.
         patch["addresses"] = [*addresses, *added, {"$patch": "replace"}]
     port = (status.get("daemonEndpoints") or {}).get("kubeletEndpoint", {}).get("Port")
@@ -86,12 +89,16 @@ def missing_metadata(node: Object, settings: Settings) -> Object:
 
 
 def _lasting_addresses(node: Object, settings: Settings) -> list[Object]:
-    """Return the node's addresses, less the one at which we used to listen."""
+    """Return the node's addresses, less those of ours that would keep callers from our port."""
     addresses: list[Object] = (node.get("status") or {}).get("addresses") or []
-    before = annotations(node).get(_SERVED_AT, settings.node_ip)
-    if not settings.node_port or before == settings.node_ip:
+    if not settings.node_port:
         return addresses
-    return [each for each in addresses if each != {"type": "InternalIP", "address": before}]
+    served_at = annotations(node).get(_SERVED_AT, settings.node_ip)
+    listener = {"type": "InternalIP", "address": served_at}
+    hostname = {"type": "Hostname", "address": node["metadata"]["name"]}
+    if listener in addresses and addresses[-1] == hostname and not settings.node_name:
+        addresses = addresses[:-1]
+    return [each for each in addresses if each != listener or served_at == settings.node_ip]
 
 
 def _platform(node: Object) -> tuple[str, str]:
