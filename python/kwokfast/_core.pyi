@@ -94,6 +94,12 @@ class Store:
     def take_pods(self) -> list[tuple[int, bytes | None]]:
         """Return the key and JSON of each changed pod; None if it is gone."""
 
+    def look_for_strays(self, ranges: Sequence[tuple[str, str]]) -> None:
+        """Report other shards' pods with an address from the first to the last of a range."""
+
+    def take_strays(self) -> list[tuple[int, list[str]]]:
+        """Return the key and those addresses of each such pod; none once it has ended."""
+
     def take_changed(self) -> list[str]:
         """Return the nodes touched since the last call whose lists need writing."""
 

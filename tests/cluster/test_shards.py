@@ -141,3 +141,17 @@ def test_a_dry_run_prints_its_writes_and_sends_none(world):
     )
     assert by_path["leases"]["spec"]["holderIdentity"] == "kwokfast"
     assert world.proxy.writes(ok=False) == []
+
+
+def test_another_number_of_shards_gives_out_no_address_that_is_in_use(world):
+    def run_pods(shards):
+        controllers = [shard(world, index, shards, "--cidr=10.9.0.0/26") for index in range(shards)]
+        pods = [world.add_pod(node=number % 12) for number in range(24)]
+        addresses = [world.await_phase(pod)["status"]["podIP"] for pod in pods]
+        for controller in controllers:
+            controller.__exit__()
+        return addresses
+
+    for node in range(12):
+        world.add_node(node)
+    assert len({*run_pods(1), *run_pods(3), *run_pods(2)}) == 72

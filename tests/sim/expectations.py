@@ -4,7 +4,7 @@ import ipaddress
 from collections import Counter
 
 from tests.sim.loop import now
-from tests.sim.scenario import CPUS, STATE
+from tests.sim.scenario import CPUS, SHARED_RANGE, STATE
 from tests.sim.world import FAKE, NAMESPACE
 
 
@@ -43,7 +43,7 @@ def has_ended(pod):
 
 
 def _addresses(pod):
-    if pod["spec"].get("hostNetwork") or "podIP" not in pod["status"]:
+    if pod["spec"].get("hostNetwork") or "podIP" not in pod["status"] or has_ended(pod):
         return []
     return [each["ip"] for each in pod["status"].get("podIPs", [{"ip": pod["status"]["podIP"]}])]
 
@@ -115,7 +115,7 @@ def _check_pod(scenario, node, pod, neighbours):
             *["OutOfcpu"] * ("admission" in scenario.features),
         ), pod
     elif "podIP" not in status:
-        assert _is_full(node, neighbours) and _conditions(pod), pod
+        assert _is_full(scenario, node, neighbours) and _conditions(pod), pod
     elif "kwokfast.io/run-time" in metadata.get("annotations", {}):
         assert status["phase"] == "Succeeded", pod
     else:
@@ -124,9 +124,13 @@ def _check_pod(scenario, node, pod, neighbours):
         _check_containers(pod, neighbours)
 
 
-def _is_full(node, pods):
+def _is_full(scenario, node, pods):
+    """Whether the node has used up a range by itself."""
     used = [ipaddress.ip_address(address) for pod in pods for address in _addresses(pod)]
-    ranges = map(ipaddress.ip_network, node["spec"].get("podCIDRs", ()))
+    ranges = map(
+        ipaddress.ip_network,
+        node["spec"].get("podCIDRs", [SHARED_RANGE] * ("shards" not in scenario.features)),
+    )
     return any(
         sum(address in each for address in used) == each.num_addresses - 2 for each in ranges
     )

@@ -11,6 +11,7 @@ from tests.sim.stages import NODE_STAGES, POD_STAGES
 from tests.sim.world import FAKE, NAMESPACE
 
 NODES, CPUS, STATE = "abcd", 4, "kwokfast.io/state"
+SHARED_RANGE = "10.9.0.0/29"
 IMAGES = ["r.io/app:1", "r.io/web:2", "r.io/db:3", "r.io/flaky:1"]
 PROVISIONED = {"volume.kubernetes.io/storage-provisioner": "volumes.kwokfast.io"}
 _CATALOG = {
@@ -44,13 +45,13 @@ _FLAGS = {
     "no leases": ["--node-lease-duration-seconds=0"],
     "standby": ["--leader-elect"],
     "admission": ["--admit-pods"],
+    "few addresses": [f"--cidr={SHARED_RANGE}"],
     "provisioner": ["--provision-volumes"],
 }  # fmt: skip
 _OTHERS = [
     "failing pulls",
     "static pods",
     "shards",
-    "few addresses",
     "restores",
     "node stages",
     "twins",
@@ -252,7 +253,7 @@ class Scenario:
 
     def _add_node(self, name):
         own = [f"10.0.{NODES.index(name)}.0/29", f"fd00:{name}::/126"][: 1 + (name == "b")]
-        spec = {"podCIDRs": own} if "few addresses" in self.features else {}
+        spec = {"podCIDRs": own} if "few addresses" in self.features and name in "ab" else {}
         self.world.add_node(name, spec=spec, capacity={"cpu": str(CPUS)})
 
     def _container(self, name, **more):

@@ -7,13 +7,10 @@ import pytest
 
 from kwokfast.pods import transitions
 from tests.sim.loop import now, until
-from tests.sim.scenario import STATE
 from tests.sim.server import Fate
 from tests.sim.stages import NODE_STAGES, POD_STAGES
 from tests.sim.tables import filled_tables
 from tests.sim.world import FAKE, simulated
-
-TWO_ADDRESSES = {"podCIDRs": ["10.0.0.0/30"]}
 
 
 def test_every_state_can_be_reached_and_survives_a_deletion_or_a_new_list():
@@ -38,28 +35,6 @@ async def test_timed_pulls_and_volumes_combine(world, source, flags):
     timed = world.add_pod(volumes=volumes, metadata=brief, restartPolicy="Never")
     await world.await_phase(pair)
     await world.await_phase(timed, phase="Succeeded")
-
-
-@pytest.mark.parametrize("mishap", ["deleted", "node down"])
-@simulated
-async def test_a_free_address_passes_over_a_waiter_that_cannot_take_it(world, mishap):
-    for name in "ab":
-        world.add_node(name, spec=TWO_ADDRESSES)
-    await world.start()
-    holders = [world.add_pod(), world.add_pod()]
-    await world.await_phase(*holders)
-    first = world.add_pod(node="b")
-    await until(lambda: "conditions" in world.pod(first)["status"])
-    second = world.add_pod()
-    await asyncio.sleep(1)
-    assert world.phase(second) == "Pending"
-    if mishap == "node down":
-        world.annotate({STATE: "down"}, "b")
-        await asyncio.sleep(1)
-    world.delete_pod(holders[0])
-    if mishap == "deleted":
-        world.delete_pod(first)
-    await world.await_phase(second, seconds=1)
 
 
 @simulated

@@ -128,8 +128,8 @@ def test_whose_a_lease_is(name, seconds, marked, holder):
 )
 def test_a_range_gives_each_host_address_once(cidr, usable):
     book, pool, network = AddressBook(), parse_range(cidr), ipaddress.ip_network(cidr)
-    texts = [to_text(book.allocate(pool, hint * 7919)) for hint in range(usable)]
-    assert book.allocate(pool, 0) is None and len(set(texts)) == usable
+    texts = [to_text(book.allocate(pool, hint * 7919, "n")) for hint in range(usable)]
+    assert book.allocate(pool, 0, "n") is None and len(set(texts)) == usable
     for text in texts:
         assert network[0] < ipaddress.ip_address(text) < network[-1]
         assert not text.endswith((".0", ".255"))
@@ -137,8 +137,14 @@ def test_a_range_gives_each_host_address_once(cidr, usable):
 
 def test_an_address_returns_when_its_last_user_goes():
     book, pool, shared = AddressBook(), parse_range("10.0.0.0/30"), to_number("10.0.0.1")
-    book.take(shared)
-    book.take(shared)
-    assert [book.allocate(pool, 0), book.allocate(pool, 0)] == [to_number("10.0.0.2"), None]
-    assert (book.release(shared), book.allocate(pool, 0)) == ([], None)
-    assert (book.release(shared), book.allocate(pool, 0)) == ([(pool.first, pool.size)], shared)
+    book.take(shared, "n")
+    book.take(shared, "n")
+    assert [book.allocate(pool, 0, "n"), book.allocate(pool, 0, "n")] == [
+        to_number("10.0.0.2"),
+        None,
+    ]
+    assert (book.release(shared, "n"), book.allocate(pool, 0, "n")) == ([], None)
+    assert (book.release(shared, "n"), book.allocate(pool, 0, "n")) == (
+        [(pool.first, pool.size)],
+        shared,
+    )

@@ -44,6 +44,7 @@ class Dispatcher:
     woken_pods: Nudges[int]
     woken_nodes: Nudges[str]
     changed_holds: Nudges[Node]
+    sharded: bool
     syncs_images: bool
     restores_images: bool
 
@@ -88,6 +89,9 @@ class Dispatcher:
                 apply("a Pod", key, self._pod_gone, key)
             else:
                 apply("a Pod", key, self._pod_changed, key, pod)
+        if self.sharded:
+            for stray in store.take_strays():
+                apply("another shard's Pod", stray[0], self.pod_ips.on_other_shards_pod, *stray)
         if self.pulls:
             for ended in store.take_ended():
                 apply("a pull", ("pull", ended[0]), self.pulls.on_ended, *ended)

@@ -90,7 +90,12 @@ def wire(config: Config, client: Client, clocks: Clocks, identity: str) -> Parts
     node_rules, waiters = NodeRules(settings), Waiters(woken_pods.add)
     nodes = NodeTable(node_rules, needs_lease=needs_lease)
     pods = PodTable(nodes, stats.pod_start)
-    capacity, pod_ips = Capacity(waiters), PodIps(settings, waiters)
+    capacity, pod_ips = (
+        Capacity(waiters),
+        PodIps(settings, waiters, runs_on=config.stage_driven(POD)),
+    )
+    if settings.shard_count > 1 and not settings.images_only:
+        store.look_for_strays(pod_ips.divided_ranges())
     admissions = Admissions() if settings.admit_pods else None
     pulls = None
     if config.index.timed:
@@ -137,6 +142,7 @@ def wire(config: Config, client: Client, clocks: Clocks, identity: str) -> Parts
         woken_pods=woken_pods,
         woken_nodes=woken_nodes,
         changed_holds=changed_holds,
+        sharded=settings.shard_count > 1,
         syncs_images=settings.sync_node_images,
         restores_images=config.index.pulls.on_request,
         nodes=nodes,

@@ -20,7 +20,7 @@ from kwokfast.rules.objects import is_terminal
 from kwokfast.rules.pod import plan_pod, predates_shutdown
 from kwokfast.state.node_table import Node
 from kwokfast.state.pod_table import Pod, PodTable
-from kwokfast.state.waiters import Waiters, for_node, for_room
+from kwokfast.state.waiters import Waiters, for_address, for_node, for_room
 from kwokfast.work.events import EventRecorder
 from kwokfast.work.lane import Lane
 
@@ -144,7 +144,7 @@ class PodRunner:
                 self._supplies.admissions.update(key, record, pod)
         groups: list[Hashable] = [] if plan.deferred is None else [for_room(record.node)]
         if plan.full:
-            groups += [pool.bounds for pool in plan.full.ranges]
+            groups += [for_address(pool.bounds) for pool in plan.full.ranges]
             warn_sparingly(
                 "addresses",
                 "no pod IP is free, so pods wait; widen --cidr or the node's podCIDRs",

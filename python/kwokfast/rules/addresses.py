@@ -9,6 +9,9 @@ from kwokfast.kube.errors import OddObject
 
 _IPV6 = 1 << 128
 
+# Where addresses go on when a range that nodes share has run out, for IPv4 and IPv6.
+SPARE_CIDRS = ("100.64.0.0/10", "fd00:100:64::/96")
+
 Bounds = tuple[int, int]  # a first address and a size
 
 

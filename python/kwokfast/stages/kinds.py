@@ -5,8 +5,8 @@ import orjson
 from kwokfast._core import Store
 from kwokfast.config.stages import NODE, POD
 from kwokfast.kube.types import Object
-from kwokfast.logs import log
 from kwokfast.rules.node_view import RangeFull
+from kwokfast.stages.render import StageError
 from kwokfast.stages.runner import StageRunner, Theatre
 from kwokfast.stages.steps import Outdated
 from kwokfast.state.node_table import Node, NodeTable
@@ -44,7 +44,6 @@ class PodStages(StageRunner[int]):
     ) -> None:
         super().__init__(theatre, POD)
         self._store, self._table, self._ips, self._waiters = store, table, pod_ips, waiters
-        self._overflowed = False
 
     def on_pod(self, key: int, record: Pod, pod: Object, body: bytes) -> None:
         node = record.node
@@ -83,10 +82,4 @@ class PodStages(StageRunner[int]):
         try:
             return self._ips.assign(key, record)
         except RangeFull as full:
-            if not self._overflowed:
-                log.warning(
-                    "no pod IP is free, so addresses run on past the range, as kwok's do",
-                    range=full,
-                )
-            self._overflowed = True
-            return self._ips.assign(key, record, overflow=True)
+            raise StageError(f"no pod IP is free in {full}, or after it") from None

@@ -1,65 +1,115 @@
-"""Gives pods their addresses, and knows which are in use."""
+"""Gives pods their addresses, and knows which are in use. A pod has its own until it ends."""
 
-import functools
+from collections.abc import Sequence
 
 from kwokfast.config.settings import Settings
 from kwokfast.kube.types import Object
-from kwokfast.rules.addresses import Range, beyond, parse_range, to_number, to_text
+from kwokfast.logs import log
+from kwokfast.rules.addresses import (
+    SPARE_CIDRS,
+    Bounds,
+    Range,
+    beyond,
+    parse_range,
+    to_number,
+    to_text,
+)
 from kwokfast.rules.node_view import RangeFull
 from kwokfast.rules.objects import is_terminal
 from kwokfast.state.address_book import AddressBook
 from kwokfast.state.node_table import Node
 from kwokfast.state.pod_table import Pod
-from kwokfast.state.waiters import Waiters
+from kwokfast.state.waiters import Waiters, for_address
 
 
 class PodIps:
-    """A pod that waits for an address does so in the groups named by its ranges' `bounds`."""
+    """With `runs_on`, a full range is followed by the addresses after it, as kwok's is."""
 
-    def __init__(self, settings: Settings, waiters: Waiters) -> None:
-        self._waiters = waiters
+    def __init__(self, settings: Settings, waiters: Waiters, *, runs_on: bool) -> None:
+        self._waiters, self._runs_on = waiters, runs_on
         self._book = AddressBook()
+        self._of_other_shards: dict[int, list[int]] = {}
         self._shard = (settings.shard_index, settings.shard_count)
-        self._default_ranges = [
-            parse_range(str(cidr)).share(*self._shard) for cidr in settings.cidr
-        ]
+        self._default_ranges = [self._our_part(parse_range(str(cidr))) for cidr in settings.cidr]
+        self._warned = False
 
     def update(self, record: Pod, pod: Object) -> None:
         status = pod.get("status") or {}
+        if is_terminal(pod):
+            self.remove(record)
         # An address that we have picked stays taken while its write may still land.
-        if status.get("podIP") and not pod["spec"].get("hostNetwork"):
+        elif status.get("podIP") and not pod["spec"].get("hostNetwork"):
             shown = status.get("podIPs") or [{"ip": status["podIP"]}]
             addresses = [to_number(each["ip"]) for each in shown[:2] if each["ip"] != "0.0.0.0"]
             if addresses != _addresses_of(record):
                 for address in addresses:
-                    self._book.take(address)
+                    self._book.take(address, record.node)
                 self._replace(record, addresses)
-        elif record.primary and is_terminal(pod):
-            self.remove(record)
 
     def remove(self, record: Pod) -> None:
-        self._replace(record, [])
+        if record.primary:
+            self._replace(record, [])
 
-    def assign(self, key: int, record: Pod, *, overflow: bool = False) -> list[str]:
-        """Return one address per family, the node's own family first, or raise RangeFull.
+    def divided_ranges(self) -> list[tuple[str, str]]:
+        """Return the first and last address of our part of each range that the shards divide."""
+        after = (self._after(pool) for pool in self._default_ranges)
+        pools = [pool for pool in (*self._default_ranges, *after) if pool.size]
+        pools += [self._our_part(parse_range(cidr)) for cidr in SPARE_CIDRS]
+        return [(to_text(pool.first), to_text(pool.first + pool.size - 1)) for pool in pools]
 
-        With `overflow`, a full range is followed by the addresses after it.
-        """
-        if any(map(self._book.is_shared, _addresses_of(record))):
+    def on_other_shards_pod(self, key: int, shown: Sequence[str]) -> None:
+        """Such a pod has addresses in our part if it started under another number of shards."""
+        addresses = list(map(to_number, shown))
+        for address in addresses:
+            self._book.take(address, None)
+        self._release(self._of_other_shards.pop(key, []), None)
+        if addresses:
+            self._of_other_shards[key] = addresses
+
+    def assign(self, key: int, record: Pod) -> list[str]:
+        """Return one address per family, the node's own family first, or raise RangeFull."""
+        if record.primary and any(map(self._book.is_shared, _addresses_of(record))):
             # We picked it, never wrote it, and another leader has given it to another pod.
             self.remove(record)
         if not record.primary:
             picked: list[int] = []
-            for pools in self._ranges(record.node):
-                if overflow:
-                    pools.append(beyond(pools[-1]).share(*self._shard))
-                found = (self._book.allocate(pool, key) for pool in pools)
-                if (address := next(filter(None, found), None)) is None:
-                    self._release(picked)
-                    raise RangeFull(pools)
-                picked.append(address)
+            try:
+                for pools in self._ranges(record.node):
+                    picked.append(self._pick(pools, key, record.node))
+            except RangeFull:
+                self._release(picked, record.node)
+                raise
             self._replace(record, picked)
         return [to_text(address) for address in _addresses_of(record)]
+
+    def _pick(self, pools: list[Range], key: int, node: Node) -> int:
+        for pool in pools:
+            if address := self._book.allocate(pool, key, node):
+                return address
+        # As on a real node, a pod waits if its node has used up a range by itself.
+        alone = all(self._is_filled_by(pool, node) for pool in pools)
+        spare = self._after(pools[-1])
+        if (self._runs_on or not alone) and (address := self._book.allocate(spare, key, node)):
+            if not self._warned:
+                where = "past it, as kwok's do" if self._runs_on else f"in {spare.cidr}"
+                log.warning(
+                    f"a range of pod IPs has run out, so addresses go on {where}",
+                    range=pools[-1].cidr,
+                )
+            self._warned = True
+            return address
+        raise RangeFull(pools)
+
+    def _is_filled_by(self, pool: Range, node: Node) -> bool:
+        return pool == parse_range(pool.cidr) and self._book.is_filled_by(pool.bounds, node)
+
+    def _after(self, pool: Range) -> Range:
+        return self._our_part(
+            beyond(pool) if self._runs_on else parse_range(SPARE_CIDRS[pool.is_ipv6])
+        )
+
+    def _our_part(self, pool: Range) -> Range:
+        return pool.share(*self._shard)
 
     def _ranges(self, node: Node) -> list[list[Range]]:
         """Return the node's ranges, grouped by family."""
@@ -72,12 +122,18 @@ class PodIps:
     def _replace(self, record: Pod, addresses: list[int]) -> None:
         before = _addresses_of(record)
         record.primary, record.secondary, *_ = (*addresses, 0, 0)
-        self._release(before)
+        self._release(before, record.node)
 
-    def _release(self, addresses: list[int]) -> None:
+    def _release(self, addresses: list[int], node: Node | None) -> None:
         for address in addresses:
-            for bounds in self._book.release(address):
-                self._waiters.call_first(bounds, functools.partial(self._book.has_room, bounds))
+            for bounds in self._book.release(address, node):
+                self._call_waiter(bounds, node)
+
+    def _call_waiter(self, bounds: Bounds, node: Node | None) -> None:
+        """The turn passes on until the node has filled the range by itself again."""
+        self._waiters.call_first(
+            for_address(bounds), lambda: not self._book.is_filled_by(bounds, node)
+        )
 
 
 def _addresses_of(record: Pod) -> list[int]:

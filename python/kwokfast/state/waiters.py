@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 
+from kwokfast.rules.addresses import Bounds
 from kwokfast.state.node_table import Node
 from kwokfast.work.memory import shrink_if_empty
 
@@ -15,6 +16,11 @@ def for_node(node: Node) -> Hashable:
 def for_room(node: Node) -> Hashable:
     """The group of pods that wait for room on their node, to grow into."""
     return "room", node
+
+
+def for_address(bounds: Bounds) -> Hashable:
+    """The group of pods that wait for an address in a range."""
+    return bounds
 
 
 class Waiters:
@@ -37,7 +43,8 @@ class Waiters:
             self._groups_of[key] = tuple(dict.fromkeys(groups))
             for group in groups:
                 self._groups.setdefault(group, OrderedDict())[key] = rank
-        if self._turns and (turn := self._turns.pop(key, None)):
+        # A pod that had its turn and must wait again shows that the others must too.
+        if self._turns and (turn := self._turns.pop(key, None)) and turn[0] not in groups:
             self.call_first(*turn)
 
     def leave(self, key: int) -> None:

@@ -117,6 +117,17 @@ impl Store {
         self.0.take_pods()
     }
 
+    fn look_for_strays(&mut self, ranges: Vec<(String, String)>) -> PyResult<()> {
+        let ranges = ranges.iter().map(|(first, last)| Ok(first.parse()?..=last.parse()?));
+        self.0.look_for_strays(ranges.collect::<PyResult<_>>()?);
+        Ok(())
+    }
+
+    fn take_strays(&mut self) -> Vec<(PodKey, Vec<String>)> {
+        let changes = self.0.take_strays().into_iter();
+        changes.map(|(key, found)| (key, found.iter().map(ToString::to_string).collect())).collect()
+    }
+
     fn take_changed<'py>(&mut self, py: Python<'py>) -> Vec<Bound<'py, PyString>> {
         self.0.index.take_changed().iter().map(|name| PyString::new(py, name)).collect()
     }

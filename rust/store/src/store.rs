@@ -1,5 +1,7 @@
 //! Applies list pages and watch chunks to the image index, and composes node status patches.
 
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -12,6 +14,7 @@ use serde_json::Value;
 
 use crate::selection::{Preload, Selection};
 use crate::shard::Shard;
+use crate::strays::{StrayChange, Strays};
 use crate::stream::{Progress, Versions};
 
 /// One of the two streams.
@@ -95,6 +98,7 @@ pub struct Store {
     ours: HashMap<Arc<str>, Guard>,
     node_changes: Vec<NodeChange>,
     pod_changes: Vec<PodChange>,
+    strays: Strays,
     skipped: Vec<String>,
 }
 
@@ -110,6 +114,7 @@ impl Store {
             ours: HashMap::new(),
             node_changes: Vec::new(),
             pod_changes: Vec::new(),
+            strays: Strays::new(),
             skipped: Vec::new(),
         }
     }
@@ -124,7 +129,10 @@ impl Store {
                 }
                 self.node_versions.begin_listing();
             }
-            Kind::Pod => self.pod_versions.begin_listing(),
+            Kind::Pod => {
+                self.pod_versions.begin_listing();
+                self.strays.versions.begin_listing();
+            }
         }
     }
 
@@ -146,7 +154,10 @@ impl Store {
             Kind::Node => {
                 self.node_versions.end_listing().iter().for_each(|it| self.delete_node(it))
             }
-            Kind::Pod => self.pod_versions.end_listing().iter().for_each(|it| self.delete_pod(*it)),
+            Kind::Pod => {
+                self.pod_versions.end_listing().iter().for_each(|it| self.delete_pod(*it));
+                self.strays.end_listing();
+            }
         }
     }
 
@@ -214,6 +225,16 @@ impl Store {
     /// The changes to pods since the last call.
     pub fn take_pods(&mut self) -> Vec<PodChange> {
         std::mem::take(&mut self.pod_changes)
+    }
+
+    /// Has other shards' pods reported if they have an address in one of these ranges.
+    pub fn look_for_strays(&mut self, ranges: Vec<RangeInclusive<IpAddr>>) {
+        self.strays.ranges = ranges;
+    }
+
+    /// The changes to such pods since the last call.
+    pub fn take_strays(&mut self) -> Vec<StrayChange> {
+        std::mem::take(&mut self.strays.changes)
     }
 
     /// A description of each object skipped since the last call.
@@ -330,8 +351,10 @@ impl Store {
             }
         };
         let key = pod_key(&pod.metadata().uid);
+        if !self.options.shard.owns(pod.node_name()) {
+            return self.strays.update(key, &pod);
+        }
         if pod.node_name().is_empty()
-            || !self.options.shard.owns(pod.node_name())
             || !self.pod_versions.advance(key, "", &pod.metadata().resource_version)
         {
             return;
@@ -343,6 +366,7 @@ impl Store {
     }
 
     fn delete_pod(&mut self, key: PodKey) {
+        self.strays.remove(key);
         if self.pod_versions.remove(&key) {
             self.index.remove_pod(key);
             if self.options.pod_detail != Detail::Nothing {

@@ -1,0 +1,50 @@
+//! Other shards' pods that have addresses in our part of a range.
+//!
+//! Shards divide each range, so there are none unless the number of shards has changed.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use kwokfast_images::PodKey;
+use kwokfast_wire::{Pod, Resource};
+
+use crate::stream::Versions;
+
+/// A pod's key, and its addresses in our part. It has none once it has ended or gone.
+pub type StrayChange = (PodKey, Vec<IpAddr>);
+
+#[derive(Debug)]
+pub(crate) struct Strays {
+    pub ranges: Vec<RangeInclusive<IpAddr>>,
+    pub versions: Versions<PodKey>,
+    pub changes: Vec<StrayChange>,
+}
+
+impl Strays {
+    pub fn new() -> Self {
+        Self { ranges: Vec::new(), versions: Versions::new(), changes: Vec::new() }
+    }
+
+    pub fn update(&mut self, key: PodKey, pod: &Pod<'_>) {
+        if self.ranges.is_empty() {
+            return;
+        }
+        let ours = |address: &IpAddr| self.ranges.iter().any(|range| range.contains(address));
+        let addresses: Vec<_> = pod.addresses_in_use().filter(ours).collect();
+        if addresses.is_empty() {
+            self.remove(key);
+        } else if self.versions.advance(key, "", &pod.metadata().resource_version) {
+            self.changes.push((key, addresses));
+        }
+    }
+
+    pub fn remove(&mut self, key: PodKey) {
+        if self.versions.remove(&key) {
+            self.changes.push((key, Vec::new()));
+        }
+    }
+
+    pub fn end_listing(&mut self) {
+        self.versions.end_listing().into_iter().for_each(|key| self.remove(key));
+    }
+}
