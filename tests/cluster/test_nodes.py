@@ -283,3 +283,79 @@ def test_a_shutdown_fails_the_nodes_pods(world):
     world.annotate({"kwokfast.io/state": None})
     world.await_ready()
     assert world.pod(pod)["status"] == failed["status"]
+
+
+def test_an_extended_resources_allocatable_follows_its_capacity_also_across_a_restart(world):
+    def amounts():
+        return [
+            world.node()["status"][part].get("x.io/gpu") for part in ("capacity", "allocatable")
+        ]
+
+    def set_capacity(amount):
+        world.api.merge(
+            f"{world.node_path('a')}/status", {"status": {"capacity": {"x.io/gpu": amount}}}
+        )
+
+    world.add_node()
+    with world.running():
+        world.await_ready()
+        for amount in ("4", "8"):
+            set_capacity(amount)
+            eventually(lambda amount=amount: amounts() == [amount, amount])
+    set_capacity(None)
+    world.start()
+    eventually(lambda: amounts() == [None, None])
+    world.barrier()
+    assert amounts() == [None, None]
+
+
+def test_a_node_as_karpenters_kwok_provider_makes_it(world):
+    taint = {"key": "karpenter.sh/unregistered", "effect": "NoExecute"}
+    spec = {"providerID": f"kwok://{world.name('a')}", "taints": [taint]}
+    allocatable = {
+        "cpu": "15900m",
+        "memory": "63Gi",
+        "pods": "256",
+        "x.io/gpu": "8",
+        "ephemeral-storage": "20Gi",
+    }
+    # Its capacity is only what the pods that it was made for request.
+    capacity = {"cpu": "2", "pods": "3", "x.io/gpu": "1"}
+    world.add_node(
+        spec=spec, capacity=capacity, allocatable=allocatable, phase="Pending", addresses=[]
+    )
+    world.start()
+    world.await_ready()
+    world.barrier()
+    node = world.node()
+    assert (node["spec"], node["status"]["phase"]) == (spec, "Running")
+    assert (node["status"]["allocatable"], node["status"]["capacity"]) == (
+        allocatable,
+        allocatable | capacity,
+    )
+    assert len(world.proxy.writes(f"{world.name('a')}/status")) == 1
+
+
+def test_a_node_as_cluster_autoscalers_kwok_provider_copies_it(world):
+    world.add_node("model", spec={"podCIDR": "10.8.0.0/30"})
+    world.start(f"--node-port={free_port()}")
+    world.await_ready("model")
+    model, name = world.node("model"), world.name("a")
+    metadata = {part: model["metadata"][part] for part in ("labels", "annotations")} | {
+        "name": name
+    }
+    world.api.create(
+        "/api/v1/nodes",
+        model | {"metadata": metadata, "spec": model["spec"] | {"providerID": f"kwok:{name}"}},
+    )
+    eventually(lambda: world.node()["metadata"]["labels"]["kubernetes.io/hostname"] == name)
+    assert (
+        f"/{name}/"
+        in world.node()["metadata"]["annotations"]["metrics.k8s.io/resource-metrics-path"]
+    )
+    pods = [world.await_phase(world.add_pod(node=node)) for node in ("model", "a") * 2]
+    assert len({pod["status"]["podIP"] for pod in pods}) == 4
+    assert (
+        eventually(world.lease)["metadata"]["ownerReferences"][0]["uid"]
+        == world.node()["metadata"]["uid"]
+    )

@@ -5,6 +5,7 @@ import hashlib
 from kwokfast._core import VERSION
 from kwokfast.config.settings import Settings
 from kwokfast.kube.types import Object
+from kwokfast.rules import extended_resources
 from kwokfast.rules.objects import annotations
 
 CLUSTER_DNS, CLUSTER_DOMAIN = "kwokfast.io/cluster-dns", "kwokfast.io/cluster-domain"
@@ -54,6 +55,12 @@ def missing_status(node: Object, settings: Settings, kubelet_version: str) -> Ob
         present = status.get(field) or {}
         if missing := {key: value for key, value in values.items() if not present.get(key)}:
             patch[field] = missing
+    for name, amount in extended_resources.follow_capacity(node)[0].items():
+        patch.setdefault("allocatable", {})[name] = amount
+        patch.get("capacity", {}).pop(name, None)
+    # Karpenter makes its nodes Pending. No kubelet sets a phase, but kwok's Stages end that one.
+    if status.get("phase") == "Pending":
+        patch["phase"] = "Running"
     addresses = _lasting_addresses(node, settings)
     kinds = {address["type"] for address in addresses}
     own = {"InternalIP": settings.node_ip}
@@ -75,14 +82,22 @@ def missing_metadata(node: Object, settings: Settings) -> Object:
     wanted = {
         CLUSTER_DNS: ",".join(settings.cluster_dns) or None,
         CLUSTER_DOMAIN: settings.cluster_domain or None,
+        extended_resources.NOTED: extended_resources.follow_capacity(node)[1] or None,
     }
+    # A kubelet replaces a wrong hostname label. A copy that kept its template's would defeat
+    # every spreading rule.
+    fixed = ["kubernetes.io/hostname"] if _is_copy(node) else []
     if settings.node_port:
         route = METRICS_ROUTE.format(node=node["metadata"]["name"])
-        wanted[METRICS_PATH] = shown.get(METRICS_PATH, route)
+        wanted[METRICS_PATH] = route if _is_copy(node) else shown.get(METRICS_PATH, route)
         if all(each["type"] != "InternalIP" for each in _lasting_addresses(node, settings)):
             wanted[_SERVED_AT] = settings.node_ip
     changes = {
-        "labels": {key: value for key, value in own_labels(node).items() if key not in labels},
+        "labels": {
+            key: value
+            for key, value in own_labels(node).items()
+            if key not in labels or (key in fixed and labels[key] != value)
+        },
         "annotations": {key: value for key, value in wanted.items() if shown.get(key) != value},
     }
     return {part: changed for part, changed in changes.items() if changed}
@@ -99,6 +114,11 @@ def _lasting_addresses(node: Object, settings: Settings) -> list[Object]:
     if listener in addresses and addresses[-1] == hostname and not settings.node_name:
         addresses = addresses[:-1]
     return [each for each in addresses if each != listener or served_at == settings.node_ip]
+
+
+def _is_copy(node: Object) -> bool:
+    """cluster-autoscaler's kwok provider copies a template node whole, and gives it this ID."""
+    return bool((node.get("spec") or {}).get("providerID") == f"kwok:{node['metadata']['name']}")
 
 
 def _platform(node: Object) -> tuple[str, str]:

@@ -21,6 +21,8 @@ struct Spec<'a> {
     pod_cidr: Raw<'a>,
     #[serde(rename = "podCIDRs", skip_serializing_if = "Option::is_none")]
     pod_cidrs: Raw<'a>,
+    #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
+    provider_id: Raw<'a>,
 }
 
 #[derive(Debug, Default, Deserialize, Serialize)]
@@ -42,6 +44,8 @@ struct Status<'a> {
     node_info: Raw<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     volumes_in_use: Raw<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    phase: Raw<'a>,
 }
 
 /// One entry of `status.images`.
