@@ -359,3 +359,26 @@ def test_a_node_as_cluster_autoscalers_kwok_provider_copies_it(world):
         eventually(world.lease)["metadata"]["ownerReferences"][0]["uid"]
         == world.node()["metadata"]["uid"]
     )
+
+
+def test_a_disregarded_node_keeps_its_lease_and_images_and_a_disregarded_pod_is_untouched(world):
+    world.add_node()
+    world.start(
+        "--disregard-status-with-annotation-selector=by=hand",
+        "--disregard-status-with-label-selector=by=hand",
+        QUICK,
+    )
+    world.await_ready()
+    world.annotate({"by": "hand"})
+    pressure = {"conditions": [{"type": "DiskPressure", "status": "True"}]}
+    world.api.strategic(f"{world.node_path('a')}/status", {"status": pressure})
+    spared = world.add_pod("r.io/spared:1", metadata={"labels": {"by": "hand"}})
+    world.await_phase(world.add_pod())
+    world.await_tags("r.io/spared:1", "r.io/app:1")
+    await_renewals(world, 2)
+    assert condition(world.node(), "DiskPressure")["status"] == "True"
+    assert world.pod(spared)["status"]["phase"] == "Pending"
+    world.annotate({"by": None})
+    world.api.merge(f"{world.pods}/{spared}", {"metadata": {"labels": None}})
+    eventually(lambda: condition(world.node(), "DiskPressure")["status"] == "False")
+    world.await_phase(spared)

@@ -71,10 +71,6 @@ def load_config(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) 
     has_stages = documents.stages or "Stage" in settings.enable_crds
     if settings.images_only and has_stages:
         unimplemented.append("playing Stages under --images-only")
-    if not has_stages and any(
-        getattr(settings, name) for name in FLAGS if name.startswith("disregard_")
-    ):
-        unimplemented.append("--disregard-status-with-* without Stages")
     staged_pods = "Stage" in settings.enable_crds or any(
         each.kind == POD for each in documents.stages
     )

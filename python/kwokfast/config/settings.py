@@ -1,6 +1,7 @@
 """The controller's flags. Each field is one flag, and one `KWOKFAST_*` variable."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -195,10 +196,10 @@ class Settings:
         commas=True,
     )
     disregard_status_with_label_selector: tuple[Term, ...] = _flag(
-        "", parse_selector, "SELECTOR", "Play no Stage on objects whose labels match."
+        "", parse_selector, "SELECTOR", "Leave the status of objects with these labels alone."
     )
     disregard_status_with_annotation_selector: tuple[Term, ...] = _flag(
-        "", parse_selector, "SELECTOR", "Play no Stage on objects whose annotations match."
+        "", parse_selector, "SELECTOR", "The same, by annotations."
     )
     # Accepted so that kwok's command lines work. Without help text, they are hidden.
     experimental_enable_cni: bool = _switch("false", "")
@@ -233,6 +234,11 @@ class Settings:
     @property
     def serves_kubelet(self) -> bool:
         return bool(self.node_port) and not self.images_only
+
+    @functools.cached_property
+    def disregards_any(self) -> bool:
+        labels = self.disregard_status_with_label_selector
+        return bool(labels or self.disregard_status_with_annotation_selector)
 
     @property
     def selection(self) -> Selection:

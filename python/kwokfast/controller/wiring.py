@@ -195,8 +195,9 @@ def wire(config: Config, client: Client, clocks: Clocks, identity: str) -> Parts
 
 def _store(config: Config) -> Store:
     settings = config.settings
-    whole_nodes = config.stage_driven(NODE) or settings.admit_pods
-    whole_pods = config.stage_driven(POD) or settings.admit_pods or config.has_usage_rules
+    whole = settings.admit_pods or (settings.disregards_any and not settings.images_only)
+    whole_nodes = whole or config.stage_driven(NODE)
+    whole_pods = whole or config.stage_driven(POD) or config.has_usage_rules
     return Store(
         config.index,
         settings.selection,

@@ -55,7 +55,7 @@ class NodeStatus:
             return
         if self._rules and resource:
             self._unsettled.pop(name, None)
-            if self._needs_work(self._rules, node, resource):
+            if not node.facts.disregarded and self._needs_work(self._rules, node, resource):
                 self._unsettled[name] = body
         if node.held:
             self._queue.add(name)
@@ -70,7 +70,8 @@ class NodeStatus:
         node, now = self._nodes.nodes.get(name), self._clock.now()
         if node is None or not node.held or node.facts.state == DOWN:
             return False
-        plan = self._plan(self._rules, node, now) if self._rules else NodePlan({}, {})
+        rules = None if node.facts.disregarded else self._rules
+        plan = self._plan(rules, node, now) if rules else NodePlan({}, {})
         if plan.wake_at < math.inf:
             self._queue.add_at(name, plan.wake_at)
         if (

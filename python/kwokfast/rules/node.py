@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kwokfast.config.settings import Settings
 from kwokfast.kube.types import Object
-from kwokfast.rules.objects import Event, annotations, conditions_by_type
+from kwokfast.rules.objects import Event, annotations, conditions_by_type, is_disregarded
 from kwokfast.rules.registration import allocatable_of, missing_metadata, missing_status
 from kwokfast.rules.resources import Load, amount_of, load_of
 from kwokfast.rules.times import parse_stamp, refine, stamp
@@ -51,6 +51,7 @@ class NodeFacts(NamedTuple):
     shutdown_at: float = 0.0  # set while the node says that it is shutting down
     disk: int | None = None
     volumes_in_use: tuple[str, ...] = ()
+    disregarded: bool = False  # its status is somebody else's to write
 
 
 class NodePlan(NamedTuple):
@@ -89,6 +90,7 @@ class NodeRules:
             parse_stamp(ready.get("lastTransitionTime")) if shutting_down else 0.0,
             _disk_size(status.get("capacity", {}).get("ephemeral-storage", "0")),
             tuple(status.get("volumesInUse") or ()),
+            self.settings.disregards_any and is_disregarded(node["metadata"], self.settings),
         )
 
     def plan(self, node: Object, facts: NodeFacts, now: float) -> NodePlan:

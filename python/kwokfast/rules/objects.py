@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from kwokfast._core import selects
+from kwokfast.config.settings import Settings
 from kwokfast.kube.types import Object
 
 TERMINAL_PHASES = ("Succeeded", "Failed")
@@ -16,6 +18,15 @@ class Event(NamedTuple):
 
 def annotations(resource: Object) -> dict[str, str]:
     return resource["metadata"].get("annotations") or {}
+
+
+def is_disregarded(metadata: Object, settings: Settings) -> bool:
+    """As in kwok, an object with no labels matches no label selector, and so for annotations."""
+    pairs = (
+        (settings.disregard_status_with_label_selector, metadata.get("labels")),
+        (settings.disregard_status_with_annotation_selector, metadata.get("annotations")),
+    )
+    return any(terms and values and selects(terms, values) for terms, values in pairs)
 
 
 def is_terminal(pod: Object) -> bool:

@@ -15,6 +15,7 @@ from kwokfast.rules.objects import (
     annotations,
     by_container,
     conditions_by_type,
+    is_disregarded,
 )
 from kwokfast.rules.pulls import acquire
 from kwokfast.rules.resize import resize
@@ -35,6 +36,8 @@ _DEADLINE = "Pod was active on the node longer than the specified deadline"
 
 def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> PodPlan:
     metadata, old = pod["metadata"], pod.get("status") or {}
+    if settings.disregards_any and is_disregarded(metadata, settings):
+        return PodPlan()
     deleting = "deletionTimestamp" in metadata
     # At grace 0 only finalizers hold the pod, and those are their owners' to remove.
     plan = PodPlan(delete=deleting and metadata.get("deletionGracePeriodSeconds") != 0)

@@ -6,13 +6,14 @@ from typing import Generic, NamedTuple, TypeVar
 
 import orjson
 
-from kwokfast._core import Subject, selects
+from kwokfast._core import Subject
 from kwokfast.clock import Clock
 from kwokfast.config.settings import Settings
 from kwokfast.config.stages import Kind, Stage
 from kwokfast.kube.errors import Refused
 from kwokfast.kube.types import Object
 from kwokfast.logs import log, warn_sparingly
+from kwokfast.rules.objects import is_disregarded
 from kwokfast.stages.choose import Armed, Lifecycle, object_seed
 from kwokfast.stages.render import StageError
 from kwokfast.stages.steps import Outdated, Play, Player
@@ -101,22 +102,11 @@ class StageRunner(Generic[K]):
             self.discard(key)
 
     def _move_on(self, key: K, tracked: _Tracked, metadata: Object, body: bytes) -> None:
-        if self._disregarded(metadata):
+        if self._settings.disregards_any and is_disregarded(metadata, self._settings):
             self.discard(key)
         elif _is_later(metadata["resourceVersion"], tracked.version):
             tracked.body, tracked.version = body, metadata["resourceVersion"]
             self._queue.add(key)
-
-    def _disregarded(self, metadata: Object) -> bool:
-        settings = self._settings
-        terms, more = (
-            settings.disregard_status_with_label_selector,
-            settings.disregard_status_with_annotation_selector,
-        )
-        pairs = ((terms, metadata.get("labels")), (more, metadata.get("annotations")))
-        return bool(terms or more) and any(
-            terms and values and selects(terms, values) for terms, values in pairs
-        )
 
     async def _sync(self, key: K) -> bool:
         tracked = self._objects.get(key)
