@@ -338,3 +338,24 @@ def test_events_have_the_kubelets_reasons_and_are_limited_per_object(world):
         event["involvedObject"]["name"] == world.name("a")
         for event in world.events("NodeReady", "default")
     )
+
+
+@pytest.mark.parametrize(
+    ("phase", "reason"), [("Failed", "PodFailed"), ("Succeeded", "PodCompleted")]
+)
+def test_a_pod_that_somebody_ends_has_its_containers_stopped(world, phase, reason):
+    world.add_node()
+    world.start()
+    world.await_phase(pod := world.add_pod("r.io/a:1", "r.io/b:1"))
+    world.api.merge(f"{world.pods}/{pod}/status", {"status": {"phase": phase, "reason": "Chaos"}})
+    ended = world.await_pod(
+        pod, lambda status: "terminated" in status["containerStatuses"][0]["state"]
+    )
+    assert (ended["status"]["phase"], ended["status"]["reason"]) == (phase, "Chaos")
+    assert [each["ready"] for each in ended["status"]["containerStatuses"]] == [False, False]
+    assert (condition(ended, "Ready")["status"], condition(ended, "Ready")["reason"]) == (
+        "False",
+        reason,
+    )
+    world.barrier()
+    assert len(world.proxy.writes(f"{pod}/status")) == 2

@@ -107,6 +107,8 @@ def _check_pod(scenario, node, pod, neighbours):
     if "deletionTimestamp" in metadata:
         assert metadata["deletionGracePeriodSeconds"] == 0, pod
         assert scenario.mode != "kubelet" or has_ended(pod), pod
+    elif status.get("reason") == "Chaos":
+        assert not any(each["ready"] for each in status.get("containerStatuses", ())), pod
     elif scenario.mode == "pod stages":
         assert status["phase"] == "Running" and status["podIP"], pod
     elif status["phase"] == "Failed":

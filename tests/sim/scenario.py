@@ -102,7 +102,7 @@ class Scenario:
         server.fate, server.watch_lag = self._fate, lambda: self.random.expovariate(20)
         actions = {
             self.add_pod: 30, self.delete_pod: 14, self.resize: 8, self.change_image: 3, self.debug: 2,
-            self.label: 4, self.bind_claims: 6, self.change_node: 6, self.replace_node: 2,
+            self.label: 4, self.fail_pod: 2, self.bind_claims: 6, self.change_node: 6, self.replace_node: 2,
             self.wipe_images: 1, self.edit_manifest: 1, self.restart: 3, self.partition: 1,
             self.expire_watches: 2, self.restore: 2,
         }  # fmt: skip
@@ -167,6 +167,11 @@ class Scenario:
     def label(self):
         patch = {"metadata": {"labels": {"touched": str(next(self._numbers))}}}
         self.world.patch_pod(self._any_pod()["metadata"]["name"], patch)
+
+    def fail_pod(self):
+        self.world.patch_pod(
+            self._any_pod()["metadata"]["name"], {"status": {"phase": "Failed", "reason": "Chaos"}}
+        )
 
     def bind_claims(self):
         """Do the volume controller's work."""

@@ -41,8 +41,11 @@ def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> Pod
     deleting = "deletionTimestamp" in metadata
     # At grace 0 only finalizers hold the pod, and those are their owners' to remove.
     plan = PodPlan(delete=deleting and metadata.get("deletionGracePeriodSeconds") != 0)
+    ended_by_others = old.get("phase") in TERMINAL_PHASES
+    if ended_by_others and not _seems_alive(old):
+        return plan
     # Deleting a mirror does not stop the static pod behind it.
-    if old.get("phase") in TERMINAL_PHASES or (deleting and MIRROR_ANNOTATION in annotations(pod)):
+    if deleting and MIRROR_ANNOTATION in annotations(pod):
         return plan
     behaviour = behaviour_of(pod, settings.job_run_time, plan.warnings)
     context = Context(pod, view, now, behaviour, settings.enable_events, plan)
@@ -55,7 +58,9 @@ def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> Pod
     status: Object = {"startTime": old.get("startTime") or stamp(started_at)}
 
     sandbox = False
-    if view.facts.shutdown_at:
+    if ended_by_others:
+        pass
+    elif view.facts.shutdown_at:
         status |= {"reason": "Terminated", "message": _SHUTDOWN}
         if conditions.get("DisruptionTarget", {}).get("status") != "True":
             extra["DisruptionTarget"] = Says("True", "TerminationByKubelet", _SHUTDOWN)
@@ -70,10 +75,12 @@ def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> Pod
             _run(containers, _mount_images(context, containers))
 
     phase = _phase(containers)
-    if deleting or "reason" in status or phase in TERMINAL_PHASES:
+    if ended_by_others or deleting or "reason" in status or phase in TERMINAL_PHASES:
         for container in containers:
             container.stop()
         phase = "Failed" if "reason" in status else _phase(containers)
+        # The phase of a pod that has ended never changes.
+        phase = old["phase"] if ended_by_others else phase
         plan.wake_at, plan.deferred, plan.pulling = math.inf, None, False
         extra.pop(RESIZE_PENDING, None)
 
@@ -93,6 +100,12 @@ def is_admitted(pod: Object) -> bool:
     status = pod.get("status") or {}
     started = status.get("startTime") or status.get("phase", "Pending") != "Pending"
     return bool(started) or MIRROR_ANNOTATION in annotations(pod)
+
+
+def _seems_alive(status: Object) -> bool:
+    states = (each.get("state") or {} for each in by_container(status, "Statuses").values())
+    ready = conditions_by_type(status).get("Ready", {}).get("status") == "True"
+    return ready or any("running" in state for state in states)
 
 
 def _reject(context: Context) -> bool:
