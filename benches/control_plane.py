@@ -18,7 +18,7 @@ import kwokfast
 from benches import objects
 from benches.measure import check
 from kwokfast.embedded.binaries import find_binaries
-from kwokfast.embedded.components import etcd_version
+from kwokfast.embedded.components import version_of
 from kwokfast.kube.client import METADATA_ONLY, Client, Request
 from kwokfast.kube.commands import connect, for_each
 
@@ -35,7 +35,7 @@ def etcd_binary() -> str:
 
 
 def etcd_is_current() -> bool:
-    return etcd_version(etcd_binary()) >= (3, 6)
+    return version_of(etcd_binary()) >= (3, 6)
 
 
 class ControlPlane:

@@ -50,7 +50,7 @@ def test_a_new_node_is_initialised_with_its_images_in_one_write(world):
         "memory": "1Ti",
         "pods": "1M",
     }
-    assert status["addresses"] == [*addresses, {"type": "Hostname", "address": world.name("a")}]
+    assert status["addresses"] == addresses
     assert node["metadata"]["labels"] == {
         "kubernetes.io/os": "windows",
         "kubernetes.io/arch": "amd64",

@@ -9,6 +9,7 @@ from kwokfast.rules.node import NodeFacts
 from kwokfast.rules.node_view import Image, Pull, RangeFull
 from kwokfast.rules.pod import plan_pod
 from kwokfast.rules.resources import Load
+from kwokfast.rules.server_fields import ServerFields
 from kwokfast.rules.volumes import Storage
 
 T0 = 1_800_000_000.25
@@ -49,7 +50,7 @@ class Played:
         self.settings = Settings(enable_events=True, **(settings or {}))
         self.facts = NodeFacts(host_ips=("127.0.0.1",), allocatable=Load(4000, 8 << 30))
         self.seen_at, self.others, self.addresses = T0, Load(), ["100.64.0.7"]
-        self.storage, self.rejection = Storage(), None
+        self.storage, self.rejection, self.kept = Storage(), None, ServerFields()
 
     def admit(self, _pod):
         return self.rejection

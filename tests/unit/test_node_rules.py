@@ -51,7 +51,10 @@ def test_only_what_is_missing_is_filled_in():
     }
     assert plan.status["nodeInfo"]["architecture"] == "arm64"
     assert "kubeletVersion" not in plan.status["nodeInfo"] and "addresses" not in plan.status
-    assert plan.metadata == {"labels": {"kubernetes.io/hostname": "n", "kubernetes.io/os": "linux"}}
+    assert plan.metadata == {
+        "labels": {"kubernetes.io/hostname": "n", "kubernetes.io/os": "linux"},
+        "annotations": {"kwokfast.io/extended-resources": "example.com/fpga=2/2"},
+    }
 
 
 def test_long_names_get_distinct_valid_hostname_labels():

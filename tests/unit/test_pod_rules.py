@@ -138,8 +138,9 @@ def test_deletion_ends_the_pod_whatever_its_policy(metadata, started, phase, exi
 def test_a_terminal_pod_never_moves_again():
     pod = Played().at(0)
     pod.pod["status"]["phase"] = "Failed"
+    assert (pod.at(1).state(), pod.phase) == (0, "Failed")
     pod.edit()["containers"][0]["image"] = "r.io/other:1"
-    assert pod.at(1).plan.status == {}
+    assert pod.at(2).plan.status == {}
 
 
 def test_an_invalid_image_blocks_its_container_and_all_after_an_init_one():

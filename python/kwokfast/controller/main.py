@@ -68,6 +68,7 @@ async def run(parts: Parts) -> None:
             group.create_task(task())
         if not parts.settings.images_only and (version := await parts.client.server_version()):
             parts.node_rules.kubelet_version = version
+            parts.server_fields.assume_version(version)
         await parts.pod_watcher.synced.wait()
         for task in parts.once_pods_synced:
             group.create_task(task())

@@ -25,6 +25,7 @@ from kwokfast.pods.refetch import Refetcher
 from kwokfast.pods.runner import PodRunner
 from kwokfast.pods.static_pods import StaticPods
 from kwokfast.rules.node import NodeRules
+from kwokfast.rules.server_fields import ServerFields
 from kwokfast.stages.assign import Assigner
 from kwokfast.stages.kinds import NodeStages, PodStages
 from kwokfast.stages.runner import Theatre
@@ -63,6 +64,7 @@ class Parts:
     store: Store
     stats: Stats
     node_rules: NodeRules
+    server_fields: ServerFields
     dispatcher: Dispatcher
     status_lane: Lane
     lease_lane: Lane
@@ -87,7 +89,11 @@ def wire(config: Config, client: Client, clocks: Clocks, identity: str) -> Parts
 
     lease_seconds = 0 if settings.images_only else settings.node_lease_duration_seconds
     needs_lease = bool(lease_seconds) or settings.manage_all_nodes
-    node_rules, waiters = NodeRules(settings), Waiters(woken_pods.add)
+    node_rules, server_fields, waiters = (
+        NodeRules(settings),
+        ServerFields(),
+        Waiters(woken_pods.add),
+    )
     nodes = NodeTable(node_rules, needs_lease=needs_lease)
     pods = PodTable(nodes, stats.pod_start)
     capacity, pod_ips = (
@@ -113,7 +119,7 @@ def wire(config: Config, client: Client, clocks: Clocks, identity: str) -> Parts
         pod_runner = pod_stages = PodStages(theatre, store, pods, pod_ips, waiters)
     else:
         mounts, pod_stages = Mounts(client, intake, woken_pods.add, woken_nodes.add), None
-        supplies = Supplies(store, pod_ips, capacity, mounts, admissions, pulls)
+        supplies = Supplies(store, pod_ips, capacity, mounts, server_fields, admissions, pulls)
         pod_runner = PodRunner(settings, client, lane, simulated, pods, waiters, supplies, events)
     own_rules = None if settings.images_only or node_stages else node_rules
     node_status = NodeStatus(
@@ -182,6 +188,7 @@ def wire(config: Config, client: Client, clocks: Clocks, identity: str) -> Parts
         store=store,
         stats=stats,
         node_rules=node_rules,
+        server_fields=server_fields,
         dispatcher=dispatcher,
         status_lane=lane,
         lease_lane=lease_lane,

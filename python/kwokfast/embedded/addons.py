@@ -15,7 +15,10 @@ from kwokfast.storage.provisioner import DRIVER
 
 _API_SERVICES, _METRICS = "/apis/apiregistration.k8s.io/v1/apiservices", "v1beta1.metrics.k8s.io"
 _METRICS_ROUTE = "/apis/metrics.k8s.io/v1beta1"
-_DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+_DISCOVERY = ",".join(
+    f"application/json;g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList"
+    for version in ("v2", "v2beta1")  # Kubernetes 1.29 has only the second
+)
 _OURS = {"app.kubernetes.io/managed-by": "kwokfast"}
 _AVAILABLE_SECONDS = 60.0
 _SERVICE = {

@@ -50,7 +50,7 @@ def plan_components(
     binaries = find_binaries(name for name in names if name != KUBELET)
     pki, run = directory.pki, directory.path / "run"
     run.mkdir(exist_ok=True)
-    etcd = etcd_version(binaries[ETCD])
+    etcd = version_of(binaries[ETCD])
     managed = CONTROLLER_MANAGER in names
 
     def url(name: str, path: str, scheme: str = "https") -> str:
@@ -116,7 +116,8 @@ def plan_components(
         config = run / "scheduler.json"
         config.write_bytes(orjson.dumps(_connected(scheduler_config, directory.kubeconfig)))
         commands[SCHEDULER] = [*serving(SCHEDULER), *delegated, f"--config={config}"]
-        ready[SCHEDULER] = [url(SCHEDULER, "/readyz")]
+        has_readyz = version_of(binaries[SCHEDULER]) >= (1, 31)
+        ready[SCHEDULER] = [url(SCHEDULER, "/readyz" if has_readyz else "/healthz")]
     if managed:
         commands[CONTROLLER_MANAGER] = [
             *serving(CONTROLLER_MANAGER),
@@ -191,13 +192,13 @@ def free_ports(names: Sequence[str], preferred: Mapping[str, int]) -> dict[str, 
     return ports
 
 
-def etcd_version(binary: str) -> tuple[int, ...]:
+def version_of(binary: str) -> tuple[int, ...]:
     try:
         output = subprocess.run([binary, "--version"], capture_output=True, text=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise StartupError(f"cannot run {binary}: {error}") from None
-    if not (match := re.search(r"Version: (\d+)\.(\d+)\.(\d+)", output.stdout)):
-        raise StartupError(f"{binary} --version does not answer as etcd does")
+    if not (match := re.search(r"(?:Version: |Kubernetes v)(\d+)\.(\d+)\.(\d+)", output.stdout)):
+        raise StartupError(f"{binary} --version does not answer as etcd or Kubernetes does")
     return tuple(map(int, match.groups()))
 
 

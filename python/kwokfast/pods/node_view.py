@@ -8,6 +8,7 @@ from kwokfast.kube.types import Object
 from kwokfast.rules.admission import Rejection
 from kwokfast.rules.node_view import Image, Need, Pull
 from kwokfast.rules.resources import Load
+from kwokfast.rules.server_fields import ServerFields
 from kwokfast.rules.volumes import Storage
 from kwokfast.state.admissions import Admissions
 from kwokfast.state.capacity import Capacity
@@ -23,6 +24,7 @@ class Supplies(NamedTuple):
     pod_ips: PodIps
     capacity: Capacity
     mounts: Mounts
+    kept: ServerFields
     admissions: Admissions | None  # None without --admit-pods
     pulls: PullTracker | None  # None while pulls are instant
 
@@ -30,13 +32,17 @@ class Supplies(NamedTuple):
 class TableView:
     """With no `metadata` the pod is only being looked at: no room is taken, and no pull starts."""
 
-    __slots__ = ("_key", "_metadata", "_record", "_supplies", "facts", "seen_at")
+    __slots__ = ("_key", "_metadata", "_record", "_supplies", "facts", "kept", "seen_at")
 
     def __init__(
         self, supplies: Supplies, key: int, record: Pod, metadata: Object | None, now: float
     ) -> None:
         self._supplies, self._key, self._record, self._metadata = supplies, key, record, metadata
-        self.facts, self.seen_at = record.node.facts, record.seen_at or now
+        self.facts, self.kept, self.seen_at = (
+            record.node.facts,
+            supplies.kept,
+            record.seen_at or now,
+        )
 
     @property
     def storage(self) -> Storage:

@@ -49,6 +49,7 @@ class PodRunner:
         if record.work and record.work.state in transitions.BUSY:
             self._step(key, record, "changed", body, version)
         elif transitions.is_echo(record, version) and not record.node.facts.state:
+            self._supplies.kept.learn(pod["status"])
             self._step(key, record, "echo")
         elif self._is_idle(key, record, pod):
             self._step(key, record, "idle")
@@ -175,7 +176,10 @@ class PodRunner:
             return "held back" if plan.waits else "no effect", ""
         if plan.waits or record.node.facts.state:
             return "landed", ""
-        return "echo" if transitions.is_echo(record, written) else "landed", written
+        if record.work and transitions.is_echo(record, written):
+            self._supplies.kept.learn(orjson.loads(record.work.body)["status"])
+            return "echo", written
+        return "landed", written
 
     def _announce(self, metadata: Object, node: Node, plan: PodPlan) -> None:
         for event in plan.events:

@@ -48,7 +48,7 @@ def lifecycle_conditions(
 def conditions_patch(
     context: Context, old: dict[str, Object], wanted: dict[str, Says]
 ) -> list[Object]:
-    generation = context.pod["metadata"].get("generation")
+    generation = context.generation
     patch, now = [], stamp(context.now)
     for kind, (status, reason, message) in wanted.items():
         before = old.get(kind, {})

@@ -125,7 +125,7 @@ class Container:
         if self.role is not Role.EPHEMERAL and self._image_changed(mark):
             self.restart("definition changed, will be restarted")
             return True
-        if "resources" not in self.status:
+        if "resources" not in self.status and context.view.kept.container_resources:
             self.grant_resources()
         run_time, exit_code = self._behaviour()
         if context.now < started_at + run_time:

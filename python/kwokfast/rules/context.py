@@ -23,6 +23,15 @@ class Context:
         has_init = "initContainers" in self.pod["spec"]
         return {"reason": "PodInitializing" if has_init else "ContainerCreating"}
 
+    @property
+    def generation(self) -> int | None:
+        """What the status is to show as observed. A pod's first write tries it on any server."""
+        status = self.pod.get("status") or {}
+        shown = self.view.kept.observed_generation or "observedGeneration" in status
+        return (
+            self.pod["metadata"].get("generation") if shown or "startTime" not in status else None
+        )
+
     def event(self, kind: str, reason: str, message: str, field_path: str = "") -> None:
         if self.with_events:
             self.plan.events.append(Event(kind, reason, message, field_path))

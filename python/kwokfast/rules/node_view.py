@@ -10,6 +10,7 @@ from kwokfast.rules.admission import Rejection
 from kwokfast.rules.node import NodeFacts
 from kwokfast.rules.objects import Event
 from kwokfast.rules.resources import Load, Requests
+from kwokfast.rules.server_fields import ServerFields
 from kwokfast.rules.volumes import Storage
 
 
@@ -54,6 +55,9 @@ class NodeView(Protocol):
     @property
     def seen_at(self) -> float:
         """When this process first saw the pod."""
+
+    @property
+    def kept(self) -> ServerFields: ...
 
     @property
     def storage(self) -> Storage: ...

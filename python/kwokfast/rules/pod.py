@@ -85,7 +85,7 @@ def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> Pod
         extra.pop(RESIZE_PENDING, None)
 
     status |= _container_statuses(containers)
-    status |= {"phase": phase, "observedGeneration": metadata.get("generation")}
+    status |= {"phase": phase, "observedGeneration": context.generation}
     if not old.get("hostIP"):
         status |= _ip_fields("host", list(view.facts.host_ips))
     plan.status = {name: value for name, value in status.items() if old.get(name) != value}

@@ -20,7 +20,7 @@ def resize(context: Context, containers: list[Container], pending: Object) -> Sa
     if not changed:
         return None
     pod = context.pod
-    same_request = pending.get("observedGeneration") == pod["metadata"].get("generation")
+    same_request = pending.get("observedGeneration") == context.generation is not None
     before = Says("True", pending.get("reason"), pending.get("message")) if same_request else None
     if before and before.reason == "Infeasible":
         return before
@@ -28,6 +28,9 @@ def resize(context: Context, containers: list[Container], pending: Object) -> Sa
     if refusal := _refusal(context, wanted.load):
         if refusal.reason == "Deferred":
             context.plan.deferred = _rank(context, pending)
+        # On a server that shows no generation, the amount asked for tells requests apart.
+        if context.generation is None and _asked(pending.get("message")) == _asked(refusal.message):
+            before = Says("True", pending.get("reason"), pending.get("message"))
         if before and before.reason == refusal.reason:
             # The message counts other pods' requests; a change in those is not worth a write.
             return before
@@ -60,6 +63,10 @@ def _refusal(context: Context, wanted: Load) -> Says | None:
             figures = f"{name}, requested: {asked}, used: {used}, capacity: {room}"
             return Says("True", "Deferred", f"Node didn't have enough resource: {figures}")
     return None
+
+
+def _asked(message: str | None) -> list[str]:
+    return (message or "").split(", ")[:2]
 
 
 def _rank(context: Context, pending: Object) -> tuple[float, ...]:
