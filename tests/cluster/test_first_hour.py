@@ -311,3 +311,67 @@ def test_a_kept_cluster_moves_its_metrics_to_a_new_port_or_drops_them(tmp_path):
         eventually(lambda: "Started" in kubectl(world, "logs", "p", "--request-timeout=2s"))
     with start() as cluster:
         assert Api(cluster.kubeconfig).find("/apis/metrics.k8s.io/v1beta1") is None
+
+
+def test_a_charts_stateful_set_is_a_template_for_pods_that_ask_for_storage(world):
+    app = {
+        "name": "db",
+        "image": "r.io/db:1",
+        "resources": {"requests": {"ephemeral-storage": "1Gi"}},
+    }
+    pod = {
+        "spec": {"containers": [app | {"volumeMounts": [{"name": "data", "mountPath": "/data"}]}]}
+    }
+    claim = {
+        "metadata": {"name": "data"},
+        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
+    }
+    objects = [
+        {"kind": "Service", "metadata": {"name": "db"}, "spec": {}},
+        {
+            "kind": "StatefulSet",
+            "metadata": {"name": "db"},
+            "spec": {"template": pod, "volumeClaimTemplates": [claim]},
+        },
+        {"kind": "Pod", "metadata": {"name": "test", "annotations": {"helm.sh/hook": "test"}}}
+        | pod,
+    ]
+    backup = {
+        "kind": "CronJob",
+        "metadata": {"name": "backup"},
+        "spec": {"jobTemplate": {"spec": {"template": {"spec": {"containers": [app]}}}}},
+    }
+    where = ("--kubeconfig", world.api.kubeconfig)
+
+    def scale_pods(name, *more, documents=objects):
+        return cli(
+            "scale",
+            "pods",
+            2,
+            "--name",
+            name,
+            "-n",
+            world.id,
+            "--template",
+            world.write("chart.yaml", *documents),
+            *more,
+            *where,
+        )
+
+    assert cli("scale", "nodes", 1, "--name", "stores", *where).returncode == 0
+    assert scale_pods("db").returncode == 0
+    assert (
+        "from StatefulSet/db, CronJob/backup"
+        in scale_pods("job", documents=[*objects, backup]).stderr
+    )
+    assert (
+        scale_pods("job", "--template-object=backup", documents=[*objects, backup]).returncode == 0
+    )
+    for name in ("db-0", "db-1", "job-0"):
+        world.await_phase(name)
+    assert (
+        world.api.get(f"/api/v1/namespaces/{world.id}/persistentvolumeclaims/db-1-data")["status"][
+            "phase"
+        ]
+        == "Bound"
+    )

@@ -1,7 +1,9 @@
 import pytest
 
+from kwokfast.config.settings import Settings
 from kwokfast.embedded.components import provisions_volumes, serves_metrics
 from kwokfast.populate.templates import node_template
+from kwokfast.rules.node import NodeRules
 
 PATH = "metrics.k8s.io/resource-metrics-path"
 
@@ -25,3 +27,10 @@ def test_the_embedded_kubelets_extras_give_way_to_the_users_flags(flag, metrics,
 def test_a_copy_of_a_node_does_not_report_the_originals_usage(given, copied):
     template = node_template({"metadata": {"annotations": {PATH: given}}}, {}, {})
     assert template.render("g", 1)["metadata"]["annotations"].get(PATH) == copied
+
+
+@pytest.mark.parametrize(("given", "disk"), [({}, None), ({"ephemeral-storage": "1Ti"}, 1 << 40)])
+def test_only_storage_that_the_user_gave_sizes_the_image_disk(given, disk):
+    node = node_template({}, {}, given).render("group", 0)
+    assert node["status"]["allocatable"]["ephemeral-storage"] == "1Ti"
+    assert NodeRules(Settings()).facts(node, 0).disk == disk

@@ -71,10 +71,17 @@ def _shared_options(default_name: str) -> Callable[[F], F]:
             help="A manifest to copy; $(NAME) and $(INDEX) are filled in.",
         ),
         click.option(
+            "--template-object",
+            default="",
+            metavar="NAME",
+            help="Which of the file's objects, if it has several: NAME or KIND/NAME.",
+        ),
+        click.option(
             "--label", type=Parsed("KEY=VALUE", _label), multiple=True, help="Repeatable."
         ),
         click.option("--cpu", type=quantity, help="CPUs of each."),
         click.option("--memory", type=quantity, help="Memory of each."),
+        click.option("--ephemeral-storage", type=quantity, help="Ephemeral storage of each."),
         click.option("--gpus", type=click.IntRange(0), help=f"{GPU} of each."),
         connection_options,
     )
@@ -99,7 +106,7 @@ def command() -> None:
 )
 def nodes(zones: list[str] | None, taint: bool | None, **given: Any) -> None:
     """Bring a group of fake nodes to COUNT. Only nodes made by this command are removed."""
-    base = read_template(given["template"], "Node") if given["template"] else {}
+    base = _base(given, "Node")
 
     async def prepare(client: Client) -> tuple[str, Template]:
         tainted = await patiently(lambda: _has_real_nodes(client)) if taint is None else taint
@@ -123,7 +130,7 @@ def nodes(zones: list[str] | None, taint: bool | None, **given: Any) -> None:
 )
 def pods(namespace: str | None, image: list[str], **given: Any) -> None:
     """Bring a group of pods to COUNT. Only pods made by this command are removed."""
-    base = read_template(given["template"], "Pod") if given["template"] else {}
+    base = _base(given, "Pod")
 
     async def prepare(client: Client) -> tuple[str, Template]:
         own = (base.get("metadata") or {}).get("namespace")
@@ -135,8 +142,19 @@ def pods(namespace: str | None, image: list[str], **given: Any) -> None:
     _scale("pods", given, prepare)
 
 
+def _base(given: dict[str, Any], kind: str) -> dict[str, Any]:
+    path = given["template"]
+    return read_template(path, kind, given["template_object"]) if path else {}
+
+
 def _resources(given: dict[str, Any]) -> dict[str, str]:
-    flags = {"cpu": "cpu", "memory": "memory", GPU: "gpus", "pods": "max_pods"}
+    flags = {
+        "cpu": "cpu",
+        "memory": "memory",
+        GPU: "gpus",
+        "pods": "max_pods",
+        "ephemeral-storage": "ephemeral_storage",
+    }
     return {name: str(given[flag]) for name, flag in flags.items() if given.get(flag) is not None}
 
 

@@ -8,10 +8,11 @@ from typing import Any
 import orjson
 
 from kwokfast.config.errors import ConfigError
-from kwokfast.config.files import read_objects
+from kwokfast.config.files import kind_of, read_objects
 from kwokfast.config.schema import Excerpt, convert
 from kwokfast.config.settings import FAKE_NODE_ANNOTATION
 from kwokfast.kube.types import Object
+from kwokfast.rules.node import NOMINAL_STORAGE
 from kwokfast.rules.registration import METRICS_PATH
 
 GROUP_LABEL = "kwokfast.io/scale-group"
@@ -31,6 +32,7 @@ class _Spec(Excerpt, frozen=True):
     taints: list[dict[str, Any]] = []
     tolerations: list[dict[str, Any]] = []
     node_selector: dict[str, str] = {}
+    volumes: list[dict[str, Any]] = []
 
 
 class _Status(Excerpt, frozen=True):
@@ -42,6 +44,19 @@ class _Template(Excerpt, frozen=True):
     metadata: _Metadata = _Metadata()
     spec: _Spec = _Spec()
     status: _Status = _Status()
+
+
+class _Named(Excerpt, frozen=True):
+    name: str
+
+
+class _Claim(Excerpt, frozen=True):
+    metadata: _Named
+    spec: dict[str, Any]
+
+
+class _Claims(Excerpt, frozen=True):
+    volume_claim_templates: list[_Claim] = []
 
 
 @dataclass(frozen=True)
@@ -62,21 +77,67 @@ class Template:
         return resource
 
 
-def read_template(path: Path, kind: str) -> Object:
-    """Read one Node or Pod. A workload, such as a Deployment, gives its pod template."""
-    found = list(read_objects(path))
-    if len(found) != 1 or not isinstance(found[0][1], dict):
-        raise ConfigError(f"{path}: a template is exactly one {kind}")
+def read_template(path: Path, kind: str, name: str = "") -> Object:
+    """Read one Node or Pod, which may be among other objects. A workload gives its pod template."""
+    found = [
+        (place, document)
+        for place, document in read_objects(path)
+        if kind_of(document) == kind or (kind == "Pod" and _pod_template_of(document))
+    ]
+    if name:
+        found = [
+            each for each in found if name in (_title(each[1]), _title(each[1]).partition("/")[2])
+        ]
+    else:
+        # A chart's tests and hooks are not what it is for.
+        found = [
+            each
+            for each in found
+            if "helm.sh/hook" not in _part(each[1], "metadata", "annotations")
+        ] or found
+    what = "Pod or workload" if kind == "Pod" else kind
+    if not found:
+        raise ConfigError(f"{path}: expected a {what}{f' named {name}' if name else ''}")
+    if found[1:]:
+        titles = ", ".join(_title(document) for _, document in found[:20])
+        raise ConfigError(
+            f"{path}: it has more than one {what}; choose with --template-object from {titles}"
+        )
     place, resource = found[0]
-    spec = resource.get("spec")
-    if kind == "Pod" and isinstance(spec, dict) and isinstance(spec.get("template"), dict):
-        resource, place = spec["template"], f"{place}: spec.template"
-    elif resource.get("kind") != kind:
-        raise ConfigError(f"{place}: kind: expected {kind}")
+    if kind_of(resource) != kind:
+        resource, place = _with_claims(resource, place), f"{place}: its pod template"
     checked = convert(resource, _Template, place)
     if kind == "Pod" and not checked.spec.containers:
         raise ConfigError(f"{place}: spec.containers: a pod needs a container")
     return dict(resource)
+
+
+def _part(value: Any, *path: str) -> Object:
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def _title(resource: Object) -> str:
+    return f"{kind_of(resource)}/{_part(resource, 'metadata').get('name', '')}"
+
+
+def _pod_template_of(workload: object) -> Object:
+    return _part(workload, "spec", "template") or _part(
+        workload, "spec", "jobTemplate", "spec", "template"
+    )
+
+
+def _with_claims(workload: Object, place: str) -> Object:
+    """Return the pod template. A StatefulSet's claims come and go with each pod."""
+    pod = _pod_template_of(workload)
+    if not (claims := convert(workload["spec"], _Claims, f"{place}: spec").volume_claim_templates):
+        return pod
+    own = {each.metadata.name: {"volumeClaimTemplate": {"spec": each.spec}} for each in claims}
+    others = convert(pod, _Template, place).spec.volumes
+    volumes = [each for each in others if each.get("name") not in own]
+    volumes += [{"name": name, "ephemeral": source} for name, source in own.items()]
+    return pod | {"spec": _part(pod, "spec") | {"volumes": volumes}}
 
 
 def node_template(
@@ -104,6 +165,8 @@ def node_template(
     default = (
         {"cpu": "32", "memory": "256Gi", "pods": "110"} | given["allocatable"] | given["capacity"]
     )
+    if "ephemeral-storage" not in default | dict(resources):
+        default["ephemeral-storage"] = metadata["annotations"][NOMINAL_STORAGE] = "1Ti"
     node["status"] = {name: value for name, value in status.items() if name != "conditions"}
     node["status"] |= {part: default | given[part] | dict(resources) for part in given}
     return Template(node, zones)

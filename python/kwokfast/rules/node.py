@@ -15,6 +15,8 @@ from kwokfast.rules.resources import Load, amount_of, load_of
 from kwokfast.rules.times import parse_stamp, refine, stamp
 
 STATE_ANNOTATION = "kwokfast.io/state"
+# A capacity that is only there for pods to request. The image disk keeps its default size.
+NOMINAL_STORAGE = "kwokfast.io/nominal-storage"
 DOWN, SHUTDOWN = "down", "shutdown"
 
 _PRESSURES = {
@@ -80,6 +82,7 @@ class NodeRules:
         state = annotations(node).get(STATE_ANNOTATION, "")
         own_ips = (a["address"] for a in status.get("addresses") or () if a["type"] == "InternalIP")
         shutting_down = state == SHUTDOWN and _says(ready) == _SHUTTING_DOWN
+        storage = status.get("capacity", {}).get("ephemeral-storage", "0")
         return NodeFacts(
             state if state in (DOWN, SHUTDOWN) else "",
             _one_per_family(tuple(own_ips)) or _one_per_family((self.settings.node_ip,)),
@@ -88,7 +91,7 @@ class NodeRules:
             parse_stamp(ready.get("lastHeartbeatTime")),
             self._ready_at(node["metadata"]["name"], ready, seen_at),
             parse_stamp(ready.get("lastTransitionTime")) if shutting_down else 0.0,
-            _disk_size(status.get("capacity", {}).get("ephemeral-storage", "0")),
+            None if storage == annotations(node).get(NOMINAL_STORAGE) else _disk_size(storage),
             tuple(status.get("volumesInUse") or ()),
             self.settings.disregards_any and is_disregarded(node["metadata"], self.settings),
         )
