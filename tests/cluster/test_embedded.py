@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import signal
 import stat
@@ -162,3 +163,53 @@ def test_binaries_come_from_the_assets_first_and_a_failed_install_says_which_to_
         kwokfast.StartupError, match=r"cannot install kube-apiserver from.*KUBEBUILDER_ASSETS"
     ):
         find_binaries(["etcd", "kube-apiserver"])
+
+
+def test_a_kept_cluster_remembers_its_flags_and_a_damaged_description_stops_nothing(directory):
+    def up(*more):
+        result = cli("cluster", "up", "--dir", directory, *BARE, *more)
+        assert result.returncode == 0, result
+        commands = b"".join(
+            Path(f"/proc/{pid}/cmdline").read_bytes() for pid in processes_of(directory)
+        )
+        return result.stderr, b"--event-ttl=7m" in commands
+
+    def down():
+        assert cli("cluster", "down", "--dir", directory, "--keep-data").returncode == 0
+        assert processes_of(directory) == []
+
+    up("--flag=kube-apiserver=--event-ttl=7m")
+    Api(directory / "kubeconfig").create("/api/v1/nodes", {"metadata": {"name": "kept"}})
+    down()
+    said, applied = up()
+    assert applied and "kube-apiserver --event-ttl)" in said
+    down()
+    assert not up("--forget-flags")[1]
+    (directory / "cluster.json").write_text('{"vers')
+    down()
+    up()
+    assert Api(directory / "kubeconfig").find("/api/v1/nodes/kept")
+
+
+@pytest.mark.parametrize("most_bytes", [10, 500, 1500])
+def test_a_start_that_cannot_write_its_files_says_so_and_leaves_nothing(directory, most_bytes):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
+
+    result = cli(
+        "cluster",
+        "up",
+        "--dir",
+        directory,
+        *BARE,
+        preexec_fn=limit,
+        env={"PYTHONDONTWRITEBYTECODE": "1"},
+    )
+    assert result.returncode == 2 and "cannot keep a cluster here: File too large" in result.stderr
+    assert processes_of(directory) == [] and not directory.exists()
+
+
+def test_what_an_earlier_release_left_of_such_a_start_can_be_removed(directory):
+    directory.mkdir()
+    (directory / "cluster.json.new").write_text('{\n  "versi')
+    assert cli("cluster", "down", "--dir", directory).returncode == 0 and not directory.exists()

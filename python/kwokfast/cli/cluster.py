@@ -1,5 +1,7 @@
 """`kwokfast cluster up|down|kubeconfig`."""
 
+import contextlib
+import functools
 import os
 import shlex
 from pathlib import Path
@@ -9,8 +11,11 @@ import click
 from kwokfast.cli.common import NAME, Parsed, options, plain_failures
 from kwokfast.config.errors import ConfigError
 from kwokfast.embedded.cluster import Cluster
+from kwokfast.embedded.components import CONTROLLER_MANAGER, KUBELET, SCHEDULER
 from kwokfast.embedded.directory import ClusterDirectory, named_directory
+from kwokfast.embedded.start_options import StartOptions, remember, with_earlier
 
+_PROGRAMS = {"scheduler": SCHEDULER, "controller_manager": CONTROLLER_MANAGER, "kubelet": KUBELET}
 _location = options(
     click.option(
         "--name", type=NAME, default="default", show_default=True, help="The cluster's name."
@@ -57,20 +62,36 @@ def command() -> None:
     help="An extra flag for etcd, kube-apiserver, kube-scheduler, "
     "kube-controller-manager or kwokfast. Repeatable.",
 )
+@click.option(
+    "--forget-flags", is_flag=True, help="Do not use the flags of a kept cluster's last start."
+)
 def up(
     name: str,
     path: Path | None,
     scheduler_config: Path | None,
     flags: list[tuple[str, str]],
+    forget_flags: bool,
     **parts: bool,
 ) -> None:
     """Start a cluster and leave it running. Prints the line that points kubectl at it."""
-    by_program: dict[str, list[str]] = {}
-    for program, flag in flags:
-        by_program.setdefault(program, []).append(flag)
     directory = _directory(name, path)
-    cluster = Cluster(directory.path, scheduler_config=scheduler_config, flags=by_program, **parts)
-    with plain_failures(), cluster:
+    config = str(scheduler_config.absolute()) if scheduler_config else ""
+    given = StartOptions(flags=list(flags), scheduler_config=config, directory=str(Path.cwd()))
+    used = (
+        given
+        if forget_flags
+        else with_earlier(given, directory, functools.partial(click.echo, err=True))
+    )
+    # Earlier flags for a program that is now left out are kept for a later start.
+    left_out = {program for part, program in _PROGRAMS.items() if not parts[part]}
+    by_program: dict[str, list[str]] = {}
+    for program, flag in used.flags:
+        if flags or program not in left_out:
+            by_program.setdefault(program, []).append(flag)
+    config = used.scheduler_config if parts["scheduler"] else config
+    cluster = Cluster(directory.path, scheduler_config=config or None, flags=by_program, **parts)
+    with plain_failures(), contextlib.chdir(used.directory), cluster:
+        remember(used, directory)
         cluster._detach()
     click.echo(
         f"The cluster is up; its logs are in {directory.path / 'logs'}. To use it:", err=True
@@ -87,7 +108,8 @@ def down(name: str, path: Path | None, keep_data: bool) -> None:
     if directory.read_state() is None:
         click.echo(f"There is no cluster in {directory.path}.", err=True)
         return
-    directory.stop()
+    with plain_failures():
+        directory.stop()
     if not keep_data:
         directory.remove()
     click.echo("The cluster is down.", err=True)

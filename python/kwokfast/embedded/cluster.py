@@ -1,7 +1,9 @@
 """The embedded cluster."""
 
+import contextlib
 import fcntl
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -88,7 +90,7 @@ class Cluster:
     def pids(self) -> dict[str, int]:
         """Each program's process id, for measuring it. One that dies is restarted."""
         self._require_running()
-        return dict((self._directory.read_state() or {})["pids"])
+        return dict((self._directory.read_state() or {}).get("pids", {}))
 
     def __enter__(self) -> Self:
         if self._supervisor:
@@ -97,12 +99,20 @@ class Cluster:
             self._directory = ClusterDirectory(Path(tempfile.mkdtemp(prefix="kwokfast-")))
         directory = self._directory
         new = directory.read_state() is None
-        with self._take_lock() as lock:
-            try:
+        lock = None
+        try:
+            with self._take_lock() as lock:
                 self._start(lock)
-            except BaseException:
-                self._stop(remove=new)
-                raise
+        except BaseException as error:
+            # Without the lock, the directory may be that of a cluster which has just started.
+            with contextlib.suppress(OSError):
+                self._stop(remove=new and (lock is not None or isinstance(error, OSError)))
+            if isinstance(error, OSError):
+                cause = error.strerror or error
+                raise ConfigError(
+                    f"{directory.path}: cannot keep a cluster here: {cause}"
+                ) from None
+            raise
         return self
 
     def __exit__(self, *_exception: object) -> None:
@@ -123,16 +133,11 @@ class Cluster:
 
     def _take_lock(self) -> IO[str]:
         directory = self._directory
-        try:
-            directory.path.mkdir(parents=True, exist_ok=True)
-            directory.path.chmod(0o700)
-            if directory.read_state() is None:
-                directory.write_state()
-            lock = directory.lock.open("a")
-        except OSError as error:
-            raise ConfigError(
-                f"{directory.path}: cannot keep a cluster here: {error.strerror}"
-            ) from None
+        directory.path.mkdir(parents=True, exist_ok=True)
+        directory.path.chmod(0o700)
+        if directory.read_state() is None:
+            directory.write_state()
+        lock = directory.lock.open("a")
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -149,7 +154,10 @@ class Cluster:
 
         directory = self._directory
         if not (directory.pki / "service-account.key").exists():
-            write_pki(directory.pki)
+            # Whole or not at all, so that a full disk leaves no half of a key.
+            write_pki(unfinished := directory.pki.with_suffix(".new"))
+            shutil.rmtree(directory.pki, ignore_errors=True)
+            unfinished.rename(directory.pki)
         for attempts_left in reversed(range(_PORT_ATTEMPTS)):
             earlier = (directory.read_state() or {}).get("ports", {})
             ports = free_ports([*self._names[1:], NODE_PORT], earlier)

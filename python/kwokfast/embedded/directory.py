@@ -15,8 +15,10 @@ import orjson
 
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import to_yaml
+from kwokfast.embedded.errors import StartupError
 
 FORMAT_VERSION = 1
+_STATE, _SCRATCH = "cluster.json", "cluster.json.new"
 _STOP_SECONDS = 30.0
 
 
@@ -41,14 +43,19 @@ class ClusterDirectory:
         return self.path / "logs" / f"{component}.log"
 
     def read_state(self) -> dict[str, Any] | None:
-        """Return None if the directory is absent or empty. Anything but a cluster is refused."""
-        file = self.path / "cluster.json"
+        """Return None if the directory is absent or empty. Anything but a cluster is refused.
+
+        A damaged description counts as a blank one: the data is elsewhere, and ports can change.
+        """
+        file = self.path / _STATE
         if not self.path.exists() or (self.path.is_dir() and not any(self.path.iterdir())):
             return None
         try:
             state: dict[str, Any] = orjson.loads(file.read_bytes())
             version = state["version"]
         except (OSError, ValueError, LookupError, TypeError):
+            if self._looks_like_ours():
+                return {"version": FORMAT_VERSION}
             raise ConfigError(
                 f"{self.path} holds something other than a kwokfast cluster; "
                 "choose a new or empty directory"
@@ -60,10 +67,20 @@ class ClusterDirectory:
         return state
 
     def write_state(self, **fields: object) -> None:
+        """Raise OSError, and keep the old description, if the new one cannot be written."""
         state = (self.read_state() or {"version": FORMAT_VERSION}) | fields
-        scratch = self.path / "cluster.json.new"
-        scratch.write_bytes(orjson.dumps(state, option=orjson.OPT_INDENT_2))
-        scratch.replace(self.path / "cluster.json")
+        scratch = self.path / _SCRATCH
+        try:
+            scratch.write_bytes(orjson.dumps(state, option=orjson.OPT_INDENT_2))
+            scratch.replace(self.path / _STATE)
+        finally:
+            scratch.unlink(missing_ok=True)
+
+    def _looks_like_ours(self) -> bool:
+        if not self.path.is_dir():
+            return False
+        names = {each.name for each in self.path.iterdir()}
+        return names == {_SCRATCH} or ("lock" in names and (self.pki / "ca.crt").exists())
 
     def write_kubeconfig(self, server: str) -> None:
         def inline(name: str) -> str:
@@ -99,19 +116,20 @@ class ClusterDirectory:
         """End the supervisor, which ends everything else, and wait for it."""
         for number in (signal.SIGTERM, signal.SIGKILL):
             deadline = time.monotonic() + _STOP_SECONDS
-            if self.running() and (pid := self.lock.read_text()):
+            if self.running() and (pid := self.lock.read_text()).isdigit():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(int(pid), number)
             while self.running() and time.monotonic() < deadline:
                 time.sleep(0.02)
+        if self.running():
+            raise StartupError(f"the cluster still runs; end the process that has {self.lock} open")
 
     def remove(self) -> None:
         """Delete what we made. A file that the user has put here stays, with the directory."""
-        if self.read_state() is None:
-            return
-        for name in ("etcd", "pki", "logs", "run"):
+        self.read_state()
+        for name in ("etcd", "pki", "pki.new", "logs", "run"):
             shutil.rmtree(self.path / name, ignore_errors=True)
-        for name in ("kubeconfig", "lock", "cluster.json.new", "cluster.json"):
+        for name in ("kubeconfig", "lock", _SCRATCH, _STATE):
             (self.path / name).unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             self.path.rmdir()

@@ -75,7 +75,10 @@ class Supervisor:
                 )
         except OSError as error:
             raise StartupError(f"cannot run {component.command[0]}: {error.strerror}") from None
-        self._directory.write_state(pids={name: each.pid for name, each in self._processes.items()})
+        # A full disk is no reason to end the programs that run.
+        with contextlib.suppress(OSError):
+            pids = {name: each.pid for name, each in self._processes.items()}
+            self._directory.write_state(pids=pids)
 
     def _await_ready(self, component: Component) -> None:
         deadline = time.monotonic() + _START_SECONDS

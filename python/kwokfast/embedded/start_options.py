@@ -1,0 +1,47 @@
+"""What `cluster up` was told, kept for the next start of the same data."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from kwokfast.config.errors import ConfigError
+from kwokfast.config.schema import Excerpt, convert
+from kwokfast.embedded.directory import ClusterDirectory
+
+
+class StartOptions(Excerpt, frozen=True):
+    flags: list[tuple[str, str]] = []  # each a program and its flag
+    scheduler_config: str = ""
+    directory: str = ""  # where relative paths in the flags begin
+
+
+def with_earlier(
+    given: StartOptions, cluster: ClusterDirectory, say: Callable[[str], None]
+) -> StartOptions:
+    """Fill in what was not given this time, and say what becomes of the earlier options."""
+    stored = (cluster.read_state() or {}).get("options", {})
+    earlier = convert(stored, StartOptions, f"{cluster.path}: cluster.json: options")
+    used = given
+    if earlier.scheduler_config and not given.scheduler_config:
+        say(f"Using the last start's scheduler configuration, {earlier.scheduler_config}.")
+        used = msgspec.structs.replace(used, scheduler_config=earlier.scheduler_config)
+    if earlier.flags and not given.flags:
+        say(f"Using the last start's flags ({_names(earlier.flags)}); --forget-flags drops them.")
+        start = earlier.directory if Path(earlier.directory).is_dir() else given.directory
+        used = msgspec.structs.replace(used, flags=earlier.flags, directory=start)
+    elif dropped := [each for each in earlier.flags if each not in given.flags]:
+        say(f"These flags of the last start no longer apply: {_names(dropped)}.")
+    return used
+
+
+def remember(options: StartOptions, cluster: ClusterDirectory) -> None:
+    try:
+        cluster.write_state(options=msgspec.to_builtins(options))
+    except OSError as error:
+        raise ConfigError(f"{cluster.path}: cannot keep a cluster here: {error.strerror}") from None
+
+
+def _names(flags: list[tuple[str, str]]) -> str:
+    """Leave the values out, as one may be a secret."""
+    return ", ".join(f"{program} {flag.partition('=')[0]}" for program, flag in flags)
