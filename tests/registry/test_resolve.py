@@ -12,6 +12,7 @@ import pytest
 
 import kwokfast
 from kwokfast.registry.credentials import Keychain, Login, docker_config
+from kwokfast.registry.platforms import parse_platform, preference
 
 
 def login(registry, host=None):
@@ -29,7 +30,7 @@ def scripted(answer, pki=None):
             server.seen.append(self)
             status, headers, body = answer(self)
             self.send_response(status)
-            for name, value in headers.items():
+            for name, value in headers.items() if isinstance(headers, dict) else headers:
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(body)
@@ -91,6 +92,7 @@ def test_a_multi_platform_index_gives_its_own_digest_and_one_platforms_size(regi
             index["digest"],
             size,
         )
+        assert image["sizeBytes"] == index["size"] + manifests[not flags]["size"] + 2 + size
     assert (
         "linux/amd64, linux/arm64"
         in resolve(
@@ -235,6 +237,76 @@ def test_a_bad_manifest_is_refused_and_no_helper_runs_unasked(
                 config={"credsStore": "absent"},
             ).stderr
         )
+
+
+@pytest.mark.parametrize(
+    ("node", "offered", "chosen"),
+    [
+        ("linux/arm64/v8", "linux/amd64 linux/arm64", "linux/arm64"),
+        ("linux/arm64", "linux/arm64/v9 linux/arm/v7 linux/aarch64/v8", "linux/aarch64/v8"),
+        ("linux/arm64/v9", "linux/arm64/v8.6 linux/arm64/v8.5 linux/arm64", "linux/arm64/v8.5"),
+        ("linux/arm64", "linux/arm/v6 linux/arm/v7", "linux/arm/v7"),
+        ("linux/amd64", "linux/amd64/v3 linux/386 linux/amd64/v1", "linux/amd64/v1"),
+        ("linux/amd64/v3", "linux/amd64 linux/amd64/v4 linux/amd64/v2", "linux/amd64/v2"),
+        ("linux/arm", "linux/arm/v5 linux/arm/v8 linux/arm/v7", "linux/arm/v7"),
+        ("linux/arm/v6", "linux/arm linux/arm/v5", "linux/arm/v5"),
+        ("linux/ppc64le", "linux/ppc64le/power9 windows/ppc64le linux/amd64", None),
+    ],
+)
+def test_the_platform_that_containerd_would_pull(node, offered, chosen):
+    ranks = {
+        each: preference(parse_platform(node), parse_platform(each)) for each in offered.split()
+    }
+    assert max(filter(ranks.get, ranks), key=ranks.get, default=None) == chosen
+
+
+@pytest.mark.parametrize("lines", [1, 2])
+def test_an_anonymous_token_for_a_mirror_with_its_own_scope_that_lists_bearer_second(
+    registry, resolve, lines
+):
+    def answer(request):
+        if request.path.startswith("/token"):
+            right = "scope=repository:mirrored/team/app:pull" in unquote(request.path)
+            return (200, {}, b'{"token": "anonymous"}') if right else (403, {}, b"")
+        if request.headers["Authorization"] == "Bearer anonymous":
+            return relay(registry, request)
+        ways = [
+            'Basic realm="a, Bearer b"',
+            f'Bearer realm="http://{mirror.host}/token", scope="repository:mirrored/team/app:pull"',
+        ]
+        return (
+            401,
+            [("WWW-Authenticate", each) for each in (ways if lines == 2 else [", ".join(ways)])],
+            b"",
+        )
+
+    def redirect(request):
+        return 307, {"Location": f"http://{mirror.host}{request.path}"}, b""
+
+    with scripted(answer) as mirror, scripted(redirect) as front:
+        result = resolve(f"{front.host}/team/app:v1", config=login(registry, front.host))
+    assert result.returncode == 0, result.stderr
+    assert {each.headers["Authorization"] for each in (*front.seen, *mirror.seen)} == {
+        None,
+        "Bearer anonymous",
+    }
+
+
+def test_a_plain_host_without_a_port_is_tried_at_80(registry, resolve):
+    """Through a proxy, because a test may not listen at port 80."""
+
+    def forward(request):
+        assert request.path.startswith("http://plain.invalid/v2/")
+        request.path = request.path.removeprefix("http://plain.invalid")
+        return relay(registry, request)
+
+    with scripted(forward) as proxy:
+        proxies = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), f"http://{proxy.host}") | {
+            "NO_PROXY": "",
+            "no_proxy": "",
+        }
+        assert "cannot reach" in resolve("plain.invalid/team/app:v1", **proxies).stderr
+        assert resolve("plain.invalid/team/app:v1", "--plain-http=plain.invalid", **proxies).images
 
 
 def test_docker_hubs_key_and_the_timed_cache(tmp_path):

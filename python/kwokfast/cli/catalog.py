@@ -23,7 +23,7 @@ _output = click.option(
 
 
 def _platform(text: str) -> Any:
-    from kwokfast.registry.manifests import parse_platform
+    from kwokfast.registry.platforms import parse_platform
 
     return parse_platform(text)
 

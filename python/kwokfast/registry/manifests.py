@@ -1,7 +1,6 @@
 """Resolves an image to its digest, size and layers, as containerd would count them."""
 
 import hashlib
-import re
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -9,6 +8,7 @@ import msgspec
 from kwokfast._core import parse_reference
 from kwokfast.config.schema import Excerpt
 from kwokfast.registry.errors import RegistryError
+from kwokfast.registry.platforms import Platform, preference
 from kwokfast.registry.session import Session
 
 _ACCEPT = ", ".join(
@@ -21,19 +21,6 @@ _ACCEPT = ", ".join(
     )
 )
 _MAX_NESTING = 3
-
-
-class Platform(Excerpt, frozen=True):
-    os: str = ""
-    architecture: str = ""
-    variant: str = ""
-
-    def __str__(self) -> str:
-        return "/".join(
-            re.sub(r"[^\w.-]", "?", part)
-            for part in (self.os, self.architecture, self.variant)
-            if part
-        )
 
 
 class _Descriptor(Excerpt, frozen=True):
@@ -54,12 +41,6 @@ class Resolved(NamedTuple):
     layers: dict[str, int]
 
 
-def parse_platform(text: str) -> Platform:
-    if not (match := re.fullmatch(r"(\w+)/(\w+)(?:/([\w.]+))?", text)):
-        raise ValueError(f"{text!r} is not a platform; write one like linux/amd64 or linux/arm/v7")
-    return Platform(os=match[1], architecture=match[2], variant=match[3] or "")
-
-
 async def resolve(session: Session, image: str, platform: Platform) -> Resolved:
     try:
         repository, tag, digest = parse_reference(image)
@@ -68,8 +49,10 @@ async def resolve(session: Session, image: str, platform: Platform) -> Resolved:
     host, _, path = repository.partition("/")
     wanted = digest or tag or "latest"
     names: list[str] = []
+    size = 0
     for _ in range(_MAX_NESTING):
         body = await session.get(host, path, f"manifests/{wanted}", _ACCEPT)
+        size += len(body)
         algorithm = wanted.partition(":")[0] if ":" in wanted else "sha256"
         actual = f"{algorithm}:{hashlib.new(algorithm, body).hexdigest()}"
         if ":" in wanted and actual != wanted:
@@ -84,21 +67,16 @@ async def resolve(session: Session, image: str, platform: Platform) -> Resolved:
             wanted = _choose(manifest.manifests, platform)
         elif manifest.config:
             layers = {layer.digest: layer.size for layer in manifest.layers or ()}
-            return Resolved(names, len(body) + manifest.config.size + sum(layers.values()), layers)
+            return Resolved(names, size + manifest.config.size + sum(layers.values()), layers)
         else:
             raise RegistryError("the manifest is of schema 1, which gives no sizes")
     raise RegistryError("its indexes nest too deeply")
 
 
 def _choose(candidates: list[_Descriptor], wanted: Platform) -> str:
-    for candidate in candidates:
-        has = candidate.platform
-        if (
-            has
-            and (has.os, has.architecture) == (wanted.os, wanted.architecture)
-            and wanted.variant in ("", has.variant)
-        ):
-            return candidate.digest
+    ranks = (each.platform and preference(wanted, each.platform) for each in candidates)
+    if runnable := [(rank, each) for rank, each in zip(ranks, candidates, strict=True) if rank]:
+        return max(runnable, key=lambda pair: pair[0])[1].digest
     if unmarked := [each.digest for each in candidates if each.platform is None]:
         return unmarked[0]
     others = ", ".join(sorted({str(each.platform) for each in candidates} - {"unknown/unknown"}))

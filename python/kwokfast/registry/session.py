@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import ssl
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from yarl import URL
 from kwokfast.kube.client import retry_after_seconds
 from kwokfast.kube.endpoint import is_loopback, proxy_from_environment
 from kwokfast.kube.pacing import backoff
+from kwokfast.registry.challenges import bearer_challenge
 from kwokfast.registry.credentials import Keychain, Login
 from kwokfast.registry.errors import RegistryError
 
@@ -27,6 +27,7 @@ class Reply(NamedTuple):
     headers: Mapping[str, str]
     body: bytes
     url: URL
+    challenges: list[str]
 
 
 class Session:
@@ -37,16 +38,19 @@ class Session:
     ) -> None:
         self._http, self._keychain, self._plain_hosts = http, keychain, plain_hosts
         self._schemes: dict[str, str] = {}
-        self._authorizations: dict[tuple[str, str], str] = {}
+        # For each repository: the Authorization of each origin that has asked for one.
+        self._authorizations: dict[tuple[str, str], dict[URL, str]] = {}
 
     async def get(self, host: str, repository: str, path: str, accept: str) -> bytes:
-        reply = await self._get_from(host, repository, path, accept)
-        # A challenge from wherever a redirect has led is not the registry's, and gets no login.
-        if reply.status == 401 and reply.url.origin() == self._origin(host):
-            login = await self._keychain.login(host)
-            self._authorizations[host, repository] = await self._answer(
-                reply, host, repository, login
-            )
+        reply, answered = await self._get_from(host, repository, path, accept), set()
+        while reply.status == 401 and (asker := reply.url.origin()) not in answered:
+            if len(answered) > _MAX_REDIRECTS:
+                break
+            answered.add(asker)
+            # A challenge from wherever a redirect has led is not the registry's, and gets no login.
+            login = await self._keychain.login(host) if asker == self._origin(host) else None
+            authorization = await self._answer(reply, host, repository, login)
+            self._authorizations.setdefault((host, repository), {})[asker] = authorization
             reply = await self._get_from(host, repository, path, accept)
         if reply.status != 200:
             raise RegistryError(_describe(reply, host))
@@ -67,47 +71,49 @@ class Session:
         )
 
     async def _get_from(self, host: str, repository: str, path: str, accept: str) -> Reply:
-        origin, authorization = self._origin(host), self._authorizations.get((host, repository), "")
+        origin, known = self._origin(host), self._authorizations.get((host, repository), {})
         try:
-            return await self._follow(origin / "v2" / repository / path, authorization, accept)
-        except _NotTls:
-            if origin.scheme == "http" or not self._may_be_plain(origin):
-                raise RegistryError(
-                    f"{host} does not speak TLS; pass --plain-http {host} if that is intended"
-                ) from None
+            return await self._follow(origin / "v2" / repository / path, known, accept)
+        except _Unreachable as error:
+            # A host with no port of its own has its plain one at 80, and may have nothing at 443.
+            lacks_tls = isinstance(error, _NotTls)
+            worth_trying = lacks_tls or (origin.is_default_port() and self._may_be_plain(origin))
+            if origin.scheme == "http" or error.origin != origin or not worth_trying:
+                raise
+            if not self._may_be_plain(origin):
+                remedy = f"pass --plain-http {host} if that is intended"
+                raise RegistryError(f"{error}; {remedy}") from None
             self._schemes[host] = "http"
             return await self._get_from(host, repository, path, accept)
 
     async def _answer(self, reply: Reply, host: str, repository: str, login: Login | None) -> str:
         """Return the Authorization that meets a 401's challenge."""
-        scheme, _, rest = reply.headers.get("WWW-Authenticate", "").partition(" ")
-        if scheme.lower() != "bearer":
+        if (given := bearer_challenge(reply.challenges)) is None:
             if login is None:
                 raise RegistryError(_describe(reply, host))
             return login.basic
         if login and login.registry_token:
             return f"Bearer {login.registry_token}"
-        given = {
-            key.lower(): quoted or bare
-            for key, quoted, bare in re.findall(r'(\w+)=(?:"([^"]*)"|([^\s,]+))', rest)
-        }
         realm = _parse_url(given.get("realm", ""))
         if realm.scheme != "https" and not (
             reply.url.scheme == "http" and self._may_be_plain(realm)
         ):
             raise RegistryError(f"{host} names a token server that does not use TLS")
-        query = {"service": given.get("service", host), "scope": f"repository:{repository}:pull"}
+        # A mirror may know the repository by another name, and says so in its challenge.
+        scopes = given.get("scope", "").split() or [f"repository:{repository}:pull"]
+        service = {"service": given.get("service", host)}
         if login and login.identity_token:
-            form = query | {
+            form = service | {
+                "scope": " ".join(scopes),
                 "grant_type": "refresh_token",
                 "refresh_token": login.identity_token,
                 "client_id": "kwokfast",
             }
             granted = await self._patiently(realm, {}, form)
         else:
-            granted = await self._follow(
-                realm.update_query(query), login.basic if login else "", "application/json"
-            )
+            url = realm.update_query([*service.items(), *(("scope", each) for each in scopes)])
+            proof = {url.origin(): login.basic} if login else {}
+            granted = await self._follow(url, proof, "application/json")
         if granted.status != 200:
             raise RegistryError(_describe(granted, host))
         try:
@@ -116,12 +122,11 @@ class Session:
         except (ValueError, KeyError, AttributeError):
             raise RegistryError(f"the token server of {host} sent no token") from None
 
-    async def _follow(self, url: URL, authorization: str, accept: str) -> Reply:
+    async def _follow(self, url: URL, authorizations: Mapping[URL, str], accept: str) -> Reply:
         home = url.origin()
         for _ in range(_MAX_REDIRECTS + 1):
-            secret = (
-                {"Authorization": authorization} if authorization and url.origin() == home else {}
-            )
+            own = authorizations.get(url.origin())
+            secret = {"Authorization": own} if own else {}
             reply = await self._patiently(url, {"Accept": accept} | secret)
             if reply.status not in (301, 302, 303, 307, 308):
                 return reply
@@ -166,19 +171,28 @@ class Session:
                         raise RegistryError(
                             f"{where} sent more than the limit of {MAX_BODY_BYTES >> 20} MiB"
                         )
-                return Reply(response.status, response.headers, bytes(body), url)
+                challenges = response.headers.getall("WWW-Authenticate", [])
+                return Reply(response.status, response.headers, bytes(body), url, challenges)
         except aiohttp.ClientConnectorCertificateError:
             raise RegistryError(
                 f"the certificate of {where} is not trusted; pass its CA with --ca-file"
             ) from None
         except (aiohttp.ClientSSLError, ssl.SSLError):
-            raise _NotTls(f"{where} does not speak TLS") from None
+            raise _NotTls(f"{where} does not speak TLS", url) from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else None
-            raise RegistryError(f"cannot reach {where}: {cause or type(error).__name__}") from None
+            raise _Unreachable(
+                f"cannot reach {where}: {cause or type(error).__name__}", url
+            ) from None
 
 
-class _NotTls(RegistryError):
+class _Unreachable(RegistryError):
+    def __init__(self, message: str, url: URL) -> None:
+        super().__init__(message)
+        self.origin = url.origin()
+
+
+class _NotTls(_Unreachable):
     pass
 
 
