@@ -11,12 +11,15 @@ import threading
 from urllib.parse import urlsplit
 
 import pytest
+from aiohttp import web
 
 from kwokfast.kube import client_library
 from kwokfast.kube.client import Client
 from kwokfast.kube.credentials import find_credentials
+from kwokfast.kube.endpoint import Endpoint
 from kwokfast.kube.errors import Unavailable
 from kwokfast.kube.pacing import patiently
+from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 from tests.support.world import logged
 
@@ -217,3 +220,75 @@ def test_proxy_url(world, scheme):
     world.barrier()
     assert set(server.seen) == {b"me:p@ss"}
     assert "p%40ss" not in json.dumps(controller.logs())
+
+
+def test_a_token_renewed_in_the_kubeconfig_is_used_but_not_another_clusters(world):
+    first, second = world.token("first", READ), world.token("second", READ)
+    file = world.kubeconfig(direct(world), {"token": first})
+
+    async def scenario(client):
+        async def after(text):
+            file.write_text(text)
+            await client.credentials.load()
+            return await whoami(client)
+
+        original = file.read_text()
+        moved = original.replace(first, "theirs").replace(world.api.url, "https://127.0.0.1:1")
+        return [
+            await after(text)
+            for text in (original.replace(first, second), moved, "{half", original)
+        ]
+
+    assert with_client(file, scenario) == ["second", "second", "second", "first"]
+
+
+def test_a_running_controller_recovers_with_a_token_renewed_in_its_kubeconfig(world):
+    file = world.kubeconfig(direct(world), {"token": "expired"})
+    controller = world.start("--images-only", kubeconfig=file, wait=False)
+    eventually(lambda: logged(controller, "rejects the credentials"))
+    file.write_text(file.read_text().replace("expired", world.token("new", READ, WRITE)))
+    world.barrier()
+
+
+@pytest.mark.parametrize("elsewhere", [False, True], ids=["another path", "another port"])
+def test_a_307_is_followed_by_lists_watches_and_writes(world, elsewhere):
+    front = Proxy(world.api) if elsewhere else world.proxy
+    if elsewhere:
+        world.cleanup.callback(front.close)
+
+    async def redirect(call, request, forward):
+        if call.path.startswith("/old/"):
+            location = world.proxy.url * elsewhere + request.raw_path.removeprefix("/old")
+            return web.Response(status=307, headers={"Location": location})
+        return None
+
+    front.rule = redirect
+    world.start(kubeconfig=world.kubeconfig({"server": f"{front.url}/old"}))
+    world.barrier()
+    assert any(call.is_watch and call.status == 307 for call in front.calls)
+
+
+@pytest.mark.parametrize("location", ["http://127.0.0.1:1/", "ftp://127.0.0.1/", "https://[/"])
+def test_a_redirect_never_takes_credentials_out_of_tls(location):
+    with pytest.raises(ValueError):
+        Endpoint.parse("https://127.0.0.1:6443", "", "", {}).follow(location, {})
+
+
+def test_a_server_without_a_scheme_and_a_user_that_is_not_there(world):
+    bare = direct(world, server=world.api.url.removeprefix("https://"))
+    assert with_client(world.kubeconfig(bare, admin(world))) == "admin"
+    file = world.kubeconfig({"server": world.proxy.url.removeprefix("http://")})
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"users": None}))
+    assert with_client(file) == "admin"
+
+
+def test_a_plain_server_is_reached_through_a_proxy_without_connect(world):
+    proxy = world.proxy.url.replace("//", "//me:secret@")
+    world.start(
+        kubeconfig=world.kubeconfig({"server": "http://api.invalid:8080", "proxy-url": proxy})
+    )
+    world.barrier()
+    sent = {
+        (call.headers["Host"], call.headers["Proxy-Authorization"]) for call in world.proxy.calls
+    }
+    assert sent == {("api.invalid:8080", "Basic bWU6c2VjcmV0")}

@@ -133,7 +133,7 @@ class Access:
     """Stands for one process's credentials and endpoint."""
 
     stale, tls, headers, own_namespace = False, None, "", "kube-system"
-    prefix, authority = "", "memory"
+    prefix, request_parts = "", ("", "Host: memory\r\n")
 
     def __init__(self, server, caller):
         self.server, self.caller, self.endpoint = server, caller, self

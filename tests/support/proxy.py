@@ -140,7 +140,7 @@ class Proxy:
             }
             async with self._session.request(
                 call.method,
-                self._api.url + request.raw_path,
+                self._api.url + request.rel_url.raw_path_qs,
                 data=call.body or None,
                 headers=passed,
             ) as upstream:

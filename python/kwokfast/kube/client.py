@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import ssl
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from kwokfast.clock import STEADY, WALL, Clock
 from kwokfast.histogram import Histogram
 from kwokfast.kube.credentials import Credentials
 from kwokfast.kube.dry_run import print_write
+from kwokfast.kube.endpoint import Endpoint
 from kwokfast.kube.errors import Refused, Unavailable
 from kwokfast.kube.http import Connection, Response
 from kwokfast.kube.pacing import TokenBucket
@@ -35,6 +37,12 @@ _CONNECT_SECONDS = 10.0
 # Load balancers drop idle connections without a word.
 _MAX_IDLE_SECONDS = 50.0
 _MAX_RETRY_AFTER = 3600.0
+_MAX_REDIRECTS = 10
+# The others would turn a write into a read.
+_REDIRECTS = (307, 308)
+_READ_REDIRECTS = (301, 302, 303, *_REDIRECTS)
+
+_Idle = tuple[Connection, ssl.SSLContext | None, float]
 
 
 class Request(NamedTuple):
@@ -67,10 +75,8 @@ class Client:
         self.limiter = TokenBucket(steady, qps, burst) if qps else None
         self.requests: Counter[tuple[str, str, int]] = Counter()  # by method, resource and code
         self.latency: defaultdict[tuple[str, str], Histogram] = defaultdict(Histogram)
-        endpoint = credentials.endpoint
-        self._prefix = endpoint.prefix
-        self._head = f"HTTP/1.1\r\nHost: {endpoint.authority}\r\nUser-Agent: kwokfast/{VERSION}\r\n"
-        self._idle: list[tuple[Connection, ssl.SSLContext | None, float]] = []
+        # By their Host header. Only a redirect leads to another than the server's own.
+        self._idle: defaultdict[str, list[_Idle]] = defaultdict(list)
 
     async def send(
         self, request: Request, consume: Callable[[bytes], None] | None = None
@@ -81,20 +87,44 @@ class Client:
             await self.limiter.take()
         if credentials.stale:
             await credentials.refresh()
-        method, path, resource, body, content_type, accept, timeout, headers, _, fenced = request
-        if self._dry_run and method != "GET":
-            return print_write(method, path, resource, body)
+        if self._dry_run and request.method != "GET":
+            return print_write(request.method, request.path, request.resource, request.body)
+        endpoint = credentials.endpoint
+        response = await self._exchange(endpoint, endpoint.prefix + request.path, request, consume)
+        if response.status < 300:
+            return response
+        for _ in range(_MAX_REDIRECTS):
+            if response.status not in (_READ_REDIRECTS if request.method == "GET" else _REDIRECTS):
+                break
+            try:
+                endpoint, path = endpoint.follow(response.location.decode("latin-1"), os.environ)
+            except ValueError as error:
+                raise self.not_kubernetes(str(error)) from None
+            response = await self._exchange(endpoint, path, request, consume)
+        if response.status >= 300:
+            self.raise_if_retryable(request, response)
+        return response
+
+    async def _exchange(
+        self,
+        endpoint: Endpoint,
+        path: str,
+        request: Request,
+        consume: Callable[[bytes], None] | None,
+    ) -> Response:
+        method, _, resource, body, content_type, accept, timeout, headers, _, fenced = request
+        credentials, (origin, addressing) = self.credentials, endpoint.request_parts
         head = (
-            f"{method} {self._prefix}{path} {self._head}{headers}{credentials.headers}"
-            f"Accept: {accept}\r\nContent-Type: {content_type}\r\n"
+            f"{method} {origin}{path} HTTP/1.1\r\n{addressing}User-Agent: kwokfast/{VERSION}\r\n"
+            f"{headers}{credentials.headers}Accept: {accept}\r\nContent-Type: {content_type}\r\n"
             f"Content-Length: {len(body)}\r\n\r\n"
         )
-        tls, started = credentials.tls, self.steady.now()
+        tls, idle, started = credentials.tls, self._idle[addressing], self.steady.now()
         try:
-            connection = self._reuse(tls)
+            connection = _reuse(idle, tls, started)
             if connection is None:
                 async with asyncio.timeout(min(timeout, _CONNECT_SECONDS)):
-                    connection = await credentials.endpoint.connect(tls)
+                    connection = await endpoint.connect(tls)
                 timeout = max(timeout - (self.steady.now() - started), 0.01)
             if fenced and method != "GET" and not self.term.open:
                 connection.close()
@@ -111,12 +141,10 @@ class Client:
         if consume is None:
             self.latency[method, resource].observe(finished - started)
         if connection.reusable:
-            self._idle.append((connection, tls, finished))
+            idle.append((connection, tls, finished))
         else:
             connection.close()
         self.requests[method, resource, response.status] += 1
-        if response.status >= 300:
-            self.raise_if_retryable(request, response)
         return response
 
     async def call(
@@ -152,8 +180,9 @@ class Client:
             return None
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop()[0].close()
+        for idle in self._idle.values():
+            while idle:
+                idle.pop()[0].close()
 
     def not_kubernetes(self, cause: str) -> Unavailable:
         return Unavailable(
@@ -183,15 +212,6 @@ class Client:
         retry_after = retry_after_seconds(response.retry_after.decode("latin-1"))
         raise Unavailable(problem, f"{status} {message}", remedy, status, retry_after)
 
-    def _reuse(self, tls: ssl.SSLContext | None) -> Connection | None:
-        while self._idle:
-            connection, made_with, since = self._idle.pop()
-            fresh = self.steady.now() - since < _MAX_IDLE_SECONDS
-            if connection.reusable and made_with is tls and fresh:
-                return connection
-            connection.close()
-        return None
-
     def _unreachable(self, error: OSError) -> Unavailable:
         remedy = "check that it is running, and the address in the kubeconfig or --master"
         if isinstance(error, ssl.SSLError):
@@ -201,6 +221,15 @@ class Client:
             str(error) or "timed out",
             remedy,
         )
+
+
+def _reuse(idle: list[_Idle], tls: ssl.SSLContext | None, now: float) -> Connection | None:
+    while idle:
+        connection, made_with, since = idle.pop()
+        if connection.reusable and made_with is tls and now - since < _MAX_IDLE_SECONDS:
+            return connection
+        connection.close()
+    return None
 
 
 def refusal(response: Response) -> Refused:

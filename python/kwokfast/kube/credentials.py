@@ -1,7 +1,7 @@
 """Finds the cluster as kubectl would, and keeps its credentials fresh."""
 
 import asyncio
-import dataclasses
+import functools
 import re
 import ssl
 import tempfile
@@ -15,8 +15,8 @@ from kwokfast.config.errors import ConfigError
 from kwokfast.config.schema import convert
 from kwokfast.kube import client_library
 from kwokfast.kube.endpoint import Endpoint, is_loopback
-from kwokfast.kube.exec_plugin import ExecPlugin
 from kwokfast.kube.kubeconfig import Target, find_target
+from kwokfast.kube.kubeconfig_login import KubeconfigLogin
 from kwokfast.kube.pacing import MAX_BACKOFF
 from kwokfast.kube.secrets import CredentialError, Secrets
 from kwokfast.logs import log, warn_sparingly
@@ -100,7 +100,9 @@ async def find_credentials(
 
             credentials = Credentials(Endpoint.parse(server, "", "", environ), target, source)
         elif target or master:
-            credentials = _from_kubeconfig(target or Target(place, {}, {}), master, environ)
+            credentials = _from_kubeconfig(
+                target or Target(place, {}, {}), kubeconfig, master, environ
+            )
         else:
             raise ConfigError(
                 "no cluster is configured; pass --kubeconfig, set KUBECONFIG, "
@@ -141,29 +143,31 @@ def _pod_namespace() -> str:
     return path.read_text().strip() if path.exists() else ""
 
 
-def _from_kubeconfig(target: Target, master: str, environ: Mapping[str, str]) -> Credentials:
-    cluster, user = target.cluster, target.user
-    server = master or cluster.get("server", "")
+def _from_kubeconfig(
+    target: Target, kubeconfig: str, master: str, environ: Mapping[str, str]
+) -> Credentials:
+    cluster = target.cluster
     try:
         endpoint = Endpoint.parse(
-            server, cluster.get("tls-server-name", ""), cluster.get("proxy-url", ""), environ
+            _with_scheme(master or cluster.get("server", ""), target),
+            cluster.get("tls-server-name", ""),
+            cluster.get("proxy-url", ""),
+            environ,
         )
     except ValueError as error:
         raise ConfigError(f"{'--master' if master else target.source}: {error}") from None
-    target = dataclasses.replace(target, cluster=cluster | {"server": str(endpoint)})
-    plugin = ExecPlugin(user["exec"], target.cluster, target.source) if "exec" in user else None
+    reread = functools.partial(find_target, kubeconfig, target.context, environ)
+    return Credentials(endpoint, target, KubeconfigLogin(target, str(endpoint), reread).secrets)
 
-    async def source() -> Secrets:
-        secrets = await client_library.kubeconfig_secrets(target)
-        if "tokenFile" in user:
-            token = client_library.read_secret_file(Path(user["tokenFile"]), "tokenFile")
-            if not (text := token.decode("utf-8-sig", "replace").strip()):
-                raise CredentialError(f"tokenFile: {user['tokenFile']} is empty")
-            secrets = dataclasses.replace(secrets, authorization=f"Bearer {text}")
-        secrets = dataclasses.replace(secrets, authorization=secrets.authorization.strip())
-        return await plugin.fill(secrets) if plugin and not secrets.authorization else secrets
 
-    return Credentials(endpoint, target, source)
+def _with_scheme(server: str, target: Target) -> str:
+    """As kubectl does, take a bare address for plain HTTP unless something speaks for TLS."""
+    if "://" in server:
+        return server
+    fields = (*target.cluster, *target.user)
+    has_tls = any("certificate" in name or name == "insecure-skip-tls-verify" for name in fields)
+    port = re.search(r":([0-9]+)(/|\Z)", server)
+    return f"{'https' if has_tls or not port or port[1].endswith('443') else 'http'}://{server}"
 
 
 def _impersonation(target: Target) -> str:

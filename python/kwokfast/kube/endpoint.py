@@ -3,12 +3,14 @@
 import asyncio
 import base64
 import contextlib
+import dataclasses
+import functools
 import ipaddress
 import re
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urljoin, urlsplit
 
 from kwokfast.kube.http import Connection
 
@@ -50,12 +52,48 @@ class Endpoint:
     def __str__(self) -> str:
         return f"{'https' if self.secure else 'http'}://{self.authority}{self.prefix}"
 
+    @property
+    def _is_relayed(self) -> bool:
+        """Proxies allow CONNECT only to TLS as a rule, so plain requests go to the proxy itself."""
+        return bool(self.proxy and self.proxy.scheme.startswith("http") and not self.secure)
+
+    @functools.cached_property
+    def request_parts(self) -> tuple[str, str]:
+        """What stands before a request's path, and the headers that say where it goes."""
+        headers = f"Host: {self.authority}\r\n"
+        if self.proxy and self._is_relayed:
+            return f"http://{self.authority}", headers + _proxy_login(self.proxy)
+        return "", headers
+
+    def follow(self, location: str, environ: Mapping[str, str]) -> tuple["Endpoint", str]:
+        """Return where a redirect leads, and its whole path. Raise ValueError if it may not."""
+        url = _split(
+            urljoin(f"{self}/", location), ("https",) if self.secure else ("https", "http")
+        )
+        if url is None:
+            raise ValueError("it redirects to a place that is no address, or lacks TLS")
+        path = (url.path or "/") + (f"?{url.query}" if url.query else "")
+        origin = Endpoint.parse(f"{url.scheme}://{url.netloc}", "", "", environ)
+        if (origin.secure, origin.authority) == (self.secure, self.authority):
+            return self, path
+        if not self.secure and not (
+            is_loopback(self.host) and is_loopback(origin.host) and not origin.secure
+        ):
+            raise ValueError(f"it redirects to {origin}; give that as the server")
+        return dataclasses.replace(origin, proxy=self.proxy or origin.proxy), path
+
     async def connect(self, tls: ssl.SSLContext | None) -> Connection:
         loop = asyncio.get_running_loop()
         name = (self.server_name or self.host) if tls else None
         if self.proxy is None:
             opening = loop.create_connection(
                 Connection, self.host, self.port, ssl=tls, server_hostname=name
+            )
+            return (await opening)[1]
+        if self._is_relayed:
+            secure = self.proxy.scheme == "https" or None
+            opening = loop.create_connection(
+                Connection, self.proxy.hostname or "", _port(self.proxy), ssl=secure
             )
             return (await opening)[1]
         open_tunnel = _socks_tunnel if self.proxy.scheme.startswith("socks") else _http_tunnel
@@ -98,14 +136,19 @@ class _Tunnel(asyncio.Protocol):
             self.status.set_result(match[1].decode() if match else "nothing")
 
 
+def _proxy_login(proxy: SplitResult) -> str:
+    if not proxy.username:
+        return ""
+    secret = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
+    return f"Proxy-Authorization: Basic {base64.b64encode(secret.encode()).decode()}\r\n"
+
+
 async def _http_tunnel(proxy: SplitResult, target: Endpoint) -> asyncio.Transport:
     transport, tunnel = await asyncio.get_running_loop().create_connection(
         _Tunnel, proxy.hostname or "", _port(proxy), ssl=proxy.scheme == "https" or None
     )
     head = f"CONNECT {target.authority} HTTP/1.1\r\nHost: {target.authority}\r\n"
-    if proxy.username:
-        secret = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
-        head += f"Proxy-Authorization: Basic {base64.b64encode(secret.encode()).decode()}\r\n"
+    head += _proxy_login(proxy)
     try:
         transport.write(f"{head}\r\n".encode())
         if (status := await tunnel.status) != "200":

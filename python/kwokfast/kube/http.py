@@ -15,6 +15,7 @@ class Response(NamedTuple):
     status: int
     body: bytes
     retry_after: bytes = b""
+    location: bytes = b""
 
 
 class Connection(asyncio.Protocol):
@@ -64,7 +65,7 @@ class Connection(asyncio.Protocol):
 
     def _begin(self) -> None:
         self._status = self._size = 0
-        self._retry_after = b""
+        self._retry_after = self._location = b""
         self._delimited = self._complete = False
         self._parts = []
 
@@ -83,7 +84,9 @@ class Connection(asyncio.Protocol):
 
     def _finish(self) -> None:
         if self._reply and not self._reply.done():
-            self._reply.set_result(Response(self._status, b"".join(self._parts), self._retry_after))
+            self._reply.set_result(
+                Response(self._status, b"".join(self._parts), self._retry_after, self._location)
+            )
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -117,6 +120,8 @@ class Connection(asyncio.Protocol):
         name = name.lower()
         if name == b"retry-after":
             self._retry_after = value
+        elif name == b"location":
+            self._location = value
         elif name == b"content-length" or name == b"transfer-encoding":
             self._delimited = True
 

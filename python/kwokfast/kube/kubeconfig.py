@@ -12,6 +12,7 @@ from typing import Any
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import read_documents
 from kwokfast.config.schema import Excerpt, convert, suggestion
+from kwokfast.logs import warn_sparingly
 
 _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 _TEXT_FIELDS = (
@@ -30,6 +31,8 @@ class Target:
     cluster: dict[str, Any] = field(repr=False)
     user: dict[str, Any] = field(repr=False)
     namespace: str = ""
+    context: str = ""
+    files: tuple[Path, ...] = ()
 
 
 class _Named(Excerpt, frozen=True):
@@ -74,8 +77,13 @@ def find_target(kubeconfig: str, context: str, environ: Mapping[str, str]) -> Ta
 
     chosen = lookup("context", context)
     cluster = lookup("cluster", chosen.get("cluster", ""))
-    user = lookup("user", chosen["user"]) if chosen.get("user") else {}
-    return Target(f"{source}: context {context!r}", cluster, user, chosen.get("namespace", ""))
+    if (name := chosen.get("user")) and name not in merged["user"]:
+        # kubectl goes on too, which suits a server that asks for no login.
+        warn_sparingly(
+            "user", "the kubeconfig lacks its context's user, so none logs in", user=name
+        )
+    user, namespace = merged["user"].get(name or "", {}), chosen.get("namespace", "")
+    return Target(f"{source}: context {context!r}", cluster, user, namespace, context, tuple(paths))
 
 
 def _paths(kubeconfig: str, environ: Mapping[str, str]) -> list[Path]:

@@ -74,7 +74,7 @@ async def resolve(session: Session, image: str, platform: Platform) -> Resolved:
 
 
 def _choose(candidates: list[_Descriptor], wanted: Platform) -> str:
-    ranks = (each.platform and preference(wanted, each.platform) for each in candidates)
+    ranks = (preference(wanted, each.platform) if each.platform else None for each in candidates)
     if runnable := [(rank, each) for rank, each in zip(ranks, candidates, strict=True) if rank]:
         return max(runnable, key=lambda pair: pair[0])[1].digest
     if unmarked := [each.digest for each in candidates if each.platform is None]:

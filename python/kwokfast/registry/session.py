@@ -42,7 +42,7 @@ class Session:
         self._authorizations: dict[tuple[str, str], dict[URL, str]] = {}
 
     async def get(self, host: str, repository: str, path: str, accept: str) -> bytes:
-        reply, answered = await self._get_from(host, repository, path, accept), set()
+        reply, answered = await self._get_from(host, repository, path, accept), set[URL]()
         while reply.status == 401 and (asker := reply.url.origin()) not in answered:
             if len(answered) > _MAX_REDIRECTS:
                 break
