@@ -44,7 +44,7 @@ FUZZ_FLAGS = -dict=fuzz/words.dict -max_total_time=$(or $(DURATION),600) -artifa
 fuzz: build
 	$(BIN)/pip install --quiet atheris==3.0.0
 	RUSTFLAGS="$(COVERAGE)" cargo build --release --manifest-path fuzz/Cargo.toml --target $(HOST)
-	for name in references frames; do fuzz/target/$(HOST)/release/$$name $(FUZZ_FLAGS) || exit; done
+	for name in references frames programs; do fuzz/target/$(HOST)/release/$$name $(FUZZ_FLAGS) || exit; done
 	for name in selectors quantities durations catalogs; do $(BIN)/python fuzz/parsers.py $$name $(FUZZ_FLAGS) || exit; done
 
 manifests: build

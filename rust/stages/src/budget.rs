@@ -2,12 +2,16 @@
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread;
 
 pub(crate) const MAX_STEPS: usize = 100_000;
 pub(crate) const MAX_BYTES: usize = 16 << 20;
 pub(crate) const MAX_DEPTH: usize = 100;
 /// What a value costs besides its text.
 pub(crate) const VALUE_BYTES: usize = 16;
+
+/// Only the pages that are touched take memory.
+const COMPILER_STACK_BYTES: usize = 256 << 20;
 
 pub(crate) type Outcome<T> = Result<T, String>;
 
@@ -40,6 +44,16 @@ impl Budget {
 pub(crate) fn contained<T>(run: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
     catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|reason| {
         Err(reason.downcast::<String>().map_or_else(|_| "it crashed".into(), |text| *text))
+    })
+}
+
+/// Compiles a user's program on a stack that its length cannot overflow, which could not be caught.
+/// The parsers recurse without a limit. What `compile` returns must be of a bounded depth.
+pub(crate) fn on_large_stack<T: Send>(compile: impl FnOnce() -> Outcome<T> + Send) -> Outcome<T> {
+    thread::scope(|scope| {
+        let builder = thread::Builder::new().stack_size(COMPILER_STACK_BYTES);
+        let compiling = builder.spawn_scoped(scope, compile).map_err(|error| error.to_string())?;
+        compiling.join().unwrap_or_else(|_| Err("it crashed the parser".into()))
     })
 }
 

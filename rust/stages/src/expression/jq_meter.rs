@@ -51,6 +51,25 @@ fn length(value: &Val) -> usize {
     if let Val::TStr(bytes) | Val::BStr(bytes) = value { bytes.len() } else { 0 }
 }
 
+/// jaq's JSON parser recurses without a limit. It allows comments.
+fn check_nesting(text: &[u8]) -> Outcome<()> {
+    let (mut depth, mut bytes) = (0, text.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'[' | b'{' => depth = deeper(depth)?,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            b'#' => _ = bytes.find(|it| **it == b'\n'),
+            b'"' => {
+                while bytes.find(|it| b"\"\\".contains(it)) == Some(&b'\\') {
+                    bytes.next();
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
 /// Unwinding, unlike an error, cannot be caught by the query's own `try`.
 fn enforce(outcome: Outcome<()>) {
     if let Err(reason) = outcome {
@@ -84,13 +103,19 @@ impl<'a> HasLut<'a, Metered> for Data<'a> {
     }
 }
 
-pub(super) fn natives() -> [Fun<Metered>; 3] {
+pub(super) fn natives() -> [Fun<Metered>; 4] {
     [
         run::<Metered>(("now", v(0), |(context, _)| {
             bome(Ok(Val::Num(Num::Float(context.data().1.now))))
         })),
         run::<Metered>(("_weigh", v(0), |(context, value)| {
             enforce(context.data().1.weigh(&value, 0));
+            bome(Ok(value))
+        })),
+        run::<Metered>(("_shallow", v(0), |(_, value)| {
+            if let Val::TStr(text) | Val::BStr(text) = &value {
+                enforce(check_nesting(text));
+            }
             bome(Ok(value))
         })),
         run::<Metered>(("_multiply", v(2), |(mut context, _)| {
@@ -109,6 +134,10 @@ pub(super) fn natives() -> [Fun<Metered>; 3] {
 /// Has every term that can build a larger value weighed, and `*` checked before it repeats text.
 pub(super) fn instrument(term: &mut Term<&str>, depth: usize) -> Outcome<()> {
     children(term).into_iter().try_for_each(|child| instrument(child, deeper(depth)?))?;
+    if matches!(term, Term::Call("fromjson", _)) {
+        let (check, parse) = (Term::Call("_shallow", Vec::new()), std::mem::take(term));
+        *term = Term::BinOp(Box::new(check), BinaryOp::Pipe(None), Box::new(parse));
+    }
     let grows = match term {
         Term::Arr(Some(_)) | Term::Obj(_) => true,
         Term::Str(format, parts) => {

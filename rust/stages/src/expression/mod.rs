@@ -9,7 +9,7 @@ use std::cell::OnceCell;
 
 use serde_json::Value;
 
-use crate::budget::Outcome;
+use crate::budget::{Outcome, on_large_stack};
 
 const MAX_LENGTH: usize = 4096;
 const MAX_BRACKETS: usize = 32;
@@ -70,14 +70,16 @@ impl Expression {
     /// Compiles a jq query.
     pub fn jq(source: &str) -> Outcome<Self> {
         check_size(source)?;
-        jq::Query::compile(source).map(Language::Jq).map(Self)
+        on_large_stack(|| jq::Query::compile(source)).map(Language::Jq).map(Self)
     }
 
     /// Compiles a CEL expression. `typed` is for pods and nodes, which kwok gives CEL as structs.
     /// It sees the object as `self`, or those of its fields that `variables` names.
     pub fn cel(source: &str, typed: bool, variables: Vec<String>) -> Outcome<Self> {
         check_size(source)?;
-        cel::Program::compile(source, typed, variables).map(Language::Cel).map(Self)
+        on_large_stack(|| cel::Program::compile(source, typed, variables))
+            .map(Language::Cel)
+            .map(Self)
     }
 
     /// The result, which must be one number.
@@ -111,7 +113,7 @@ impl Expression {
     }
 }
 
-/// Both parsers recurse, and a stack overflow cannot be caught.
+/// The length bounds how deep a parser can go.
 fn check_size(source: &str) -> Outcome<()> {
     if source.len() > MAX_LENGTH {
         return Err(format!("longer than the limit of {MAX_LENGTH} bytes"));

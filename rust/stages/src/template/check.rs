@@ -6,6 +6,9 @@ use gotmpl::parse::{Expr, ListNode, Node, PipeNode};
 
 use super::functions;
 
+/// Each `else if` is one level further in than the branch before it.
+const MAX_BRANCH_DEPTH: usize = 1000;
+
 /// A line and a message.
 type Checked<T = ()> = Result<T, (usize, String)>;
 
@@ -15,7 +18,8 @@ pub(super) fn check(
     defined: &BTreeMap<String, ListNode>,
     kind: &str,
 ) -> Checked<BTreeSet<String>> {
-    let mut checker = Checker { defined, kind, variables: vec!["$"], called: BTreeSet::new() };
+    let mut checker =
+        Checker { defined, kind, variables: vec!["$"], called: BTreeSet::new(), depth: 0 };
     defined.values().chain([root]).try_for_each(|list| checker.list(list))?;
     Ok(checker.called)
 }
@@ -30,12 +34,19 @@ struct Checker<'a> {
     kind: &'a str,
     variables: Vec<&'a str>,
     called: BTreeSet<String>,
+    depth: usize,
 }
 
 impl<'a> Checker<'a> {
     fn list(&mut self, list: &'a ListNode) -> Checked {
         let outer = self.variables.len();
+        if self.depth > MAX_BRANCH_DEPTH {
+            let problem = format!("more than the limit of {MAX_BRANCH_DEPTH} branches in a row");
+            return Err((list.pos.line, problem));
+        }
+        self.depth += 1;
         list.nodes.iter().try_for_each(|node| self.node(node))?;
+        self.depth -= 1;
         self.variables.truncate(outer);
         Ok(())
     }

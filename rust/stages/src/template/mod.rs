@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use gotmpl::TemplateError;
 use gotmpl::parse::{ListNode, Parser};
 
-use crate::budget::Outcome;
+use crate::budget::{Outcome, on_large_stack};
 
 const MAX_LENGTH: usize = 256 << 10;
 
@@ -72,6 +72,10 @@ impl Template {
         if source.len() > MAX_LENGTH {
             return Err(format!("longer than the limit of {} KiB", MAX_LENGTH >> 10));
         }
+        on_large_stack(|| Self::parse(source, kind))
+    }
+
+    fn parse(source: &str, kind: &str) -> Outcome<Self> {
         let skipped_lines =
             source[..source.len() - source.trim_start().len()].matches('\n').count();
         let parsed = Parser::new(source.trim(), "{{", "}}").and_then(Parser::parse);
