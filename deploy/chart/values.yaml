@@ -13,6 +13,7 @@ nodePort: 0  # such as 10247, to serve usage and logs to whoever can reach the p
 args: []
 catalog: {}  # an ImageCatalog's `images` and `preload`
 stages: []  # whole Stage documents
+staticPods: []  # whole Pod manifests, which every fake node then runs
 extraRules: []  # RBAC rules, for what `args` and `stages` add
 
 flowSchema:

@@ -23,19 +23,25 @@ def install(world, **values):
 
 def run_pod(world, monkeypatch, ordinal=0, name="sim"):
     """Use the pod's own arguments, configuration and service account."""
-    (container,) = world.api.get(f"/apis/apps/v1/namespaces/{world.id}/statefulsets/{name}")[
-        "spec"
-    ]["template"]["spec"]["containers"]
-    config = world.write(
-        "config.yaml",
-        world.api.get(f"/api/v1/namespaces/{world.id}/configmaps/sim")["data"]["config.yaml"],
-    )
+    spec = world.api.get(f"/apis/apps/v1/namespaces/{world.id}/statefulsets/{name}")["spec"][
+        "template"
+    ]["spec"]
+    (container,) = spec["containers"]
+    sources = {
+        each["name"]: each["configMap"]["name"] for each in spec["volumes"] if "configMap" in each
+    }
+    for mount in (each for each in container["volumeMounts"] if each["name"] in sources):
+        data = world.api.get(f"/api/v1/namespaces/{world.id}/configmaps/{sources[mount['name']]}")[
+            "data"
+        ]
+        for file, text in data.items():
+            world.write(f"{mount['mountPath'].removeprefix('/etc/')}/{file}", text)
     token = world.api.create(
         f"/api/v1/namespaces/{world.id}/serviceaccounts/sim/token", {"spec": {}}
     )["status"]["token"]
     monkeypatch.setenv(container["env"][0]["name"], str(ordinal))
     arguments = [
-        each.replace("/etc/kwokfast/config.yaml", str(config))
+        each.replace("=/etc/", f"={world.folder}/")
         .replace("=:8080", "=127.0.0.1:0")
         .replace("$(POD_IP)", "127.0.0.1")
         for each in container["args"]
@@ -154,4 +160,20 @@ def test_logs_usage_and_claims_need_no_more_permissions(world, monkeypatch):
     assert pod in fetch(f"http://127.0.0.1:{port}{route}")[1]
     world.add_pod(volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "none"}}])
     eventually(lambda: world.events("FailedMount"))
+    assert logged(controller, "denies permission") == []
+
+
+def test_static_pods_are_mounted_and_may_be_mirrored(world, monkeypatch):
+    spec = {"containers": [{"name": "c", "image": "r.io/proxy:1", "args": ['a: "b"\n{{ c }}']}]}
+    manifest = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "proxy", "namespace": world.id},
+        "spec": spec,
+    }
+    install(world, staticPods=[manifest])
+    world.add_node()
+    controller = run_pod(world, monkeypatch)
+    mirror = world.await_phase(f"proxy-{world.name('a')}")
+    assert mirror["spec"]["containers"][0]["args"] == spec["containers"][0]["args"]
     assert logged(controller, "denies permission") == []

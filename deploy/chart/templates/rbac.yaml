@@ -15,6 +15,9 @@ rules:
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
+{{- if .Values.staticPods }}
+- {apiGroups: [""], resources: [pods], verbs: [create]}
+{{- end }}
 {{- if eq .Values.mode "kubelet" }}
 - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [list, watch]}

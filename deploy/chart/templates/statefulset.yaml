@@ -58,6 +58,9 @@ spec:
         - --node-ip=$(POD_IP)
         - --node-port={{ int .Values.nodePort }}
         {{- end }}
+        {{- if .Values.staticPods }}
+        - --pod-manifest-path=/etc/kwokfast-static-pods
+        {{- end }}
         {{- range .Values.args }}
         - {{ quote . }}
         {{- end }}
@@ -89,10 +92,17 @@ spec:
         volumeMounts:
         - {name: config, mountPath: /etc/kwokfast, readOnly: true}
         - {name: tmp, mountPath: /tmp}
+        {{- if .Values.staticPods }}
+        - {name: static-pods, mountPath: /etc/kwokfast-static-pods, readOnly: true}
+        {{- end }}
       volumes:
       - name: tmp
         emptyDir: {medium: Memory, sizeLimit: 1Mi}
       - name: config
         configMap: {name: {{ .Release.Name | quote }}}
+      {{- if .Values.staticPods }}
+      - name: static-pods
+        configMap: {name: {{ printf "%s-static-pods" .Release.Name | quote }}}
+      {{- end }}
 {{- end }}
 {{- end }}
