@@ -211,3 +211,21 @@ async def test_a_resize_counts_a_neighbours_request_for_its_whole_pod(world):
             world.pod(pod)["status"]["containerStatuses"][0]["allocatedResources"] == {"cpu": "2"}
         )
     )
+
+
+@simulated
+async def test_a_host_port_is_free_again_once_its_pod_has_gone(world):
+    def with_port(address):
+        ports = [{"hostPort": 80, "hostIP": address}]
+        return world.add_pod(containers=[{"name": "c", "image": "r.io/app:1", "ports": ports}])
+
+    world.add_node()
+    await world.start("--admit-pods")
+    await world.await_phase(
+        world.add_pod(), one := with_port("127.0.0.1"), two := with_port("127.0.0.2")
+    )
+    world.delete_pod(one)
+    await world.await_phase(with_port("0.0.0.0"), phase="Failed")
+    world.delete_pod(two)
+    await world.await_phase(with_port("0.0.0.0"))
+    await world.await_phase(with_port("127.0.0.1"), phase="Failed")

@@ -12,6 +12,8 @@ from kwokfast.rules.resources import Requests, amounts_of
 # A pod of this priority would preempt others until it fits.
 _CRITICAL_PRIORITY = 2_000_000_000
 _ANY_ADDRESS = "0.0.0.0"
+# Each host port is also counted under this, so that a clash is a few look-ups.
+_SOME_ADDRESS = ""
 _CHECKED_FIRST = ("pods", "cpu", "memory", "ephemeral-storage")
 _OPERATORS = {
     "In": "in",
@@ -66,6 +68,7 @@ def demand_of(spec: Object, requests: Requests) -> Demand:
         for port in container.get("ports") or ()
         if port.get("hostPort")
     )
+    ports.update((protocol, port, _SOME_ADDRESS) for protocol, port, _ in list(ports))
     return Demand(Counter({**requests.amounts, "pods": 1}), ports)
 
 
@@ -79,7 +82,7 @@ def rejection(spec: Object, wanted: Demand, others: Demand, offer: Offer) -> Rej
         return shortage
     if not _selects(spec, offer):
         return _failed("NodeAffinity", "didn't match Pod's node affinity/selector")
-    if any(_clash(ours, theirs) for ours in wanted.ports for theirs in others.ports):
+    if any(_clashes(port, others.ports) for port in wanted.ports):
         return _failed("NodePorts", "didn't have free ports for the requested pod ports")
     for taint in offer.taints:
         if not any(_tolerates(each, taint) for each in spec.get("tolerations") or ()):
@@ -123,8 +126,12 @@ def _term(test: Object) -> Term:
     return Term(test["key"], _OPERATORS[test["operator"]], tuple(test.get("values") or ()))
 
 
-def _clash(one: HostPort, other: HostPort) -> bool:
-    return one[:2] == other[:2] and (one[2] == other[2] or _ANY_ADDRESS in (one[2], other[2]))
+def _clashes(wanted: HostPort, taken: Counter[HostPort]) -> bool:
+    protocol, port, address = wanted
+    if address == _SOME_ADDRESS:
+        return False
+    rivals = (_SOME_ADDRESS,) if address == _ANY_ADDRESS else (address, _ANY_ADDRESS)
+    return any((protocol, port, rival) in taken for rival in rivals)
 
 
 def _tolerates(toleration: Object, taint: Object) -> bool:

@@ -1,6 +1,7 @@
 """Counts what admitted pods take from each node, for `--admit-pods`."""
 
 from collections import Counter
+from typing import TypeVar
 
 from kwokfast.kube.types import Object
 from kwokfast.rules.admission import Demand, Offer, Rejection, demand_of, offer_of, rejection
@@ -8,6 +9,8 @@ from kwokfast.rules.objects import is_terminal
 from kwokfast.rules.pod import is_admitted
 from kwokfast.state.node_table import Node
 from kwokfast.state.pod_table import Pod
+
+T = TypeVar("T")
 
 _NOTHING = Demand(Counter(), Counter())
 
@@ -45,13 +48,23 @@ class Admissions:
     def remove(self, key: int) -> None:
         self._rejected.pop(key, None)
         if key in self._admitted:
-            node, (resources, ports) = self._admitted.pop(key)
-            taken = self._taken.pop(node)
-            if left := taken.resources - resources:
-                self._taken[node] = Demand(left, taken.ports - ports if ports else taken.ports)
+            node, demand = self._admitted.pop(key)
+            taken = self._taken[node]
+            _subtract(taken.resources, demand.resources)
+            _subtract(taken.ports, demand.ports)
+            if not taken.resources:
+                del self._taken[node]
 
     def _take(self, key: int, node: str, demand: Demand) -> None:
         self._admitted[key] = node, demand
         taken = self._taken.setdefault(node, Demand(Counter(), Counter()))
         taken.resources.update(demand.resources)
         taken.ports.update(demand.ports)
+
+
+def _subtract(counts: Counter[T], less: Counter[T]) -> None:
+    """Counter's own `-=` would look at every key that it has."""
+    for key, count in less.items():
+        counts[key] -= count
+        if not counts[key]:
+            del counts[key]
