@@ -336,3 +336,20 @@ def test_settings_are_checked_at_the_start(given, message):
 def test_bad_catalog_rules(images, preload, message):
     with pytest.raises(kwokfast.ConfigError, match=message):
         Disks(*images, preload=preload)
+
+
+def test_the_top_images_are_exact_however_many_others_came_before_or_between():
+    small = {"match": "r.io/small-*", "size": 100}
+    disks = Disks(
+        small, image("large", 1000), image("often", 30), nodes=[f"n{n}" for n in range(40)]
+    )
+    for number in range(12_000):
+        disks.bind(f"p{number}", f"small-{number}", node=f"n{number % 40}")
+        if number % 300 == 0:
+            disks.bind(f"q{number}", "often", node=f"n{number // 300}")
+    disks.bind("last", "large", node="n0")
+    assert disks.store.top_images(3) == [
+        (name("often"), 40, 1200),
+        (name("large"), 1, 1000),
+        (name("small-0"), 1, 100),
+    ]
