@@ -6,7 +6,7 @@ from pathlib import Path
 SOURCE = Path(__file__).parents[2] / "rust/images/src"
 ORDER = [
     *("index", "delivery", "fleet", "gc", "other_shards", "nodes", "sent_lists", "disk"),
-    *("holdings", "entry", "tally", "catalog", "names", "synthetic", "reference"),
+    *("holdings", "entry", "tally", "catalog", "globs", "names", "synthetic", "reference"),
 ]
 
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use wildmatch::WildMatch;
 
+use crate::globs::Globs;
 use crate::names::{Name, Names};
 use crate::synthetic;
 
@@ -87,13 +87,13 @@ impl Group {
 pub(crate) struct Catalog {
     groups: Vec<Group>,
     group_of: HashMap<Name, usize>,
-    globs: Vec<(WildMatch, Option<i64>, Arc<Traits>)>,
+    globs: Globs<(Option<i64>, Arc<Traits>)>,
 }
 
 impl Catalog {
     /// Later entries win.
     pub fn new(entries: &[CatalogEntry], names: &mut Names) -> Self {
-        let mut catalog = Self::default();
+        let (mut catalog, mut globs) = (Self::default(), Vec::new());
         // A layer has one size, whichever image holds it: the last that is given.
         let layer_sizes: HashMap<&String, i64> =
             entries.iter().flat_map(|it| &it.layers).map(|it| (&it.0, it.1)).collect();
@@ -109,9 +109,7 @@ impl Catalog {
                 failure: entry.failure.clone(),
             });
             match &entry.subject {
-                Subject::Glob(glob) => {
-                    catalog.globs.push((WildMatch::new(glob), entry.size, traits));
-                }
+                Subject::Glob(glob) => globs.push((glob.as_str(), (entry.size, traits))),
                 Subject::Names(texts) => {
                     let keys = texts.iter().filter_map(|text| names.intern(text).key().cloned());
                     catalog.add(keys.collect(), entry.size, traits);
@@ -124,6 +122,7 @@ impl Catalog {
                 catalog.group_of.entry(key.clone()).or_insert(position);
             }
         }
+        catalog.globs = Globs::new(globs);
         catalog
     }
 
@@ -156,31 +155,10 @@ impl Catalog {
     pub fn traits(&self, key: &Name) -> Option<&Arc<Traits>> {
         self.group(key)
             .map(|group| &group.traits)
-            .or_else(|| self.matching_globs(key).next().map(|it| it.1))
+            .or_else(|| self.globs.matching(key).next().map(|it| &it.1))
     }
 
     pub fn glob_size(&self, key: &Name) -> Option<i64> {
-        self.matching_globs(key).find_map(|(size, _)| size)
-    }
-
-    /// A glob may match the full name or the repository, with or without Docker Hub's prefix.
-    fn matching_globs<'a>(
-        &'a self,
-        key: &Name,
-    ) -> impl Iterator<Item = (Option<i64>, &'a Arc<Traits>)> {
-        let matches = |glob: &WildMatch| {
-            let prefixes = ["", "docker.io/", "docker.io/library/"];
-            [key.text(), key.repository()].into_iter().any(|text| {
-                prefixes
-                    .into_iter()
-                    .filter_map(|prefix| text.strip_prefix(prefix))
-                    .any(|form| glob.matches(form))
-            })
-        };
-        self.globs
-            .iter()
-            .rev()
-            .filter(move |it| matches(&it.0))
-            .map(|(_, size, traits)| (*size, traits))
+        self.globs.matching(key).find_map(|(size, _)| *size)
     }
 }

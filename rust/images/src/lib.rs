@@ -8,6 +8,7 @@ mod disk;
 mod entry;
 mod fleet;
 mod gc;
+mod globs;
 mod holdings;
 mod index;
 mod names;
