@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST := $(VENV)/lowest
 SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
 
-.PHONY: build demo test lint format bench soak fuzz manifests clean
+.PHONY: build demo test test-lowest lock lint format bench soak fuzz manifests clean
 
 build: $(VENV)/.built
 
@@ -13,6 +14,22 @@ demo: build
 test: build
 	cargo test --release --locked --workspace --exclude kwokfast-py
 	$(BIN)/pytest -n 3 --dist loadfile
+
+# A short suite that touches every run-time requirement, at the lowest version that we allow.
+test-lowest: build
+	$(PYTHON) -m venv --clear $(LOWEST)
+	sed -n '/^dependencies/,/^]/s/^ *"\([^>]*\)>=\([^,"]*\).*/\1==\2/p' pyproject.toml > $(LOWEST)/requirements.txt
+	grep -E '^pytest(-xdist)?==' requirements-dev.txt >> $(LOWEST)/requirements.txt
+	$(LOWEST)/bin/pip install --quiet --requirement $(LOWEST)/requirements.txt
+	$(BIN)/python -c 'from kwokfast.embedded.binaries import installed_directory as it; it(["kubectl"])'
+	PYTHONPATH=$(abspath python) $(LOWEST)/bin/pytest -n 2 --dist loadfile tests/released tests/registry \
+		tests/unit/test_catalogs.py tests/unit/test_usage.py tests/cluster/test_command.py \
+		tests/cluster/test_credentials.py tests/cluster/test_kubelet_port.py tests/cluster/test_scale.py
+
+lock: build
+	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[cluster,dev]'
+	{ head -n 1 requirements-dev.txt; $(BIN)/pip freeze --exclude-editable; } > $(VENV)/lock
+	mv $(VENV)/lock requirements-dev.txt
 
 lint: build
 	$(BIN)/ruff check .
@@ -56,7 +73,7 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.built: pyproject.toml $(SOURCES) | $(BIN)/python
+$(VENV)/.built: pyproject.toml requirements-dev.txt $(SOURCES) | $(BIN)/python
 	@echo "Building kwokfast. The first build takes a few minutes."
-	$(BIN)/pip install --quiet --editable '.[cluster,dev]'
+	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable '.[cluster,dev]'
 	touch $@

@@ -6,6 +6,7 @@ import sys
 
 import click
 
+from kwokfast._core import VERSION
 from kwokfast.cli.controller import controller_options, run
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.schema import suggestion
@@ -42,9 +43,7 @@ def main() -> None:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     try:
-        click.version_option(package_name="kwokfast")(root).main(
-            prog_name="kwokfast", standalone_mode=False
-        )
+        click.version_option(VERSION)(root).main(prog_name="kwokfast", standalone_mode=False)
     except (click.Abort, KeyboardInterrupt):
         sys.exit(130)
     except click.ClickException as error:

@@ -4,7 +4,7 @@ import contextlib
 import re
 import signal
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -14,7 +14,13 @@ from kwokfast.kube.errors import Refused, Unavailable
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Parsed(click.ParamType[Any]):
+if TYPE_CHECKING:
+    _ParamType = click.ParamType[Any]
+else:
+    _ParamType = click.ParamType  # older releases of click do not take a type argument
+
+
+class Parsed(_ParamType):
     """A value read by one of our parsers, whose ValueError has the remedy."""
 
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
