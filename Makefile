@@ -56,7 +56,7 @@ COVERAGE := -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 -Cdeb
 	-Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
 	-Cllvm-args=-sanitizer-coverage-trace-compares
 HOST = $(shell rustc --print host-tuple)
-FUZZ_FLAGS = -dict=fuzz/words.dict -max_total_time=$(or $(DURATION),600) -artifact_prefix=fuzz/target/
+FUZZ_FLAGS = -dict=fuzz/words.dict -len_control=0 -max_len=512 -max_total_time=$(or $(DURATION),600) -artifact_prefix=fuzz/target/
 
 fuzz: build
 	$(BIN)/pip install --quiet atheris==3.0.0

@@ -71,7 +71,7 @@ class Suite:
     def growth(self) -> None:
         nodes, pods = self._size(10_000, 20_000)
         entries = {
-            "base": functools.partial(replay_run, nodes, pods, 400, churn=True),
+            "base": functools.partial(replay_run, nodes, pods, 400, rounds=4),
             "ten times the pods": functools.partial(
                 replay_run, nodes, 10 * pods, 4 if self._tiny else 40
             ),
@@ -79,6 +79,12 @@ class Suite:
         self._rounds(
             f"growth, on the replay server: {nodes:,} nodes, {pods:,} pods", entries, "base"
         )
+
+    def soak(self) -> None:
+        nodes, pods = self._size(2_000, 20_000)
+        run = functools.partial(replay_run, nodes, pods, 400, rounds=10, every_feature=True)
+        title = f"soak, on the replay server: {pods:,} pods replaced ten times"
+        self._rounds(title, {"kwokfast": run}, None)
 
     def _size(self, nodes: int, pods: int) -> tuple[int, int]:
         return (10, 20 * pods // nodes // 2) if self._tiny else (nodes, pods)

@@ -8,19 +8,24 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import aiohttp
+
 from benches.contenders import ROOT, ours
 from benches.measure import Figures, WrongResult, cpu_seconds, memory_mib
+from kwokfast.embedded.components import free_ports
 from kwokfast.embedded.directory import ClusterDirectory
 from kwokfast.embedded.pki import write_pki
 from kwokfast.embedded.processes import die_with_parent, end_all, log_tail
 from kwokfast.kube.commands import connect
 
 _STALL_SECONDS = 300
-_CHURN_ROUNDS = 4
+_FEATURES = ("--image-pull-latency=1ms", "--enable-events", "--admit-pods")
 
 
-def replay_run(nodes: int, pods: int, lease_seconds: int, *, churn: bool = False) -> Figures:
-    """A cold start, then either one round of lease renewals or every pod replaced four times."""
+def replay_run(
+    nodes: int, pods: int, lease_seconds: int, *, rounds: int = 0, every_feature: bool = False
+) -> Figures:
+    """A cold start, then either one round of lease renewals or `rounds` of replacing every pod."""
     with tempfile.TemporaryDirectory() as scratch:
         directory = ClusterDirectory(Path(scratch))
         write_pki(directory.pki)
@@ -38,14 +43,29 @@ def replay_run(nodes: int, pods: int, lease_seconds: int, *, churn: bool = False
             try:
                 assert server.stdout
                 directory.write_kubeconfig(f"https://127.0.0.1:{int(server.stdout.readline())}")
-                with ours("kwokfast").running(directory.kubeconfig, lease_seconds) as process:
-                    return asyncio.run(_measure(directory.kubeconfig, process, nodes, pods, churn))
+                port = free_ports(["node"], {})["node"] if every_feature else 0
+                flags = [
+                    *_FEATURES,
+                    f"--node-port={port}",
+                    f"--report={scratch}/report",
+                ] * every_feature
+                with ours("kwokfast", *flags).running(
+                    directory.kubeconfig, lease_seconds
+                ) as process:
+                    return asyncio.run(
+                        _measure(directory.kubeconfig, process, nodes, pods, rounds, port)
+                    )
             finally:
                 end_all([server], grace=1)
 
 
 async def _measure(
-    kubeconfig: Path, process: subprocess.Popen[bytes], nodes: int, pods: int, churn: bool
+    kubeconfig: Path,
+    process: subprocess.Popen[bytes],
+    nodes: int,
+    pods: int,
+    rounds: int,
+    usage_port: int,
 ) -> Figures:
     async with connect(str(kubeconfig)) as client:
 
@@ -70,8 +90,10 @@ async def _measure(
             "cold start writes": settled["writes"],
             "cold start, longest gap between renewals, s": settled["lease gap, ms"] / 1000,
         }
-        if churn:
-            for round_number in range(1, _CHURN_ROUNDS + 1):
+        if rounds:
+            for round_number in range(1, rounds + 1):
+                if usage_port:
+                    await _scrape(usage_port)
                 await client.call("GET", f"/counts?replace={pods}", "counts")
                 await reach("running", pods * (round_number + 1))
                 figures[f"memory after replacing all pods {round_number}x, MiB"] = memory_mib(
@@ -87,3 +109,10 @@ async def _measure(
             )
             figures["settled memory, MiB"] = memory_mib(process.pid, "VmRSS")
         return figures | {"peak memory, MiB": memory_mib(process.pid)}
+
+
+async def _scrape(port: int) -> None:
+    """Usage is counted only once somebody has asked for it."""
+    url = f"http://127.0.0.1:{port}/metrics/nodes/node-0/metrics/resource"
+    async with aiohttp.ClientSession(raise_for_status=True) as session, session.get(url) as reply:
+        await reply.read()

@@ -1,7 +1,7 @@
 """A stand-in API server, for sizes that a real one cannot reach on a small machine.
 
 It makes objects up from their numbers, accepts every write and echoes it on the watch. It checks
-no version and stores only node status, so it measures the controller and nothing else.
+no version and stores little but node status, so it measures the controller and nothing else.
 """
 
 import asyncio
@@ -30,6 +30,8 @@ class World:
         self.watchers: dict[str, asyncio.Transport] = {}
         self.backlog: dict[str, list[bytes]] = {"nodes": [], "pods": []}
         self._statuses: dict[int, bytes] = {}
+        self._starting: dict[int, bytes] = {}
+        self._right_lists: set[int] = set()
         self._renewed_at: dict[str, float] = {}
         self._created, self._to_replace = pods, 0
         pod = objects.stored_pod("pod-%(n)d", "node-%(node)d", "%(image)b")
@@ -53,7 +55,7 @@ class World:
             "resourceVersion": str(self.version),
         }
         if number in self._statuses:
-            node["status"] = orjson.loads(self._statuses[number])
+            node["status"], node["metadata"]["annotations"] = orjson.loads(self._statuses[number])
         return node
 
     def page(self, resource: str, start: int, limit: int) -> bytes:
@@ -72,18 +74,19 @@ class World:
 
     def write(self, path: str, body: bytes) -> bytes:
         self.version += 1
-        if not path.endswith("/status"):
+        if path.endswith("/events"):
+            self.counts["events"] += 1
+        elif not path.endswith("/status"):
             self.counts["leases"] += 1
             now, name = time.monotonic(), orjson.loads(body)["metadata"]["name"]
             gap, self._renewed_at[name] = now - self._renewed_at.get(name, now), now
             self.counts["lease gap, ms"] = max(self.counts["lease gap, ms"], int(gap * 1000))
         elif "/pods/" in path:
             status = body[body.index(b',"status":') + 10 : -1]
-            self.counts["running"] += b'"phase":"Running"' in status
-            self._emit("pods", b"MODIFIED", self.pod(int(path[:-7].rpartition("-")[2]), status))
+            self._patch_pod(int(path[:-7].rpartition("-")[2]), status)
             self.replace_pods(0)
         else:
-            self._patch_node(int(path[:-7].rpartition("-")[2]), orjson.loads(body)["status"])
+            self._patch_node(int(path[:-7].rpartition("-")[2]), orjson.loads(body))
         self.counts["writes"] += 1
         return b'{"metadata":{"resourceVersion":"%d"}}' % self.version
 
@@ -104,23 +107,43 @@ class World:
             transport.write(b"%x\r\n%b\r\n" % (len(data), data))
             self.backlog[resource].clear()
 
+    def _patch_pod(self, number: int, status: bytes) -> None:
+        """Only the status of a pod that has yet to run is kept, as only that is patched again."""
+        if earlier := self._starting.pop(number, None):
+            status = orjson.dumps(_merged(orjson.loads(earlier), orjson.loads(status)))
+        if b'"phase":"Running"' in status:
+            self.counts["running"] += 1
+        else:
+            self._starting[number] = status = b'{"phase":"Pending",' + status[1:]
+        self._emit("pods", b"MODIFIED", self.pod(number, status))
+
     def _patch_node(self, number: int, patch: dict[str, Any]) -> None:
-        node = self.node(number)
-        if number not in self._statuses:
-            listed = {image["names"][-1] for image in patch.get("images", ())}
-            self.counts["right lists"] += listed == objects.images_on(number, self.nodes, self.pods)
-        old = {each["type"]: each for each in node["status"].get("conditions", ())}
-        patch["conditions"] = [
-            old.get(each["type"], {}) | each for each in patch.get("conditions", old.values())
-        ]
-        node["status"] |= patch
-        self._statuses[number] = orjson.dumps(node["status"])
+        node, status = self.node(number), patch["status"]
+        if number not in self._right_lists and "images" in status:
+            listed = {image["names"][-1] for image in status["images"]}
+            if listed == objects.images_on(number, self.nodes, self.pods):
+                self._right_lists.add(number)
+                self.counts["right lists"] += 1
+        node["status"] = _merged(node["status"], status)
+        node["metadata"]["annotations"] |= patch["metadata"].get("annotations", {})
+        self._statuses[number] = orjson.dumps([node["status"], node["metadata"]["annotations"]])
         self._emit("nodes", b"MODIFIED", orjson.dumps(node))
 
     def _emit(self, resource: str, kind: bytes, item: bytes) -> None:
         if not self.backlog[resource]:
             asyncio.get_running_loop().call_soon(self.flush, resource)
         self.backlog[resource].append(b'{"type":"%b","object":%b}\n' % (kind, item))
+
+
+def _merged(status: dict[str, Any], patch: dict[str, Any]) -> dict[str, Any]:
+    conditions = {each["type"]: each for each in status.get("conditions", ())}
+    for change in patch.get("conditions", ()):
+        merged = conditions.get(change["type"], {}) | change
+        conditions[change["type"]] = {key: value for key, value in merged.items() if value}
+    status = status | patch | {"conditions": list(conditions.values())}
+    if "addresses" in patch:
+        status["addresses"] = [each for each in patch["addresses"] if "$patch" not in each]
+    return status
 
 
 class Handler(asyncio.Protocol):

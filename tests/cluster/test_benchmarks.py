@@ -11,7 +11,8 @@ import pytest
 
 @pytest.mark.skipif(sys.platform != "linux", reason="benchmarks read /proc")
 @pytest.mark.parametrize(
-    "name", ["index", "images-only", "cold-start", "idle", "churn", "large", "replay", "growth"]
+    "name",
+    ["index", "images-only", "cold-start", "idle", "churn", "large", "replay", "growth", "soak"],
 )
 def test_benchmark(name, tmp_path):
     command = [

@@ -6,7 +6,7 @@ from collections import deque
 _LASTING = {
     "Parts.settings", "Stats.write_latency", "Parts.client", "Parts.once_nodes_synced",
     "Parts.once_pods_synced", "Lane.queues", "Lane._regular", "Lane._spare", "Lane._idle",
-    "EventRecorder._per_object",  # the last 4,096 objects
+    "EventRecorder._per_object",  # nodes, and pods that went during a write; 4,096 at most
     "AddressBook._freed", "AddressBook._sizes", "AddressBook._shares",  # one for each full range
     "StaticPods._manifests", "StaticPods._validated", "PodIps._default_ranges",
     "Election._seen",  # one for each shard

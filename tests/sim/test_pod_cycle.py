@@ -229,3 +229,21 @@ async def test_a_host_port_is_free_again_once_its_pod_has_gone(world):
     world.delete_pod(two)
     await world.await_phase(with_port("0.0.0.0"))
     await world.await_phase(with_port("127.0.0.1"), phase="Failed")
+
+
+@simulated
+async def test_pods_that_come_and_go_leave_nothing_behind_with_every_feature_on(world):
+    async def tables_after(pods):
+        names = [world.add_pod(f"r.io/app:{number % 3}") for number in range(pods)]
+        await world.await_phase(*names, seconds=600)
+        for name in names:
+            world.delete_pod(name, grace=30)
+        await asyncio.sleep(70)
+        return filled_tables(process.parts), len(process.parts.dispatcher.events._per_object)
+
+    world.add_node()
+    process = await world.start(
+        "--image-pull-latency=10ms", "--enable-events", "--admit-pods", "--node-port=1"
+    )
+    async with process.parts.dispatcher.server.usage.reading():
+        assert await tables_after(3) == await tables_after(200)

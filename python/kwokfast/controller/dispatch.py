@@ -27,6 +27,7 @@ from kwokfast.state.nudges import Nudges
 from kwokfast.state.pod_ips import PodIps
 from kwokfast.state.pod_table import PodTable
 from kwokfast.storage.mounts import Mounts
+from kwokfast.work.events import EventRecorder
 from kwokfast.work.intake import Intake
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ class Dispatcher:
     pods: PodTable
     capacity: Capacity
     pod_ips: PodIps
+    events: EventRecorder
     admissions: Admissions | None
     mounts: Mounts | None
     pulls: PullTracker | None
@@ -135,6 +137,7 @@ class Dispatcher:
             self.admissions.remove(key)
         self.pod_ips.remove(record)
         self.capacity.remove(record)
+        self.events.forget(key)
         if self.static_pods:
             self.static_pods.on_pod(key, None)
         if self.server:

@@ -155,6 +155,7 @@ def wire(config: Config, client: Client, clocks: Clocks, identity: str) -> Parts
         pods=pods,
         capacity=capacity,
         pod_ips=pod_ips,
+        events=events,
         admissions=admissions,
         mounts=mounts,
         pulls=pulls,

@@ -4,6 +4,7 @@ import itertools
 
 import orjson
 
+from kwokfast._core import pod_key
 from kwokfast.clock import Alarm, Clocks
 from kwokfast.kube.client import METADATA_ONLY, Client, Request
 from kwokfast.kube.errors import Unavailable
@@ -27,7 +28,7 @@ class EventRecorder:
         self._client, self._stats, self._clock = client, stats, clocks.simulated
         self._queue = lane.queue("events", self._send, spare=True)
         self._overall = TokenBucket(clocks.steady, qps, int(10 * qps)) if qps else None
-        self._per_object: dict[str, TokenBucket] = {}
+        self._per_object: dict[int, TokenBucket] = {}  # by the key of the object's uid
         self._waiting: dict[int, tuple[float, Object, str, Event]] = {}
         self._expiry = Alarm(self._clock, self._drop_old)
         self._numbers = itertools.count(int(clocks.wall.now() * 1e9))
@@ -36,10 +37,11 @@ class EventRecorder:
         self, api_version: str, kind: str, metadata: Object, host: str, event: Event
     ) -> None:
         uid = metadata["uid"]
-        bucket = self._per_object.pop(uid, None) or TokenBucket(
+        key = pod_key(uid)
+        bucket = self._per_object.pop(key, None) or TokenBucket(
             self._clock, _OBJECT_RATE, _OBJECT_BURST
         )
-        self._per_object[uid] = bucket
+        self._per_object[key] = bucket
         if len(self._per_object) > _MAX_OBJECTS:
             del self._per_object[next(iter(self._per_object))]
         allowed = bucket.try_take() and (self._overall is None or self._overall.try_take())
@@ -52,6 +54,10 @@ class EventRecorder:
         self._waiting[number] = (now, subject, host, event)
         self._queue.add(number)
         self._expiry.set(now + _MAX_AGE_SECONDS)
+
+    def forget(self, key: int) -> None:
+        """Drop the allowance of a pod that has gone."""
+        self._per_object.pop(key, None)
 
     def record_for_node(self, name: str, event: Event) -> None:
         # A kubelet gives its node's name as the uid, and `kubectl describe` looks for that.
