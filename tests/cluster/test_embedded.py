@@ -14,6 +14,7 @@ import pytest
 
 import kwokfast
 from kwokfast.embedded.binaries import find_binaries
+from kwokfast.embedded.go_memory import go_settings
 from tests.support.api import Api
 from tests.support.waiting import eventually
 from tests.support.world import cli, condition
@@ -108,6 +109,10 @@ def test_up_use_and_down(directory, tmp_path):
 def test_a_kept_directory_starts_again_with_its_objects(directory):
     with kwokfast.Cluster(directory, scheduler=False, controller_manager=False) as cluster:
         assert set(cluster.pids) == {"etcd", "kube-apiserver"}
+        variables = Path(f"/proc/{cluster.pids['kube-apiserver']}/environ").read_text().split("\0")
+        assert {f"{name}={value}" for name, value in go_settings(0.4, os.environ).items()} <= set(
+            variables
+        )
         Api(cluster.kubeconfig).create("/api/v1/nodes", {"metadata": {"name": "kept"}})
     assert processes_of(directory) == []
     assert json.loads((directory / "cluster.json").read_text())["version"] == 1

@@ -1,6 +1,7 @@
 import pytest
 
 from kwokfast.config.settings import Settings
+from kwokfast.embedded import go_memory
 from kwokfast.embedded.components import provisions_volumes, serves_metrics
 from kwokfast.populate.templates import node_template
 from kwokfast.rules.node import NodeRules
@@ -34,3 +35,13 @@ def test_only_storage_that_the_user_gave_sizes_the_image_disk(given, disk):
     node = node_template({}, {}, given).render("group", 0)
     assert node["status"]["allocatable"]["ephemeral-storage"] == "1Ti"
     assert NodeRules(Settings()).facts(node, 0).disk == disk
+
+
+def test_gos_collector_is_tuned_within_a_containers_limit_unless_the_user_has_tuned_it(
+    tmp_path, monkeypatch
+):
+    for name, text in (("v2", "max\n"), ("v1", f"{1 << 30}\n")):
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(go_memory, "_LIMITS", [tmp_path / name for name in ("v2", "v1", "absent")])
+    assert go_memory.go_settings(0.25, {}) == {"GOGC": "400", "GOMEMLIMIT": "256MiB"}
+    assert go_memory.go_settings(0.25, {"GOGC": "100"}) == {}

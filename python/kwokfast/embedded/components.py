@@ -1,12 +1,13 @@
 """The command line of each program in the embedded cluster."""
 
 import contextlib
+import os
 import re
 import socket
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from kwokfast.config.units import FALSE_TEXTS
 from kwokfast.embedded.binaries import find_binaries
 from kwokfast.embedded.directory import ClusterDirectory
 from kwokfast.embedded.errors import StartupError
+from kwokfast.embedded.go_memory import go_settings
 
 ETCD, API_SERVER = "etcd", "kube-apiserver"
 SCHEDULER, CONTROLLER_MANAGER, KUBELET = "kube-scheduler", "kube-controller-manager", "kwokfast"
@@ -27,6 +29,7 @@ NODE_PORT = "node"  # among the ports, which otherwise have their programs' name
 # the machine can reach it.
 _ETCD_CLIENTS, _ETCD_PEERS = "unix://etcd:0", "unix://etcd-peers:0"
 _CLIENT_RATE = 5000
+_MEMORY_SHARES = {API_SERVER: 0.4, ETCD: 0.1, SCHEDULER: 0.1, CONTROLLER_MANAGER: 0.1}
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Component:
     ready_urls: Sequence[str] = ()
     blocks_later_ones: bool = False
     leftovers: Sequence[str] = ()  # files that a crash leaves, and that would stop the next start
+    environment: Mapping[str, str] = field(default_factory=dict)
 
 
 def plan_components(
@@ -155,6 +159,7 @@ def plan_components(
             ready.get(name, ()),
             name == API_SERVER,
             [str(run / _ETCD_CLIENTS.removeprefix("unix://"))] if name == ETCD else (),
+            go_settings(_MEMORY_SHARES[name], os.environ) if name in _MEMORY_SHARES else {},
         )
         for name, command in commands.items()
     ]

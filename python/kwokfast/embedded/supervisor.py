@@ -68,6 +68,7 @@ class Supervisor:
                 self._processes[component.name] = subprocess.Popen(
                     component.command,
                     cwd=component.directory if Path(component.directory).is_dir() else None,
+                    env={**os.environ, **component.environment},
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
