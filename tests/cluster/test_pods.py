@@ -359,3 +359,20 @@ def test_a_pod_that_somebody_ends_has_its_containers_stopped(world, phase, reaso
     )
     world.barrier()
     assert len(world.proxy.writes(f"{pod}/status")) == 2
+
+
+def test_the_terminal_status_can_be_skipped_unless_a_finalizer_or_a_job_waits_for_it(world):
+    job = {"apiVersion": "batch/v1", "kind": "Job", "name": "job", "uid": "1"}
+    kinds = {
+        "plain": {},
+        "held": {"finalizers": ["example.com/hold"]},
+        "owned": {"ownerReferences": [job]},
+    }
+    world.add_node()
+    world.start("--skip-terminal-status", "--job-run-time=1h")
+    for name, metadata in kinds.items():
+        world.await_phase(world.add_pod(name=name, metadata=metadata))
+        world.api.delete(f"{world.pods}/{name}")
+    eventually(lambda: world.pod("plain") is world.pod("owned") is None)
+    world.await_phase("held", "Succeeded")
+    assert [len(world.proxy.writes(f"/{name}/status")) for name in kinds] == [1, 2, 2]

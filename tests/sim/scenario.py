@@ -46,6 +46,7 @@ _FLAGS = {
     "standby": ["--leader-elect"],
     "admission": ["--admit-pods"],
     "few addresses": [f"--cidr={SHARED_RANGE}"],
+    "no terminal status": ["--skip-terminal-status"],
     "provisioner": ["--provision-volumes"],
 }  # fmt: skip
 _OTHERS = [

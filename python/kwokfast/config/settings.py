@@ -116,6 +116,9 @@ class Settings:
     )
     cluster_domain: str = _flag("", values.domain, "DOMAIN", "Pods' search domain.")
     admit_pods: bool = _switch("false", "Fail a pod that does not fit its node.")
+    skip_terminal_status: bool = _switch(
+        "false", "Delete a pod without a last status, unless a finalizer or a Job waits for one."
+    )
     provision_volumes: bool = _switch(
         "false", "Make and delete volumes for StorageClasses of volumes.kwokfast.io."
     )

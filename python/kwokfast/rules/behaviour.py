@@ -19,12 +19,14 @@ class Behaviour(NamedTuple):
     exit_code: int = 0
 
 
+def is_of_job(metadata: Object) -> bool:
+    owners = metadata.get("ownerReferences") or ()
+    return any(owner["kind"] == "Job" and owner["apiVersion"] == "batch/v1" for owner in owners)
+
+
 def behaviour_of(pod: Object, job_run_time: float, warnings: list[str]) -> Behaviour:
     """A bad annotation adds a warning and counts as absent."""
-    run_time, exit_code = math.inf, 0
-    for owner in pod["metadata"].get("ownerReferences") or ():
-        if owner["kind"] == "Job" and owner["apiVersion"] == "batch/v1":
-            run_time = job_run_time
+    run_time, exit_code = job_run_time if is_of_job(pod["metadata"]) else math.inf, 0
     given = annotations(pod)
     if RUN_TIME in given:
         try:

@@ -4,7 +4,7 @@ import math
 
 from kwokfast.config.settings import Settings
 from kwokfast.kube.types import Object
-from kwokfast.rules.behaviour import behaviour_of
+from kwokfast.rules.behaviour import behaviour_of, is_of_job
 from kwokfast.rules.conditions import RESIZE_PENDING, Says, conditions_patch, lifecycle_conditions
 from kwokfast.rules.containers import Container, Role
 from kwokfast.rules.context import Context
@@ -46,6 +46,8 @@ def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> Pod
         return plan
     # Deleting a mirror does not stop the static pod behind it.
     if deleting and MIRROR_ANNOTATION in annotations(pod):
+        return plan
+    if plan.delete and settings.skip_terminal_status and not _is_awaited(metadata):
         return plan
     behaviour = behaviour_of(pod, settings.job_run_time, plan.warnings)
     context = Context(pod, view, now, behaviour, settings.enable_events, plan)
@@ -100,6 +102,10 @@ def is_admitted(pod: Object) -> bool:
     status = pod.get("status") or {}
     started = status.get("startTime") or status.get("phase", "Pending") != "Pending"
     return bool(started) or MIRROR_ANNOTATION in annotations(pod)
+
+
+def _is_awaited(metadata: Object) -> bool:
+    return bool(metadata.get("finalizers")) or is_of_job(metadata)
 
 
 def _seems_alive(status: Object) -> bool:

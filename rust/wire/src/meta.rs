@@ -139,6 +139,8 @@ pub struct Metadata<'a> {
     deletion_grace_period_seconds: Raw<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     owner_references: Option<Vec<Owner<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    finalizers: Raw<'a>,
 }
 
 impl<'a> Metadata<'a> {
