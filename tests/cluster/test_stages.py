@@ -249,7 +249,7 @@ def test_pod_ips_run_on_past_a_full_range_with_one_warning(world):
     controller = start(world, RUN, flags=["--cidr=10.9.0.0/30"])
     world.annotate(FAKE)
     assert len({world.await_phase(pod)["status"]["podIP"] for pod in pods}) == 5
-    assert len(logged(controller, "no pod IP is free")) == 1
+    assert len(logged(controller, "has run out")) == 1
 
 
 def test_a_seed_repeats_the_controllers_choices(world):
