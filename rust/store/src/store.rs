@@ -152,7 +152,7 @@ impl Store {
     pub fn end_list(&mut self, kind: Kind) {
         match kind {
             Kind::Node => {
-                self.node_versions.end_listing().iter().for_each(|it| self.delete_node(it))
+                self.node_versions.end_listing().iter().for_each(|it| self.delete_node(it));
             }
             Kind::Pod => {
                 self.pod_versions.end_listing().iter().for_each(|it| self.delete_pod(*it));
