@@ -13,9 +13,10 @@ from kwokfast.kube.writes import delete_now, patch_status, pod_path
 from kwokfast.logs import warn_sparingly
 from kwokfast.pods import transitions
 from kwokfast.pods.node_view import Supplies, TableView
+from kwokfast.pods.shapes import Shapes
 from kwokfast.pods.transitions import Action, Signal
 from kwokfast.rules.node import SHUTDOWN
-from kwokfast.rules.node_view import PodPlan
+from kwokfast.rules.node_view import PodPlan, RangeFull
 from kwokfast.rules.objects import is_terminal
 from kwokfast.rules.pod import plan_pod, predates_shutdown
 from kwokfast.state.node_table import Node
@@ -26,6 +27,7 @@ from kwokfast.work.lane import Lane
 
 # After a conflict the pod's next event says what to do. This is in case none comes.
 _CONFLICT_SECONDS = 5.0
+_NOTHING_MORE = PodPlan()
 
 
 class PodRunner:
@@ -42,6 +44,8 @@ class PodRunner:
     ) -> None:
         self._settings, self._client, self._clock, self._events = settings, client, clock, events
         self._table, self._waiters, self._supplies = table, waiters, supplies
+        instant = supplies.pulls is None and Shapes.can_serve(settings)
+        self._shapes = Shapes(settings) if instant else None
         self._queue = lane.queue("pods", self._sync, clock)
 
     def on_pod(self, key: int, record: Pod, pod: Object, body: bytes) -> None:
@@ -103,16 +107,33 @@ class PodRunner:
         if not (record and record.work) or self._step(key, record, "taken") != "decide":
             return False
         pod = orjson.loads(record.work.body)
-        if (plan := self._decide(key, record, pod)) is None:
+        if status := self._status_by_shape(key, record, pod):
+            plan: PodPlan | None = _NOTHING_MORE
+        elif plan := self._decide(key, record, pod):
+            status = orjson.dumps(plan.status) if plan.status else b""
+        if plan is None:
             return False
         self._step(key, record, "send")
         outcome: tuple[Signal, str] = "failed", ""
         try:
-            outcome = await self._send(key, record, pod["metadata"], plan)
+            outcome = await self._send(key, record, pod["metadata"], plan, status)
         finally:
             if self._table.pods.get(key) is record:
                 self._step(key, record, outcome[0], version=outcome[1])
         return outcome[0] in ("landed", "echo", "deleted")
+
+    def _status_by_shape(self, key: int, record: Pod, pod: Object) -> bytes:
+        if not (self._shapes and record.node.up):
+            return b""
+        now = self._clock.now()
+        view = TableView(self._supplies, key, record, pod["metadata"], now)
+        try:
+            status = self._shapes.status_patch(pod, view, now)
+        except RangeFull:
+            return b""
+        if status:
+            self._waiters.leave(key)
+        return status or b""
 
     def _decide(self, key: int, record: Pod, pod: Object) -> PodPlan | None:
         """Return a plan with something to send, or else settle the pod or have it wait."""
@@ -155,15 +176,15 @@ class PodRunner:
         self._waiters.wait(key, groups, plan.deferred or ())
 
     async def _send(
-        self, key: int, record: Pod, metadata: Object, plan: PodPlan
+        self, key: int, record: Pod, metadata: Object, plan: PodPlan, status: bytes
     ) -> tuple[Signal, str]:
         """Return the outcome, with the new version if nothing more is due after it."""
         path = pod_path(metadata["namespace"], metadata["name"])
         version = written = metadata["resourceVersion"]
-        if plan.status:
+        if status:
             # The version keeps a stale decision off a pod that somebody has ended meanwhile.
             guard = {"uid": metadata["uid"], "resourceVersion": version}
-            patch = orjson.dumps({"metadata": guard, "status": plan.status})
+            patch = b'{"metadata":%b,"status":%b}' % (orjson.dumps(guard), status)
             if (written := await patch_status(self._client, path, "pods/status", patch)) is None:
                 if record.work:
                     self._queue.add_at(key, self._clock.now() + _CONFLICT_SECONDS)
