@@ -19,6 +19,7 @@ from kwokfast.controller.report_writer import ReportWriter
 from kwokfast.controller.wiring import Parts, wire
 from kwokfast.kube.client import Client
 from kwokfast.kube.credentials import find_credentials
+from kwokfast.kube.ticks import Ticks
 from kwokfast.logs import log, log_fault
 from kwokfast.report.file import own_report_file
 from kwokfast.rules.registration import METRICS_ROUTE
@@ -104,6 +105,7 @@ async def _serve(config: Config) -> None:
         gc.freeze()
         gc.set_threshold(50_000, 20, 100)
         async with asyncio.TaskGroup() as group:
+            group.create_task(Ticks(client, lambda: parts.status_lane.is_full).run())
             for work in (*servers, *reporting, run(parts), report_progress(parts), _trim_heap()):
                 group.create_task(work)
 

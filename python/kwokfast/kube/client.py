@@ -73,6 +73,7 @@ class Client:
         self.credentials, self.steady, self._dry_run = credentials, steady, dry_run
         self.term = Term(steady)
         self.limiter = TokenBucket(steady, qps, burst) if qps else None
+        self.replies = self.in_flight = 0  # of requests that are not exempt: no watch, and no lease
         self.requests: Counter[tuple[str, str, int]] = Counter()  # by method, resource and code
         self.latency: defaultdict[tuple[str, str], Histogram] = defaultdict(Histogram)
         # By their Host header. Only a redirect leads to another than the server's own.
@@ -112,7 +113,7 @@ class Client:
         request: Request,
         consume: Callable[[bytes], None] | None,
     ) -> Response:
-        method, _, resource, body, content_type, accept, timeout, headers, _, fenced = request
+        method, _, resource, body, content_type, accept, timeout, headers, exempt, fenced = request
         credentials, (origin, addressing) = self.credentials, endpoint.request_parts
         head = (
             f"{method} {origin}{path} HTTP/1.1\r\n{addressing}User-Agent: kwokfast/{VERSION}\r\n"
@@ -131,13 +132,18 @@ class Client:
                 raise Unavailable(
                     "this process is no longer the leader", "its term ran out", "none; it stands by"
                 )
-            response = await connection.exchange(head.encode() + body, timeout, consume)
+            self.in_flight += not exempt
+            try:
+                response = await connection.exchange(head.encode() + body, timeout, consume)
+            finally:
+                self.in_flight -= not exempt
         except OSError as error:
             self.requests[method, resource, 0] += 1
             # Whatever cut this connection has probably cut the idle ones too.
             self.close()
             raise self._unreachable(error) from None
         finished = self.steady.now()
+        self.replies += not exempt
         if consume is None:
             self.latency[method, resource].observe(finished - started)
         if connection.reusable:

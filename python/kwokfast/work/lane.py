@@ -59,6 +59,10 @@ class Lane:
         (self._spare if spare else self._regular).append(queue)
         return queue
 
+    @property
+    def is_full(self) -> bool:
+        return self._busy >= self.concurrency
+
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             for _ in range(self._workers):
