@@ -16,15 +16,14 @@ from benches.measure import Figures, Table, WrongResult, show
 from benches.replay import replay_run
 from kwokfast._core import DEBUG_BUILD
 
-NO_IMAGES = "--sync-node-images=false"
 _PEER_STALLS = 3
 
 
 class Suite:
     """Each public method is one benchmark."""
 
-    def __init__(self, runs: int, tiny: bool, only: tuple[str, ...]) -> None:
-        self._runs, self._tiny, self._only = runs, tiny, only
+    def __init__(self, runs: int, tiny: bool, only: tuple[str, ...], light: bool) -> None:
+        self._runs, self._tiny, self._only, self._light = runs, tiny, only, light
         self.results: dict[str, Table] = {}
 
     def index(self) -> None:
@@ -45,9 +44,9 @@ class Suite:
         )
 
     def cold_start(self) -> None:
-        racers = [ours("kwokfast, images off", NO_IMAGES), ours("kwokfast, images on")]
+        racers = [ours("kwokfast")]
         if stages := contenders.fast_stage_flags():
-            racers.append(ours("kwokfast, kwok's Stages", NO_IMAGES, *stages))
+            racers.append(ours("kwokfast, kwok's Stages", *stages))
         self._race_kwok("cold-start", (5000, 20_000), racers, races.cold_start)
 
     def idle(self) -> None:
@@ -56,7 +55,8 @@ class Suite:
 
     def churn(self) -> None:
         workload = functools.partial(races.churn, rate=50, seconds=1 if self._tiny else 30)
-        self._race_kwok("churn", (500, 0), [ours("kwokfast", NO_IMAGES)], workload)
+        racers = [ours("kwokfast"), ours("kwokfast, no terminal status", "--skip-terminal-status")]
+        self._race_kwok("churn", (500, 0), racers, workload)
 
     def large(self) -> None:
         self._race(
@@ -118,12 +118,13 @@ class Suite:
         reference: str | None,
         grace_seconds: int = 0,
     ) -> None:
-        with control_plane(*self._size(*size)) as plane:
+        with control_plane(*self._size(*size), self._light) as plane:
             entries = {
                 racer.name: functools.partial(races.run, plane, racer, workload, grace_seconds)
                 for racer in racers
             }
-            self._rounds(f"{title}: {plane.nodes:,} nodes, {plane.pods:,} pods", entries, reference)
+            pods = f"{plane.pods:,} light pods" if plane.light else f"{plane.pods:,} pods"
+            self._rounds(f"{title}: {plane.nodes:,} nodes, {pods}", entries, reference)
 
     def _rounds(
         self, title: str, entries: dict[str, Callable[[], Figures]], reference: str | None
@@ -156,14 +157,22 @@ NAMES = [name.replace("_", "-") for name in vars(Suite) if not name.startswith("
     "--runs", type=click.IntRange(1), default=3, show_default=True, help="Rounds of each."
 )
 @click.option("--only", multiple=True, metavar="CONTENDER", help="Run just these contenders.")
+@click.option(
+    "--light-pods", is_flag=True, help="On the real server, use pods of one bare container."
+)
 @click.option("--tiny", is_flag=True, help="Run at a size that only checks correctness.")
 @click.option("--output", type=Path, help="Also write every run's figures here, as JSON.")
 def main(
-    names: tuple[str, ...], runs: int, only: tuple[str, ...], tiny: bool, output: Path | None
+    names: tuple[str, ...],
+    runs: int,
+    only: tuple[str, ...],
+    light_pods: bool,
+    tiny: bool,
+    output: Path | None,
 ) -> None:
     if DEBUG_BUILD and not tiny:
         raise click.ClickException("this is a debug build; run `make build` for a release one")
-    suite = Suite(runs, tiny, only)
+    suite = Suite(runs, tiny, only, light_pods)
     for name in names or NAMES:
         getattr(suite, name.replace("-", "_"))()
         if output:

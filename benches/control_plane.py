@@ -39,8 +39,8 @@ def etcd_is_current() -> bool:
 
 
 class ControlPlane:
-    def __init__(self, scratch: Path, nodes: int, pods: int) -> None:
-        self.nodes, self.pods, self._scratch = nodes, pods, scratch
+    def __init__(self, scratch: Path, nodes: int, pods: int, light: bool) -> None:
+        self.nodes, self.pods, self.light, self._scratch = nodes, pods, light, scratch
         with self._cluster("filled", controller_manager=False) as cluster:
             asyncio.run(self._fill(cluster.kubeconfig))
 
@@ -85,16 +85,23 @@ class ControlPlane:
                 range(self.nodes),
                 lambda n: create(client, "/api/v1/nodes", objects.node(f"node-{n}")),
             )
-            await for_each(range(self.pods), lambda n: create_pod(client, n, self.nodes))
+            await for_each(range(self.pods), lambda n: self.create_pod(client, n))
+
+    async def create_pod(self, client: Client, number: int) -> None:
+        make, image = (
+            objects.light_pod if self.light else objects.pod,
+            objects.image_of(number, self.nodes),
+        )
+        await create(client, PODS, make(f"pod-{number}", f"node-{number % self.nodes}", image))
 
 
 @contextlib.contextmanager
-def control_plane(nodes: int, pods: int) -> Iterator[ControlPlane]:
+def control_plane(nodes: int, pods: int, light: bool) -> Iterator[ControlPlane]:
     """etcd's data goes on a RAM disk where there is one, so that no run waits for a disk."""
     with tempfile.TemporaryDirectory(
         dir="/dev/shm" if nodes > 100 and os.access("/dev/shm", os.W_OK) else None
     ) as scratch:
-        yield ControlPlane(Path(scratch), nodes, pods)
+        yield ControlPlane(Path(scratch), nodes, pods, light)
 
 
 async def create(client: Client, path: str, resource: dict[str, Any]) -> None:
@@ -102,11 +109,6 @@ async def create(client: Client, path: str, resource: dict[str, Any]) -> None:
         Request("POST", path, "objects", orjson.dumps(resource), accept=METADATA_ONLY)
     )
     check(response.status == 201, f"creating {resource['metadata']['name']} gave {response.status}")
-
-
-async def create_pod(client: Client, number: int, nodes: int) -> None:
-    pod = objects.pod(f"pod-{number}", f"node-{number % nodes}", objects.image_of(number, nodes))
-    await create(client, PODS, pod)
 
 
 async def writes(client: Client) -> Counter[str]:

@@ -1,4 +1,4 @@
-"""The nodes and pods of every benchmark. Pods are shaped like a Deployment's."""
+"""The nodes and pods of every benchmark. Pods are shaped like a Deployment's, unless light."""
 
 from typing import Any
 
@@ -13,9 +13,9 @@ def image_of(pod_number: int, nodes: int) -> str:
     )
 
 
-def images_on(node_number: int, nodes: int, pods: int) -> set[str]:
+def images_on(node_number: int, nodes: int, pods: int, light: bool = False) -> set[str]:
     own = {image_of(number, nodes) for number in range(node_number, pods, nodes)}
-    return own | {SIDECAR} if own else own
+    return own | {SIDECAR} if own and not light else own
 
 
 def node(name: str) -> dict[str, Any]:
@@ -55,6 +55,16 @@ def pod(name: str, node_name: str, image: str) -> dict[str, Any]:
             "labels": {"app": "web", "tier": "front"},
         },
         "spec": {"nodeName": node_name, "containers": [app, {"name": "proxy", "image": SIDECAR}]},
+    }
+
+
+def light_pod(name: str, node_name: str, image: str) -> dict[str, Any]:
+    """The least that a server accepts. kwok gains more from so small a pod than we do."""
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": {"nodeName": node_name, "containers": [{"name": "app", "image": image}]},
     }
 
 

@@ -14,7 +14,7 @@ import uvloop
 
 import kwokfast
 from benches.contenders import Contender
-from benches.control_plane import PODS, ControlPlane, create_pod, writes
+from benches.control_plane import PODS, ControlPlane, writes
 from benches.measure import Figures, WrongResult, check, cpu_seconds, memory_mib
 from benches.observer import Observer
 from kwokfast.embedded.processes import log_tail
@@ -143,7 +143,7 @@ async def churn(race: Race, rate: int, seconds: int) -> None:
     observer, total = race.observer, rate * seconds
 
     async def life(number: int) -> None:
-        await create_pod(race.client, number, race.plane.nodes)
+        await race.plane.create_pod(race.client, number)
         while f"pod-{number}" not in observer.running:
             await asyncio.sleep(0.25)
         await asyncio.sleep(1)
