@@ -1,4 +1,7 @@
-"""`python -m benches.plot RESULTS.json... > plot.svg`: our costs as shares of kwok's."""
+"""`python -m benches.plot RESULTS.json... > plot.svg`: our costs as shares of kwok's.
+
+Of several results for one workload, such as with light pods and without, the worst is drawn.
+"""
 
 import json
 import sys
@@ -12,16 +15,16 @@ _STYLE = '<style>text{font:12px sans-serif}</style><rect width="100%" height="10
 
 
 def main() -> None:
-    rows = []
+    worst: dict[str, float] = {}
     for path in sys.argv[1:]:
         for title, table in json.loads(Path(path).read_text())["results"].items():
             if "kwok" in table:
                 ours = next(iter(table.values()))
                 for figure in _FIGURES:
                     share = median(ours, figure) / median(table["kwok"], figure)
-                    rows.append(
-                        (f"{title.partition(':')[0]}: {figure.partition(',')[0]}", [1.0, share])
-                    )
+                    label = f"{title.partition(':')[0]}: {figure.partition(',')[0]}"
+                    worst[label] = max(share, worst.get(label, 0))
+    rows = [(label, [1.0, share]) for label, share in worst.items()]
     plot = bar_plot(rows, lambda share: "kwok" if share == 1 else f"kwokfast {share:.2f}")
     print(plot.replace('role="img">', f'xmlns="http://www.w3.org/2000/svg">{_STYLE}'))
 
