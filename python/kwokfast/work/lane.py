@@ -69,11 +69,11 @@ class Lane:
                 group.create_task(self._work())
 
     def _wake(self) -> None:
-        if self._idle and self._busy < self.concurrency and not (idle := self._idle.pop()).done():
+        if self._idle and not self.is_full and not (idle := self._idle.pop()).done():
             idle.set_result(None)
 
     def _take(self) -> tuple[WorkQueue[Any], Any, float] | None:
-        if self._busy >= self.concurrency:
+        if self.is_full:
             return None
         for _ in self._regular:
             self._turn = (self._turn + 1) % len(self._regular)
