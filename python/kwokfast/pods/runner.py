@@ -108,10 +108,10 @@ class PodRunner:
             return False
         pod = orjson.loads(record.work.body)
         if status := self._status_by_shape(key, record, pod):
-            plan: PodPlan | None = _NOTHING_MORE
-        elif plan := self._decide(key, record, pod):
-            status = orjson.dumps(plan.status) if plan.status else b""
-        if plan is None:
+            plan = _NOTHING_MORE
+        elif decided := self._decide(key, record, pod):
+            plan, status = decided, orjson.dumps(decided.status) if decided.status else b""
+        else:
             return False
         self._step(key, record, "send")
         outcome: tuple[Signal, str] = "failed", ""
