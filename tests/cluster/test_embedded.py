@@ -147,6 +147,27 @@ def test_an_interrupted_start_leaves_no_process(directory, number):
     eventually(lambda: processes_of(directory) == [])
 
 
+@pytest.mark.parametrize(
+    ("hook", "code"),
+    [
+        # The first strikes the supervisor as it forks; the second, the command as it starts the supervisor.
+        ("os.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGTERM))", 1),
+        ("sys.addaudithook(lambda event, args: event == 'subprocess.Popen' and '-P' in args[1] and Doomed() and None)", 130),
+    ],
+)  # fmt: skip
+def test_a_signal_ends_a_start_even_where_python_drops_exceptions(
+    directory, tmp_path, monkeypatch, hook, code
+):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, signal, sys\n"
+        "class Doomed:\n"
+        f"    def __del__(self): signal.raise_signal(signal.SIGTERM)\n{hook}\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    assert cli("cluster", "up", "--dir", directory, *BARE).returncode == code
+    assert processes_of(directory) == []
+
+
 def test_somebody_elses_directory_is_left_alone(tmp_path):
     (tmp_path / "notes").write_text("precious")
     for action in ("up", "down"):

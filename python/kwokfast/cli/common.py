@@ -1,8 +1,11 @@
 """Options and error handling that several commands share."""
 
 import contextlib
+import os
 import re
 import signal
+import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -77,10 +80,19 @@ def connection_options(function: F) -> F:
     )(function)
 
 
+def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops an interrupt that meets a fork hook or a finaliser, so send another."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGTERM)).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 @contextlib.contextmanager
 def plain_failures() -> Iterator[None]:
     """Turn expected failures into one message, and let SIGTERM clean up as Ctrl-C does."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.unraisablehook = _interrupt_again
     try:
         yield
     except (StartupError, Unavailable, Refused) as error:

@@ -28,9 +28,9 @@ from kwokfast.embedded.components import (
     read_scheduler_config,
     serves_metrics,
 )
-from kwokfast.embedded.directory import ClusterDirectory
+from kwokfast.embedded.directory import STOP_SECONDS, ClusterDirectory
 from kwokfast.embedded.errors import StartupError
-from kwokfast.embedded.processes import log_tail
+from kwokfast.embedded.processes import end_all, log_tail
 
 _PORT_ATTEMPTS = 3
 
@@ -203,8 +203,7 @@ class Cluster:
     def _stop(self, *, remove: bool) -> None:
         supervisor, self._supervisor = self._supervisor, None
         if supervisor:
-            supervisor.terminate()
-            supervisor.wait()
+            end_all([supervisor], grace=STOP_SECONDS)
             assert supervisor.stdin
             supervisor.stdin.close()
         if remove:

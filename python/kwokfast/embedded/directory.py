@@ -19,7 +19,7 @@ from kwokfast.embedded.errors import StartupError
 
 FORMAT_VERSION = 1
 _STATE, _SCRATCH = "cluster.json", "cluster.json.new"
-_STOP_SECONDS = 30.0
+STOP_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class ClusterDirectory:
     def stop(self) -> None:
         """End the supervisor, which ends everything else, and wait for it."""
         for number in (signal.SIGTERM, signal.SIGKILL):
-            deadline = time.monotonic() + _STOP_SECONDS
+            deadline = time.monotonic() + STOP_SECONDS
             if self.running() and (pid := self.lock.read_text()).isdigit():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(int(pid), number)

@@ -33,6 +33,7 @@ class Supervisor:
         self._directory, self._components = directory, components
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._attached = True
+        self._signalled = _signal_pipe()
         self._tls = ssl.create_default_context(cafile=directory.pki / "ca.crt")
         self._tls.load_cert_chain(directory.pki / "admin.crt", directory.pki / "admin.key")
 
@@ -112,10 +113,23 @@ class Supervisor:
         return False
 
     def _pause(self, seconds: float) -> None:
-        if select.select([sys.stdin] if self._attached else [], [], [], seconds)[0]:
-            if sys.stdin.readline() != "detach\n":
+        owner = [sys.stdin.fileno()] if self._attached else []
+        if ready := select.select([self._signalled, *owner], [], [], seconds)[0]:
+            if self._signalled in ready or sys.stdin.readline() != "detach\n":
                 raise SystemExit
             self._attached = False
+
+
+def _signal_pipe() -> int:
+    """Return a descriptor that SIGTERM makes readable.
+
+    A handler that raised would not do: Python drops an exception that meets a fork hook.
+    """
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer)
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    return reader
 
 
 def _answer(text: str) -> None:
@@ -127,7 +141,6 @@ def main() -> None:
     directory = ClusterDirectory(Path(sys.argv[1]))
     components = [Component(**fields) for fields in orjson.loads(sys.stdin.readline())]
     supervisor = Supervisor(directory, components)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         supervisor.start()
         _answer("ready")
@@ -135,7 +148,6 @@ def main() -> None:
     except StartupError as error:
         _answer(str(error))
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         supervisor.stop()
 
 
