@@ -19,7 +19,7 @@ test: build
 test-lowest: build
 	$(PYTHON) -m venv --clear $(LOWEST)
 	sed -n '/^dependencies/,/^]/s/^ *"\([^>]*\)>=\([^,"]*\).*/\1==\2/p' pyproject.toml > $(LOWEST)/requirements.txt
-	grep -E '^pytest(-xdist)?==' requirements-dev.txt >> $(LOWEST)/requirements.txt
+	grep -E '^pytest(-xdist|-timeout)?==' requirements-dev.txt >> $(LOWEST)/requirements.txt
 	$(LOWEST)/bin/pip install --quiet --requirement $(LOWEST)/requirements.txt
 	$(BIN)/python -c 'from kwokfast.embedded.binaries import installed_directory as it; it(["kubectl"])'
 	PYTHONPATH=$(abspath python) $(LOWEST)/bin/pytest -n 2 --dist loadfile tests/released tests/registry \
@@ -49,7 +49,7 @@ bench: build
 	$(BIN)/python -m benches $(ARGS)
 
 soak: build
-	SOAK_ROUNDS=$(or $(ROUNDS),10) SOAK_SEED=$(or $(SEED),1) $(BIN)/pytest -s tests/cluster/test_soak.py
+	SOAK_ROUNDS=$(or $(ROUNDS),10) SOAK_SEED=$(or $(SEED),1) $(BIN)/pytest -s --timeout=0 tests/cluster/test_soak.py
 
 # libFuzzer's coverage flags, which need no nightly toolchain.
 COVERAGE := -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 -Cdebug-assertions \
