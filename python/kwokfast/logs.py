@@ -6,14 +6,12 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Hashable, MutableMapping
+from collections.abc import Hashable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import orjson
-import structlog
-
-log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 
 _TRACE = "traceback"
 _REPEAT_SECONDS = 30.0
@@ -21,29 +19,43 @@ _MAX_SUBJECTS = 1024
 _last_warned: dict[Hashable, tuple[float, int]] = {}
 
 
-class _StandardError:
-    """A line that cannot be written is dropped. A full disk must not take the nodes down."""
+class _Log:
+    """This is no library's logger, as structlog loads 12 MiB of whatever it finds installed."""
 
-    def msg(self, line: str) -> None:
+    def __init__(self) -> None:
+        self.format, self.level = "text", logging.WARNING
+
+    def debug(self, message: str, /, **fields: object) -> None:
+        self.write(logging.DEBUG, message, fields)
+
+    def info(self, message: str, /, **fields: object) -> None:
+        self.write(logging.INFO, message, fields)
+
+    def warning(self, message: str, /, **fields: object) -> None:
+        self.write(logging.WARNING, message, fields)
+
+    def error(self, message: str, /, **fields: object) -> None:
+        self.write(logging.ERROR, message, fields)
+
+    def write(self, level: int, message: str, fields: dict[str, Any]) -> None:
+        """A line that cannot be written is dropped. A full disk must not take the nodes down."""
+        if level < self.level:
+            return
+        at = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%f}Z"
+        render = _render_json if self.format == "json" else _render_text
+        line = render(at, logging.getLevelName(level).lower(), message, fields)
         # Python's own buffer would keep a failed line, and fail on it again at exit.
         data = f"{line}\n".encode(errors="backslashreplace")
         with contextlib.suppress(OSError, ValueError):
             while data and sys.stderr:
                 data = data[os.write(sys.stderr.fileno(), data) :]
 
-    debug = info = warning = error = critical = msg
+
+log = _Log()
 
 
 def configure(log_format: str, level: int) -> None:
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso", key="time"),
-            _render_json if log_format == "json" else _render_text,
-        ],
-        wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: _StandardError(),
-    )
+    log.format, log.level = log_format, level
     # The client library logs exceptions whose text can quote a kubeconfig's secrets.
     logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL + 1)
 
@@ -77,20 +89,18 @@ def _log_sparingly(level: int, subject: Hashable, message: str, fields: dict[str
     if len(_last_warned) >= _MAX_SUBJECTS:
         del _last_warned[next(iter(_last_warned))]
     _last_warned[subject] = (now, 0)
-    log.log(level, message, **fields, **({"repeats": repeats} if repeats else {}))
+    log.write(level, message, fields | ({"repeats": repeats} if repeats else {}))
 
 
-def _render_json(_logger: object, _level: str, record: MutableMapping[str, Any]) -> str:
-    head = {"time": record.pop("time"), "level": record.pop("level"), "msg": record.pop("event")}
-    return orjson.dumps(
-        head | dict(record), default=str, option=orjson.OPT_PASSTHROUGH_DATACLASS
-    ).decode()
+def _render_json(at: str, level: str, message: str, fields: dict[str, Any]) -> str:
+    record = {"time": at, "level": level, "msg": message} | fields
+    return orjson.dumps(record, default=str, option=orjson.OPT_PASSTHROUGH_DATACLASS).decode()
 
 
-def _render_text(_logger: object, _level: str, record: MutableMapping[str, Any]) -> str:
-    head = f"{record.pop('time')[:19]}Z {record.pop('level').upper():7} {record.pop('event')}"
-    trace = record.pop(_TRACE, "").splitlines()
-    first = " ".join([head, *(f"{key}={_quoted(value)}" for key, value in record.items())])
+def _render_text(at: str, level: str, message: str, fields: dict[str, Any]) -> str:
+    pairs = (f"{key}={_quoted(value)}" for key, value in fields.items() if key != _TRACE)
+    first = " ".join([f"{at[:19]}Z {level.upper():7} {message}", *pairs])
+    trace = fields.get(_TRACE, "").splitlines()
     return "\n    ".join([first, *(line if line.isprintable() else repr(line) for line in trace)])
 
 

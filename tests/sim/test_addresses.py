@@ -1,10 +1,11 @@
 """Pod IPs in ranges that run out."""
 
 import asyncio
+from unittest import mock
 
 import pytest
-import structlog
 
+from kwokfast.logs import log
 from tests.sim.expectations import check_addresses_are_unique
 from tests.sim.loop import until
 from tests.sim.scenario import STATE
@@ -68,12 +69,12 @@ async def test_a_range_that_nodes_share_goes_on_elsewhere_with_one_warning(world
     for name in "abc":
         world.add_node(name)
     await world.start(f"--cidr={cidr}")
-    with structlog.testing.capture_logs() as logs:
+    with mock.patch.object(log, "warning") as warned:
         pods = [world.add_pod(node="abc"[number % 3]) for number in range(300)]
         await world.await_phase(*pods)
     check_addresses_are_unique(world.objects)
     assert sum(world.pod(pod)["status"]["podIP"].startswith(spare) for pod in pods) == 300 - 254
-    assert [each["range"][:4] for each in logs] == [cidr[:4]]
+    assert [each.kwargs["range"][:4] for each in warned.call_args_list] == [cidr[:4]]
 
 
 @simulated
