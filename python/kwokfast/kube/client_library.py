@@ -20,6 +20,12 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 async def kubeconfig_secrets(target: Target) -> Secrets:
     """Read certificates, and the static token, password or auth provider."""
+    ca = _pem(target.cluster, "certificate-authority")
+    certificate, key = _pem(target.user, "client-certificate"), _pem(target.user, "client-key")
+    if not target.user.keys() & {"auth-provider", "username"}:
+        # The library would only copy the token, and its loader takes 9 MiB.
+        token = target.user.get("token")
+        return Secrets(f"Bearer {token}" if token else "", ca, certificate, key)
     # Token files and exec plugins are ours to run, as the library never reads them again.
     # Inline certificates are ours to decode, as it would leave them in temporary files.
     cluster, user = (
@@ -32,11 +38,9 @@ async def kubeconfig_secrets(target: Target) -> Secrets:
         "clusters": [{"name": "only", "cluster": cluster}],
         "users": [{"name": "only", "user": user}],
     }
-    ca = _pem(target.cluster, "certificate-authority")
-    certificate, key = _pem(target.user, "client-certificate"), _pem(target.user, "client-key")
     loaded = _blank_configuration()
     try:
-        await _config().kube_config.KubeConfigLoader(config).load_and_set(loaded)
+        await _config("kube_config").KubeConfigLoader(config).load_and_set(loaded)
     except Exception as error:
         # The library's messages can quote the whole user entry.
         raise CredentialError(
@@ -49,12 +53,11 @@ def in_cluster_secrets(environ: Mapping[str, str]) -> tuple[str, Secrets]:
     """Return the server's URL, and the service account's current token and CA."""
     loaded = _blank_configuration()
     token, ca = SERVICE_ACCOUNT / "token", SERVICE_ACCOUNT / "ca.crt"
+    library = _config("incluster_config")
     try:
-        loader = _config().incluster_config.InClusterConfigLoader(
-            str(token), str(ca), False, environ
-        )
+        loader = library.InClusterConfigLoader(str(token), str(ca), False, environ)
         loader.load_and_set(loaded)
-    except (_config().ConfigException, OSError) as error:
+    except (library.ConfigException, OSError) as error:
         raise CredentialError(f"{error} Mount the pod's service account token") from None
     return loaded.host, Secrets(loaded.api_key["BearerToken"].strip(), read_secret_file(ca, "CA"))
 
@@ -81,22 +84,22 @@ def _blank_configuration() -> Any:
 
 
 @functools.cache
-def _config() -> Any:
-    """Import the library's `config` package without its typed models, which take 40 MiB.
+def _config(module: str) -> Any:
+    """Import one module of the library's `config` package, without the 50 MiB of all the rest.
 
     Empty parents stand in during the import and are then removed, so that a program which uses
     the library itself still gets all of it.
     """
     if _PACKAGE in sys.modules:
-        return importlib.import_module(f"{_PACKAGE}.config")
-    spec = importlib.util.find_spec(_PACKAGE)
-    if spec is None:
-        raise CredentialError("kubernetes-asyncio is not installed; reinstall kwokfast")
-    sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
-    client = sys.modules[f"{_PACKAGE}.client"] = ModuleType("client")
-    vars(client).update(ApiClient=object, Configuration=SimpleNamespace)
+        return importlib.import_module(f"{_PACKAGE}.config.{module}")
     try:
-        return importlib.import_module(f"{_PACKAGE}.config")
+        for parent in (_PACKAGE, f"{_PACKAGE}.config"):
+            if (spec := importlib.util.find_spec(parent)) is None:
+                raise CredentialError("kubernetes-asyncio is not installed; reinstall kwokfast")
+            sys.modules[parent] = importlib.util.module_from_spec(spec)
+        client = sys.modules[f"{_PACKAGE}.client"] = ModuleType("client")
+        vars(client).update(ApiClient=object, Configuration=SimpleNamespace)
+        return importlib.import_module(f"{_PACKAGE}.config.{module}")
     finally:
         for name in [name for name in sys.modules if name.partition(".")[0] == _PACKAGE]:
             del sys.modules[name]
