@@ -184,17 +184,19 @@ def test_proxy_variables_work_as_in_go(host, no_proxy, proxied):
     assert (Endpoint.parse(f"https://{host}", "", "", environ).proxy is not None) == proxied
 
 
-def test_the_client_library_is_used_without_its_models_and_stays_whole_for_others(tmp_path):
-    code = f"""
+def test_the_client_library_is_used_without_its_models_and_stays_whole_for_others():
+    code = """
 import asyncio, sys
-from kwokfast.kube.credentials import find_credentials
-print(asyncio.run(find_credentials({kubeconfig(tmp_path / "config")!r}, "", "", {{}})).headers.split()[-1])
+from kwokfast.kube.client_library import kubeconfig_secrets
+from kwokfast.kube.kubeconfig import Target
+target = Target("", {"server": "https://127.0.0.1"}, {"username": "a", "password": "b"})
+print(asyncio.run(kubeconfig_secrets(target)).authorization.split()[-1])
 print([name for name in sys.modules if "kubernetes_asyncio" in name])
 from kubernetes_asyncio import client
 print(client.V1Pod.__name__)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == [
-        SECRET,
+        "YTpi",
         "[]",
         "V1Pod",
     ]
