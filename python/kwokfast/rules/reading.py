@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import msgspec
 import orjson
 
+from kwokfast.kube.errors import OddObject
 from kwokfast.kube.fields import Named, check
 from kwokfast.kube.types import Object
 
@@ -266,12 +267,20 @@ class LeaseFields(_Part):
 
 
 def read_pod(body: bytes) -> Object:
-    return check(orjson.loads(body), _Pod)
+    return check(_parsed(body), _Pod)
 
 
 def read_node(body: bytes) -> Object:
-    return check(orjson.loads(body), _Node)
+    return check(_parsed(body), _Node)
 
 
 def check_pod(pod: Object) -> Object:
     return check(pod, _Pod)
+
+
+def _parsed(body: bytes) -> Any:
+    """The store checks only the parts of an object that it reads."""
+    try:
+        return orjson.loads(body)
+    except orjson.JSONDecodeError:
+        raise OddObject("it is not valid JSON") from None

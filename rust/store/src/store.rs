@@ -405,10 +405,11 @@ fn track<'a, T: Resource<'a>>(
     if let Event::Change(change) = event { Some(change) } else { None }
 }
 
+/// A part that is not JSON makes the result none either, which its reader reports.
 fn render<'a>(object: impl Resource<'a>, source: Source<'_>, detail: Detail) -> Vec<u8> {
     match (detail, source) {
         (Detail::Nothing, _) => Vec::new(),
-        (Detail::Slim, _) => object.into_slim_json(),
+        (Detail::Slim, _) => object.into_slim_json().unwrap_or_default(),
         (Detail::Whole, Source::Item(json)) => json.into(),
         (Detail::Whole, Source::Line(line)) => whole_object(line).unwrap_or("{}").into(),
     }

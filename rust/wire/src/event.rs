@@ -1,9 +1,9 @@
 //! Watch events and list pages. An object that fails to parse never fails its neighbours.
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use crate::meta::{Identity, Metadata, Text, or_default};
+use crate::scan::{Fault, Verbatim, read};
 
 /// A kind of object that can be watched.
 pub trait Resource<'a>: Deserialize<'a> + Serialize {
@@ -14,11 +14,11 @@ pub trait Resource<'a>: Deserialize<'a> + Serialize {
     fn trim(&mut self);
 
     /// The object as JSON, with only the fields that the kubelet's rules read.
-    fn into_slim_json(mut self) -> Vec<u8> {
+    fn into_slim_json(mut self) -> Result<Vec<u8>, String> {
         self.trim();
         let mut json = Vec::with_capacity(2048);
-        serde_json::to_writer(&mut json, &self).expect("string keys and a Vec cannot fail");
-        json
+        serde_json::to_writer(&mut json, &self).map_err(|_| Fault::Syntax.to_string())?;
+        Ok(json)
     }
 }
 
@@ -57,7 +57,7 @@ fn identify(object: &str) -> Identity<'_> {
         #[serde(borrow)]
         metadata: Identity<'a>,
     }
-    serde_json::from_str::<Object<'_>>(object).map(|found| found.metadata).unwrap_or_default()
+    read::<Object<'_>>(object).map(|found| found.metadata).unwrap_or_default()
 }
 
 fn is_identified<'a>(object: &impl Resource<'a>) -> bool {
@@ -66,17 +66,11 @@ fn is_identified<'a>(object: &impl Resource<'a>) -> bool {
 
 /// Reads one object of a list.
 pub fn read_item<'a, T: Resource<'a>>(json: &'a str) -> Change<'a, T> {
-    match serde_json::from_str::<T>(json) {
+    match read::<T>(json) {
         Ok(object) if is_identified(&object) => Change::Present(object),
         Ok(_) => Change::Odd(identify(json), "it has no name or no uid".into()),
-        Err(error) => Change::Odd(identify(json), describe(&error)),
+        Err(reason) => Change::Odd(identify(json), reason),
     }
-}
-
-/// Leaves out serde's own text, which quotes the object's values.
-fn describe(error: &serde_json::Error) -> String {
-    let fault = if error.is_data() { "a field has the wrong type" } else { "it is not valid JSON" };
-    format!("{fault} at byte {}", error.column())
 }
 
 /// Reads one line of a watch. The usual event takes a single pass.
@@ -85,7 +79,7 @@ pub fn read_event<'a, T: Resource<'a>>(line: &'a [u8]) -> Event<'a, T> {
     let Ok(line) = str::from_utf8(line) else {
         return odd("it is not UTF-8".into());
     };
-    if let Ok(Envelope { kind, object }) = serde_json::from_str::<Envelope<'a, T>>(line)
+    if let Ok(Envelope { kind, object }) = read::<Envelope<'a, T>>(line)
         && is_identified(&object)
     {
         match &*kind {
@@ -94,9 +88,9 @@ pub fn read_event<'a, T: Resource<'a>>(line: &'a [u8]) -> Event<'a, T> {
             _ => {}
         }
     }
-    let (kind, object) = match serde_json::from_str::<Envelope<'a, &RawValue>>(line) {
-        Ok(envelope) => (envelope.kind, envelope.object.get()),
-        Err(error) => return odd(describe(&error)),
+    let (kind, object) = match read::<Envelope<'a, Verbatim<'a>>>(line) {
+        Ok(envelope) => (envelope.kind, envelope.object.0),
+        Err(reason) => return odd(reason),
     };
     match &*kind {
         "ADDED" | "MODIFIED" => Event::Change(read_item(object)),
@@ -109,8 +103,8 @@ pub fn read_event<'a, T: Resource<'a>>(line: &'a [u8]) -> Event<'a, T> {
 
 /// The untrimmed object in a watch line.
 pub fn whole_object(line: &[u8]) -> Option<&str> {
-    let envelope = serde_json::from_slice::<Envelope<'_, &RawValue>>(line).ok()?;
-    Some(envelope.object.get())
+    let envelope = read::<Envelope<'_, Verbatim<'_>>>(str::from_utf8(line).ok()?).ok()?;
+    Some(envelope.object.0)
 }
 
 /// One page of a list.
@@ -138,13 +132,13 @@ pub fn read_page(body: &[u8]) -> Result<Page<'_>, String> {
     struct List<'a> {
         metadata: ListMeta<'a>,
         #[serde(deserialize_with = "or_default")]
-        items: Vec<&'a RawValue>,
+        items: Vec<Verbatim<'a>>,
     }
-    let list: List<'_> = serde_json::from_slice(body).map_err(|error| describe(&error))?;
+    let list: List<'_> = read(str::from_utf8(body).map_err(|_| "it is not UTF-8")?)?;
     Ok(Page {
         resource_version: list.metadata.resource_version,
         continue_token: list.metadata.continue_token,
-        items: list.items.into_iter().map(RawValue::get).collect(),
+        items: list.items.into_iter().map(|item| item.0).collect(),
     })
 }
 
@@ -174,7 +168,7 @@ mod tests {
             "spec":{"nodeName":"n","containers":[{"name":"c","image":"i","env":[{"name":"K"}]}]}}"#;
         let Change::Present(pod) = read_item::<Pod<'_>>(json) else { panic!("not a pod") };
         assert_eq!(
-            String::from_utf8(pod.into_slim_json()).unwrap(),
+            String::from_utf8(pod.into_slim_json().unwrap()).unwrap(),
             concat!(
                 r#"{"metadata":{"name":"p","uid":"u","resourceVersion":"","#,
                 r#""annotations":{"kwokfast.io/run-time":"1s"}},"#,
@@ -190,6 +184,20 @@ mod tests {
         let Event::Change(Change::Odd(identity, reason)) = event(line) else { panic!("not odd") };
         assert_eq!((&*identity.uid, &*identity.resource_version), ("u", "7"));
         assert!(!reason.contains("secret"));
+    }
+
+    #[test]
+    fn spacing_and_escapes_change_nothing_and_no_cut_line_is_a_pod() {
+        let compact = r#"{"type":"ADDED","object":{"metadata":{"name":"p","uid":"u","labels":null,
+            "ownerReferences":[],"x":-1.5e3},"spec":{"nodeName":"n","containers":[{},{"image":"i"}]}}}"#;
+        let spaced = compact.replace(':', " :\t").replace(',', "\r, ").replace('{', " { ");
+        for line in [compact, &spaced, &compact.replace("nodeName", r"node\u004eame")] {
+            let Event::Change(Change::Present(pod)) = event(line) else { panic!("{line}") };
+            assert_eq!((pod.node_name(), pod.images().last()), ("n", Some("i")));
+            for end in 0..line.len() {
+                assert!(matches!(event(&line[..end]), Event::Change(Change::Odd(..))));
+            }
+        }
     }
 
     #[test]

@@ -8,6 +8,8 @@ mod meta;
 mod node;
 mod pod;
 mod reply;
+mod scan;
+mod skip;
 
 pub use event::{Change, Event, Page, Resource, read_event, read_item, read_page, whole_object};
 pub use frame::{Frame, Framer, MAX_FRAME_BYTES};

@@ -6,13 +6,15 @@ use std::ops::Deref;
 
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_json::value::RawValue;
+
+use crate::scan::{Verbatim, read};
 
 /// A part of an object that is passed on without being parsed.
-pub(crate) type Raw<'a> = Option<&'a RawValue>;
+pub(crate) type Raw<'a> = Option<Verbatim<'a>>;
 
 /// A string that borrows from the input unless it holds an escape.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(transparent)]
 pub struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl Deref for Text<'_> {
@@ -31,13 +33,13 @@ impl AsRef<str> for Text<'_> {
 
 /// Labels or annotations. Values are unescaped on demand, as some are very long.
 #[derive(Debug, Default)]
-pub struct TextMap<'a>(Vec<(Text<'a>, &'a RawValue)>);
+pub struct TextMap<'a>(Vec<(Text<'a>, Verbatim<'a>)>);
 
 impl<'a> TextMap<'a> {
     /// The value under `key`.
     pub fn get(&self, key: &str) -> Option<Text<'a>> {
         let (_, value) = self.0.iter().find(|(name, _)| &**name == key)?;
-        serde_json::from_str(value.get()).ok()
+        read(value.0).ok()
     }
 
     fn keep_prefixes(&mut self, prefixes: &[&str]) {

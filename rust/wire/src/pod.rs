@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use crate::event::Resource;
 use crate::meta::{Metadata, Raw, Text, or_default};
@@ -101,12 +100,12 @@ impl Pod<'_> {
 
     /// Whether the pod has yet to start. The server writes compact JSON, so a search will do.
     pub fn is_pending(&self) -> bool {
-        self.status.is_none_or(|status| status.get().contains(r#""phase":"Pending""#))
+        self.status.is_none_or(|status| status.0.contains(r#""phase":"Pending""#))
     }
 
     /// The pod's addresses, unless it has ended. These too are found by a search.
     pub fn addresses_in_use(&self) -> impl Iterator<Item = IpAddr> {
-        let status = self.status.map_or("", RawValue::get);
+        let status = self.status.map_or("", |status| status.0);
         let ended = [r#""phase":"Succeeded""#, r#""phase":"Failed""#];
         let after = |text| status.split_once(text).map(|(_, rest)| rest);
         let listed = (after(r#""podIPs":["#).and_then(|rest| rest.split(']').next()))
