@@ -131,6 +131,14 @@ impl Disk {
         }
         let choice = holdings.choose(key);
         let position = self.locate(key, &choice.digest_key, holdings);
+        let hidden_until = if listed_at > now { listed_at } else { 0.0 };
+        if position.is_none()
+            && spelling.is_none()
+            && let Some(entry) = holdings.hold_usual(key, &choice)
+        {
+            self.push(Slot { entry, first_seen: now, last_used: 0.0, hidden_until });
+            return Added::Image;
+        }
         let mut shape = match position {
             Some(position) => self.slots[position].entry.shape().clone(),
             None => Shape { size: choice.size, names: vec![], spellings: vec![], ours: true },
@@ -146,7 +154,6 @@ impl Disk {
             holdings.pin(key, &choice);
         }
         let Some(position) = position else {
-            let hidden_until = if listed_at > now { listed_at } else { 0.0 };
             self.push(Slot { entry, first_seen: now, last_used: 0.0, hidden_until });
             return Added::Image;
         };

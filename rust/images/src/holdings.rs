@@ -61,6 +61,18 @@ impl Holdings {
         entry
     }
 
+    /// The same for the entry that a pinned choice gives a tag, if some node has it already.
+    pub fn hold_usual(&mut self, key: &Name, choice: &Choice) -> Option<Entry> {
+        let entry = self.sightings.get(key).filter(|it| it.choice.is_some())?.entries.first()?;
+        let Shape { size, names, spellings, ours } = entry.shape();
+        let usual = *ours && *size == choice.size && spellings.is_empty();
+        if !usual || !names.iter().eq([&choice.digest_key, key]) {
+            return None;
+        }
+        *self.held.get_mut(entry)? += 1;
+        Some(entry.clone())
+    }
+
     pub fn release(&mut self, entry: &Entry) {
         let holders = self.held.get_mut(entry).expect("a disk's entries are held");
         *holders -= 1;

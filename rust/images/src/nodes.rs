@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use hashbrown::hash_map::EntryRef;
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::disk::{Disk, Uses};
 use crate::entry::Fingerprint;
 use crate::names::Name;
 use crate::sent_lists::SentLists;
 
-/// Stands for a pod's uid.
-pub type PodKey = u128;
+/// Stands for a pod's uid. Among a million live pods, one new pod in 10^13 meets another's key.
+pub type PodKey = u64;
 
 /// The key of the pod with this uid.
 pub fn pod_key(uid: &str) -> PodKey {
-    xxh3_128(uid.as_bytes())
+    xxh3_64(uid.as_bytes())
 }
 
 #[derive(Debug)]

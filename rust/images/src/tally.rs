@@ -1,7 +1,6 @@
 //! What images have cost so far.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
@@ -30,9 +29,11 @@ pub struct Tally {
     pub bytes_evicted: u64,
     /// Pulls and bytes, by a hash of the name: an entry lasts for the whole run, and is small.
     by_image: HashMap<u64, (u64, u64)>,
-    /// The pulls of the costliest images, in order. Totals only grow, so an image can join these
-    /// only when it is pulled, and its name is then at hand.
-    leaders: BTreeMap<(Reverse<u64>, Box<str>), u64>,
+    /// The names of the costliest images, and of some that were. Totals only grow, so an image can
+    /// join these only when it is pulled, and its name is then at hand.
+    leaders: HashMap<u64, Box<str>>,
+    /// The bytes of the last of the leaders, when they were last counted.
+    bar: u64,
 }
 
 impl Tally {
@@ -40,25 +41,25 @@ impl Tally {
         let (name, bytes) = (image.key().unwrap_or(image).text(), bytes.unsigned_abs());
         self.pulls += 1;
         self.bytes_pulled = self.bytes_pulled.saturating_add(bytes);
-        let (pulls, total) = self.by_image.entry(xxh3_64(name.as_bytes())).or_default();
-        let before = Reverse(*total);
+        let hash = xxh3_64(name.as_bytes());
+        let (pulls, total) = self.by_image.entry(hash).or_default();
         (*pulls, *total) = (*pulls + 1, total.saturating_add(bytes));
-        let last = self.leaders.last_key_value().filter(|_| self.leaders.len() == LEADERS);
-        if last.is_some_and(|((Reverse(least), _), _)| *total < *least) {
-            return;
+        if *total >= self.bar {
+            self.leaders.entry(hash).or_insert_with(|| name.into());
         }
-        let mut place = (before, Box::from(name));
-        self.leaders.remove(&place);
-        place.0 = Reverse(*total);
-        self.leaders.insert(place, *pulls);
-        if self.leaders.len() > LEADERS {
-            self.leaders.pop_last();
+        if self.leaders.len() > 4 * LEADERS {
+            let top = self.top_images(LEADERS);
+            let kept = top.iter().map(|(name, ..)| (xxh3_64(name.as_bytes()), Box::from(*name)));
+            (self.bar, self.leaders) = (top[LEADERS - 1].2, kept.collect());
         }
     }
 
     /// The name, pulls and bytes of the images that cost the most bytes, up to a hundred.
     pub fn top_images(&self, count: usize) -> Vec<(&str, u64, u64)> {
-        let leaders = self.leaders.iter().take(count);
-        leaders.map(|((Reverse(bytes), name), pulls)| (&**name, *pulls, *bytes)).collect()
+        let totals = self.leaders.iter().map(|(hash, name)| (&**name, self.by_image[hash]));
+        let mut top: Vec<_> = totals.map(|(name, (pulls, bytes))| (name, pulls, bytes)).collect();
+        top.sort_unstable_by_key(|(name, _, bytes)| (Reverse(*bytes), *name));
+        top.truncate(count.min(LEADERS));
+        top
     }
 }
