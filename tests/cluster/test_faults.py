@@ -100,7 +100,7 @@ def test_a_silent_watch_is_given_up_and_resumed_without_a_relist(world, monkeypa
 
     world.proxy.rule = stall
     watch_nodes_until(world, lambda watcher, nodes: nodes == 1)
-    assert sum(call.query.get("limit") == "1000" for call in world.proxy.calls) == 1
+    assert sum(call.query.get("limit") == "500" for call in world.proxy.calls) == 1
 
 
 def test_a_watch_resumes_from_a_bookmark_and_notices_a_server_that_went_back_in_time(world):

@@ -1,14 +1,15 @@
 import codecs
 import json
+from unittest import mock
 
 import pytest
-import structlog
 import yaml
 
 import kwokfast
 from kwokfast.config import files
 from kwokfast.config.catalog import CatalogImage, read_catalogs
 from kwokfast.config.documents import read_config_files
+from kwokfast.logs import log
 from tests.support.stages import preview, stage
 
 HEAD = "apiVersion: kwokfast.io/v1alpha1\nkind: ImageCatalog\n"
@@ -84,9 +85,12 @@ def test_anchors_and_merges_are_no_repeats(tmp_path):
 def test_a_repeated_key_warns_in_a_stage_and_is_refused_if_it_costs_a_catalog(tmp_path):
     stages = yaml.safe_dump(stage("first")) + yaml.safe_dump(stage("second"))
     (file := tmp_path / "config").write_text(f"{CATALOG}---\n{stages}")
-    with structlog.testing.capture_logs() as logs:
+    with mock.patch.object(log, "write") as written:
         assert [each.name for each in read_config_files([file]).stages] == ["second"]
-    assert "line 19: the key 'apiVersion' is there twice" in logs[0]["problem"]
+    assert (
+        "line 19: the key 'apiVersion' is there twice"
+        in written.call_args_list[0].args[2]["problem"]
+    )
     file.write_text(CATALOG + stages)
     with pytest.raises(kwokfast.ConfigError, match="line 8: the key 'apiVersion'"):
         read_config_files([file])

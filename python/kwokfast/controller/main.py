@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import ctypes
-import gc
 import os
 import secrets
 import signal
@@ -14,6 +12,7 @@ from kwokfast._core import VERSION
 from kwokfast.clock import Clocks
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.load import Config
+from kwokfast.controller import heap
 from kwokfast.controller.progress import report_progress
 from kwokfast.controller.report_writer import ReportWriter
 from kwokfast.controller.wiring import Parts, wire
@@ -24,7 +23,6 @@ from kwokfast.logs import log, log_fault
 from kwokfast.report.file import own_report_file
 from kwokfast.rules.registration import METRICS_ROUTE
 
-_TRIM_SECONDS = 10.0
 _INSTEAD = {"Metric": f"; --node-port serves usage at {METRICS_ROUTE.format(node='NAME')}"}
 
 
@@ -101,12 +99,10 @@ async def _serve(config: Config) -> None:
         log.info("starting", version=VERSION, server=credentials.endpoint, mode=mode)
         for name in config.unimplemented:
             log.warning(f"{name} is not implemented, and has no effect{_INSTEAD.get(name, '')}")
-        # Our many long-lived records hold no cycles; scanning them often would be pure cost.
-        gc.freeze()
-        gc.set_threshold(50_000, 20, 100)
+        heap.tune()
         async with asyncio.TaskGroup() as group:
             group.create_task(Ticks(client, lambda: parts.status_lane.is_full).run())
-            for work in (*servers, *reporting, run(parts), report_progress(parts), _trim_heap()):
+            for work in (*servers, *reporting, run(parts), report_progress(parts), heap.trim()):
                 group.create_task(work)
 
 
@@ -115,11 +111,3 @@ def _finish_report(writer: ReportWriter) -> None:
         writer.finish()
     except ConfigError as error:
         raise _Unreported(error) from None
-
-
-async def _trim_heap() -> None:
-    """glibc keeps what a burst has freed until it is asked."""
-    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
-    while trim:
-        await asyncio.sleep(_TRIM_SECONDS)
-        trim(0)

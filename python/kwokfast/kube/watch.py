@@ -17,7 +17,7 @@ from kwokfast.logs import log, warn_sparingly
 
 R = TypeVar("R")
 
-PAGE_SIZE = 1000
+PAGE_SIZE = 500
 # A healthy watch may say nothing at all, so only its punctual end shows that it was alive.
 WATCH_SECONDS = (28, 34)
 SILENCE_GRACE = 6.0
