@@ -17,14 +17,14 @@ fn outcome(kind: Kind, bytes: &[u8], piece: usize) -> String {
         selection: Selection::default(),
         shard: Shard { index: 0, count: 1 },
         node_detail: Detail::Slim,
-        pod_detail: Detail::Slim,
+        pod_detail: Detail::Sketched,
         sync_images: true,
         preloads: Vec::new(),
     };
     let mut store = Store::new(index, options);
     let error = bytes.chunks(piece).find_map(|chunk| store.feed(kind, chunk).error);
     let _ = store.list_page(kind, bytes);
-    format!("{error:?} {:?} {:?} {:?}", store.take_nodes(), store.take_pods(), store.take_skipped())
+    format!("{error:?} {:?} {:?} {:?}", store.nodes.take_changes(), store.pods.take_changes(), store.take_skipped())
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -12,11 +12,14 @@ __all__ = [
     "DEBUG_BUILD",
     "VERSION",
     "Expression",
+    "Form",
     "Framer",
     "Matcher",
     "Store",
     "Subject",
     "Template",
+    "container_id",
+    "join_pod",
     "parse_reference",
     "pod_key",
     "reply_message",
@@ -35,6 +38,12 @@ def selects(terms: Sequence[Term], values: Mapping[str, str]) -> bool:
 
 def pod_key(uid: str) -> int:
     """Return the key under which the store hands a pod on."""
+
+def container_id(pod_uid: str, name: str, run: int, image: str, started_at: float) -> str:
+    """Return the ID of one run of a container. `rules.container_id` reads it."""
+
+def join_pod(shape: bytes, own: bytes) -> bytes:
+    """Return the JSON of a pod that came in parts. Each hole, a byte 1, takes a line of `own`."""
 
 def reply_version(body: bytes) -> str | None:
     """Return the resource version in a successful reply, JSON or protobuf."""
@@ -57,6 +66,7 @@ class Store:
         shard: tuple[int, int] = ...,
     ) -> Store:
         """`nodes` and `pods` say what is handed on of each: "nothing", "slim" or "whole".
+        With "sketched", pods are slim, and each new one that has yet to start comes in parts.
 
         `shard` is an index and a count.
         """
@@ -91,8 +101,18 @@ class Store:
     def take_nodes(self) -> list[tuple[str, Literal["present", "released", "deleted"], bytes]]:
         """Return the name, fate and JSON of each change to one of our nodes."""
 
-    def take_pods(self) -> list[tuple[int, bytes | None]]:
-        """Return the key and JSON of each changed pod; None if it is gone."""
+    def take_pods(self) -> list[tuple[int, bytes | tuple[str, bytes, bytes, str] | None]]:
+        """Return the key of each changed pod, and its JSON, its parts, or None if it is gone.
+
+        The parts are its node, its shape, its own values, and the members of its metadata that an
+        update must repeat, each after a comma.
+        """
+
+    def hold_pod(self, key: int) -> None:
+        """Keep a pod's events back, but for its deletion, while a write to it is out."""
+
+    def release_pod(self, key: int, written: str | None = None) -> None:
+        """End that. The event of the version `written` is never handed on."""
 
     def look_for_strays(self, ranges: Sequence[tuple[str, str]]) -> None:
         """Report other shards' pods with an address from the first to the last of a range."""
@@ -179,7 +199,23 @@ class Store:
         """Return a pod's image that kube-scheduler will not find in its node's list."""
 
     def counts(self) -> dict[str, int]:
-        """Return the numbers of cluster_nodes, nodes, pods, images and names."""
+        """Return the numbers of cluster_nodes, nodes, pods, held pods, images and names."""
+
+@final
+class Form:
+    """A write's path and, on a second line, its body, with places for one pod's values."""
+
+    def __new__(cls, pieces: Sequence[tuple[str, int, str]]) -> Form:
+        """A piece is a kind, a position and a text.
+
+        The kinds are "text", "own" and "given", and for the image at a position among the pod's
+        own values "image", "imageID" and "containerID", whose text is the container's name.
+        """
+
+    def fill(
+        self, store: Store, node: str, own: bytes, given: Sequence[str], now: float
+    ) -> tuple[str, bytes] | None:
+        """Return the path and the body, or None if an image's name is invalid."""
 
 @final
 class Framer:

@@ -16,9 +16,9 @@ class Histogram:
         self.counts = [0] * (len(BOUNDS) + 1)
         self.total = 0.0
 
-    def observe(self, seconds: float) -> None:
-        self.counts[bisect_left(BOUNDS, seconds)] += 1
-        self.total += seconds
+    def observe(self, seconds: float, times: int = 1) -> None:
+        self.counts[bisect_left(BOUNDS, seconds)] += times
+        self.total += seconds * times
 
 
 class FineHistogram(Histogram):
@@ -31,9 +31,9 @@ class FineHistogram(Histogram):
         super().__init__()
         self._fine: Counter[int] = Counter()
 
-    def observe(self, seconds: float) -> None:
-        super().observe(seconds)
-        self._fine[math.ceil(math.log(max(seconds * 1000, 1), self._STEP))] += 1
+    def observe(self, seconds: float, times: int = 1) -> None:
+        super().observe(seconds, times)
+        self._fine[math.ceil(math.log(max(seconds * 1000, 1), self._STEP))] += times
 
     def fine_buckets(self) -> list[tuple[float, int]]:
         return [

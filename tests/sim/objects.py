@@ -85,6 +85,11 @@ class Objects:
         new["metadata"] |= kept
         return self._store(resource, key, new, "MODIFIED")
 
+    def replace_status(self, resource, key, given):
+        """As on a real server, the metadata is replaced too."""
+        spec = self.get(resource, key).get("spec")
+        return self.replace(resource, key, {"metadata": {}, "spec": spec} | given)
+
     def patch(self, resource, key, patch, strategic=True):
         old = self._guarded(resource, key, patch.get("metadata", {}))
         new = merged(old, copied(patch), strategic)

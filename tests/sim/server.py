@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import re
+from collections import deque
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, urlsplit
 
@@ -33,6 +34,7 @@ class Call:
     body: dict | None
     at: float = field(default_factory=now)
     status: int = 0
+    behind: int = 0  # how many requests were before it on its connection
 
     def __post_init__(self):
         parts = _PATH.fullmatch(self.path)
@@ -59,6 +61,7 @@ class Server:
         self.objects, self.calls, self.links = Objects(), [], []
         self.fate, self.watch_lag = lambda call: None, lambda: 0.001
         self.page_size = 1000
+        self.pipelining = "served"  # or, as by some proxy, "ignored", "cut" or "refused"
         self._pages, self._tokens = {}, itertools.count()
 
     def writes(self, resource, since=0.0):
@@ -87,6 +90,8 @@ class Server:
             return (
                 call.body if "dryRun" in call.query else objects.create(resource, key[0], call.body)
             )
+        if call.method == "PUT" and call.path.endswith("/status"):
+            return objects.replace_status(resource, key, call.body)
         if call.method == "PUT":
             return objects.replace(resource, key, call.body)
         if call.method == "PATCH":
@@ -164,6 +169,7 @@ class Link(asyncio.Transport):
         self._loop, self._parser = asyncio.get_running_loop(), httptools.HttpRequestParser(self)
         self._url, self._body, self._type = b"", b"", ""
         self._listener, self._last_arrival = None, 0.0
+        self._unanswered = deque()
         server.links.append(self)
 
     def write(self, data):
@@ -188,9 +194,28 @@ class Link(asyncio.Transport):
         url, body = urlsplit(self._url.decode()), json.loads(self._body or "null")
         method, self._url, self._body = self._parser.get_method().decode(), b"", b""
         call = Call(self.caller, method, url.path, dict(parse_qsl(url.query)), self._type, body)
+        call.behind = len(self._unanswered)
+        self._unanswered.append(call)
+        if not call.behind:
+            self._begin()
+        elif self.server.pipelining == "ignored":
+            self._unanswered.pop()
+
+    def _begin(self):
+        """Like Go's server, it reads a request when it has answered the one before."""
+        call = self._unanswered[0]
+        call.at = now()
         self.server.calls.append(call)
         fate = self.server.fate(call) or Fate()
-        self._loop.call_later(fate.to_server, self._arrive, call, fate)
+        if call.behind and self.server.pipelining != "served":
+            fate = Fate(cut="before") if self.server.pipelining == "cut" else Fate(status=400)
+        self._loop.call_later(fate.to_server, self._serve, call, fate)
+
+    def _serve(self, call, fate):
+        self._arrive(call, fate)
+        self._unanswered.popleft()
+        if self._unanswered and self in self.server.links:
+            self._begin()
 
     def _arrive(self, call, fate):
         if fate.cut == "before":

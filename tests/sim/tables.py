@@ -9,7 +9,7 @@ _LASTING = {
     "EventRecorder._per_object",  # nodes, and pods that went during a write; 4,096 at most
     "AddressBook._freed", "AddressBook._sizes", "AddressBook._shares",  # one for each full range
     "StaticPods._manifests", "StaticPods._validated", "PodIps._default_ranges",
-    "Shapes._forms",  # 1,024 at most
+    "Shapes._shapes", "Shapes._seen_once", "Starter._kinds",  # 4,096 at most
     "Election._seen",  # one for each shard
     "KubeletApi.routes", "Logs.routes", "Watcher._query", "Assigner._others", "Discovery._found",
     "StageRunner._lifecycle", "UsageKeeper._source", "Meter.source",

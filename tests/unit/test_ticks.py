@@ -54,4 +54,4 @@ def test_ticks_begin_with_load_and_end_with_it_on_any_machine(play, round_second
 def test_ticks_shrink_while_the_server_waits_for_us(play):
     assert play([5000] * 4, backlogged=True)[-1][1] == ticks.SHORTEST_TICK
     assert play([5000] * 4, backlogged=False)[-1][1] == ticks.LONGEST_TICK
-    assert play([20] * 4, backlogged=True)[-1][1] == ticks.LONGEST_TICK
+    assert play([20] * 8, backlogged=True)[-1][1] > 2 * ticks.LONGEST_TICK

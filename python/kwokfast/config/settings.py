@@ -119,6 +119,12 @@ class Settings:
     skip_terminal_status: bool = _switch(
         "false", "Delete a pod without a last status, unless a finalizer or a Job waits for one."
     )
+    pod_start_write: str = _flag(
+        "update",
+        values.one_of("update", "patch"),
+        "update|patch",
+        "How a pod that starts at once is written. A kubelet patches; an update costs less.",
+    )
     provision_volumes: bool = _switch(
         "false", "Make and delete volumes for StorageClasses of volumes.kwokfast.io."
     )

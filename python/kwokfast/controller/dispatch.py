@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kwokfast._core import Store
+from kwokfast._core import Store, join_pod
 from kwokfast.clock import Clock
 from kwokfast.images.pull_tracker import PullTracker
 from kwokfast.kube.types import Object
@@ -17,6 +17,7 @@ from kwokfast.nodes.leases import Leases
 from kwokfast.nodes.status import NodeStatus
 from kwokfast.pods.refetch import Refetcher
 from kwokfast.pods.runner import PodRunner
+from kwokfast.pods.shapes import Shapes
 from kwokfast.pods.static_pods import StaticPods
 from kwokfast.rules.reading import read_node, read_pod
 from kwokfast.stages.kinds import NodeStages, PodStages
@@ -61,6 +62,7 @@ class Dispatcher:
     node_status: NodeStatus
     node_stages: NodeStages | None
     refetcher: Refetcher
+    shapes: Shapes
     pod_runner: PodRunner | PodStages
     static_pods: StaticPods | None
     server: "KubeletApi | None"
@@ -89,8 +91,10 @@ class Dispatcher:
         for key, pod in store.take_pods():
             if pod is None:
                 apply("a Pod", key, self._pod_gone, key)
-            else:
+            elif isinstance(pod, bytes):
                 apply("a Pod", key, self._pod_changed, key, pod)
+            else:
+                apply("a Pod", key, self._pod_came, key, *pod)
         if self.sharded:
             for stray in store.take_strays():
                 apply("another shard's Pod", stray[0], self.pod_ips.on_other_shards_pod, *stray)
@@ -109,6 +113,18 @@ class Dispatcher:
                 self.node_status.wake(name)
         for problem in store.take_skipped():
             self.intake.skip(problem)
+
+    def _pod_came(self, key: int, node_name: str, text: bytes, own: bytes, metadata: str) -> None:
+        """A new pod whose shape has forms is never read. Few parts have anything to do for it."""
+        node = self.nodes.nodes.get(node_name)
+        alone = node and node.uid and not (self.server and self.server.follows_pods())
+        shape = self.shapes.find(text, own) if alone and key not in self.pods.pods else None
+        if shape and isinstance(self.pod_runner, PodRunner):
+            record = self.pods.add(key, node_name, self.clock.now())
+            self.capacity.grant(record, shape.requests)
+            self.pod_runner.on_new_pod(key, record, shape, own, metadata)
+        else:
+            self._pod_changed(key, join_pod(text, own))
 
     def _pod_changed(self, key: int, body: bytes) -> None:
         pod = read_pod(body)

@@ -1,6 +1,7 @@
 """The controller's counters in Prometheus form. No metric has a label per node or pod."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -43,17 +44,19 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         parts, stats = self._parts, self._parts.stats
         counts = parts.store.counts()
-        queues = parts.status_lane.queues + parts.lease_lane.queues
+        queues: defaultdict[str, list[tuple[int, float]]] = defaultdict(list)
+        for line in parts.status_lane.queues + parts.lease_lane.queues:
+            queues[line.name].append((len(line), line.oldest_wait()))
         objects = (([kind], counts[kind]) for kind in ("nodes", "pods", "images"))
         yield _gauge("objects", "Our nodes, bound pods and distinct images.", ["kind"], objects)
         yield _gauge(
             "leader", "Whether this process may write.", [], [([], parts.client.term.open)]
         )
-        depths = (([queue.name], len(queue)) for queue in queues)
+        depths = (([name], sum(keys for keys, _ in lines)) for name, lines in queues.items())
         yield _gauge(
             "queue_depth", "Keys that are ready, running or backing off.", ["queue"], depths
         )
-        ages = (([queue.name], queue.oldest_wait()) for queue in queues)
+        ages = (([name], max(age for _, age in lines)) for name, lines in queues.items())
         yield _gauge(
             "queue_age_seconds", "How long the oldest ready key has waited.", ["queue"], ages
         )

@@ -23,6 +23,7 @@ from kwokfast.nodes.status import NodeStatus
 from kwokfast.pods.node_view import Supplies
 from kwokfast.pods.refetch import Refetcher
 from kwokfast.pods.runner import PodRunner
+from kwokfast.pods.shapes import Shapes
 from kwokfast.pods.static_pods import StaticPods
 from kwokfast.rules.node import NodeRules
 from kwokfast.rules.server_fields import ServerFields
@@ -50,8 +51,8 @@ if TYPE_CHECKING:
 Task = Callable[[], Coroutine[Any, Any, None]]
 
 _STATUS_WORKERS = 32
-# Busy workers share the CPU evenly, so when it is short, leases get three turns in four.
-_LEASE_WORKERS = 96
+# Busy workers share the CPU evenly, so when it is short, leases get two turns in three.
+_LEASE_WORKERS = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,8 +83,8 @@ def wire(config: Config, client: Client, clocks: Clocks, identity: str) -> Parts
     notify, intake = notified.set, Intake(stats, steady)
     woken_pods, woken_nodes = Nudges[int](notify), Nudges[str](notify)
     changed_holds = Nudges[Node](notify)
-    lane = Lane(_STATUS_WORKERS, stats, steady, client.term, client.limiter)
-    lease_lane = Lane(_LEASE_WORKERS, stats, steady, client.term)
+    lane = Lane(_STATUS_WORKERS, stats, steady, client.term, client.limiter, client.pipelining)
+    lease_lane = Lane(_LEASE_WORKERS, stats, steady, client.term, None, client.pipelining)
     events = EventRecorder(client, lane, stats, clocks, settings.event_qps)
     kubelet_events = events if settings.enable_events and not settings.images_only else None
 
@@ -109,6 +110,9 @@ def wire(config: Config, client: Client, clocks: Clocks, identity: str) -> Parts
             store, simulated, stats.pull_wait, kubelet_events, woken_pods.add, notify
         )
 
+    server = None
+    if settings.serves_kubelet:
+        server = _server(config, client, clocks, intake, nodes, pods, synced)
     seed = random.getrandbits(63) if settings.seed is None else settings.seed
     player = Player(settings, client, store, nodes, events, simulated)
     theatre = Theatre(settings, lane, simulated, player, seed)
@@ -119,14 +123,19 @@ def wire(config: Config, client: Client, clocks: Clocks, identity: str) -> Parts
         pod_runner = pod_stages = PodStages(theatre, store, pods, pod_ips, waiters)
     else:
         mounts, pod_stages = Mounts(client, intake, woken_pods.add, woken_nodes.add), None
-        supplies = Supplies(store, pod_ips, capacity, mounts, server_fields, admissions, pulls)
-        pod_runner = PodRunner(settings, client, lane, simulated, pods, waiters, supplies, events)
+        supplies = Supplies(
+            store, pod_ips, capacity, mounts, server_fields, admissions, pulls, notify
+        )
+        followed = server.follows_pods if server else lambda: False
+        pod_runner = PodRunner(
+            settings, client, lane, simulated, pods, waiters, supplies, events, followed
+        )
     own_rules = None if settings.images_only or node_stages else node_rules
     node_status = NodeStatus(
         settings, client, lane, simulated, store, nodes, own_rules, mounts, kubelet_events
     )
 
-    leases = static_pods = provisioner = election = server = None
+    leases = static_pods = provisioner = election = None
     if needs_lease:
         leases = Leases(
             settings, client, lease_lane, clocks, nodes, stats, identity, changed_holds.add
@@ -137,8 +146,6 @@ def wire(config: Config, client: Client, clocks: Clocks, identity: str) -> Parts
         provisioner = Provisioner(client, lane, intake)
     if (settings.leader_elect or settings.shard_count > 1) and not settings.dry_run:
         election = Election(settings, client, clocks, identity)
-    if settings.serves_kubelet:
-        server = _server(config, client, clocks, intake, nodes, pods, synced)
 
     dispatcher = Dispatcher(
         store=store,
@@ -163,6 +170,7 @@ def wire(config: Config, client: Client, clocks: Clocks, identity: str) -> Parts
         node_status=node_status,
         node_stages=node_stages,
         refetcher=Refetcher(client, lane, store, notify),
+        shapes=Shapes(settings),
         pod_runner=pod_runner,
         static_pods=static_pods,
         server=server,
@@ -206,11 +214,12 @@ def _store(config: Config) -> Store:
     whole = settings.admit_pods or (settings.disregards_any and not settings.images_only)
     whole_nodes = whole or config.stage_driven(NODE)
     whole_pods = whole or config.stage_driven(POD) or config.has_usage_rules
+    slim = "sketched" if Shapes.can_serve(settings) and not config.index.timed else "slim"
     return Store(
         config.index,
         settings.selection,
         nodes="whole" if whole_nodes else "slim",
-        pods="whole" if whole_pods else "nothing" if settings.images_only else "slim",
+        pods="whole" if whole_pods else "nothing" if settings.images_only else slim,
         sync_images=settings.sync_node_images,
         shard=(settings.shard_index, settings.shard_count),
     )

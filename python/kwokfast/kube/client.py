@@ -21,6 +21,7 @@ from kwokfast.kube.endpoint import Endpoint
 from kwokfast.kube.errors import Refused, Unavailable
 from kwokfast.kube.http import Connection, Response
 from kwokfast.kube.pacing import TokenBucket
+from kwokfast.kube.pipelining import PATIENCE_SECONDS, Pipelining
 from kwokfast.kube.term import Term
 
 JSON = "application/json"
@@ -42,6 +43,8 @@ _MAX_REDIRECTS = 10
 _REDIRECTS = (307, 308)
 _READ_REDIRECTS = (301, 302, 303, *_REDIRECTS)
 
+_USUAL = frozenset((200, 201, 404, 409))
+
 _Idle = tuple[Connection, ssl.SSLContext | None, float]
 
 
@@ -56,6 +59,10 @@ class Request(NamedTuple):
     headers: str = ""
     exempt: bool = False  # from the client-side rate limit
     fenced: bool = True  # a write that only the leader may send
+
+
+# What came of one request of a batch. None means that nobody knows, so it must be sent again.
+Outcome = Response | Unavailable | None
 
 
 class Client:
@@ -73,6 +80,7 @@ class Client:
         self.credentials, self.steady, self._dry_run = credentials, steady, dry_run
         self.term = Term(steady)
         self.limiter = TokenBucket(steady, qps, burst) if qps else None
+        self.pipelining = Pipelining(steady, allowed=not qps and not dry_run)
         self.replies = self.in_flight = 0  # of requests that are not exempt: no watch, and no lease
         self.requests: Counter[tuple[str, str, int]] = Counter()  # by method, resource and code
         self.latency: defaultdict[tuple[str, str], Histogram] = defaultdict(Histogram)
@@ -91,8 +99,11 @@ class Client:
         if self._dry_run and request.method != "GET":
             return print_write(request.method, request.path, request.resource, request.body)
         endpoint = credentials.endpoint
-        response = await self._exchange(endpoint, endpoint.prefix + request.path, request, consume)
-        if response.status < 300:
+        replies: list[Response] = []
+        await self._exchange(
+            endpoint, endpoint.prefix, [request], replies, request.timeout, consume
+        )
+        if (response := replies[0]).status < 300:
             return response
         for _ in range(_MAX_REDIRECTS):
             if response.status not in (_READ_REDIRECTS if request.method == "GET" else _REDIRECTS):
@@ -101,57 +112,101 @@ class Client:
                 endpoint, path = endpoint.follow(response.location.decode("latin-1"), os.environ)
             except ValueError as error:
                 raise self.not_kubernetes(str(error)) from None
-            response = await self._exchange(endpoint, path, request, consume)
+            moved, replies = [request._replace(path=path)], []
+            await self._exchange(endpoint, "", moved, replies, request.timeout, consume)
+            response = replies[0]
         if response.status >= 300:
             self.raise_if_retryable(request, response)
         return response
 
+    async def send_batch(self, requests: list[Request]) -> list[Outcome]:
+        """Send writes to one resource together, on one connection. None may harm if it is repeated.
+
+        There must be no more of them than `pipelining` allows.
+        """
+        started, replies = self.steady.now(), list[Response]()
+        try:
+            if len(requests) == 1:
+                replies.append(await self.send(requests[0]))
+            else:
+                if self.credentials.stale:
+                    await self.credentials.refresh()
+                endpoint = self.credentials.endpoint
+                patience = min(PATIENCE_SECONDS, requests[0].timeout / 3)
+                await self._exchange(endpoint, endpoint.prefix, requests, replies, patience)
+        except Unavailable as error:
+            if len(requests) == 1:
+                return [error]
+        if len(replies) == len(requests) and all(reply.status in _USUAL for reply in replies):
+            self.pipelining.went_well(len(requests), self.steady.now() - started)
+            return list(replies)
+        if len(requests) == 1:
+            return list(replies)
+        self.pipelining.went_wrong()
+        outcomes = list(map(self._outcome, requests, replies))
+        return outcomes + [None] * (len(requests) - len(outcomes))
+
+    def _outcome(self, request: Request, response: Response) -> Outcome:
+        """Any other refusal may be of the pipelining, and not of the request."""
+        try:
+            if response.status in (401, 403, 429):
+                self.raise_if_retryable(request, response)
+        except Unavailable as error:
+            return error
+        return response if response.status in _USUAL else None
+
     async def _exchange(
         self,
         endpoint: Endpoint,
-        path: str,
-        request: Request,
-        consume: Callable[[bytes], None] | None,
-    ) -> Response:
-        method, _, resource, body, content_type, accept, timeout, headers, exempt, fenced = request
-        credentials, (origin, addressing) = self.credentials, endpoint.request_parts
-        head = (
-            f"{method} {origin}{path} HTTP/1.1\r\n{addressing}User-Agent: kwokfast/{VERSION}\r\n"
-            f"{headers}{credentials.headers}Accept: {accept}\r\nContent-Type: {content_type}\r\n"
-            f"Content-Length: {len(body)}\r\n\r\n"
-        )
+        prefix: str,
+        requests: list[Request],
+        replies: list[Response],
+        timeout: float,
+        consume: Callable[[bytes], None] | None = None,
+    ) -> None:
+        first, credentials = requests[0], self.credentials
+        origin, addressing = endpoint.request_parts
+        common = f"{addressing}User-Agent: kwokfast/{VERSION}\r\n{credentials.headers}"
+        parts: list[bytes] = []
+        for method, path, _, body, content_type, accept, _, headers, _, _ in requests:
+            head = (
+                f"{method} {origin}{prefix}{path} HTTP/1.1\r\n{common}{headers}Accept: {accept}\r\n"
+                f"Content-Type: {content_type}\r\nContent-Length: {len(body)}\r\n\r\n"
+            )
+            parts += (head.encode(), body)
         tls, idle, started = credentials.tls, self._idle[addressing], self.steady.now()
+        count, counted = len(requests), not first.exempt
         try:
             connection = _reuse(idle, tls, started)
             if connection is None:
-                async with asyncio.timeout(min(timeout, _CONNECT_SECONDS)):
+                async with asyncio.timeout(min(first.timeout, _CONNECT_SECONDS)):
                     connection = await endpoint.connect(tls)
-                timeout = max(timeout - (self.steady.now() - started), 0.01)
-            if fenced and method != "GET" and not self.term.open:
+                timeout = min(timeout, max(first.timeout - (self.steady.now() - started), 0.01))
+            if first.fenced and first.method != "GET" and not self.term.open:
                 connection.close()
                 raise Unavailable(
                     "this process is no longer the leader", "its term ran out", "none; it stands by"
                 )
-            self.in_flight += not exempt
+            self.in_flight += counted * count
             try:
-                response = await connection.exchange(head.encode() + body, timeout, consume)
+                await connection.exchange(b"".join(parts), replies, count, timeout, consume)
             finally:
-                self.in_flight -= not exempt
+                self.in_flight -= counted * count
+                for request, reply in zip(requests, replies, strict=False):
+                    self.requests[request.method, request.resource, reply.status] += 1
         except OSError as error:
-            self.requests[method, resource, 0] += 1
+            self.requests[first.method, first.resource, 0] += count - len(replies)
             # Whatever cut this connection has probably cut the idle ones too.
             self.close()
             raise self._unreachable(error) from None
         finished = self.steady.now()
-        self.replies += not exempt
+        self.replies += counted * count
         if consume is None:
-            self.latency[method, resource].observe(finished - started)
+            self.latency[first.method, first.resource].observe((finished - started) / count, count)
         if connection.reusable:
             idle.append((connection, tls, finished))
         else:
             connection.close()
-        self.requests[method, resource, response.status] += 1
-        return response
 
     async def call(
         self,

@@ -1,6 +1,7 @@
 """One keep-alive HTTP/1.1 connection. A bare protocol costs a third of aiohttp per request."""
 
 import asyncio
+import threading
 from collections.abc import Callable
 from typing import NamedTuple, cast
 
@@ -11,6 +12,16 @@ from kwokfast.clock import Alarm, Clock
 MAX_BODY_BYTES = 1 << 30
 
 
+class _Buffers(threading.local):
+    """All connections of a loop read into one. TLS would make a new one for each read."""
+
+    def __init__(self) -> None:
+        self.view = memoryview(bytearray(128 << 10))
+
+
+_BUFFERS = _Buffers()
+
+
 class Response(NamedTuple):
     status: int
     body: bytes
@@ -18,15 +29,17 @@ class Response(NamedTuple):
     location: bytes = b""
 
 
-class Connection(asyncio.Protocol):
-    """Carries one exchange at a time. Any fault closes it and raises an OSError."""
+class Connection(asyncio.BufferedProtocol):
+    """Carries one exchange or batch at a time. Any fault closes it and raises an OSError."""
 
     def __init__(self) -> None:
         self.transport: asyncio.Transport
         self.reusable = True
         self._parser = httptools.HttpResponseParser(self)
         self._loop = asyncio.get_running_loop()
-        self._reply: asyncio.Future[Response] | None = None
+        self._reply: asyncio.Future[None] | None = None
+        self._responses: list[Response] = []
+        self._due = 0
         self._consume: Callable[[bytes], None] | None = None
         # One alarm serves all exchanges: as a rule it is set already, to an earlier time.
         self._alarm = Alarm(Clock(self._loop.time), self._check_time)
@@ -35,28 +48,32 @@ class Connection(asyncio.Protocol):
         self._begin()
 
     async def exchange(
-        self, request: bytes, timeout: float, consume: Callable[[bytes], None] | None = None
-    ) -> Response:
-        """Send a request and return its response, within `timeout` seconds.
+        self,
+        requests: bytes,
+        responses: list[Response],
+        count: int,
+        timeout: float,
+        consume: Callable[[bytes], None] | None = None,
+    ) -> None:
+        """Send `count` requests, and add each response to the list within `timeout` of the last.
 
         With `consume`, the body of a 200 goes to it as it arrives, and `timeout` limits silence.
         """
         if not self.reusable:
             raise ConnectionResetError("the server closed the connection")
-        self._begin()
-        self._consume = consume
+        self._consume, self._responses, self._due = consume, responses, count
         self._reply = self._loop.create_future()
         self._timeout, self._last_read = timeout, self._loop.time()
         self._alarm.set(self._last_read + timeout)
-        self.transport.write(request)
+        self.transport.write(requests)
         try:
-            return await self._reply
+            await self._reply
         except BaseException:
             self.close()
             raise
         finally:
             self._reply = self._consume = None
-            self._parts = []
+            self._responses, self._parts = [], []
 
     def close(self) -> None:
         self.reusable = False
@@ -66,7 +83,7 @@ class Connection(asyncio.Protocol):
     def _begin(self) -> None:
         self._status = self._size = 0
         self._retry_after = self._location = b""
-        self._delimited = self._complete = False
+        self._delimited = False
         self._parts = []
 
     def _check_time(self) -> None:
@@ -82,39 +99,58 @@ class Connection(asyncio.Protocol):
         if self._reply and not self._reply.done():
             self._reply.set_exception(error)
 
-    def _finish(self) -> None:
-        if self._reply and not self._reply.done():
-            self._reply.set_result(
-                Response(self._status, b"".join(self._parts), self._retry_after, self._location)
-            )
+    def _end_response(self) -> None:
+        body = b"".join(self._parts)
+        self._responses.append(Response(self._status, body, self._retry_after, self._location))
+        self._due -= 1
+        self._last_read = self._loop.time()
+        self._begin()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, error: Exception | None) -> None:
         if self._status and not self._delimited and error is None:
-            self._finish()
+            self._end_response()
+            if not self._due and self._reply and not self._reply.done():
+                self._reply.set_result(None)
         self._fail(ConnectionResetError(str(error or "the server closed the connection")))
 
-    def data_received(self, data: bytes) -> None:
-        if self._reply is None or self._reply.done():
+    def get_buffer(self, _size: int) -> memoryview:
+        return _BUFFERS.view
+
+    def buffer_updated(self, size: int) -> None:
+        self.data_received(_BUFFERS.view[:size])
+
+    def data_received(self, data: bytes | memoryview) -> None:
+        if (reply := self._reply) is None or reply.done():
             self.close()
             return
         try:
             self._parser.feed_data(data)
-            if self._consume and self._status == 200:
-                parts, self._parts, self._size = self._parts, [], 0
-                self._last_read = self._loop.time()
-                if parts:
-                    self._consume(b"".join(parts))
+            if self._consume:
+                self._pass_on(self._consume)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._fail(ConnectionError("the answer is not HTTP"))
         except Exception as error:
             self._fail(error)
-        if self._complete:
-            self._finish()
+        if self._due < 0:
+            self._fail(ConnectionError("there are more answers than requests"))
         elif self._size > MAX_BODY_BYTES:
             self._fail(ConnectionError("the answer is over 1 GiB"))
+        elif not self._due and not reply.done():
+            self.reusable = self.reusable and not self._status
+            reply.set_result(None)
+
+    def _pass_on(self, consume: Callable[[bytes], None]) -> None:
+        body = b""
+        if self._responses and self._responses[0].status == 200:
+            body, self._responses[0] = self._responses[0].body, Response(200, b"")
+        elif self._status == 200:
+            body, self._parts, self._size = b"".join(self._parts), [], 0
+            self._last_read = self._loop.time()
+        if body:
+            consume(body)
 
     def on_header(self, name: bytes, value: bytes) -> None:
         name = name.lower()
@@ -134,5 +170,5 @@ class Connection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         if self._status >= 200:
-            self._complete = True
             self.reusable = self.reusable and self._parser.should_keep_alive()
+            self._end_response()

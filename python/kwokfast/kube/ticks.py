@@ -12,6 +12,7 @@ from collections.abc import Callable
 from kwokfast.kube.client import Client
 
 LONGEST_TICK, SHORTEST_TICK = 0.015, 0.0005
+BACKLOG_TICK = 0.1  # work that waits for a worker anyway is no later for it
 _LOOK_SECONDS = 0.25
 _LOADED_REPLIES = 10  # between two looks
 # A round of the event loop that is shorter than this had nothing to do. The bar is the higher,
@@ -46,7 +47,7 @@ class Ticks:
             # The server was done with much of what it had, and waited for us.
             self._tick = max(self._tick * 0.7, SHORTEST_TICK)
         else:
-            self._tick = min(self._tick * 1.1, LONGEST_TICK)
+            self._tick = min(self._tick * 1.1, BACKLOG_TICK if backlogged else LONGEST_TICK)
 
     async def _until_idle(self, at_most: float) -> None:
         empty = 0

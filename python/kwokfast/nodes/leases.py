@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from kwokfast._core import reply_version
 from kwokfast.clock import Clocks
 from kwokfast.config.settings import Settings
-from kwokfast.kube.client import METADATA_ONLY, Client, Request, refusal
+from kwokfast.kube.client import JSON, METADATA_ONLY, Client, Request, refusal
 from kwokfast.kube.errors import OddObject, Refused, Unavailable
 from kwokfast.kube.pacing import backoff
 from kwokfast.kube.watch import list_objects
@@ -28,14 +28,18 @@ from kwokfast.work.stats import Stats
 _PATH = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
 # Successive multiples of the golden ratio fill a period evenly, for any number of nodes.
 _GOLDEN = (math.sqrt(5) - 1) / 2
-# Renewals share wake-ups at this grain, which costs less than a timer for each.
-_TICK = 0.05
+# Renewals that fall within this share of their interval, or this many seconds, go out together.
+_GRAIN_SHARE, _COARSEST_GRAIN = 0.025, 0.25
+_NEWCOMER_RUNS = 24
 _MAX_WRITE_SECONDS = 30.0
 _MAX_READ_GAP = 60.0
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Tenure:
+    """It is in a line of batches, or in the queue, or paused, and never in two places."""
+
+    node: Node
     phase: float
     version: str | None = None  # None until we know; empty if there is no lease
     due: float = 0.0
@@ -67,6 +71,12 @@ class Leases:
         self._interval = self._duration / 4
         self._terms = Terms(self._duration, identity, marks_renewals=self._spares_kubelets)
         self._queue = lane.queue("leases", self._sync)
+        self._renewals = lane.batches(self._queue, self._renew_many, self._is_current)
+        # New nodes have a line of their own, so that no renewal waits behind them.
+        self._newcomers = lane.batches(
+            self._queue, self._renew_many, self._is_current, most_runs=_NEWCOMER_RUNS
+        )
+        self._grain = min(self._interval * _GRAIN_SHARE, _COARSEST_GRAIN)
         self._tenures: dict[str, _Tenure] = {}
         self._listed: dict[str, Lease] = {}
         self._adopted = 0
@@ -112,17 +122,49 @@ class Leases:
             self._tenures.pop(node.name, None)
             self._listed.pop(node.name, None)
             self._queue.forget(node.name)
+            self._newcomers.note_unwanted()
+            self._renewals.note_unwanted()
         elif tenure is None:
             self._adopted += 1
             # A new node has no lease as a rule, and creating one finds out as well as reading.
             unleased = self._loaded and self._duration and not node.facts.state
-            self._tenures[node.name] = _Tenure(
-                self._adopted * _GOLDEN % 1, "" if unleased else None
-            )
-            self._queue.add(node.name)
+            tenure = _Tenure(node, self._adopted * _GOLDEN % 1, "" if unleased else None)
+            self._tenures[node.name] = tenure
+            self._newcomers.add(tenure)
         elif tenure.paused and not node.facts.state:
             tenure.paused, tenure.due = False, 0.0
             self._queue.add(node.name)
+
+    def _is_current(self, tenure: _Tenure) -> bool:
+        return self._tenures.get(tenure.node.name) is tenure
+
+    async def _renew_many(self, tenures: list[_Tenure]) -> int:
+        """Renew or create the leases that need nothing else. Any other goes to the queue."""
+        now, date, term = self._clock.now(), self._date.now(), self._client.term.number
+        usual, renewed = [], set()
+        try:
+            for tenure in filter(self._is_current, tenures):
+                unusual = tenure.version is None or tenure.misowned or tenure.node.facts.state
+                if self._duration and not unusual:
+                    tenure.known_in = term
+                    usual.append(tenure)
+            requests = [self._request(tenure, date) for tenure in usual]
+            outcomes = await self._client.send_batch(requests) if requests else []
+            for tenure, outcome in zip(usual, outcomes, strict=True):
+                if not self._is_current(tenure) or outcome is None:
+                    continue
+                if isinstance(outcome, Unavailable):
+                    self._lane.back_off(self._queue, tenure.node.name, outcome)
+                elif outcome.status >= 300:
+                    tenure.version = None
+                else:
+                    self._note_renewal(tenure, outcome.body, now)
+                    renewed.add(tenure)
+        finally:
+            for tenure in tenures:
+                if tenure not in renewed and self._is_current(tenure):
+                    self._queue.add(tenure.node.name)
+        return len(renewed)
 
     async def _sync(self, name: str) -> bool:
         if (tenure := self._tenures.get(name)) is None:
@@ -145,9 +187,9 @@ class Leases:
         now = self._clock.now()
         if now < tenure.due:
             self._set_held(node, True)
-            self._queue.add_at(name, tenure.due)
+            self._renewals.add_at(tenure, tenure.due)
             return False
-        return await self._renew(node, tenure, now)
+        return await self._renew(name, tenure, now)
 
     async def _read(self, name: str) -> Lease | None:
         if not self._may_read:
@@ -217,16 +259,16 @@ class Leases:
             due = self._next_due(now - age, tenure)
             tenure.due = due if due > now else 0.0
 
-    async def _renew(self, node: Node, tenure: _Tenure, now: float) -> bool:
-        name, version = node.name, tenure.version or ""
-        body = self._terms.body(name, node.uid, version, tenure.inherited, self._date.now())
-        method, path = ("PUT", f"{_PATH}/{name}") if version else ("POST", _PATH)
+    def _request(self, tenure: _Tenure, date: float) -> Request:
+        node, version = tenure.node, tenure.version or ""
+        body = self._terms.body(node.name, node.uid, version, tenure.inherited, date)
+        method, path = ("PUT", f"{_PATH}/{node.name}") if version else ("POST", _PATH)
         timeout = min(0.9 * self._interval, _MAX_WRITE_SECONDS)
-        request = Request(
-            method, path, "leases", body, accept=METADATA_ONLY, timeout=timeout, exempt=True
-        )
+        return Request(method, path, "leases", body, JSON, METADATA_ONLY, timeout, "", True)
+
+    async def _renew(self, name: str, tenure: _Tenure, now: float) -> bool:
         try:
-            response = await self._client.send(request)
+            response = await self._client.send(self._request(tenure, self._date.now()))
         except Unavailable as error:
             if not (tenure.misowned and error.status == 403 and "ownerRef" in error.cause):
                 raise
@@ -243,17 +285,21 @@ class Leases:
         if response.status >= 300:
             tenure.version = None
             raise refusal(response)
-        tenure.misowned = None
+        self._note_renewal(tenure, response.body, now)
+        return True
+
+    def _note_renewal(self, tenure: _Tenure, reply: bytes, sent_at: float) -> None:
         if tenure.due:
             self._stats.lease_lateness.observe(self._clock.now() - tenure.due)
-        tenure.version, tenure.due = reply_version(response.body), self._next_due(now, tenure)
-        self._queue.add_at(name, tenure.due)
-        self._set_held(node, True)
-        return True
+        tenure.version, tenure.due = reply_version(reply), self._next_due(sent_at, tenure)
+        tenure.misowned = None
+        self._renewals.add_at(tenure, tenure.due)
+        if not tenure.node.held:
+            self._set_held(tenure.node, True)
 
     def _set_held(self, node: Node, held: bool) -> None:
         if self._nodes.set_held(node, held):
             self._hold_changed(node)
 
     def _next_due(self, last: float, tenure: _Tenure) -> float:
-        return math.ceil(next_turn(last, self._interval, tenure.phase) / _TICK) * _TICK
+        return math.ceil(next_turn(last, self._interval, tenure.phase) / self._grain) * self._grain

@@ -1,5 +1,6 @@
 """Answers what the pod rules ask of a node, from the controller's tables."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from kwokfast._core import Store
@@ -27,6 +28,7 @@ class Supplies(NamedTuple):
     kept: ServerFields
     admissions: Admissions | None  # None without --admit-pods
     pulls: PullTracker | None  # None while pulls are instant
+    notify: Callable[[], None]  # has the changes in `images` handed on
 
 
 class TableView:

@@ -1,7 +1,7 @@
 """Runs pods by the built-in rules: decides, sends, and steps `transitions` with each outcome."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import orjson
 
@@ -13,10 +13,11 @@ from kwokfast.kube.writes import delete_now, patch_status, pod_path
 from kwokfast.logs import warn_sparingly
 from kwokfast.pods import transitions
 from kwokfast.pods.node_view import Supplies, TableView
-from kwokfast.pods.shapes import Shapes
+from kwokfast.pods.shapes import Shape
+from kwokfast.pods.starter import Starter
 from kwokfast.pods.transitions import Action, Signal
 from kwokfast.rules.node import SHUTDOWN
-from kwokfast.rules.node_view import PodPlan, RangeFull
+from kwokfast.rules.node_view import PodPlan
 from kwokfast.rules.objects import is_terminal
 from kwokfast.rules.pod import plan_pod, predates_shutdown
 from kwokfast.state.node_table import Node
@@ -27,7 +28,6 @@ from kwokfast.work.lane import Lane
 
 # After a conflict the pod's next event says what to do. This is in case none comes.
 _CONFLICT_SECONDS = 5.0
-_NOTHING_MORE = PodPlan()
 
 
 class PodRunner:
@@ -41,12 +41,19 @@ class PodRunner:
         waiters: Waiters,
         supplies: Supplies,
         events: EventRecorder,
+        is_followed: Callable[[], bool],
     ) -> None:
+        """`is_followed` says whether another part wants to see each event of each pod."""
         self._settings, self._client, self._clock, self._events = settings, client, clock, events
         self._table, self._waiters, self._supplies = table, waiters, supplies
-        instant = supplies.pulls is None and Shapes.can_serve(settings)
-        self._shapes = Shapes(settings) if instant else None
+        self._is_followed = is_followed
         self._queue = lane.queue("pods", self._sync, clock)
+        self._starter = Starter(
+            settings, client, lane, self._queue, clock, table, waiters, supplies, is_followed
+        )
+
+    def on_new_pod(self, key: int, record: Pod, shape: Shape, own: bytes, metadata: str) -> None:
+        self._starter.add(key, record, shape, own, metadata)
 
     def on_pod(self, key: int, record: Pod, pod: Object, body: bytes) -> None:
         version = pod["metadata"]["resourceVersion"]
@@ -75,12 +82,18 @@ class PodRunner:
 
     def wake(self, key: int) -> None:
         if (record := self._table.pods.get(key)) and record.work:
-            self._queue.add(key)
+            if record.work.state == "new":
+                self._starter.line.add(key)
+            elif record.work.state != "starting":
+                self._queue.add(key)
 
     def _step(
         self, key: int, record: Pod, signal: Signal, body: bytes = b"", version: str = ""
     ) -> Action:
+        was_new = record.work is not None and record.work.state == "new"
         action = transitions.step(record, signal, body, version)
+        if was_new and action:
+            self._starter.line.note_unwanted()
         if action == "queue":
             self._queue.add(key)
         elif action == "forget" or action == "reread":
@@ -107,33 +120,23 @@ class PodRunner:
         if not (record and record.work) or self._step(key, record, "taken") != "decide":
             return False
         pod = orjson.loads(record.work.body)
-        if status := self._status_by_shape(key, record, pod):
-            plan = _NOTHING_MORE
-        elif decided := self._decide(key, record, pod):
-            plan, status = decided, orjson.dumps(decided.status) if decided.status else b""
-        else:
+        if (plan := self._decide(key, record, pod)) is None:
             return False
         self._step(key, record, "send")
+        # Without a finalizer the pod is about to go, and the events on its way tell nothing.
+        store, metadata = self._supplies.images, pod["metadata"]
+        if going := plan.delete and not metadata.get("finalizers") and not self._is_followed():
+            store.hold_pod(key)
         outcome: tuple[Signal, str] = "failed", ""
         try:
-            outcome = await self._send(key, record, pod["metadata"], plan, status)
+            outcome = await self._send(key, record, metadata, plan)
         finally:
             if self._table.pods.get(key) is record:
                 self._step(key, record, outcome[0], version=outcome[1])
+            if going and outcome[0] != "deleted":
+                store.release_pod(key)
+                self._supplies.notify()
         return outcome[0] in ("landed", "echo", "deleted")
-
-    def _status_by_shape(self, key: int, record: Pod, pod: Object) -> bytes:
-        if not (self._shapes and record.node.up):
-            return b""
-        now = self._clock.now()
-        view = TableView(self._supplies, key, record, pod["metadata"], now)
-        try:
-            status = self._shapes.status_patch(pod, view, now)
-        except RangeFull:
-            return b""
-        if status:
-            self._waiters.leave(key)
-        return status or b""
 
     def _decide(self, key: int, record: Pod, pod: Object) -> PodPlan | None:
         """Return a plan with something to send, or else settle the pod or have it wait."""
@@ -176,15 +179,15 @@ class PodRunner:
         self._waiters.wait(key, groups, plan.deferred or ())
 
     async def _send(
-        self, key: int, record: Pod, metadata: Object, plan: PodPlan, status: bytes
+        self, key: int, record: Pod, metadata: Object, plan: PodPlan
     ) -> tuple[Signal, str]:
         """Return the outcome, with the new version if nothing more is due after it."""
         path = pod_path(metadata["namespace"], metadata["name"])
         version = written = metadata["resourceVersion"]
-        if status:
+        if plan.status:
             # The version keeps a stale decision off a pod that somebody has ended meanwhile.
             guard = {"uid": metadata["uid"], "resourceVersion": version}
-            patch = b'{"metadata":%b,"status":%b}' % (orjson.dumps(guard), status)
+            patch = orjson.dumps({"metadata": guard, "status": plan.status})
             if (written := await patch_status(self._client, path, "pods/status", patch)) is None:
                 if record.work:
                     self._queue.add_at(key, self._clock.now() + _CONFLICT_SECONDS)

@@ -1,154 +1,167 @@
-"""Plans once for all new pods of one shape, and fills each pod's own values into the bytes.
+"""Plans once for all new pods of one shape. The core fills each pod's own values into the bytes.
 
 No rule is written here. A form is made by running the rules on a pod whose own values are
-made up, and cutting those out of the patch. That is done twice, with different values. Only if
-both forms agree does the patch depend on nothing else, and only then is it used.
+made up, and cutting those out of the write. That is done twice, with different values. Only if
+both forms agree does the write depend on nothing else, and only then is it used.
 """
+
+import re
+from typing import NamedTuple
 
 import orjson
 
+from kwokfast._core import Form, container_id, join_pod
 from kwokfast.config.settings import Settings
+from kwokfast.kube.errors import OddObject
 from kwokfast.kube.types import Object
+from kwokfast.kube.writes import pod_path
 from kwokfast.rules.admission import Rejection
-from kwokfast.rules.container_id import make_id
+from kwokfast.rules.conditions import with_patch
 from kwokfast.rules.node import NodeFacts
-from kwokfast.rules.node_view import Image, Need, NodeView, Pull
-from kwokfast.rules.pod import plan_pod
-from kwokfast.rules.resources import Load
+from kwokfast.rules.node_view import Image, Need, Pull
+from kwokfast.rules.objects import annotations, by_container
+from kwokfast.rules.pod import MIRROR_ANNOTATION, plan_pod
+from kwokfast.rules.reading import read_pod
+from kwokfast.rules.resources import Load, granted_requests
+from kwokfast.rules.server_fields import ServerFields
 from kwokfast.rules.times import stamp
 from kwokfast.rules.volumes import Storage
 
-_MAX_SHAPES = 1024
-_OWN_METADATA = dict.fromkeys(("name", "namespace", "uid", "resourceVersion", "creationTimestamp"))
-_CONTAINER_FIELDS = ("initContainers", "containers")
+_MAX_SHAPES = 4096
 _UNTOUCHED_STATUS = {"phase", "qosClass", "conditions"}
+# These bring in what a made-up node cannot show.
+_TELLING_FIELDS = {"activeDeadlineSeconds", "volumes", "ephemeralContainers"}
+
+_Piece = tuple[str, int, str]
+
+
+class Setting(NamedTuple):
+    """All that a form depends on, besides its shape."""
+
+    host_ips: int
+    pod_ips: int
+    container_resources: bool
+    observed_generation: bool
+    whole: bool  # the write is an update, and no patch
+
+
+def given_values(
+    now: float, seen_at: float, metadata: str, host_ips: tuple[str, ...], pod_ips: list[str]
+) -> list[str]:
+    return [stamp(now), stamp(seen_at), metadata, *host_ips, *pod_ips]
+
+
+class Shape:
+    """Pods that differ only in their names, nodes, images and times."""
+
+    __slots__ = ("_forms", "_settings", "needs_address", "requests", "text")
+
+    def __init__(self, text: bytes, model: Object, settings: Settings) -> None:
+        self.text, self._settings = text, settings
+        self.requests = granted_requests(model)
+        self.needs_address = not model["spec"].get("hostNetwork")
+        self._forms: dict[tuple[int, int, bool, bool, bool], Form | None] = {}
+
+    def form(self, setting: tuple[int, int, bool, bool, bool]) -> Form | None:
+        """Return None unless such a pod runs after one write, with no timer and no Event."""
+        if setting not in self._forms:
+            one, other = (self._pieces(_Probe(n, Setting(*setting))) for n in (1, 2))
+            self._forms[setting] = Form(one) if one and one == other else None
+        return self._forms[setting]
+
+    def _pieces(self, probe: "_Probe") -> list[_Piece]:
+        own = [f"own-{probe.number}-{position}-" for position in range(self.text.count(1))]
+        pod = orjson.loads(join_pod(self.text, "\n".join([*own, ""]).encode()))
+        try:
+            plan = plan_pod(pod, probe, self._settings, probe.now)
+        except OddObject:
+            return []
+        runs = plan.status.get("phase") == "Running"
+        if plan.waits or plan.events or plan.warnings or plan.granted or not runs:
+            return []
+        carried = f"carried-{probe.number}-"
+        given = given_values(probe.now, probe.seen_at, carried, probe.facts.host_ips, probe.ips)
+        places = {text: ("own", position, "") for position, text in enumerate(own)}
+        places |= {text: ("given", position, "") for position, text in enumerate(given)}
+        for name, container in by_container(pod["spec"]).items():
+            reference, position = container["image"], own.index(container["image"])
+            image = probe.image(reference)
+            identity = container_id(pod["metadata"]["uid"], name, 0, reference, probe.now)
+            places[image.name], places[image.id] = (
+                ("image", position, ""),
+                ("imageID", position, ""),
+            )
+            places[identity] = "containerID", position, name
+        text = _write(pod, plan.status, carried if probe.whole else None)
+        parts = re.split(f"({'|'.join(map(re.escape, places))})", text)
+        return [places[part] if n % 2 else ("text", 0, part) for n, part in enumerate(parts)]
 
 
 class Shapes:
-    """For pods that start in one write. Any with a timer, a pull or an Event gets no patch here."""
+    """The shapes seen of late. One that is seen once has no forms: planning is cheaper then."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        # None for a shape seen once, and an empty form for one that needs the rules each time.
-        self._forms: dict[bytes, str | None] = {}
+        self._shapes: dict[bytes, Shape | None] = {}  # None for one that needs the rules each time
+        self._seen_once: set[int] = set()
 
     @staticmethod
     def can_serve(settings: Settings) -> bool:
         """These features tell pods apart by more than their shape."""
         telling = (settings.enable_events, settings.admit_pods, settings.disregards_any)
-        return not any(telling) and not settings.pod_start_delay.high
+        return not any(telling) and not settings.pod_start_delay.high and not settings.dry_run
 
-    def status_patch(self, pod: Object, view: NodeView, now: float) -> bytes | None:
-        """Return the status that the rules would write, or None. This may raise RangeFull."""
-        spec, facts = pod["spec"], view.facts
-        if (
-            not (status := pod.get("status") or {}).keys() <= _UNTOUCHED_STATUS
-            or status.get("phase", "Pending") != "Pending"
-            or "activeDeadlineSeconds" in spec
-            or "volumes" in spec
-            or "ephemeralContainers" in spec
-            or "deletionTimestamp" in pod["metadata"]
-            or facts.state
-            or not max(facts.ready_at, view.seen_at) <= now
-        ):
+    def find(self, text: bytes, own: bytes) -> Shape | None:
+        """Return the shape of a new pod, unless the rules must look at the pod itself."""
+        if text in self._shapes:
+            return self._shapes[text]
+        for table in (self._shapes, self._seen_once):
+            if len(table) >= _MAX_SHAPES:
+                table.clear()
+        if hash(text) not in self._seen_once:
+            self._seen_once.add(hash(text))
             return None
-        containers = _containers(spec)
-        try:
-            images = [view.image(each["image"]) for each in containers]
-        except ValueError:
-            return None
-        # The rules too give an address at once to any pod that has come this far.
-        addresses = [] if spec.get("hostNetwork") else view.pod_ips()
-        shape = _shape(pod, containers, len(facts.host_ips), len(addresses), view.kept)
-        if (form := self._forms.get(shape)) is None:
-            form = self._learn(shape, pod, view, len(addresses))
-        if not form:
-            return None
-        return form.format(*_own_values(pod, containers, images, view, addresses, now)).encode()
-
-    def _learn(self, shape: bytes, pod: Object, view: NodeView, addresses: int) -> str | None:
-        """A pod that is one of a kind is cheaper to plan, so a form waits for the second."""
-        if shape not in self._forms:
-            if len(self._forms) >= _MAX_SHAPES:
-                self._forms.clear()
-            self._forms[shape] = None
-            return None
-        one, other = (self._form(pod, _Probe(n, view, addresses)) for n in (1, 2))
-        self._forms[shape] = one if one == other else ""
-        return self._forms[shape]
-
-    def _form(self, model: Object, probe: "_Probe") -> str:
-        pod = orjson.loads(orjson.dumps(model))
-        # Whatever the shape leaves out must differ between the two probes.
-        earlier = stamp(probe.seen_at - probe.number * 100)
-        pod["metadata"] |= {name: f"made-up-{name}-{probe.number}" for name in _OWN_METADATA}
-        pod["metadata"]["creationTimestamp"] = earlier
-        pod["spec"]["nodeName"] = f"made-up-node-{probe.number}"
-        for condition in (pod.get("status") or {}).get("conditions") or ():
-            condition["lastTransitionTime"] = earlier
-        containers = _containers(pod["spec"])
-        for position, container in enumerate(containers):
-            container["image"] = f"made-up-{probe.number}-{position}"
-        plan = plan_pod(pod, probe, self._settings, probe.now)
-        if plan.waits or plan.events or plan.warnings or plan.granted or not plan.status:
-            return ""
-        images = [probe.image(each["image"]) for each in containers]
-        values = _own_values(pod, containers, images, probe, probe.pod_ips(), probe.now)
-        text = orjson.dumps(plan.status).decode().replace("{", "{{").replace("}", "}}")
-        for position, value in enumerate(values):
-            text = text.replace(f'"{value}"', f'"{{{position}}}"')
-        return text
-
-
-def _containers(spec: Object) -> list[Object]:
-    return [each for field in _CONTAINER_FIELDS for each in spec.get(field, ())]
-
-
-def _shape(pod: Object, containers: list[Object], *counts: object) -> bytes:
-    """Everything counts, but for what is known to be the pod's own."""
-    spec, status = pod["spec"], pod.get("status") or {}
-    conditions = [each | {"lastTransitionTime": None} for each in status.get("conditions") or ()]
-    return orjson.dumps(
-        (
-            pod["metadata"] | _OWN_METADATA,
-            spec
-            | {"nodeName": None, "containers": len(spec["containers"]), "initContainers": None},
-            [each | {"image": None} for each in containers],
-            status | {"conditions": conditions},
-            counts,
+        model = read_pod(join_pod(text, own))
+        shape = self._shapes[text] = (
+            Shape(text, model, self._settings) if _is_plain(model) else None
         )
+        return shape
+
+
+def _is_plain(pod: Object) -> bool:
+    return (
+        (pod.get("status") or {}).keys() <= _UNTOUCHED_STATUS
+        and not pod["spec"].keys() & _TELLING_FIELDS
+        and "deletionTimestamp" not in pod["metadata"]
+        and MIRROR_ANNOTATION not in annotations(pod)
     )
 
 
-def _own_values(
-    pod: Object,
-    containers: list[Object],
-    images: list[Image],
-    view: NodeView,
-    addresses: list[str],
-    now: float,
-) -> list[str]:
-    """None of these has a character that JSON would escape."""
-    values = [stamp(now), stamp(view.seen_at), *view.facts.host_ips]
-    uid = pod["metadata"]["uid"]
-    for container, image in zip(containers, images, strict=True):
-        values += (*image, make_id(uid, container["name"], 0, container["image"], now))
-    return values + addresses
+def _write(pod: Object, patch: Object, carried: str | None) -> str:
+    """Return the path and the body: of an update if there is metadata to carry, else of a patch."""
+    metadata, status = pod["metadata"], patch
+    names = ["uid", "resourceVersion"]
+    if carried:
+        names, status = [*names, "name", "namespace"], with_patch(pod.get("status") or {}, patch)
+    guard = orjson.dumps({name: metadata[name] for name in names}).decode()[:-1] + (carried or "")
+    path = pod_path(metadata["namespace"], metadata["name"])
+    return f'{path}/status\n{{"metadata":{guard}}},"status":{orjson.dumps(status).decode()}}}'
 
 
 class _Probe:
     """A node on which everything that a pod gets has a value that is easy to find again."""
 
-    def __init__(self, number: int, real: NodeView, addresses: int) -> None:
-        self.number, self.kept, self.storage = number, real.kept, Storage()
+    def __init__(self, number: int, setting: Setting) -> None:
+        self.number, self.whole, self.storage = number, setting.whole, Storage()
+        self.kept = ServerFields(setting.container_resources, setting.observed_generation)
         self.seen_at = 1e9 + number * 1e6
         self.now = self.seen_at + number * 1.5
-        hosts = tuple(f"host-{number}-{n}" for n, _ in enumerate(real.facts.host_ips))
+        hosts = tuple(f"host-{number}-{n}-" for n in range(setting.host_ips))
         self.facts = NodeFacts(host_ips=hosts)
-        self._addresses = [f"address-{number}-{n}" for n in range(addresses)]
+        self.ips = [f"address-{number}-{n}-" for n in range(setting.pod_ips)]
 
     def pod_ips(self) -> list[str]:
-        return self._addresses
+        return self.ips
 
     def image(self, reference: str) -> Image:
         return Image(f"name-of-{reference}", f"id-of-{reference}")

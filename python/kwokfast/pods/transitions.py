@@ -3,6 +3,8 @@
 States:
 
     settled        Nothing is to be done. The pod has no PodWork, and its JSON is let go.
+    new            It has come in parts, and is in line to be started from its shape's form.
+    starting       That write is out.
     due            Its key is queued, to be decided on.
     waiting        It waits for a timer, a pull, an address, a volume, room or its node.
     writing        A write is out.
@@ -12,6 +14,7 @@ States:
 
 Signals from the watch:
 
+    new            A new pod has a shape that has forms.
     changed        A new body needs a decision.
     idle           A new body, or a decision, shows that there is nothing to do.
     echo           The newest body is that of our write, after which nothing more is due.
@@ -22,6 +25,7 @@ Signals from the watch:
 Signals from a worker:
 
     taken          It has taken the pod's key.
+    hand over      The form did not fit, or its write did not land. The rules must decide.
     blocked        The decision is to wait.
     send           The decision is to write.
     landed         The write made a new version.
@@ -38,18 +42,35 @@ from typing import Literal
 from kwokfast.state.pod_table import Pod, PodWork, State
 
 Signal = Literal[
-    "changed", "idle", "echo", "gone", "relist",
-    "taken", "blocked", "send", "landed", "no effect", "held back", "failed", "deleted",
+    "new", "changed", "idle", "echo", "gone", "relist", "taken", "hand over",
+    "blocked", "send", "landed", "no effect", "held back", "failed", "deleted",
 ]  # fmt: skip
 # "forget" drops the pod's timers and waits. "reread" does too, and has the list hand it on again.
 Action = Literal["", "queue", "decide", "forget", "reread"]
 
 TABLE: dict[State, dict[Signal, tuple[State, Action]]] = {
     "settled": {
+        "new": ("new", ""),
         "changed": ("due", "queue"),
         "idle": ("settled", ""),
         "taken": ("settled", ""),
         "relist": ("settled", ""),
+        "gone": ("settled", "forget"),
+    },
+    "new": {
+        "changed": ("due", "queue"),
+        "idle": ("settled", "forget"),
+        "send": ("starting", ""),
+        "hand over": ("due", "queue"),
+        "relist": ("new", ""),
+        "gone": ("settled", "forget"),
+    },
+    "starting": {
+        "changed": ("overtaken", ""),
+        "echo": ("settled", ""),
+        "landed": ("awaiting echo", ""),
+        "hand over": ("due", "queue"),
+        "relist": ("starting", ""),
         "gone": ("settled", "forget"),
     },
     "due": {
@@ -81,6 +102,7 @@ TABLE: dict[State, dict[Signal, tuple[State, Action]]] = {
     "overtaken": {
         "changed": ("overtaken", ""),
         "echo": ("settled", "forget"),
+        "hand over": ("due", "queue"),
         "landed": ("due", "queue"),
         "no effect": ("due", "queue"),
         "held back": ("due", "queue"),
@@ -105,7 +127,7 @@ TABLE: dict[State, dict[Signal, tuple[State, Action]]] = {
     },
 }
 # In these states a new body is not looked at, and is always signalled as "changed".
-BUSY: tuple[State, ...] = ("writing", "overtaken", "delete sent")
+BUSY: tuple[State, ...] = ("starting", "writing", "overtaken", "delete sent")
 _WITHOUT_BODY: tuple[State, ...] = ("awaiting echo", "delete sent")
 _WITH_VERSION: tuple[State, ...] = ("overtaken", "awaiting echo")
 
@@ -123,6 +145,8 @@ def step(record: Pod, signal: Signal, body: bytes = b"", version: str = "") -> A
     if work is None:
         work = record.work = PodWork(state)
     work.state = state
+    if state != "new" and state != "starting":
+        work.kind = None
     work.body = b"" if state in _WITHOUT_BODY else body or work.body
     work.version = (version or work.version) if state in _WITH_VERSION else ""
     return action

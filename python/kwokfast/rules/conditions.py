@@ -5,7 +5,7 @@ from typing import NamedTuple
 from kwokfast.kube.types import Object
 from kwokfast.rules.containers import Container, Role
 from kwokfast.rules.context import Context
-from kwokfast.rules.objects import TERMINAL_PHASES
+from kwokfast.rules.objects import TERMINAL_PHASES, conditions_by_type
 from kwokfast.rules.times import stamp
 
 RESIZE_PENDING = "PodResizePending"
@@ -103,3 +103,13 @@ def _gated(gates: list[Object], old: dict[str, Object]) -> Says:
                 f'the status of pod readiness gate "{kind}" is not "True", but {status}'
             )
     return Says("False", "ReadinessGatesNotReady", ", ".join(problems)) if problems else _TRUE
+
+
+def with_patch(status: Object, patch: Object) -> Object:
+    """Return a pod's status as the server would leave it after one of our patches."""
+    old, conditions = conditions_by_type(status), []
+    for change in patch.get("conditions", ()):
+        merged = old.pop(change["type"], {}) | change
+        if "$patch" not in change:
+            conditions.append({name: value for name, value in merged.items() if value is not None})
+    return status | patch | {"conditions": [*conditions, *old.values()]}

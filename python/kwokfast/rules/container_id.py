@@ -1,21 +1,9 @@
-"""Container IDs, which also carry what a status has no field for.
-
-The status is the only store, and it shows neither the start below the second nor the image as the
-pod spelt it. Both are in the ID's 64 hex digits: 44 of hash, 8 for the image, 12 of milliseconds.
-"""
+"""Reads a container's ID. The core makes it of 44 hex digits of hash, 8 of image and 12 of time."""
 
 import functools
-import hashlib
 import zlib
 
 from kwokfast.rules.times import parse_stamp
-
-_PREFIX = "containerd://"
-
-
-def make_id(pod_uid: str, name: str, restarts: int, image: str, started_at: float) -> str:
-    unique = hashlib.blake2b(f"{pod_uid}/{name}/{restarts}".encode(), digest_size=22).hexdigest()
-    return f"{_PREFIX}{unique}{image_mark(image)}{int(started_at * 1000):012x}"
 
 
 @functools.lru_cache(maxsize=4096)

@@ -3,10 +3,11 @@
 import enum
 import math
 
+from kwokfast._core import container_id
 from kwokfast.config.units import format_duration
 from kwokfast.kube.types import Object
 from kwokfast.rules.behaviour import Behaviour
-from kwokfast.rules.container_id import image_mark, make_id, read_id
+from kwokfast.rules.container_id import image_mark, read_id
 from kwokfast.rules.context import Context
 from kwokfast.rules.node_view import Image, Need
 from kwokfast.rules.pulls import acquire
@@ -147,7 +148,7 @@ class Container:
         if "resources" not in status:
             self.grant_resources()
         uid = context.pod["metadata"]["uid"]
-        status["containerID"] = make_id(uid, self.name, run, self.spec["image"], context.now)
+        status["containerID"] = container_id(uid, self.name, run, self.spec["image"], context.now)
         status["image"], status["imageID"] = image
         status["state"] = {"running": {"startedAt": stamp(context.now)}}
         self._event("Normal", "Created", f"Created container: {self.name}")

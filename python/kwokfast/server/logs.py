@@ -72,6 +72,10 @@ class Logs:
         route = "/containerLogs/{namespace}/{pod}/{container}"
         self.routes = [web.get(route, self._answer, allow_head=False)]
 
+    @property
+    def is_followed(self) -> bool:
+        return bool(self._followers)
+
     def on_pod(self, key: int, pod: Object | None) -> None:
         for follower in self._followers:
             if pod and follower.name == (pod["metadata"]["namespace"], pod["metadata"]["name"]):

@@ -37,6 +37,10 @@ class KubeletApi:
         if not node.uid:
             self.usage.on_node_gone(node.name)
 
+    def follows_pods(self) -> bool:
+        """Until this is true, `on_pod` may be spared any event but a deletion."""
+        return self.usage.is_wanted or self._logs.is_followed
+
     def on_pod(self, key: int, pod: Object | None) -> None:
         self._logs.on_pod(key, pod)
         self.usage.on_pod(key, pod)

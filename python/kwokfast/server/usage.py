@@ -72,6 +72,10 @@ class UsageKeeper:
             self._newer_than_list = set()
             self._loaded.set()
 
+    @property
+    def is_wanted(self) -> bool:
+        return self._wanted.is_set()
+
     def on_pod(self, key: int, pod: Object | None) -> None:
         if self._wanted.is_set():
             if not self._loaded.is_set():

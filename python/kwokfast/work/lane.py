@@ -4,14 +4,17 @@ A lane has its own workers, so nothing in one lane ever waits behind another.
 """
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from kwokfast.clock import Clock
 from kwokfast.kube.errors import OddObject, Refused, Unavailable
 from kwokfast.kube.pacing import TokenBucket
+from kwokfast.kube.pipelining import Pipelining
 from kwokfast.kube.term import Term
 from kwokfast.logs import warn_sparingly
+from kwokfast.work.batches import Batches, T
 from kwokfast.work.queue import WorkQueue
 from kwokfast.work.stats import Stats
 from kwokfast.work.timers import K
@@ -19,6 +22,8 @@ from kwokfast.work.timers import K
 # Keys that need no request never yield by themselves.
 _TURN_SECONDS = 0.002
 _MIN_CONCURRENCY = 2
+
+_Line = WorkQueue[Any] | Batches[Any]
 
 
 class Lane:
@@ -31,12 +36,13 @@ class Lane:
         steady: Clock,
         term: Term,
         limiter: TokenBucket | None = None,
+        pipelining: Pipelining | None = None,
     ) -> None:
-        self._steady, self._term = steady, term
-        self.queues: list[WorkQueue[Any]] = []
+        self._steady, self._term, self._pipelining = steady, term, pipelining
+        self.queues: list[_Line] = []
         self.concurrency = float(workers)
         self._workers, self._stats, self._limiter = workers, stats, limiter
-        self._regular: list[WorkQueue[Any]] = []
+        self._regular: list[_Line] = []
         self._spare: list[WorkQueue[Any]] = []
         self._idle: list[asyncio.Future[None]] = []
         self._busy = self._turn = 0
@@ -59,6 +65,30 @@ class Lane:
         (self._spare if spare else self._regular).append(queue)
         return queue
 
+    def batches(
+        self,
+        queue: WorkQueue[Any],
+        sync: Callable[[list[T]], Awaitable[int]],
+        is_wanted: Callable[[T], bool],
+        *,
+        spread: bool = False,
+        most_runs: float = math.inf,
+    ) -> Batches[T]:
+        """Add a line beside a queue. `sync` returns how many writes landed, and retries nothing."""
+        line = Batches(
+            queue, sync, is_wanted, self._wake, self._steady, spread=spread, most_runs=most_runs
+        )
+        self.queues.append(line)
+        self._regular.append(line)
+        return line
+
+    def back_off(self, queue: WorkQueue[K], key: K, error: Unavailable) -> None:
+        error.report(f"write {queue.name}")
+        # A 403 may be about this one object, as when a policy forbids it.
+        queue.failed(key, error.retry_after, any_key_would=error.status != 403)
+        if error.status == 429:
+            self.concurrency = max(self.concurrency / 2, _MIN_CONCURRENCY)
+
     @property
     def is_full(self) -> bool:
         return self._busy >= self.concurrency
@@ -72,14 +102,18 @@ class Lane:
         if self._idle and not self.is_full and not (idle := self._idle.pop()).done():
             idle.set_result(None)
 
-    def _take(self) -> tuple[WorkQueue[Any], Any, float] | None:
+    def _take(self) -> tuple[_Line, Any, float] | None:
         if self.is_full:
             return None
         for _ in self._regular:
             self._turn = (self._turn + 1) % len(self._regular)
-            queue = self._regular[self._turn]
-            if taken := queue.take(self.concurrency):
-                return queue, *taken
+            line = self._regular[self._turn]
+            if isinstance(line, WorkQueue):
+                taken = line.take(self.concurrency)
+            else:
+                taken = line.take(self.concurrency, self._pipelining)
+            if taken:
+                return line, *taken
         for queue in self._spare:
             if taken := queue.take(self.concurrency):
                 return queue, *taken
@@ -100,7 +134,11 @@ class Lane:
                 continue
             self._busy += 1
             started = self._steady.now()
-            wrote = await self._sync(*taken)
+            line, keys, ready_since = taken
+            if isinstance(line, WorkQueue):
+                wrote = await self._sync(line, keys, ready_since)
+            else:
+                wrote = await self._sync_batch(line, keys, ready_since)
             self._busy -= 1
             spent = 0.0 if wrote else spent + self._steady.now() - started
             if spent > _TURN_SECONDS:
@@ -113,11 +151,7 @@ class Lane:
             if wrote := bool(await queue.sync(key)):
                 self._stats.write_latency[queue.name].observe(self._steady.now() - ready_since)
         except Unavailable as error:
-            error.report(f"write {queue.name}")
-            # A 403 may be about this one object, as when a policy forbids it.
-            queue.failed(key, error.retry_after, any_key_would=error.status != 403)
-            if error.status == 429:
-                self.concurrency = max(self.concurrency / 2, _MIN_CONCURRENCY)
+            self.back_off(queue, key, error)
             return False
         except Refused as error:
             # An admission policy can change its mind without any event on the object.
@@ -133,7 +167,22 @@ class Lane:
             queue.failed(key)
             return False
         queue.done(key)
+        self._widen()
+        return wrote
+
+    async def _sync_batch(self, line: Batches[T], keys: list[T], ready_since: float) -> bool:
+        writes = 0
+        try:
+            writes = await line.sync(keys)
+        except Exception as error:
+            self._stats.fault(f"write {line.name}", error)
+        line.done(keys)
+        if writes:
+            self._stats.write_latency[line.name].observe(self._steady.now() - ready_since, writes)
+            self._widen()
+        return writes > 0
+
+    def _widen(self) -> None:
         if self.concurrency < self._workers:
             self.concurrency = min(self.concurrency + 1 / self.concurrency, self._workers)
             self._wake()
-        return wrote

@@ -71,9 +71,12 @@ class WorkQueue(Generic[K]):
         if self._wanted.pop(key, None) is not None:
             self._tidy()
 
+    def open_seats(self, seats: float) -> float:
+        return seats - len(self._running) - self._seats_closed
+
     def take(self, seats: float) -> tuple[K, float] | None:
         """Return the next key and when it became ready. Fresh work goes before retries."""
-        if not self._wanted or (seats := seats - len(self._running) - self._seats_closed) <= 0:
+        if not self._wanted or (seats := self.open_seats(seats)) <= 0:
             return None
         while line := self._fresh or (seats > self._seats_closed_to_retries and self._retries):
             if (key := line.popleft()) in self._wanted and key not in self._running:

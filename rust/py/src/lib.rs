@@ -3,6 +3,7 @@
 // pyo3 hands arguments over by value.
 #![allow(clippy::needless_pass_by_value)]
 
+mod form;
 mod frames;
 mod options;
 mod stages;
@@ -27,6 +28,7 @@ mod _core {
 
     #[pymodule_export]
     use crate::{
+        form::Form,
         frames::Framer,
         stages::{Expression, Matcher, Subject, Template},
         store::Store,
@@ -55,6 +57,16 @@ mod _core {
     #[pyfunction]
     fn pod_key(uid: &str) -> kwokfast_images::PodKey {
         kwokfast_images::pod_key(uid)
+    }
+
+    #[pyfunction]
+    fn container_id(pod_uid: &str, name: &str, run: i64, image: &str, started_at: f64) -> String {
+        kwokfast_store::container_id(pod_uid, name, run, image, started_at)
+    }
+
+    #[pyfunction]
+    fn join_pod(shape: &[u8], own: &[u8]) -> Vec<u8> {
+        kwokfast_wire::Sketch::join(shape, own)
     }
 
     #[pyfunction]

@@ -21,6 +21,7 @@ pub fn detail(text: &str) -> PyResult<Detail> {
     match text {
         "nothing" => Ok(Detail::Nothing),
         "slim" => Ok(Detail::Slim),
+        "sketched" => Ok(Detail::Sketched),
         "whole" => Ok(Detail::Whole),
         _ => unknown("detail", text),
     }

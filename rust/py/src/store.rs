@@ -16,6 +16,12 @@ const DETACH_BYTES: usize = 64 << 10;
 
 type NodeRow<'py> = (Bound<'py, PyString>, &'static str, Bound<'py, PyBytes>);
 
+#[derive(IntoPyObject)]
+enum PodRow {
+    New(String, Vec<u8>, Vec<u8>, String),
+    Present(Vec<u8>),
+}
+
 type EndedRow = (u64, (f64, f64, f64), &'static str, i64, String);
 
 #[pyclass(module = "kwokfast._core")]
@@ -86,23 +92,23 @@ impl Store {
     }
 
     fn repeat_pods(&mut self, body: &[u8]) -> PyResult<()> {
-        self.0.repeat_pods(body).map_err(PyValueError::new_err)
+        self.0.pods.repeat(body).map_err(PyValueError::new_err)
     }
 
     fn reread_pod(&mut self, key: PodKey) {
-        self.0.reread_pod(key);
+        self.0.pods.reread(key);
     }
 
     fn reread_node(&mut self, name: &str) {
-        self.0.reread_node(name);
+        self.0.nodes.reread(name);
     }
 
     fn newest_pod_version(&self) -> Option<u64> {
-        self.0.newest_pod_version()
+        self.0.pods.newest_version()
     }
 
     fn take_nodes<'py>(&mut self, py: Python<'py>) -> Vec<NodeRow<'py>> {
-        let rows = self.0.take_nodes().into_iter().map(|change| {
+        let rows = self.0.nodes.take_changes().into_iter().map(|change| {
             let (name, fate, body) = match change {
                 NodeChange::Present(name, body) => (name, "present", body),
                 NodeChange::Released(name) => (name, "released", Vec::new()),
@@ -113,18 +119,34 @@ impl Store {
         rows.collect()
     }
 
-    fn take_pods(&mut self) -> Vec<PodChange> {
-        self.0.take_pods()
+    fn take_pods(&mut self) -> Vec<(PodKey, Option<PodRow>)> {
+        let row = |change| match change {
+            PodChange::New { sketch, node, metadata } => {
+                Some(PodRow::New(node, sketch.shape, sketch.own, metadata))
+            }
+            PodChange::Present(body) => Some(PodRow::Present(body)),
+            PodChange::Gone => None,
+        };
+        self.0.pods.take_changes().into_iter().map(|(key, change)| (key, row(change))).collect()
+    }
+
+    fn hold_pod(&mut self, key: PodKey) {
+        self.0.pods.hold(key);
+    }
+
+    #[pyo3(signature = (key, written=None))]
+    fn release_pod(&mut self, key: PodKey, written: Option<&str>) {
+        self.0.pods.release(key, written, &mut self.0.index);
     }
 
     fn look_for_strays(&mut self, ranges: Vec<(String, String)>) -> PyResult<()> {
         let ranges = ranges.iter().map(|(first, last)| Ok(first.parse()?..=last.parse()?));
-        self.0.look_for_strays(ranges.collect::<PyResult<_>>()?);
+        self.0.pods.look_for_strays(ranges.collect::<PyResult<_>>()?);
         Ok(())
     }
 
     fn take_strays(&mut self) -> Vec<(PodKey, Vec<String>)> {
-        let changes = self.0.take_strays().into_iter();
+        let changes = self.0.pods.take_strays().into_iter();
         changes.map(|(key, found)| (key, found.iter().map(ToString::to_string).collect())).collect()
     }
 
@@ -138,13 +160,12 @@ impl Store {
 
     #[pyo3(signature = (name, status="", metadata=""))]
     fn node_patch(&mut self, name: &str, status: &str, metadata: &str) -> Option<(Vec<u8>, &str)> {
-        self.0
-            .node_patch(name, status, metadata)
-            .map(|(body, version)| (body.into_bytes(), version))
+        let patch = self.0.nodes.patch(name, status, metadata, &mut self.0.index);
+        patch.map(|(body, version)| (body.into_bytes(), version))
     }
 
     fn spend_version(&mut self, name: &str, resource_version: &str) {
-        self.0.spend_version(name, resource_version);
+        self.0.nodes.spend_version(name, resource_version);
     }
 
     fn set_node(&mut self, name: &str, uid: &str, images: Vec<(Vec<PyBackedStr>, i64)>) {
@@ -253,7 +274,8 @@ impl Store {
     fn counts(&self) -> BTreeMap<&'static str, usize> {
         let counts = self.0.index.counts();
         BTreeMap::from([
-            ("cluster_nodes", self.0.cluster_nodes()),
+            ("cluster_nodes", self.0.nodes.in_cluster()),
+            ("held", self.0.pods.held()),
             ("nodes", counts.nodes),
             ("pods", counts.pods),
             ("images", counts.images),

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use kwokfast_images::PodKey;
-use kwokfast_wire::{Pod, Resource};
+use kwokfast_wire::addresses_in_use;
 
 use crate::stream::Versions;
 
@@ -25,15 +25,15 @@ impl Strays {
         Self { ranges: Vec::new(), versions: Versions::new(), changes: Vec::new() }
     }
 
-    pub fn update(&mut self, key: PodKey, pod: &Pod<'_>) {
+    pub fn update(&mut self, key: PodKey, version: &str, status: &str) {
         if self.ranges.is_empty() {
             return;
         }
         let ours = |address: &IpAddr| self.ranges.iter().any(|range| range.contains(address));
-        let addresses: Vec<_> = pod.addresses_in_use().filter(ours).collect();
+        let addresses: Vec<_> = addresses_in_use(status).filter(ours).collect();
         if addresses.is_empty() {
             self.remove(key);
-        } else if self.versions.advance(key, "", &pod.metadata().resource_version) {
+        } else if self.versions.advance(key, "", version) {
             self.changes.push((key, addresses));
         }
     }

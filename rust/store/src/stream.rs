@@ -14,23 +14,54 @@ pub struct Progress {
     pub error: Option<String>,
 }
 
+impl Progress {
+    pub(crate) fn reach(&mut self, version: &str) {
+        if !version.is_empty() {
+            version.clone_into(&mut self.resource_version);
+        }
+    }
+}
+
+/// Descriptions of the objects of one kind that could not be read, until they are taken.
+#[derive(Debug)]
+pub(crate) struct Odd(&'static str, Vec<String>);
+
+impl Odd {
+    pub fn new(kind: &'static str) -> Self {
+        Self(kind, Vec::new())
+    }
+
+    pub fn note(&mut self, name: &str, reason: &str) {
+        self.1.push(format!("{} {name:?}: {reason}", self.0));
+    }
+
+    pub fn take(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.1)
+    }
+}
+
+/// Eight bytes, as there is one for each pod.
 #[derive(Debug)]
 struct Stamp {
-    version: u64,
-    listing: u32,
+    version: Digest,
+    listing: u16,
 }
+
+type Digest = [u8; 6];
 
 /// The last version of each object, and the listing it was last seen in.
 #[derive(Debug)]
 pub(crate) struct Versions<K> {
     stamps: HashMap<K, Stamp>,
-    listing: u32,
+    listing: u16,
     /// The highest version that any object has shown, and that any has since the listing began.
     newest: (u64, u64),
 }
 
-fn digest(uid: &str, resource_version: &str) -> u64 {
-    xxh3_64(resource_version.as_bytes()) ^ xxh3_64(uid.as_bytes())
+fn digest(uid: &str, resource_version: &str) -> Digest {
+    let hash = xxh3_64(resource_version.as_bytes()) ^ xxh3_64(uid.as_bytes());
+    let [digest @ .., _, _] = hash.to_le_bytes();
+    digest
 }
 
 impl<K: Hash + Eq> Versions<K> {
@@ -70,7 +101,7 @@ impl<K: Hash + Eq> Versions<K> {
     /// Has the object's next version count as new, even if it is the same.
     pub fn doubt(&mut self, key: &(impl Hash + Equivalent<K> + ?Sized)) {
         if let Some(stamp) = self.stamps.get_mut(key) {
-            stamp.version = 0;
+            stamp.version = Digest::default();
         }
     }
 

@@ -74,11 +74,8 @@ pub fn read_item<'a, T: Resource<'a>>(json: &'a str) -> Change<'a, T> {
 }
 
 /// Reads one line of a watch. The usual event takes a single pass.
-pub fn read_event<'a, T: Resource<'a>>(line: &'a [u8]) -> Event<'a, T> {
+pub fn read_event<'a, T: Resource<'a>>(line: &'a str) -> Event<'a, T> {
     let odd = |reason: String| Event::Change(Change::Odd(Identity::default(), reason));
-    let Ok(line) = str::from_utf8(line) else {
-        return odd("it is not UTF-8".into());
-    };
     if let Ok(Envelope { kind, object }) = read::<Envelope<'a, T>>(line)
         && is_identified(&object)
     {
@@ -102,8 +99,8 @@ pub fn read_event<'a, T: Resource<'a>>(line: &'a [u8]) -> Event<'a, T> {
 }
 
 /// The untrimmed object in a watch line.
-pub fn whole_object(line: &[u8]) -> Option<&str> {
-    let envelope = read::<Envelope<'_, Verbatim<'_>>>(str::from_utf8(line).ok()?).ok()?;
+pub fn whole_object(line: &str) -> Option<&str> {
+    let envelope = read::<Envelope<'_, Verbatim<'_>>>(line).ok()?;
     Some(envelope.object.0)
 }
 
@@ -148,7 +145,7 @@ mod tests {
     use crate::Pod;
 
     fn event(line: &str) -> Event<'_, Pod<'_>> {
-        read_event(line.as_bytes())
+        read_event(line)
     }
 
     #[test]

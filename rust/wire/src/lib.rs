@@ -4,16 +4,20 @@
 
 mod event;
 mod frame;
+mod glance;
 mod meta;
 mod node;
 mod pod;
 mod reply;
 mod scan;
+mod sketch;
 mod skip;
 
 pub use event::{Change, Event, Page, Resource, read_event, read_item, read_page, whole_object};
 pub use frame::{Frame, Framer, MAX_FRAME_BYTES};
+pub use glance::Glance;
 pub use meta::{Identity, Metadata, Text, TextMap};
 pub use node::{ListedImage, Node};
-pub use pod::Pod;
+pub use pod::{Pod, addresses_in_use};
 pub use reply::{reply_message, reply_version};
+pub use sketch::{Sketch, UID};

@@ -1,11 +1,17 @@
 //! The fields of a pod that the image index and the kubelet's rules read.
 
 use std::net::IpAddr;
+use std::sync::LazyLock;
 
+use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
 use crate::event::Resource;
 use crate::meta::{Metadata, Raw, Text, or_default};
+
+static PHASE: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""phase":""#));
+static POD_IP: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""podIP":""#));
+static POD_IPS: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""podIPs":["#));
 
 /// A pod.
 #[derive(Debug, Default, Deserialize, Serialize)]
@@ -100,18 +106,14 @@ impl Pod<'_> {
 
     /// Whether the pod has yet to start. The server writes compact JSON, so a search will do.
     pub fn is_pending(&self) -> bool {
-        self.status.is_none_or(|status| status.0.contains(r#""phase":"Pending""#))
+        self.status.is_none_or(|status| {
+            after(status.0, &PHASE).is_some_and(|it| it.starts_with("Pending"))
+        })
     }
 
-    /// The pod's addresses, unless it has ended. These too are found by a search.
-    pub fn addresses_in_use(&self) -> impl Iterator<Item = IpAddr> {
-        let status = self.status.map_or("", |status| status.0);
-        let ended = [r#""phase":"Succeeded""#, r#""phase":"Failed""#];
-        let after = |text| status.split_once(text).map(|(_, rest)| rest);
-        let listed = (after(r#""podIPs":["#).and_then(|rest| rest.split(']').next()))
-            .or_else(|| after(r#""podIP":""#)?.split('"').next())
-            .filter(|_| !ended.iter().any(|phase| status.contains(phase)));
-        listed.unwrap_or_default().split('"').filter_map(|text| text.parse().ok())
+    /// The pod's status, as JSON; empty if it has none.
+    pub fn status(&self) -> &str {
+        self.status.map_or("", |status| status.0)
     }
 
     /// Every image reference in the pod, in the order a kubelet pulls them.
@@ -122,6 +124,20 @@ impl Pod<'_> {
             spec.init_containers.iter().chain(&spec.containers).chain(&spec.ephemeral_containers);
         volumes.map(|volume| &*volume.reference).chain(containers.map(|each| &*each.image))
     }
+}
+
+/// A pod's addresses, unless it has ended. These too are found by a search, of a text that has
+/// nothing but brackets after its status.
+pub fn addresses_in_use(status: &str) -> impl Iterator<Item = IpAddr> {
+    let ended = |phase: &str| phase.starts_with("Succeeded") || phase.starts_with("Failed");
+    let listed = (after(status, &POD_IPS).and_then(|rest| rest.split(']').next()))
+        .or_else(|| after(status, &POD_IP)?.split('"').next())
+        .filter(|_| !after(status, &PHASE).is_some_and(ended));
+    listed.unwrap_or_default().split('"').filter_map(|text| text.parse().ok())
+}
+
+fn after<'a>(text: &'a str, key: &Finder<'_>) -> Option<&'a str> {
+    Some(&text[key.find(text.as_bytes())? + key.needle().len()..])
 }
 
 impl<'a> Resource<'a> for Pod<'a> {

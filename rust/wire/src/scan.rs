@@ -86,6 +86,11 @@ impl<'a> Scanner<'a> {
         Self { text, at: 0, at_first: false }
     }
 
+    /// All that is left.
+    pub fn rest(&self) -> &'a str {
+        &self.text[self.at..]
+    }
+
     /// Steps into an object or an array.
     #[inline]
     pub fn enter(&mut self, bracket: u8) -> Result<(), Fault> {
@@ -120,7 +125,8 @@ impl<'a> Scanner<'a> {
     }
 
     /// A string's content as written, and whether it has an escape.
-    #[inline]
+    #[allow(clippy::inline_always)]
+    #[inline(always)]
     pub fn string(&mut self) -> Result<(&'a str, bool), Fault> {
         if !self.take(b'"') {
             return Err(Fault::Syntax);

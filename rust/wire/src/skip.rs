@@ -29,7 +29,20 @@ fn places(lanes: &[u8x16], byte: u8) -> u64 {
 /// The place of the closing quote of a string whose content starts at `at`, and whether it has
 /// an escape.
 #[inline]
-pub(crate) fn string_end(text: &[u8], mut at: usize) -> Option<(usize, bool)> {
+pub(crate) fn string_end(text: &[u8], at: usize) -> Option<(usize, bool)> {
+    // Most strings are short and plain, and this much is worth a copy at every call.
+    if let Some(bytes) = text.get(at..).and_then(<[u8]>::first_chunk::<32>) {
+        let lanes: [u8x16; 2] = std::array::from_fn(|n| u8x16::new(bytes.as_chunks().0[n]));
+        let quote = places(&lanes, b'"').trailing_zeros();
+        if quote < places(&lanes, b'\\').trailing_zeros() {
+            return Some((at + quote as usize, false));
+        }
+    }
+    any_string_end(text, at)
+}
+
+#[inline(never)]
+fn any_string_end(text: &[u8], mut at: usize) -> Option<(usize, bool)> {
     let mut escapes = false;
     while at < text.len() {
         let lane = [u8x16::new(window(text, at))];

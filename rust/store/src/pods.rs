@@ -1,0 +1,216 @@
+//! Follows the pod stream, and keeps back the events that need no decision.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use hashbrown::HashMap;
+use kwokfast_images::{Index, PodKey, pod_key};
+use kwokfast_wire::{Change, Glance, Pod, Resource, Sketch, read_item, read_page};
+
+use crate::shard::Shard;
+use crate::source::{Detail, Source};
+use crate::strays::{StrayChange, Strays};
+use crate::stream::{Odd, Progress, Versions};
+
+/// What became of a pod.
+#[derive(Debug, PartialEq, Eq)]
+pub enum PodChange {
+    /// It is new to us and has yet to start.
+    New {
+        /// Its slim JSON, in parts.
+        sketch: Sketch,
+        /// Its node.
+        node: String,
+        /// The members of its metadata that an update must repeat.
+        metadata: String,
+    },
+    /// It has this JSON.
+    Present(Vec<u8>),
+    /// It was deleted.
+    Gone,
+}
+
+/// The newest version of a pod whose events are kept back, and its JSON.
+type Kept = Option<(Box<str>, Box<str>)>;
+
+/// The state of the pod stream. Its lists of changes grow until they are taken.
+#[derive(Debug)]
+pub struct Pods {
+    detail: Detail,
+    shard: Shard,
+    versions: Versions<PodKey>,
+    /// One entry for each write that is out, until its release or the pod's deletion.
+    held: HashMap<PodKey, Kept>,
+    changes: Vec<(PodKey, PodChange)>,
+    strays: Strays,
+    pub(crate) odd: Odd,
+}
+
+impl Pods {
+    pub(crate) fn new(detail: Detail, shard: Shard) -> Self {
+        Self {
+            detail,
+            shard,
+            versions: Versions::new(),
+            held: HashMap::new(),
+            changes: Vec::new(),
+            strays: Strays::new(),
+            odd: Odd::new("Pod"),
+        }
+    }
+
+    pub(crate) fn begin_list(&mut self) {
+        self.versions.begin_listing();
+        self.strays.versions.begin_listing();
+    }
+
+    pub(crate) fn end_list(&mut self, index: &mut Index) {
+        self.versions.end_listing().iter().for_each(|key| self.delete(*key, index));
+        self.strays.end_listing();
+    }
+
+    pub(crate) fn take(&mut self, source: Source<'_>, index: &mut Index, progress: &mut Progress) {
+        // With the index alone to keep, nearly every event must be read anyway.
+        let glances = self.detail != Detail::Nothing || self.shard.count > 1;
+        let glance = glances.then(|| source.glance()).flatten();
+        if let Some(glance) = glance.filter(|glance| self.settles(glance, source, index)) {
+            return progress.reach(glance.version);
+        }
+        match source.read::<Pod<'_>>(progress) {
+            Some(Change::Present(pod)) => self.apply(pod, source, glance, index),
+            Some(Change::Deleted(identity)) => self.delete(pod_key(&identity.uid), index),
+            Some(Change::Odd(identity, reason)) => {
+                self.versions.touch(&pod_key(&identity.uid));
+                self.odd.note(&identity.name, &reason);
+            }
+            None => {}
+        }
+    }
+
+    /// Keeps a pod's events back, but for its deletion, while a write to it is out.
+    pub fn hold(&mut self, key: PodKey) {
+        self.held.entry(key).or_default();
+    }
+
+    /// Ends that. The event of the version `written`, if there is one, is never handed on.
+    pub fn release(&mut self, key: PodKey, written: Option<&str>, index: &mut Index) {
+        match (self.held.remove(&key), written) {
+            (Some(Some((version, json))), _) if Some(&*version) != written => {
+                self.take(Source::Item(&json), index, &mut Progress::default());
+            }
+            (Some(_), Some(written)) => {
+                self.versions.advance(key, "", written);
+                self.changes.retain(|(changed, _)| *changed != key);
+            }
+            _ => {}
+        }
+    }
+
+    /// Hands on again those pods of a list page that are just as the stream last showed them.
+    /// Any other has had an event since the list was asked for, or has one coming.
+    pub fn repeat(&mut self, body: &[u8]) -> Result<(), String> {
+        for item in read_page(body)?.items {
+            let Change::Present(pod) = read_item::<Pod<'_>>(item) else { continue };
+            let key = pod_key(&pod.metadata().uid);
+            if self.versions.is_current(&key, "", &pod.metadata().resource_version) {
+                let body = Source::Item(item).render(pod, self.detail);
+                self.changes.push((key, PodChange::Present(body)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Has the coming listing hand a pod on, even if its version is the same.
+    pub fn reread(&mut self, key: PodKey) {
+        self.held.remove(&key);
+        self.versions.doubt(&key);
+    }
+
+    /// The version of the pod that changed last. A list at least this new has all that we know.
+    pub fn newest_version(&self) -> Option<u64> {
+        self.versions.newest()
+    }
+
+    /// How many pods' events are being kept back.
+    pub fn held(&self) -> usize {
+        self.held.len()
+    }
+
+    /// The changes since the last call.
+    pub fn take_changes(&mut self) -> Vec<(PodKey, PodChange)> {
+        std::mem::take(&mut self.changes)
+    }
+
+    /// Has other shards' pods reported if they have an address in one of these ranges.
+    pub fn look_for_strays(&mut self, ranges: Vec<RangeInclusive<IpAddr>>) {
+        self.strays.ranges = ranges;
+    }
+
+    /// The changes to such pods since the last call.
+    pub fn take_strays(&mut self) -> Vec<StrayChange> {
+        std::mem::take(&mut self.strays.changes)
+    }
+
+    /// Deals with an event if a glance is enough for that. Returns whether it was.
+    fn settles(&mut self, glance: &Glance<'_>, source: Source<'_>, index: &mut Index) -> bool {
+        let key = pod_key(glance.uid);
+        if glance.deleted {
+            self.delete(key, index);
+        } else if self.versions.is_current(&key, "", glance.version) {
+            self.versions.advance(key, "", glance.version);
+        } else if let Some(kept) = self.held.get_mut(&key) {
+            *kept = Some((glance.version.into(), source.object().into()));
+            self.versions.touch(&key);
+        } else if self.shard.count > 1
+            && let Some((node, status)) = glance.placement()
+            && !self.shard.owns(node)
+        {
+            self.strays.update(key, glance.version, status);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn apply(
+        &mut self,
+        pod: Pod<'_>,
+        source: Source<'_>,
+        glance: Option<Glance<'_>>,
+        index: &mut Index,
+    ) {
+        let (key, version) = (pod_key(&pod.metadata().uid), &pod.metadata().resource_version);
+        if !self.shard.owns(pod.node_name()) {
+            return self.strays.update(key, version, pod.status());
+        }
+        let known = self.versions.len();
+        if pod.node_name().is_empty() || !self.versions.advance(key, "", version) {
+            return;
+        }
+        let (is_new, pending) = (self.versions.len() > known, pod.is_pending());
+        index.set_pod(key, pod.node_name(), pod.images(), pending);
+        if self.detail == Detail::Nothing {
+            return;
+        }
+        self.held.remove(&key);
+        let sketched = glance.filter(|_| is_new && pending && self.detail == Detail::Sketched);
+        let parts = sketched.and_then(|it| Some((it.carried_metadata()?, pod.node_name().into())));
+        let body = source.render(pod, self.detail);
+        let change = match parts.and_then(|parts| Some((Sketch::of(&body)?, parts))) {
+            Some((sketch, (metadata, node))) => PodChange::New { sketch, node, metadata },
+            None => PodChange::Present(body),
+        };
+        self.changes.push((key, change));
+    }
+
+    fn delete(&mut self, key: PodKey, index: &mut Index) {
+        self.strays.remove(key);
+        self.held.remove(&key);
+        if self.versions.remove(&key) {
+            index.remove_pod(key);
+            if self.detail != Detail::Nothing {
+                self.changes.push((key, PodChange::Gone));
+            }
+        }
+    }
+}
