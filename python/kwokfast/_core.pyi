@@ -66,6 +66,7 @@ class Store:
         shard: tuple[int, int] = ...,
     ) -> Store:
         """`nodes` and `pods` say what is handed on of each: "nothing", "slim" or "whole".
+        "unmanaged" is whole but for the managed fields.
         With "sketched", pods are slim, and each new one that has yet to start comes in parts.
 
         `shard` is an index and a count.
@@ -247,6 +248,8 @@ class Expression:
         It sees the subject as `self`, or those of its fields that `variables` names.
         """
 
+    @property
+    def reads_managed_fields(self) -> bool: ...
     def number(self, subject: Subject, now: float, seed: int) -> float:
         """Raise ValueError if it fails, or gives anything else."""
 
@@ -274,5 +277,7 @@ class Template:
     def uses_pod_ips(self) -> bool: ...
     @property
     def uses_node_images(self) -> bool: ...
+    @property
+    def reads_managed_fields(self) -> bool: ...
     def render(self, subject: Subject, facts: Facts, store: Store) -> bytes:
         """Return JSON. KeyError names a node to add to `facts.node_ips`; ValueError is a fault."""

@@ -185,6 +185,19 @@ class Stage:
     steps: tuple[Step, ...]
     immediate: bool
 
+    @property
+    def reads_managed_fields(self) -> bool:
+        rule, writes = self.rule, [step for step in self.steps if isinstance(step, Write)]
+        parts: list[Condition | Source] = (
+            [*rule.conditions, rule.weight, rule.duration, rule.jitter] if rule else []
+        )
+        in_rule = any(it.expression and it.expression.reads_managed_fields for it in parts)
+        # A json patch can test or copy any field.
+        return in_rule or any(
+            write.template.reads_managed_fields or (write.patch_type == "json" and not write.root)
+            for write in writes
+        )
+
 
 def parse_stage(document: dict[str, Any], place: str) -> Stage:
     metadata = document.get("metadata")

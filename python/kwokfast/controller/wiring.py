@@ -115,8 +115,10 @@ def wire(config: Config, client: Client, clocks: Clocks, identity: str) -> Parts
         server = _server(config, client, clocks, intake, nodes, pods, synced)
     seed = random.getrandbits(63) if settings.seed is None else settings.seed
     player = Player(settings, client, store, nodes, events, simulated)
-    theatre = Theatre(settings, lane, simulated, player, seed)
-    node_stages = NodeStages(theatre, store, nodes) if config.stage_driven(NODE) else None
+    theatre = Theatre(settings, lane, simulated, player, seed, config.live_stages)
+    node_stages = (
+        NodeStages(theatre, store, nodes, woken_nodes.add) if config.stage_driven(NODE) else None
+    )
     pod_runner: PodRunner | PodStages
     if config.stage_driven(POD):
         mounts = None
@@ -132,7 +134,16 @@ def wire(config: Config, client: Client, clocks: Clocks, identity: str) -> Parts
         )
     own_rules = None if settings.images_only or node_stages else node_rules
     node_status = NodeStatus(
-        settings, client, lane, simulated, store, nodes, own_rules, mounts, kubelet_events
+        settings,
+        client,
+        lane,
+        simulated,
+        store,
+        nodes,
+        own_rules,
+        mounts,
+        kubelet_events,
+        node_stages.is_about_to_begin if node_stages else lambda _: False,
     )
 
     leases = static_pods = provisioner = election = None
@@ -214,12 +225,14 @@ def _store(config: Config) -> Store:
     whole = settings.admit_pods or (settings.disregards_any and not settings.images_only)
     whole_nodes = whole or config.stage_driven(NODE)
     whole_pods = whole or config.stage_driven(POD) or config.has_usage_rules
+    readers = (stage.reads_managed_fields for stage in config.stages)
+    full = "whole" if config.live_stages or config.has_usage_rules or any(readers) else "unmanaged"
     slim = "sketched" if Shapes.can_serve(settings) and not config.index.timed else "slim"
     return Store(
         config.index,
         settings.selection,
-        nodes="whole" if whole_nodes else "slim",
-        pods="whole" if whole_pods else "nothing" if settings.images_only else slim,
+        nodes=full if whole_nodes else "slim",
+        pods=full if whole_pods else "nothing" if settings.images_only else slim,
         sync_images=settings.sync_node_images,
         shard=(settings.shard_index, settings.shard_count),
     )

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import ssl
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -43,6 +44,7 @@ _MAX_REDIRECTS = 10
 _REDIRECTS = (307, 308)
 _READ_REDIRECTS = (301, 302, 303, *_REDIRECTS)
 
+_PLAIN_NAME = re.compile(r"[a-z0-9.-]*").fullmatch
 _USUAL = frozenset((200, 201, 404, 409))
 
 _Idle = tuple[Connection, ssl.SSLContext | None, float]
@@ -302,7 +304,7 @@ def segment(name: str) -> str:
     """Return an object's name as one part of a path."""
     if name in (".", ".."):
         raise Refused(400, f"{name!r} cannot be a name")
-    return quote(name, safe="")
+    return name if _PLAIN_NAME(name) else quote(name, safe="")
 
 
 def _verb(request: Request) -> str:

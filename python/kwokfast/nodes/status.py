@@ -1,6 +1,7 @@
 """Writes node status. The kubelet's fields and the image list always go out together."""
 
 import math
+from collections.abc import Callable
 
 import orjson
 
@@ -33,7 +34,9 @@ class NodeStatus:
         rules: NodeRules | None,
         mounts: Mounts | None,
         events: EventRecorder | None,
+        is_left_to_a_stage: Callable[[str], bool],
     ) -> None:
+        self._is_left_to_a_stage = is_left_to_a_stage
         self._client, self._clock, self._store, self._nodes = client, clock, store, nodes
         self._rules, self._mounts, self._events = rules, mounts, events
         self._image_gap = settings.node_status_update_frequency
@@ -68,7 +71,12 @@ class NodeStatus:
 
     async def _sync(self, name: str) -> bool:
         node, now = self._nodes.nodes.get(name), self._clock.now()
-        if node is None or not node.held or node.facts.state == DOWN:
+        if (
+            node is None
+            or not node.held
+            or node.facts.state == DOWN
+            or self._is_left_to_a_stage(name)
+        ):
             return False
         rules = None if node.facts.disregarded else self._rules
         plan = self._plan(rules, node, now) if rules else NodePlan({}, {})

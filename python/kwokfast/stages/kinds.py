@@ -1,5 +1,7 @@
 """What is particular to nodes and pods under Stages: they play only while their node is up."""
 
+from collections.abc import Callable
+
 import orjson
 
 from kwokfast._core import Store
@@ -16,9 +18,23 @@ from kwokfast.state.waiters import Waiters, for_node
 
 
 class NodeStages(StageRunner[str]):
-    def __init__(self, theatre: Theatre, store: Store, nodes: NodeTable) -> None:
+    def __init__(
+        self, theatre: Theatre, store: Store, nodes: NodeTable, wake_images: Callable[[str], None]
+    ) -> None:
         super().__init__(theatre, NODE)
-        self._store, self._nodes = store, nodes
+        self._store, self._nodes, self._wake_images = store, nodes, wake_images
+
+    def is_about_to_begin(self, name: str) -> bool:
+        """A node's first Stage takes its images along, which spares a write and a conflict."""
+        return name in self._queue and name in self._objects and not self._objects[name].plays
+
+    async def _sync(self, key: str) -> bool:
+        first = key in self._objects and not self._objects[key].plays
+        try:
+            return await super()._sync(key)
+        finally:
+            if first:
+                self._wake_images(key)
 
     def on_node(self, node: Node, resource: Object | None, body: bytes) -> None:
         if not node.uid:
@@ -65,9 +81,11 @@ class PodStages(StageRunner[int]):
 
     def _may_act(self, key: int) -> bool:
         node = self._table.pods[key].node
-        if node.up or (
-            node.deleted
-            and "deletionTimestamp" in orjson.loads(self._objects[key].body)["metadata"]
+        body = self._objects[key].body
+        if (
+            node.up
+            or not body
+            or (node.deleted and "deletionTimestamp" in orjson.loads(body)["metadata"])
         ):
             return True
         self._waiters.wait(key, [for_node(node)])

@@ -9,7 +9,7 @@ import orjson
 from kwokfast._core import Subject
 from kwokfast.clock import Clock
 from kwokfast.config.settings import Settings
-from kwokfast.config.stages import Kind, Stage
+from kwokfast.config.stages import NODE, Kind, Stage
 from kwokfast.kube.errors import Refused
 from kwokfast.kube.types import Object
 from kwokfast.logs import log, warn_sparingly
@@ -32,6 +32,7 @@ class Theatre(NamedTuple):
     clock: Clock
     player: Player
     seed: int
+    live: bool  # Stages may change, so an object that matches none must be kept whole
 
 
 @dataclass(slots=True)
@@ -52,7 +53,7 @@ class StageRunner(Generic[K]):
     """Subclasses override the four hooks at the end."""
 
     def __init__(self, theatre: Theatre, kind: Kind) -> None:
-        self._settings, lane, self._clock, self._player, self._seed = theatre
+        self._settings, lane, self._clock, self._player, self._seed, self._live = theatre
         self._kind = kind
         self._queue = lane.queue(
             f"{kind.name} stages ({kind.api_version})", self._sync, self._clock
@@ -158,6 +159,8 @@ class StageRunner(Generic[K]):
         tracked.armed = armed = choice.armed
         if armed is None:
             self._queue.forget(key)
+            if not self._live:
+                tracked.body, tracked.played_at = b"", tracked.version
             return None
         if armed.due > now:
             self._queue.add_at(key, armed.due)
@@ -171,6 +174,7 @@ class StageRunner(Generic[K]):
             self._node_name(key),
             lambda: self._pod_ips(key),
             tracked.version,
+            carries_images=self._kind == NODE and not tracked.plays,
         )
 
     def _may_act(self, key: K) -> bool:

@@ -46,6 +46,7 @@ class Play:
     node_name: str  # the node that it runs on, if any
     pod_ips: Callable[[], list[str]]
     version: str  # the object's, after our writes so far
+    carries_images: bool = False  # a node's patch may take its image list along
     step: int = 0
     wrote: bool = False
     reply: bytes = b""  # the whole object after our last patch, for immediateNextStage
@@ -112,10 +113,23 @@ class Player:
             # The list is a snapshot, and must not wipe an entry that somebody has added since.
             guards["resourceVersion"] = play.version
         body = guarded(patch, guards)
-        if play.wrote or play.subject.changed_by(body, write.patch_type):
-            await self._send_patch(
-                play, resource, body, write.patch_type, write.subresource, write.username
-            )
+        if not (play.wrote or play.subject.changed_by(body, write.patch_type)):
+            return
+        version, with_images = play.version, self._with_images(play, write, patch)
+        await self._send_patch(
+            play, resource, with_images or body, write.patch_type, write.subresource, write.username
+        )
+        if with_images and play.version != version:
+            self._store.spend_version(play.metadata["name"], version)
+
+    def _with_images(self, play: Play, write: Write, patch: Any) -> bytes | None:
+        plain = write.subresource == "status" and write.patch_type != "json" and not write.username
+        if not (play.carries_images and plain and not play.wrote and patch.keys() == {"status"}):
+            return None
+        if not isinstance(status := patch["status"], dict) or not status or "images" in status:
+            return None
+        made = self._store.node_patch(play.metadata["name"], orjson.dumps(status).decode())
+        return made[0] if made and made[1] == play.version else None
 
     async def _change_finalizers(self, play: Play, resource: Resource, change: Finalizers) -> None:
         """The patch goes by position, so it carries the version that it was made from."""

@@ -46,6 +46,10 @@ class WorkQueue(Generic[K]):
         idle = sum(key not in self._wanted for key in self._running)
         return len(self._wanted) + idle + len(self._backing_off.due)
 
+    def __contains__(self, key: K) -> bool:
+        """Whether the key is ready or running."""
+        return key in self._wanted or key in self._running
+
     def oldest_wait(self) -> float:
         now = self._steady.now()
         return now - next(iter(self._wanted.values()), now)

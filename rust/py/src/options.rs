@@ -22,6 +22,7 @@ pub fn detail(text: &str) -> PyResult<Detail> {
         "nothing" => Ok(Detail::Nothing),
         "slim" => Ok(Detail::Slim),
         "sketched" => Ok(Detail::Sketched),
+        "unmanaged" => Ok(Detail::Unmanaged),
         "whole" => Ok(Detail::Whole),
         _ => unknown("detail", text),
     }

@@ -60,6 +60,11 @@ impl Expression {
         stages::Expression::cel(source, typed, variables).map(Arc::new).map(Self).map_err(invalid)
     }
 
+    #[getter]
+    fn reads_managed_fields(&self) -> bool {
+        self.0.reads_managed_fields
+    }
+
     fn number(&self, subject: &Subject, now: f64, seed: u64) -> PyResult<f64> {
         self.0.number(&subject.0, now, seed).map_err(invalid)
     }
@@ -187,6 +192,11 @@ impl Template {
         self.0.uses_node_images
     }
 
+    #[getter]
+    fn reads_managed_fields(&self) -> bool {
+        self.0.reads_managed_fields
+    }
+
     fn render(&self, subject: &Subject, facts: Facts, store: &mut Store) -> PyResult<Vec<u8>> {
         let Facts { now, start_time, seed, node_ip, node_name, node_port, node_ips, pod_ips } =
             facts;
@@ -209,7 +219,7 @@ impl Template {
             store.0.index.offer(node, &given).ok_or_else(|| "the node is not ours".to_owned())
         };
         match self.0.render(&subject.0, &facts, &mut node_images) {
-            Ok(value) => Ok(value.to_string().into_bytes()),
+            Ok(json) => Ok(json.into_bytes()),
             Err(Failure::Error(message)) => Err(invalid(message)),
             Err(Failure::NeedsNode(name)) => Err(PyKeyError::new_err(name)),
         }

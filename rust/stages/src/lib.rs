@@ -10,6 +10,7 @@ mod budget;
 mod expression;
 mod matcher;
 mod patch;
+mod reach;
 mod template;
 mod units;
 

@@ -1,6 +1,8 @@
 //! One object's text, from a list or a watch, and how much of it is handed on.
 
-use kwokfast_wire::{Change, Event, Glance, Resource, read_event, read_item, whole_object};
+use kwokfast_wire::{
+    Change, Event, Glance, Resource, read_event, read_item, whole_object, without_managed_fields,
+};
 
 use crate::stream::Progress;
 
@@ -13,6 +15,8 @@ pub enum Detail {
     Slim,
     /// The same, with each new pod that has yet to start parted into its shape and its values.
     Sketched,
+    /// All but the managed fields, which are half of most objects.
+    Unmanaged,
     /// The object as the server sent it.
     Whole,
 }
@@ -60,6 +64,7 @@ impl<'a> Source<'a> {
         match detail {
             Detail::Nothing => Vec::new(),
             Detail::Slim | Detail::Sketched => object.into_slim_json().unwrap_or_default(),
+            Detail::Unmanaged => without_managed_fields(self.object()).concat().into(),
             Detail::Whole => self.object().into(),
         }
     }

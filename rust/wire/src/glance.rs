@@ -28,6 +28,24 @@ fn plain<'a>(scanner: &mut Scanner<'a>) -> Option<&'a str> {
     scanner.string().ok().filter(|(text, escapes)| !escapes && !text.is_empty()).map(|it| it.0)
 }
 
+/// An object's JSON before and after its managed fields, which the server never writes first.
+pub fn without_managed_fields(object: &str) -> [&str; 2] {
+    let parts = || {
+        let mut scanner = Scanner::new(object);
+        find(&mut scanner, "metadata")?;
+        scanner.enter(b'{').ok()?;
+        scanner.key().ok()??;
+        loop {
+            scanner.value().ok()?;
+            let before = &object[..object.len() - scanner.rest().len()];
+            if scanner.key().ok()?? == "managedFields" {
+                return scanner.value().ok().map(|_| [before, scanner.rest()]);
+            }
+        }
+    };
+    parts().unwrap_or([object, ""])
+}
+
 impl<'a> Glance<'a> {
     /// Looks at one object of a list.
     pub fn at_item(text: &'a str) -> Option<Self> {

@@ -15,7 +15,7 @@ mod skip;
 
 pub use event::{Change, Event, Page, Resource, read_event, read_item, read_page, whole_object};
 pub use frame::{Frame, Framer, MAX_FRAME_BYTES};
-pub use glance::Glance;
+pub use glance::{Glance, without_managed_fields};
 pub use meta::{Identity, Metadata, Text, TextMap};
 pub use node::{ListedImage, Node};
 pub use pod::{Pod, addresses_in_use};

@@ -147,3 +147,12 @@ pub(super) fn convert(value: &Value, floats: bool) -> Val {
         ),
     }
 }
+
+/// The same, without the fields that lie off the way of these keys.
+pub(super) fn convert_along(value: &Value, keys: &[String], floats: bool) -> Val {
+    let (Value::Object(fields), [key, rest @ ..]) = (value, keys) else {
+        return convert(value, floats);
+    };
+    let found = fields.get(key).map(|item| (key.clone().into(), convert_along(item, rest, floats)));
+    Val::obj(found.into_iter().collect())
+}

@@ -10,6 +10,7 @@ use std::cell::OnceCell;
 use serde_json::Value;
 
 use crate::budget::{Outcome, on_large_stack};
+use crate::reach;
 
 const MAX_LENGTH: usize = 4096;
 const MAX_BRACKETS: usize = 32;
@@ -53,12 +54,17 @@ impl<'a> Views<'a> {
 }
 
 enum Language {
-    Jq(jq::Query),
+    /// With the keys that lead to all that it can read.
+    Jq(jq::Query, Vec<String>),
     Cel(cel::Program),
 }
 
 /// A compiled expression.
-pub struct Expression(Language);
+pub struct Expression {
+    language: Language,
+    /// Whether it can read the object's managed fields.
+    pub reads_managed_fields: bool,
+}
 
 impl std::fmt::Debug for Expression {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -70,16 +76,19 @@ impl Expression {
     /// Compiles a jq query.
     pub fn jq(source: &str) -> Outcome<Self> {
         check_size(source)?;
-        on_large_stack(|| jq::Query::compile(source)).map(Language::Jq).map(Self)
+        let (query, keys) =
+            (on_large_stack(|| jq::Query::compile(source))?, reach::jq_keys(source));
+        let reads_managed_fields = reach::has_managed_fields(&keys);
+        Ok(Self { language: Language::Jq(query, keys), reads_managed_fields })
     }
 
     /// Compiles a CEL expression. `typed` is for pods and nodes, which kwok gives CEL as structs.
     /// It sees the object as `self`, or those of its fields that `variables` names.
     pub fn cel(source: &str, typed: bool, variables: Vec<String>) -> Outcome<Self> {
         check_size(source)?;
-        on_large_stack(|| cel::Program::compile(source, typed, variables))
-            .map(Language::Cel)
-            .map(Self)
+        let reads_managed_fields = !variables.is_empty() || reach::cel_reads_managed_fields(source);
+        let program = on_large_stack(|| cel::Program::compile(source, typed, variables))?;
+        Ok(Self { language: Language::Cel(program), reads_managed_fields })
     }
 
     /// The result, which must be one number.
@@ -93,13 +102,16 @@ impl Expression {
     }
 
     pub(crate) fn is_cel(&self) -> bool {
-        matches!(self.0, Language::Cel(_))
+        matches!(self.language, Language::Cel(_))
     }
 
     /// With `floats`, jq sees the object's integers as floats, as it does in kwok.
     pub(crate) fn evaluate(&self, views: &Views<'_>, floats: bool) -> Outcome<Vec<Scalar>> {
-        match &self.0 {
-            Language::Jq(query) => {
+        match &self.language {
+            Language::Jq(query, keys) if !keys.is_empty() => {
+                query.run(jq::convert_along(views.object, keys, floats), views.now)
+            }
+            Language::Jq(query, _) => {
                 let input =
                     views.jq[usize::from(floats)].get_or_init(|| jq::convert(views.object, floats));
                 query.run(input.clone(), views.now)

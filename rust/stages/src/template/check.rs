@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gotmpl::parse::{Expr, ListNode, Node, PipeNode};
 
 use super::functions;
+use crate::reach::has_managed_fields;
 
 /// Each `else if` is one level further in than the branch before it.
 const MAX_BRANCH_DEPTH: usize = 1000;
@@ -12,16 +13,24 @@ const MAX_BRANCH_DEPTH: usize = 1000;
 /// A line and a message.
 type Checked<T = ()> = Result<T, (usize, String)>;
 
-/// Returns the names of the functions that are called.
+/// Returns the names of the functions that are called, and whether managed fields can be read.
 pub(super) fn check(
     root: &ListNode,
     defined: &BTreeMap<String, ListNode>,
     kind: &str,
-) -> Checked<BTreeSet<String>> {
-    let mut checker =
-        Checker { defined, kind, variables: vec!["$"], called: BTreeSet::new(), depth: 0 };
+) -> Checked<(BTreeSet<String>, bool)> {
+    let mut checker = Checker {
+        defined,
+        kind,
+        variables: vec!["$"],
+        called: BTreeSet::new(),
+        depth: 0,
+        at_root: true,
+        roots: vec!["$"],
+        reads_managed: false,
+    };
     defined.values().chain([root]).try_for_each(|list| checker.list(list))?;
-    Ok(checker.called)
+    Ok((checker.called, checker.reads_managed))
 }
 
 /// The proposal for `NodeImages` wrote its argument as `status.images`, with no leading dot.
@@ -35,6 +44,11 @@ struct Checker<'a> {
     variables: Vec<&'a str>,
     called: BTreeSet<String>,
     depth: usize,
+    /// Whether the dot may be the whole object.
+    at_root: bool,
+    /// The variables that may be.
+    roots: Vec<&'a str>,
+    reads_managed: bool,
 }
 
 impl<'a> Checker<'a> {
@@ -54,15 +68,15 @@ impl<'a> Checker<'a> {
     fn node(&mut self, node: &'a Node) -> Checked {
         match node {
             Node::List(list) => self.list(list),
-            Node::Action(action) => self.pipe(&action.pipe),
+            Node::Action(action) => self.action(&action.pipe),
             Node::If(branch) | Node::With(branch) | Node::Range(branch) => {
                 let outer = self.variables.len();
                 self.pipe(&branch.pipe)?;
-                branch
-                    .else_body
-                    .iter()
-                    .chain([&branch.body])
-                    .try_for_each(|list| self.list(list))?;
+                branch.else_body.iter().try_for_each(|list| self.list(list))?;
+                let at_root = self.at_root;
+                self.at_root &= matches!(node, Node::If(_));
+                self.list(&branch.body)?;
+                self.at_root = at_root;
                 self.variables.truncate(outer);
                 Ok(())
             }
@@ -72,6 +86,20 @@ impl<'a> Checker<'a> {
             Node::Template(call) => call.pipe.iter().try_for_each(|pipe| self.pipe(pipe)),
             Node::Text(_) | Node::Define(_) | Node::Break(_) | Node::Continue(_) => Ok(()),
         }
+    }
+
+    /// `$root := .` shows nothing yet, and what is read through that name is followed too.
+    fn action(&mut self, pipe: &'a PipeNode) -> Checked {
+        let before = self.reads_managed;
+        self.pipe(pipe)?;
+        if let ([name], [command], true) = (&pipe.decl[..], &pipe.commands[..], self.at_root)
+            && matches!(command.args[..], [Expr::Dot(_)])
+            && !pipe.is_assign
+        {
+            self.roots.push(name);
+            self.reads_managed = before;
+        }
+        Ok(())
     }
 
     fn pipe(&mut self, pipe: &'a PipeNode) -> Checked {
@@ -89,6 +117,14 @@ impl<'a> Checker<'a> {
     }
 
     fn expression(&mut self, expression: &'a Expr) -> Checked {
+        self.reads_managed |= match expression {
+            Expr::Dot(_) => self.at_root,
+            Expr::Field(_, fields) => self.at_root && has_managed_fields(fields),
+            Expr::Variable(_, name, fields) => {
+                self.roots.contains(&name.as_str()) && has_managed_fields(fields)
+            }
+            _ => false,
+        };
         match expression {
             Expr::Variable(at, name, _) => self.variable(name, at.line),
             Expr::Identifier(at, name) => {

@@ -6,6 +6,7 @@
 mod check;
 mod execute;
 mod functions;
+mod outlines;
 mod value;
 mod yaml;
 
@@ -64,6 +65,9 @@ pub struct Template {
     pub uses_pod_ips: bool,
     /// Whether it can call `NodeImages`.
     pub uses_node_images: bool,
+    /// Whether it can read the object's managed fields.
+    pub reads_managed_fields: bool,
+    outlines: outlines::Outlines,
 }
 
 impl Template {
@@ -87,21 +91,29 @@ impl Template {
             other => other.to_string(),
         })?;
         let defined = blocks.into_iter().map(|it| (it.name.to_string(), it.body)).collect();
-        let called = check::check(&root, &defined, kind)
+        let (called, reads_managed_fields) = check::check(&root, &defined, kind)
             .map_err(|(line, message)| format!("line {}: {message}", line + skipped_lines))?;
         let uses_pod_ips = called.iter().any(|name| name.starts_with("PodIP"));
         let uses_node_images = called.contains("NodeImages");
-        Ok(Self { root, defined, skipped_lines, uses_pod_ips, uses_node_images })
+        Ok(Self {
+            root,
+            defined,
+            skipped_lines,
+            uses_pod_ips,
+            uses_node_images,
+            reads_managed_fields,
+            outlines: outlines::Outlines::default(),
+        })
     }
 
-    /// Renders the template for `object`, and reads the result as YAML.
+    /// Renders the template for `object`, and turns the result from YAML into JSON.
     pub fn render(
         &self,
         object: &serde_json::Value,
         facts: &Facts,
         node_images: NodeImages<'_>,
-    ) -> Result<serde_json::Value, Failure> {
+    ) -> Result<String, Failure> {
         let text = execute::execute(self, object, facts, node_images)?;
-        yaml::read(&text).map_err(Failure::Error)
+        self.outlines.read(&text).map_err(Failure::Error)
     }
 }
