@@ -65,7 +65,7 @@ class Suite:
 
     def replay(self) -> None:
         nodes, pods = self._size(100_000, 1_000_000)
-        run = functools.partial(replay_run, nodes, pods, 4 if self._tiny else 80)
+        run = functools.partial(replay_run, nodes, pods, 4 if self._tiny else 40)
         self._rounds(f"replay server: {nodes:,} nodes, {pods:,} pods", {"kwokfast": run}, None)
 
     def growth(self) -> None:

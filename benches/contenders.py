@@ -60,6 +60,14 @@ def typed_client() -> Contender:
     return Contender("typed client", command, runs_pods=False, lists_images=True)
 
 
+def floor(light: bool = True) -> Contender:
+    def command(kubeconfig: Path, _lease_seconds: int) -> list[str]:
+        containers = ["app"] if light else ["app", "proxy"]
+        return [sys.executable, "-m", "benches.floor", str(kubeconfig), *containers]
+
+    return Contender("floor", command)
+
+
 def fast_stage_flags() -> list[str]:
     """kwok's Stages are not ours to ship: KWOK_STAGES names `kustomize/stage` in its source."""
     near_binary = (

@@ -150,12 +150,16 @@ class Handler(asyncio.Protocol):
     def __init__(self, world: World) -> None:
         self._world, self._parser = world, httptools.HttpRequestParser(self)
         self._url = self._body = b""
+        self._replies: list[bytes] = []
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
         self._parser.feed_data(data)
+        if self._replies:
+            self._transport.write(b"".join(self._replies))
+            self._replies.clear()
 
     def on_url(self, url: bytes) -> None:
         self._url += url
@@ -169,7 +173,7 @@ class Handler(asyncio.Protocol):
             self._get(url) if self._parser.get_method() == b"GET" else self._world.write(url, body)
         )
         if reply:
-            self._transport.write(
+            self._replies.append(
                 b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(reply), reply)
             )
 
