@@ -82,7 +82,7 @@ class Dispatcher:
         return StoreSink(self.store, resource, self.clock, self.drain, before_list, after_list)
 
     def drain(self) -> None:
-        store, apply = self.store, self.intake.apply
+        store, apply, now = self.store, self.intake.apply, self.clock.now()
         for name, fate, node in store.take_nodes():
             apply(f"Node {name!r}", name, self._node_changed, name, fate, node)
         if self.changed_holds.waiting:
@@ -94,7 +94,7 @@ class Dispatcher:
             elif isinstance(pod, bytes):
                 apply("a Pod", key, self._pod_changed, key, pod)
             else:
-                apply("a Pod", key, self._pod_came, key, *pod)
+                apply("a Pod", key, self._pod_came, key, now, *pod)
         if self.sharded:
             for stray in store.take_strays():
                 apply("another shard's Pod", stray[0], self.pod_ips.on_other_shards_pod, *stray)
@@ -114,13 +114,15 @@ class Dispatcher:
         for problem in store.take_skipped():
             self.intake.skip(problem)
 
-    def _pod_came(self, key: int, node_name: str, text: bytes, own: bytes, metadata: str) -> None:
+    def _pod_came(
+        self, key: int, now: float, node_name: str, text: bytes, own: bytes, metadata: str
+    ) -> None:
         """A new pod whose shape has forms is never read. Few parts have anything to do for it."""
         node = self.nodes.nodes.get(node_name)
         alone = node and node.uid and not (self.server and self.server.follows_pods())
         shape = self.shapes.find(text, own) if alone and key not in self.pods.pods else None
         if shape and isinstance(self.pod_runner, PodRunner):
-            record = self.pods.add(key, node_name, self.clock.now())
+            record = self.pods.add(key, node_name, now)
             self.capacity.grant(record, shape.requests)
             self.pod_runner.on_new_pod(key, record, shape, own, metadata)
         else:

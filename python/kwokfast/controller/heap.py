@@ -7,7 +7,7 @@ import gc
 _TRIM_SECONDS = 10.0
 _M_MMAP_THRESHOLD = -3
 # Under the 256 KiB that TLS sets aside for each connection, and mostly never touches.
-_OWN_PAGES_FROM = 200 << 10
+_OWN_PAGES_FROM = 250 << 10
 
 
 def tune() -> None:

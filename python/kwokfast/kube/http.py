@@ -16,7 +16,8 @@ class _Buffers(threading.local):
     """All connections of a loop read into one. TLS would make a new one for each read."""
 
     def __init__(self) -> None:
-        self.view = memoryview(bytearray(128 << 10))
+        # More than one read from a socket can hold, or a busy watch would fall behind.
+        self.view = memoryview(bytearray(320 << 10))
 
 
 _BUFFERS = _Buffers()

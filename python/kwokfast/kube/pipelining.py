@@ -4,7 +4,7 @@ from kwokfast.clock import Clock
 
 # The server answers them one by one. After this long without a reply, the rest are sent singly.
 PATIENCE_SECONDS = 1.0
-_DEEPEST = 64
+_DEEPEST = 32
 _BATCH_SECONDS = 0.5
 _FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 600.0
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from kwokfast.kube.client import Client
 
-LONGEST_TICK, SHORTEST_TICK = 0.015, 0.0005
+LONGEST_TICK, SHORTEST_TICK = 0.01, 0.0005
 BACKLOG_TICK = 0.1  # work that waits for a worker anyway is no later for it
 _LOOK_SECONDS = 0.25
 _LOADED_REPLIES = 10  # between two looks

@@ -30,7 +30,7 @@ _PATH = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
 _GOLDEN = (math.sqrt(5) - 1) / 2
 # Renewals that fall within this share of their interval, or this many seconds, go out together.
 _GRAIN_SHARE, _COARSEST_GRAIN = 0.025, 0.25
-_NEWCOMER_RUNS = 24
+_NEWCOMER_RUNS = 16
 _MAX_WRITE_SECONDS = 30.0
 _MAX_READ_GAP = 60.0
 

@@ -2,9 +2,11 @@
 
 from typing import Any, Literal
 
+import msgspec
+
 from kwokfast.histogram import Histogram
 from kwokfast.kube.types import Object
-from kwokfast.rules.resources import NO_REQUESTS
+from kwokfast.rules.resources import NO_REQUESTS, Requests
 from kwokfast.state.node_table import Node, NodeTable
 
 # `pods.transitions` says what they mean.
@@ -14,33 +16,29 @@ State = Literal[
 ]  # fmt: skip
 
 
-class PodWork:
+# No record is part of a cycle, and without the collector's header each is a fifth smaller.
+class PodWork(msgspec.Struct, gc=False, eq=False):
     """Where a pod that is not settled stands in its write cycle."""
 
-    __slots__ = ("body", "kind", "state", "version")
-
-    def __init__(self, state: State) -> None:
-        self.state = state
-        self.body = b""
-        self.kind: Any = None  # the starter's, while `body` has only the pod's own values
-        # That of the body which overtook a write, or of a last write whose echo is to come.
-        self.version = ""
+    state: State
+    body: bytes = b""
+    kind: Any = None  # the starter's, while `body` has only the pod's own values
+    # That of the body which overtook a write, or of a last write whose echo is to come.
+    version: str = ""
 
 
-class Pod:
+class Pod(msgspec.Struct, gc=False, eq=False):
     """`primary` and `secondary` belong to `pod_ips`, and `requests` to `capacity`.
 
     They are kept here because a table of their own would cost 100 bytes for each pod.
     """
 
-    __slots__ = ("node", "primary", "requests", "secondary", "seen_at", "work")
-
-    def __init__(self, node: Node, seen_at: float) -> None:
-        self.node = node
-        self.seen_at = seen_at  # zero once the pod is no longer Pending
-        self.work: PodWork | None = None
-        self.primary = self.secondary = 0  # two slots take less than a tuple
-        self.requests = NO_REQUESTS
+    node: Node
+    seen_at: float  # zero once the pod is no longer Pending
+    work: PodWork | None = None
+    primary: int = 0  # two fields take less than a tuple
+    secondary: int = 0
+    requests: Requests = NO_REQUESTS
 
 
 class PodTable:

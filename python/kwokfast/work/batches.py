@@ -47,8 +47,10 @@ class Batches(Generic[T]):
         return self._steady.now() - self._ready_since[0] if self._keys else 0.0
 
     def add(self, key: T) -> None:
+        now, times = self._steady.now(), self._ready_since
         self._keys.append(key)
-        self._ready_since.append(self._steady.now())
+        # Keys that come together share one number, as there may be a million.
+        times.append(times[-1] if times and now - times[-1] < 0.001 else now)
         self._wake()
 
     def add_at(self, key: T, at: float) -> None:

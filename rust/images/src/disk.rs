@@ -244,6 +244,10 @@ impl Disk {
     fn push(&mut self, slot: Slot) {
         self.index_keys(&slot.entry, self.slots.len());
         self.account(&slot.entry, true);
+        if self.slots.len() == self.slots.capacity() {
+            // Doubling would leave a third of all disks' slots empty.
+            self.slots.reserve_exact(4 + self.slots.len() / 4);
+        }
         self.slots.push(slot);
     }
 
