@@ -79,6 +79,12 @@ impl Disk {
         self.slots.len()
     }
 
+    /// Reads what an addition will, and returns a number of no meaning.
+    pub fn warm_up(&self) -> usize {
+        let last = self.slots.last().is_some_and(|slot| slot.hidden_until > 0.0);
+        self.by_key.values().next().unwrap_or(&0) + usize::from(last)
+    }
+
     pub fn used(&self) -> i128 {
         self.used
     }

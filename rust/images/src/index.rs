@@ -143,6 +143,11 @@ impl Index {
         }
     }
 
+    /// Brings the records of these pods and nodes into the processor's cache. It changes nothing.
+    pub fn warm_up(&self, pods: &[(PodKey, &str)]) {
+        self.fleet.nodes.warm_up(pods);
+    }
+
     /// Forgets a pod, and its pulls that have yet to start. Its images stay on the disk.
     pub fn remove_pod(&mut self, key: PodKey) {
         if let Some(pod) = self.fleet.nodes.pods.remove(&key) {

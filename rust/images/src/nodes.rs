@@ -1,5 +1,6 @@
 //! Nodes, the pods bound to their names, and which of their lists may need writing.
 
+use std::hint::black_box;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -102,6 +103,16 @@ impl Nodes {
             })
         });
         changed
+    }
+
+    /// Each loop is short and its reads are independent, so the processor makes many at once.
+    pub fn warm_up(&self, pods: &[(PodKey, &str)]) {
+        black_box(pods.iter().filter(|(key, _)| self.pods.contains_key(key)).count());
+        let places: Vec<_> = pods.iter().filter_map(|(_, node)| self.places.get(*node)).collect();
+        let nodes = places.iter().filter_map(|place| place.node.as_ref());
+        black_box(places.iter().filter_map(|place| place.uses.values().next()).sum::<usize>());
+        black_box(nodes.clone().map(|node| node.disk.len()).sum::<usize>());
+        black_box(nodes.map(|node| node.disk.warm_up()).sum::<usize>());
     }
 
     /// Forgets a name that has neither a node nor a pod.

@@ -1,16 +1,20 @@
 //! Follows the pod stream, and keeps back the events that need no decision.
 
+use std::hint::black_box;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use hashbrown::HashMap;
 use kwokfast_images::{Index, PodKey, pod_key};
-use kwokfast_wire::{Change, Glance, Pod, Resource, Sketch, read_item, read_page};
+use kwokfast_wire::{Change, Glance, Pod, Resource, Sketch, hints, read_item, read_page};
 
 use crate::shard::Shard;
 use crate::source::{Detail, Source};
 use crate::strays::{StrayChange, Strays};
 use crate::stream::{Odd, Progress, Versions};
+
+/// Smaller tables stay in the processor's cache.
+const COLD_FROM_PODS: usize = 20_000;
 
 /// What became of a pod.
 #[derive(Debug, PartialEq, Eq)]
@@ -84,6 +88,16 @@ impl Pods {
                 self.odd.note(&identity.name, &reason);
             }
             None => {}
+        }
+    }
+
+    /// Touches the records that a chunk's events will need. In large tables each is a cache miss,
+    /// and here they overlap, where one event at a time would wait for each in turn.
+    pub(crate) fn warm_up(&self, chunk: &[u8], index: &Index) {
+        if self.versions.len() >= COLD_FROM_PODS && self.shard.count == 1 {
+            let hints: Vec<_> = hints(chunk).map(|(uid, node)| (pod_key(uid), node)).collect();
+            black_box(hints.iter().filter(|(key, _)| self.versions.knows(key)).count());
+            index.warm_up(&hints);
         }
     }
 

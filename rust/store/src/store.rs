@@ -68,6 +68,9 @@ impl Store {
     /// Takes the next bytes of a watch.
     pub fn feed(&mut self, kind: Kind, chunk: &[u8]) -> Progress {
         let mut progress = Progress::default();
+        if kind == Kind::Pod {
+            self.pods.warm_up(chunk, &self.index);
+        }
         let mut framer = std::mem::take(&mut self.framers[kind as usize]);
         framer.feed(chunk, |frame| match frame {
             _ if progress.error.is_some() => {}

@@ -84,6 +84,10 @@ impl<K: Hash + Eq> Versions<K> {
         Some(self.newest.0).filter(|version| *version > 0)
     }
 
+    pub fn knows(&self, key: &K) -> bool {
+        self.stamps.contains_key(key)
+    }
+
     /// Whether this is the version of the object that the stream showed last.
     pub fn is_current(&self, key: &K, uid: &str, resource_version: &str) -> bool {
         self.stamps.get(key).is_some_and(|stamp| stamp.version == digest(uid, resource_version))

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::event::Resource;
 use crate::meta::{Metadata, Raw, Text, or_default};
 
+static UID: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""uid":""#));
+static NODE_NAME: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""nodeName":""#));
 static PHASE: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""phase":""#));
 static POD_IP: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""podIP":""#));
 static POD_IPS: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""podIPs":["#));
@@ -134,6 +136,16 @@ pub fn addresses_in_use(status: &str) -> impl Iterator<Item = IpAddr> {
         .or_else(|| after(status, &POD_IP)?.split('"').next())
         .filter(|_| !after(status, &PHASE).is_some_and(ended));
     listed.unwrap_or_default().split('"').filter_map(|text| text.parse().ok())
+}
+
+/// The likely uid and node of each pod in a stretch of a watch. Nothing may rely on them.
+pub fn hints(chunk: &[u8]) -> impl Iterator<Item = (&str, &str)> {
+    let mut rest = chunk;
+    let mut next_value = move |key: &Finder<'_>| {
+        rest = &rest[key.find(rest)? + key.needle().len()..];
+        str::from_utf8(&rest[..memchr::memchr(b'"', rest)?]).ok()
+    };
+    std::iter::from_fn(move || Some((next_value(&UID)?, next_value(&NODE_NAME)?)))
 }
 
 fn after<'a>(text: &'a str, key: &Finder<'_>) -> Option<&'a str> {
