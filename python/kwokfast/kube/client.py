@@ -199,7 +199,8 @@ class Client:
         except OSError as error:
             self.requests[first.method, first.resource, 0] += count - len(replies)
             # Whatever cut this connection has probably cut the idle ones too.
-            self.close()
+            if count == 1 or not isinstance(error, TimeoutError):
+                self.close()
             raise self._unreachable(error) from None
         finished = self.steady.now()
         self.replies += counted * count

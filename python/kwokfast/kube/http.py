@@ -10,6 +10,7 @@ import httptools
 from kwokfast.clock import Alarm, Clock
 
 MAX_BODY_BYTES = 1 << 30
+_PIECE_BYTES = 128 << 10
 
 
 class _Buffers(threading.local):
@@ -121,7 +122,9 @@ class Connection(asyncio.BufferedProtocol):
         return _BUFFERS.view
 
     def buffer_updated(self, size: int) -> None:
-        self.data_received(_BUFFERS.view[:size])
+        # The heap serves copies of this size. Larger ones would each get fresh pages.
+        for start in range(0, size, _PIECE_BYTES):
+            self.data_received(_BUFFERS.view[start : min(start + _PIECE_BYTES, size)])
 
     def data_received(self, data: bytes | memoryview) -> None:
         if (reply := self._reply) is None or reply.done():

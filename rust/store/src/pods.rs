@@ -175,13 +175,10 @@ impl Pods {
         } else if let Some(kept) = self.held.get_mut(&key) {
             *kept = Some((glance.version.into(), source.object().into()));
             self.versions.touch(&key);
-        } else if self.shard.count > 1
-            && let Some((node, status)) = glance.placement()
-            && !self.shard.owns(node)
-        {
-            self.strays.update(key, glance.version, status);
         } else {
-            return false;
+            return self.shard.count > 1
+                && glance.node_name().is_some_and(|node| !self.shard.owns(node))
+                && !self.strays.may_include(key, glance);
         }
         true
     }
@@ -195,7 +192,7 @@ impl Pods {
     ) {
         let (key, version) = (pod_key(&pod.metadata().uid), &pod.metadata().resource_version);
         if !self.shard.owns(pod.node_name()) {
-            return self.strays.update(key, version, pod.status());
+            return self.strays.update(key, &pod);
         }
         let known = self.versions.len();
         if pod.node_name().is_empty() || !self.versions.advance(key, "", version) {

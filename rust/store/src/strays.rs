@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use kwokfast_images::PodKey;
-use kwokfast_wire::addresses_in_use;
+use kwokfast_wire::{Glance, Pod, Resource};
 
 use crate::stream::Versions;
 
@@ -25,15 +25,21 @@ impl Strays {
         Self { ranges: Vec::new(), versions: Versions::new(), changes: Vec::new() }
     }
 
-    pub fn update(&mut self, key: PodKey, version: &str, status: &str) {
-        if self.ranges.is_empty() {
-            return;
-        }
-        let ours = |address: &IpAddr| self.ranges.iter().any(|range| range.contains(address));
-        let addresses: Vec<_> = addresses_in_use(status).filter(ours).collect();
+    /// Whether a pod is, or may be about to become, one of these.
+    pub fn may_include(&self, key: PodKey, pod: &Glance<'_>) -> bool {
+        !self.ranges.is_empty()
+            && (self.versions.knows(&key) || pod.addresses().any(|it| self.is_ours(&it)))
+    }
+
+    fn is_ours(&self, address: &IpAddr) -> bool {
+        self.ranges.iter().any(|range| range.contains(address))
+    }
+
+    pub fn update(&mut self, key: PodKey, pod: &Pod<'_>) {
+        let addresses: Vec<_> = pod.addresses_in_use().filter(|it| self.is_ours(it)).collect();
         if addresses.is_empty() {
             self.remove(key);
-        } else if self.versions.advance(key, "", version) {
+        } else if self.versions.advance(key, "", &pod.metadata().resource_version) {
             self.changes.push((key, addresses));
         }
     }

@@ -131,7 +131,7 @@ pub fn read_page(body: &[u8]) -> Result<Page<'_>, String> {
         #[serde(deserialize_with = "or_default")]
         items: Vec<Verbatim<'a>>,
     }
-    let list: List<'_> = read(str::from_utf8(body).map_err(|_| "it is not UTF-8")?)?;
+    let list: List<'_> = read(simdutf8::basic::from_utf8(body).map_err(|_| "it is not UTF-8")?)?;
     Ok(Page {
         resource_version: list.metadata.resource_version,
         continue_token: list.metadata.continue_token,

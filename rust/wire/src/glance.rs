@@ -1,5 +1,8 @@
 //! Reads just enough of an object to tell whether the rest is worth reading.
 
+use std::net::IpAddr;
+
+use crate::pod::{addresses_shown, only_node_name};
 use crate::scan::Scanner;
 
 /// An object's identity. Anything unusual about an object makes it give none.
@@ -72,17 +75,14 @@ impl<'a> Glance<'a> {
         Some(Self { deleted: kind == "DELETED", ..Self::at_item(scanner.rest())? })
     }
 
-    /// A pod's node, and a text that starts with its status.
-    pub fn placement(&self) -> Option<(&'a str, &'a str)> {
-        let mut scanner = Scanner::new(self.text);
-        find(&mut scanner, "spec")?;
-        find(&mut scanner, "nodeName")?;
-        let node = plain(&mut scanner)?;
-        while scanner.key().ok()?.is_some() {
-            scanner.value().ok()?;
-        }
-        scanner.key().ok()?.filter(|key| *key == "status")?;
-        Some((node, scanner.rest()))
+    /// A bound pod's node, if no label or the like could be taken for it.
+    pub fn node_name(&self) -> Option<&'a str> {
+        only_node_name(self.text)
+    }
+
+    /// Every address that a pod's status shows, even if the pod has ended.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        addresses_shown(self.text)
     }
 
     /// The members of the metadata that an update must repeat or lose, each after a comma. The

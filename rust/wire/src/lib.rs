@@ -18,6 +18,6 @@ pub use frame::{Frame, Framer, MAX_FRAME_BYTES};
 pub use glance::{Glance, without_managed_fields};
 pub use meta::{Identity, Metadata, Text, TextMap};
 pub use node::{ListedImage, Node};
-pub use pod::{Pod, addresses_in_use, hints};
+pub use pod::{Pod, hints};
 pub use reply::{reply_message, reply_version};
 pub use sketch::{Sketch, UID};

@@ -113,9 +113,11 @@ impl Pod<'_> {
         })
     }
 
-    /// The pod's status, as JSON; empty if it has none.
-    pub fn status(&self) -> &str {
-        self.status.map_or("", |status| status.0)
+    /// The pod's addresses, unless it has ended.
+    pub fn addresses_in_use(&self) -> impl Iterator<Item = IpAddr> {
+        let ended = |phase: &str| phase.starts_with("Succeeded") || phase.starts_with("Failed");
+        let status = self.status.filter(|status| !after(status.0, &PHASE).is_some_and(ended));
+        addresses_shown(status.map_or("", |status| status.0))
     }
 
     /// Every image reference in the pod, in the order a kubelet pulls them.
@@ -128,14 +130,16 @@ impl Pod<'_> {
     }
 }
 
-/// A pod's addresses, unless it has ended. These too are found by a search, of a text that has
-/// nothing but brackets after its status.
-pub fn addresses_in_use(status: &str) -> impl Iterator<Item = IpAddr> {
-    let ended = |phase: &str| phase.starts_with("Succeeded") || phase.starts_with("Failed");
-    let listed = (after(status, &POD_IPS).and_then(|rest| rest.split(']').next()))
-        .or_else(|| after(status, &POD_IP)?.split('"').next())
-        .filter(|_| !after(status, &PHASE).is_some_and(ended));
+/// The addresses in a text that has a pod's status. The server writes compact JSON.
+pub(crate) fn addresses_shown(text: &str) -> impl Iterator<Item = IpAddr> {
+    let listed = (after(text, &POD_IPS).and_then(|rest| rest.split(']').next()))
+        .or_else(|| after(text, &POD_IP)?.split('"').next());
     listed.unwrap_or_default().split('"').filter_map(|text| text.parse().ok())
+}
+
+pub(crate) fn only_node_name(pod: &str) -> Option<&str> {
+    let rest = after(pod, &NODE_NAME).filter(|rest| after(rest, &NODE_NAME).is_none())?;
+    rest.split('"').next().filter(|name| !name.contains('\\'))
 }
 
 /// The likely uid and node of each pod in a stretch of a watch. Nothing may rely on them.
