@@ -1,5 +1,6 @@
 """`python -m benches [NAME...]`: runs benchmarks, each contender in turn within each round."""
 
+import compileall
 import functools
 import json
 import sys
@@ -44,7 +45,8 @@ class Suite:
         )
 
     def cold_start(self) -> None:
-        racers = [ours("kwokfast")]
+        racers = [ours("kwokfast"), ours("kwokfast, patches", "--pod-start-write=patch")]
+        racers.append(contenders.floor(self._light))
         if stages := contenders.fast_stage_flags():
             racers.append(ours("kwokfast, kwok's Stages", *stages))
         self._race_kwok("cold-start", (5000, 20_000), racers, races.cold_start)
@@ -56,6 +58,7 @@ class Suite:
     def churn(self) -> None:
         workload = functools.partial(races.churn, rate=50, seconds=1 if self._tiny else 30)
         racers = [ours("kwokfast"), ours("kwokfast, no terminal status", "--skip-terminal-status")]
+        racers.append(contenders.floor(self._light))
         self._race_kwok("churn", (500, 0), racers, workload)
 
     def large(self) -> None:
@@ -78,6 +81,15 @@ class Suite:
         }
         self._rounds(
             f"growth, on the replay server: {nodes:,} nodes, {pods:,} pods", entries, "base"
+        )
+
+    def shards(self) -> None:
+        nodes, pods = self._size(5_000, 100_000)
+        run = functools.partial(replay_run, nodes, pods, 400, rounds=None)
+        entries = {"one": run, "four": functools.partial(run, shards=4)}
+        entries["floor: one, and three that only receive"] = functools.partial(run, readers=3)
+        self._rounds(
+            f"shards, on the replay server: {nodes:,} nodes, {pods:,} pods", entries, "one"
         )
 
     def soak(self) -> None:
@@ -172,6 +184,8 @@ def main(
 ) -> None:
     if DEBUG_BUILD and not tiny:
         raise click.ClickException("this is a debug build; run `make build` for a release one")
+    # An installed package has its bytecode, and a checkout may not.
+    compileall.compile_dir(contenders.ROOT / "python", quiet=1)
     suite = Suite(runs, tiny, only, light_pods)
     for name in names or NAMES:
         getattr(suite, name.replace("-", "_"))()

@@ -68,6 +68,13 @@ def floor(light: bool = True) -> Contender:
     return Contender("floor", command)
 
 
+def reader(server: str) -> Contender:
+    def command(kubeconfig: Path, _lease_seconds: int) -> list[str]:
+        return [sys.executable, "-m", "benches.reader", str(kubeconfig), server]
+
+    return Contender("reader", command)
+
+
 def fast_stage_flags() -> list[str]:
     """kwok's Stages are not ours to ship: KWOK_STAGES names `kustomize/stage` in its source."""
     near_binary = (

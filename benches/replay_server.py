@@ -20,15 +20,20 @@ import uvloop
 from benches import objects
 
 _PENDING = b'{"phase":"Pending","qosClass":"Burstable"}'
+_NO_RIVAL = b'{"metadata":{},"items":[],"spec":{}}'
 _CHURN_WINDOW = 256
 
 
 class World:
-    def __init__(self, nodes: int, pods: int) -> None:
+    def __init__(self, nodes: int, pods: int, shards: int) -> None:
         self.nodes, self.pods, self.version = nodes, pods, 1
         self.counts: Counter[str] = Counter()
-        self.watchers: dict[str, asyncio.Transport] = {}
-        self.backlog: dict[str, list[bytes]] = {"nodes": [], "pods": []}
+        # By resource and caller, as each shard has a watch of its own.
+        self.watchers: dict[tuple[str, str], asyncio.Transport] = {}
+        self.backlog: dict[str, dict[str, list[bytes]]] = {
+            resource: {str(index): [] for index in range(shards)} for resource in ("nodes", "pods")
+        }
+        self._unflushed: dict[str, list[bytes]] = {"nodes": [], "pods": []}
         self._statuses: dict[int, bytes] = {}
         self._starting: dict[int, bytes] = {}
         self._right_lists: set[int] = set()
@@ -102,10 +107,13 @@ class World:
             self._created, self._to_replace = self._created + 1, self._to_replace - 1
 
     def flush(self, resource: str) -> None:
-        transport = self.watchers.get(resource)
-        if transport and not transport.is_closing() and (data := b"".join(self.backlog[resource])):
-            transport.write(b"%x\r\n%b\r\n" % (len(data), data))
-            self.backlog[resource].clear()
+        news, self._unflushed[resource] = b"".join(self._unflushed[resource]), []
+        for caller, backlog in self.backlog[resource].items():
+            backlog.append(news)
+            transport = self.watchers.get((resource, caller))
+            if transport and not transport.is_closing() and (data := b"".join(backlog)):
+                transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+                backlog.clear()
 
     def _patch_pod(self, number: int, status: bytes) -> None:
         """Only the status of a pod that has yet to run is kept, as only that is patched again."""
@@ -130,9 +138,9 @@ class World:
         self._emit("nodes", b"MODIFIED", orjson.dumps(node))
 
     def _emit(self, resource: str, kind: bytes, item: bytes) -> None:
-        if not self.backlog[resource]:
+        if not self._unflushed[resource]:
             asyncio.get_running_loop().call_soon(self.flush, resource)
-        self.backlog[resource].append(b'{"type":"%b","object":%b}\n' % (kind, item))
+        self._unflushed[resource].append(b'{"type":"%b","object":%b}\n' % (kind, item))
 
 
 def _merged(status: dict[str, Any], patch: dict[str, Any]) -> dict[str, Any]:
@@ -169,15 +177,20 @@ class Handler(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         url, body, self._url, self._body = self._url.decode(), self._body, b"", b""
-        reply = (
-            self._get(url) if self._parser.get_method() == b"GET" else self._world.write(url, body)
-        )
+        # A process's index is the first part of its server's path.
+        caller, _, url = url[1:].partition("/")
+        if "/kube-system/leases" in url:
+            reply: bytes | None = _NO_RIVAL
+        elif self._parser.get_method() == b"GET":
+            reply = self._get(url, caller)
+        else:
+            reply = self._world.write(url, body)
         if reply:
             self._replies.append(
                 b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(reply), reply)
             )
 
-    def _get(self, url: str) -> bytes | None:
+    def _get(self, url: str, caller: str) -> bytes | None:
         world, parts = self._world, urlsplit(url)
         resource, query = parts.path.rpartition("/")[2], dict(parse_qsl(parts.query))
         if resource == "counts":
@@ -186,22 +199,22 @@ class Handler(asyncio.Protocol):
         if "watch" not in query:
             return world.page(resource, int(query.get("continue", 0)), int(query.get("limit", 0)))
         self._transport.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
-        world.watchers[resource] = self._transport
+        world.watchers[resource, caller] = self._transport
         world.flush(resource)
         asyncio.get_running_loop().call_later(
-            int(query["timeoutSeconds"]), self._end_watch, resource
+            int(query["timeoutSeconds"]), self._end_watch, (resource, caller)
         )
         return None
 
-    def _end_watch(self, resource: str) -> None:
-        if not self._world.watchers.pop(resource).is_closing():
+    def _end_watch(self, watch: tuple[str, str]) -> None:
+        if not self._world.watchers.pop(watch).is_closing():
             self._transport.write(b"0\r\n\r\n")
 
 
-async def serve(pki: Path, nodes: int, pods: int) -> None:
+async def serve(pki: Path, nodes: int, pods: int, shards: int) -> None:
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(pki / "server.crt", pki / "server.key")
-    world = World(nodes, pods)
+    world = World(nodes, pods, shards)
     server = await asyncio.get_running_loop().create_server(
         lambda: Handler(world), "127.0.0.1", 0, ssl=tls
     )
@@ -210,4 +223,4 @@ async def serve(pki: Path, nodes: int, pods: int) -> None:
 
 
 if __name__ == "__main__":
-    uvloop.run(serve(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])))
+    uvloop.run(serve(Path(sys.argv[1]), *map(int, sys.argv[2:])))

@@ -12,7 +12,18 @@ import pytest
 @pytest.mark.skipif(sys.platform != "linux", reason="benchmarks read /proc")
 @pytest.mark.parametrize(
     "name",
-    ["index", "images-only", "cold-start", "idle", "churn", "large", "replay", "growth", "soak"],
+    [
+        "index",
+        "images-only",
+        "cold-start",
+        "idle",
+        "churn",
+        "large",
+        "replay",
+        "growth",
+        "shards",
+        "soak",
+    ],
 )
 def test_benchmark(name, tmp_path):
     command = [
