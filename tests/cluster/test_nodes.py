@@ -177,14 +177,14 @@ def test_leases_go_on_while_every_status_write_hangs_and_one_lease_fails(world):
     world.start(QUICK)
     world.await_ready(*"abc")
     gate = world.proxy.hold(
-        lambda call: call.method == "PATCH" or call.path.endswith(f"leases/{world.name('b')}")
+        lambda call: call.path.endswith(("/status", f"leases/{world.name('b')}"))
     )
     for _ in range(80):
         world.add_pod()
-    eventually(lambda: sum(call.method == "PATCH" for call in gate.held) >= 8)
+    eventually(lambda: sum("/status" in call.path for call in gate.held) >= 8)
     await_renewals(world, 3, "a")
     # A hung renewal is given up and tried again.
-    eventually(lambda: sum(call.method == "PUT" for call in gate.held) >= 2)
+    eventually(lambda: sum("/leases/" in call.path for call in gate.held) >= 2)
     gate.opened.set()
     await_renewals(world, 4, "b")
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import ipaddress
+import json
+import re
 
 import pytest
 
@@ -198,7 +200,7 @@ def test_pods_of_a_deleted_node_do_not_stay_terminating(running):
 
 
 def test_a_scale_down_under_our_writes_logs_nothing(running):
-    gate = running.proxy.hold(lambda call: call.method == "PATCH")
+    gate = running.proxy.hold(lambda call: call.path.endswith("/status"))
     for _ in range(20):
         running.add_pod()
     eventually(lambda: len(gate.held) >= 8)
@@ -376,3 +378,26 @@ def test_the_terminal_status_can_be_skipped_unless_a_finalizer_or_a_job_waits_fo
     eventually(lambda: world.pod("plain") is world.pod("owned") is None)
     world.await_phase("held", "Succeeded")
     assert [len(world.proxy.writes(f"/{name}/status")) for name in kinds] == [1, 2, 2]
+
+
+def test_a_start_by_update_leaves_what_a_start_by_patch_does(world):
+    node = world.add_node()["metadata"]
+    metadata = {
+        "labels": {"app": "web", "a/b": "c"},
+        "annotations": {"note": 'x"\\y\n\u00e9'},
+        "finalizers": ["example.com/hold"],
+        "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": "n", "uid": node["uid"]}],
+    }
+
+    def started(way, method):
+        with world.running(f"--pod-start-write={way}"):
+            for _ in range(2):
+                name = world.add_pod("r.io/app:1", metadata=metadata)
+                world.await_phase(name)
+        assert world.proxy.writes(name)[-1].method == method
+        pod = world.pod(name)
+        own = (name, pod["metadata"]["uid"], pod["status"]["podIP"])
+        varying = r'containerd://\w+|20[-\d]+T[:\d]+Z|"resourceVersion": "\d+"|kube-api-access-\w+'
+        return re.sub("|".join([*map(re.escape, own), varying]), "", json.dumps(pod, indent=1))
+
+    assert started("update", "PUT") == started("patch", "PATCH")

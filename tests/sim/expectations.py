@@ -104,6 +104,8 @@ def _attachments(objects, pod):
 
 def _check_pod(scenario, node, pod, neighbours):
     metadata, status = pod["metadata"], pod["status"]
+    if metadata["name"].startswith("pod-") and "resources" not in pod["spec"]["containers"][0]:
+        assert metadata["labels"]["replica"] == "yes", pod
     if "deletionTimestamp" in metadata:
         assert metadata["deletionGracePeriodSeconds"] == 0, pod
         assert scenario.mode != "kubelet" or has_ended(pod), pod

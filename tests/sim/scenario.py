@@ -47,6 +47,7 @@ _FLAGS = {
     "admission": ["--admit-pods"],
     "few addresses": [f"--cidr={SHARED_RANGE}"],
     "no terminal status": ["--skip-terminal-status"],
+    "patches": ["--pod-start-write=patch"],
     "provisioner": ["--provision-volumes"],
 }  # fmt: skip
 _OTHERS = [
@@ -57,7 +58,9 @@ _OTHERS = [
     "node stages",
     "twins",
     "skewed clocks",
+    "odd proxy",
 ]
+_TELLING = {"latency", "bandwidth", "report delay", "failing pulls", "delays", "events", "admission"}  # fmt: skip
 _ONLY_BUILT_IN = {"admission", "provisioner", "static pods", "usage", "few addresses"}
 
 
@@ -66,6 +69,9 @@ class Scenario:
         self.world, self.objects, self.random = world, world.objects, random.Random(seed)
         self.mode = self.random.choices(["kubelet", "pod stages", "images only"], [8, 1, 1])[0]
         self.features = {each for each in (*_FLAGS, *_OTHERS) if self.random.random() < 0.45}
+        if self.random.random() < 0.25:
+            # With any of these, no pod is started from a form.
+            self.features -= _TELLING
         if self.mode != "kubelet":
             self.features -= _ONLY_BUILT_IN
         if self.mode == "images only":
@@ -83,6 +89,8 @@ class Scenario:
 
     async def begin(self):
         self.world.server.page_size = 3
+        if "odd proxy" in self.features:
+            self.world.server.pipelining = self.random.choice(["ignored", "cut", "refused"])
         self.objects.create(
             "storageclasses", "", {"metadata": {"name": "fake"}, "reclaimPolicy": "Delete"}
         )
@@ -105,7 +113,7 @@ class Scenario:
             self.add_pod: 30, self.delete_pod: 14, self.resize: 8, self.change_image: 3, self.debug: 2,
             self.label: 4, self.fail_pod: 2, self.bind_claims: 6, self.change_node: 6, self.replace_node: 2,
             self.wipe_images: 1, self.edit_manifest: 1, self.restart: 3, self.partition: 1,
-            self.expire_watches: 2, self.restore: 2,
+            self.expire_watches: 2, self.restore: 2, self.add_replicas: 3,
         }  # fmt: skip
         for action in self.random.choices(list(actions), list(actions.values()), k=steps):
             # The object that an action picks may be in no state for it.
@@ -146,6 +154,12 @@ class Scenario:
             self.world.add_claim(
                 f"{name}-v{len(sources) - 1}", self.world.pod(name)["metadata"]["uid"], asked
             )
+
+    def add_replicas(self):
+        for _ in range(self.random.choice([3, 3, 3, 12])):
+            name, node = f"pod-{next(self._numbers)}", self.random.choice(NODES)
+            metadata = {"labels": {"replica": "yes"}}
+            self.world.add_pod(self.random.choice(IMAGES), name=name, node=node, metadata=metadata)
 
     def delete_pod(self):
         for pod in self.random.choices(self.objects.all("pods"), k=self.random.choice([1, 1, 3])):
