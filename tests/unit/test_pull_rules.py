@@ -82,3 +82,8 @@ def test_a_new_image_is_pulled_after_the_old_container_is_killed():
         "False",
     )
     assert pod.end_pull(2) == pod.status()["image"] == "r.io/app:2"
+
+
+def test_an_image_at_hand_gets_the_kubelets_own_words():
+    messages = [event.message for event in Played().at(0).plan.events]
+    assert f'Container image "{APP}" already present on machine' in messages

@@ -37,7 +37,7 @@ def acquire(context: Context, need: Need, policy: str | None, shown: Object) -> 
     if pull and not pull.error:
         return image if pull.ended_at is not None else _pulling(context, pull, shown)
     if availability == "instant" or (availability == "present" and policy != "Always"):
-        message = f'Container image "{reference}" already present on view'
+        message = f'Container image "{reference}" already present on machine'
         context.event("Normal", "Pulled", message, need.field_path)
         return image
     if policy == "Never":
