@@ -20,6 +20,7 @@ fn outcome(kind: Kind, bytes: &[u8], piece: usize) -> String {
         pod_detail: Detail::Sketched,
         sync_images: true,
         preloads: Vec::new(),
+        node_groups: Vec::new(),
     };
     let mut store = Store::new(index, options);
     let error = bytes.chunks(piece).find_map(|chunk| store.feed(kind, chunk).error);

@@ -1,7 +1,7 @@
 """The Rust core. It has no sockets and no clock."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, final
+from typing import Any, Literal, final
 
 from kwokfast.config.index import IndexOptions
 from kwokfast.config.selectors import Selection, Term
@@ -168,12 +168,8 @@ class Store:
     def start_pull(self, node: str, image: str, pod: int) -> int:
         """Queue a pull, and return the id under which `take_ended` will show it."""
 
-    def take_ended(
-        self,
-    ) -> list[
-        tuple[int, tuple[float, float, float], Literal["pulled", "failed", "cancelled"], int, str]
-    ]:
-        """Return each ended pull's id, times (queued, started, ended), outcome, size and error."""
+    def take_ended(self) -> list[tuple[Any, ...]]:
+        """Return each pull that has ended, with the fields of `images.ended.Ended`."""
 
     def pulls_under_way(self) -> int:
         """Return how many pulls are queued or active."""
@@ -184,6 +180,9 @@ class Store:
     def set_capacity(self, node: str, size: int | None) -> None:
         """Give a disk its own size, or the default."""
 
+    def set_up(self, node: str, is_up: bool) -> None:
+        """Say whether a node can serve its images to peers."""
+
     def disk_usage(self, node: str) -> int | None:
         """Return the bytes that a node's images take."""
 
@@ -191,7 +190,7 @@ class Store:
         """Run a pass of collection. Return each node left too full, with bytes wanted and freed."""
 
     def tally(self) -> dict[str, int]:
-        """Return hits, misses, pulls, failed_pulls, bytes_pulled, evictions and bytes_evicted."""
+        """Return the running totals, under the names that they have in a report."""
 
     def top_images(self, count: int) -> list[tuple[str, int, int]]:
         """Return the name, pulls and bytes of the images that cost the most bytes."""

@@ -23,6 +23,10 @@ _CATALOG = {
     ],
 }  # fmt: skip
 _FAILING = {"names": ["r.io/flaky:1"], "size": "5Mi", "failure": {"for": "20s", "rate": 0.7}}
+_LIMITS = {
+    "registries": [{"host": "r.io", "latency": "100ms", "bandwidth": "70Mi", "quota": {"pulls": 20, "per": "5s"}}],
+    "nodeGroups": [{"nodeSelector": "kubernetes.io/hostname=a", "bandwidth": "20Mi"}],
+}  # fmt: skip
 _INLINE_VOLUMES = [
     {"emptyDir": {}},
     {"configMap": {"name": "settings"}},
@@ -35,6 +39,10 @@ _INLINE_VOLUMES = [
 _FLAGS = {
     "latency": ["--image-pull-latency=200ms"],
     "bandwidth": ["--image-pull-bandwidth=50Mi", "--image-registry-bandwidth=80Mi"],
+    "layers": ["--image-connection-bandwidth=30Mi", "--image-unpack-rate=60Mi", "--image-unpacked-ratio=2.9"],
+    "chunks": ["--image-chunk-size=8Mi", "--image-concurrent-unpacks=2"],
+    "lazy": ["--image-lazy-fraction=0.3"],
+    "pull rate": ["--registry-qps=0.5", "--registry-burst=2"],
     "parallel pulls": ["--max-parallel-image-pulls=3"],
     "report delay": ["--image-report-delay=1s-4s"],
     "collection": ["--image-gc-period=5s", "--image-maximum-gc-age=4s", "--minimum-image-ttl-duration=1s"],
@@ -59,8 +67,10 @@ _OTHERS = [
     "twins",
     "skewed clocks",
     "odd proxy",
+    "peers",
+    "quota",
 ]
-_TELLING = {"latency", "bandwidth", "report delay", "failing pulls", "delays", "events", "admission"}  # fmt: skip
+_TELLING = {"layers", "pull rate", "quota", "latency", "bandwidth", "report delay", "failing pulls", "delays", "events", "admission"}  # fmt: skip
 _ONLY_BUILT_IN = {"admission", "provisioner", "static pods", "usage", "few addresses"}
 
 
@@ -82,6 +92,12 @@ class Scenario:
         if self.mode == "images only" or {"no leases", "few addresses"} & self.features:
             # Only leases part two processes, and until they have, both may pick one address.
             self.features -= {"twins"}
+        if {"peers", "quota"} & self.features or (
+            "bandwidth" in self.features and {"layers", "chunks", "lazy"} & self.features
+        ):
+            # Limits that all nodes share are refused under shards.
+            self.features -= {"shards"} if self.random.random() < 0.6 else set()
+            self.features -= {"peers", "quota", "bandwidth"} if "shards" in self.features else set()
         self._numbers, self._backup = itertools.count(), None
 
     def __repr__(self):
@@ -260,6 +276,10 @@ class Scenario:
         flags = [flag for name in sorted(self.features) for flag in _FLAGS.get(name, ())]
         failing = [_FAILING] if "failing pulls" in self.features else []
         documents = [_CATALOG | {"images": _CATALOG["images"] + failing}]
+        if "quota" in self.features:
+            documents[0] |= _LIMITS
+        if "peers" in self.features:
+            flags.append(f"--image-peers={self.random.choice(['layers', 'swarm'])}")
         documents += POD_STAGES if self.mode == "pod stages" else []
         documents += NODE_STAGES if "node stages" in self.features else []
         flags.append(f"--config={self.world.write('config.yaml', *documents)}")

@@ -4,7 +4,7 @@ from collections import deque
 
 # Bounded by something other than the cluster's objects.
 _LASTING = {
-    "Parts.settings", "Stats.write_latency", "Parts.client", "Parts.once_nodes_synced",
+    "Parts.settings", "Stats.write_latency", "Stats.pull_phases", "Parts.client", "Parts.once_nodes_synced",
     "Parts.once_pods_synced", "Lane.queues", "Lane._regular", "Lane._spare", "Lane._idle",
     "EventRecorder._per_object",  # nodes, and pods that went during a write; 4,096 at most
     "AddressBook._freed", "AddressBook._sizes", "AddressBook._shares",  # one for each full range

@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 import msgspec
 
 from kwokfast._core import parse_reference
+from kwokfast.config import values
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import kind_of, read_objects
 from kwokfast.config.schema import Excerpt, Model, convert
@@ -39,6 +40,7 @@ class CatalogImage:
     layers: tuple[tuple[str, int], ...] = ()
     pinned: bool = False
     failure: Failure | None = None
+    lazy_fraction: float | None = None
 
 
 class Preload(NamedTuple):
@@ -47,7 +49,25 @@ class Preload(NamedTuple):
     fraction: float
 
 
-CatalogItem = CatalogImage | Preload
+class Registry(NamedTuple):
+    """What is None is as the flags have it."""
+
+    host: str
+    bandwidth: float | None = None
+    connection_bandwidth: float | None = None
+    latency: float | None = None
+    quota: tuple[float, float] | None = None  # pulls at once, and more each second
+
+
+class NodeGroup(NamedTuple):
+    nodes: Selection
+    bandwidth: float | None = None
+    unpack_rate: float | None = None
+
+
+CatalogItem = CatalogImage | Preload | Registry | NodeGroup
+_Rate = str | int | float | None
+_Selector = str | dict[str, str | None]
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
@@ -72,12 +92,32 @@ class _Entry(_Sized, frozen=True):
     layers: Annotated[list[_Layer], msgspec.Meta(max_length=MAX_LAYERS)] = []
     pinned: bool = False
     failure: _Failure | None = None
+    lazy_fraction: _Share | None = None
 
 
 class _Preload(Model, frozen=True):
     images: tuple[str, ...]
-    node_selector: str | dict[str, str | None] = ""
+    node_selector: _Selector = ""
     fraction: _Share = 1.0
+
+
+class _Quota(Model, frozen=True):
+    pulls: Annotated[int, msgspec.Meta(ge=1, le=10**12)]
+    per: str
+
+
+class _Registry(Model, frozen=True):
+    host: str
+    bandwidth: _Rate = None
+    connection_bandwidth: _Rate = None
+    latency: str | None = None
+    quota: _Quota | None = None
+
+
+class _NodeGroup(Model, frozen=True):
+    node_selector: _Selector = ""
+    bandwidth: _Rate = None
+    unpack_rate: _Rate = None
 
 
 class _Catalog(Model, frozen=True):
@@ -85,6 +125,8 @@ class _Catalog(Model, frozen=True):
     kind: str
     images: list[_Entry] = []
     preload: list[_Preload] = []
+    registries: list[_Registry] = []
+    node_groups: list[_NodeGroup] = []
     metadata: dict[str, Any] = {}
 
 
@@ -155,6 +197,10 @@ def parse_catalog(document: object, place: str) -> Iterator[CatalogItem]:
             yield _from_entry(entry, f"{place}: images[{position}]")
         for position, rule in enumerate(catalog.preload):
             yield _from_preload(rule, f"{place}: preload[{position}]")
+        for position, registry in enumerate(catalog.registries):
+            yield _from_registry(registry, f"{place}: registries[{position}]")
+        for position, group in enumerate(catalog.node_groups):
+            yield _from_node_group(group, f"{place}: nodeGroups[{position}]")
     else:
         found = f" but of kind {kind[:64]!r}" if kind else ""
         raise ConfigError(
@@ -179,7 +225,8 @@ def _from_entry(entry: _Entry, place: str) -> CatalogImage:
     layers = {}
     for position, layer in enumerate(entry.layers):
         layers[layer.digest] = _size_of(layer, f"{place}.layers[{position}]", needed=True) or 0
-    size = _size_of(entry, place, needed=not (layers or entry.pinned or entry.failure))
+    says_more = layers or entry.pinned or entry.failure or entry.lazy_fraction is not None
+    size = _size_of(entry, place, needed=not says_more)
     if layers:
         total = _size(sum(layers.values()), f"{place}.layers")
         if size is not None and size < total:
@@ -195,18 +242,61 @@ def _from_entry(entry: _Entry, place: str) -> CatalogImage:
         )
         failure = Failure(seconds, rule.rate, rule.message)
     return CatalogImage(
-        size, entry.names, entry.match or None, tuple(layers.items()), entry.pinned, failure
+        size,
+        entry.names,
+        entry.match or None,
+        tuple(layers.items()),
+        entry.pinned,
+        failure,
+        entry.lazy_fraction,
     )
 
 
 def _from_preload(rule: _Preload, place: str) -> Preload:
     _check_names(rule.images, f"{place}.images")
-    selector, place = rule.node_selector, f"{place}.nodeSelector"
+    return Preload(rule.images, _selection(rule.node_selector, place), rule.fraction)
+
+
+def _from_registry(given: _Registry, place: str) -> Registry:
+    # This gives index.docker.io the name that its images have.
+    try:
+        host, _, rest = parse_reference(f"{given.host}/a/b")[0].partition("/")
+    except ValueError:
+        host = rest = ""
+    if rest != "a/b":
+        raise ConfigError(
+            f"{place}.host: {given.host[:64]!r} is not a host like ghcr.io or docker.io"
+        )
+    quota = None
+    if given.quota:
+        seconds = _parsed(values.period, given.quota.per, f"{place}.quota.per")
+        quota = given.quota.pulls, given.quota.pulls / seconds
+    return Registry(
+        host,
+        _rate(given.bandwidth, f"{place}.bandwidth"),
+        _rate(given.connection_bandwidth, f"{place}.connectionBandwidth"),
+        _parsed(values.optional(parse_duration), given.latency or "", f"{place}.latency"),
+        quota,
+    )
+
+
+def _from_node_group(given: _NodeGroup, place: str) -> NodeGroup:
+    return NodeGroup(
+        _selection(given.node_selector, place),
+        _rate(given.bandwidth, f"{place}.bandwidth"),
+        _rate(given.unpack_rate, f"{place}.unpackRate"),
+    )
+
+
+def _rate(value: _Rate, place: str) -> float | None:
+    return None if value is None else _parsed(values.bandwidth, str(value), place)
+
+
+def _selection(selector: _Selector, place: str) -> Selection:
+    place = f"{place}.nodeSelector"
     if isinstance(selector, str):
-        terms = _parsed(parse_selector, selector, place)
-    else:
-        terms = tuple(_label_term(key, value, place) for key, value in selector.items())
-    return Preload(rule.images, Selection(terms), rule.fraction)
+        return Selection(_parsed(parse_selector, selector, place))
+    return Selection(tuple(_label_term(key, value, place) for key, value in selector.items()))
 
 
 def _label_term(key: str, value: str | None, place: str) -> Term:

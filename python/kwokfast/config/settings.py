@@ -156,6 +156,55 @@ class Settings:
         "", values.bandwidth, "SIZE", "Bytes a second for all nodes together. Default: no limit."
     )
     image_pull_latency: float = _flag("0s", parse_duration, "DURATION", "Fixed time per pull.")
+    image_connection_bandwidth: float = _flag(
+        "", values.bandwidth, "SIZE", "Bytes a second on one connection to a registry."
+    )
+    image_concurrent_downloads: int | None = _flag(
+        "",
+        values.optional(values.whole_number(1, 256)),
+        "N",
+        "Connections of one pull. Default: 3.",
+    )
+    image_chunk_size: int | None = _flag(
+        "",
+        values.optional(values.positive_size),
+        "SIZE",
+        "Let a layer use a connection for each such chunk.",
+    )
+    image_unpack_rate: float = _flag(
+        "", values.bandwidth, "SIZE", "Compressed bytes a second at which a layer unpacks."
+    )
+    image_concurrent_unpacks: int = _flag(
+        "1", values.whole_number(1, 256), "N", "Layers that one pull unpacks at once."
+    )
+    image_peers: str = _flag(
+        "none",
+        values.one_of("none", "layers", "swarm"),
+        "none|layers|swarm",
+        "Fetch from other nodes: whole layers as Spegel does, or pieces as Dragonfly does.",
+    )
+    image_peer_connection_bandwidth: float = _flag(
+        "", values.bandwidth, "SIZE", "Bytes a second on one connection to a peer."
+    )
+    image_peer_latency: float | None = _flag(
+        "",
+        values.optional(parse_duration),
+        "DURATION",
+        "Fixed time per pull of an image that peers have.",
+    )
+    image_lazy_fraction: float = _flag(
+        "1", values.share, "N", "Start a container once this share of its image has come; 1 is off."
+    )
+    image_unpacked_ratio: float = _flag(
+        "0",
+        values.fraction,
+        "N",
+        "Disk that unpacking takes, as a multiple of the compressed size.",
+    )
+    registry_qps: float = _flag(
+        "0", values.rate, "N", "Pulls a second that a node allows itself; 0 is unlimited."
+    )
+    registry_burst: int = _flag("10", values.whole_number(1), "N", "Pulls that it allows at once.")
     image_report_delay: values.Delay = _flag(
         "0s", values.delay, "DELAY", "From the end of a pull to its listing: a duration or a range."
     )

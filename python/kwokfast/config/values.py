@@ -6,10 +6,11 @@ import logging
 import math
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from kwokfast.config.units import parse_duration, parse_size
 
+T = TypeVar("T")
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 _LEVELS = {"debug": 10, "info": 20, "warn": 30, "warning": 30, "error": 40}
@@ -91,6 +92,16 @@ def fraction(text: str) -> float:
     if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]*)?|\.[0-9]+", text):
         raise ValueError(f"{text!r} is not a share; write one like 0.5")
     return float(text)
+
+
+def share(text: str) -> float:
+    if (value := fraction(text)) > 1:
+        raise ValueError(f"{text!r} is more than the whole; write a share from 0 to 1")
+    return value
+
+
+def optional(parse: Callable[[str], T]) -> Callable[[str], T | None]:
+    return lambda text: parse(text) if text else None
 
 
 def network(text: str) -> Network:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from kwokfast._core import Store, join_pod
 from kwokfast.clock import Clock
+from kwokfast.images.ended import Ended
 from kwokfast.images.pull_tracker import PullTracker
 from kwokfast.kube.types import Object
 from kwokfast.nodes.leases import Leases
@@ -99,8 +100,8 @@ class Dispatcher:
             for stray in store.take_strays():
                 apply("another shard's Pod", stray[0], self.pod_ips.on_other_shards_pod, *stray)
         if self.pulls:
-            for ended in store.take_ended():
-                apply("a pull", ("pull", ended[0]), self.pulls.on_ended, *ended)
+            for ended in map(Ended._make, store.take_ended()):
+                apply("a pull", ("pull", ended.number), self.pulls.on_ended, ended)
             self.pulls.set_alarm()
         if self.woken_pods.waiting:
             for key in self.woken_pods.take():
@@ -172,6 +173,7 @@ class Dispatcher:
         if resource:
             node = self.nodes.update(resource, self.clock.now())
             self.store.set_capacity(name, node.facts.disk)
+            self.store.set_up(name, not node.facts.state)
             self._tell(node, resource, body)
 
     def _hold_changed(self, node: Node) -> None:

@@ -76,8 +76,16 @@ class Metrics(Collector):
         )
         pulls = [((), parts.store.pulls_under_way())]
         yield _gauge("image_pulls_under_way", "Pulls that are queued or active.", [], pulls)
-        for name, total in parts.store.tally().items():
-            yield _counter(*_IMAGE_COUNTERS[name], [], [([], total)])
+        tally = parts.store.tally()
+        for name, (metric, text) in _IMAGE_COUNTERS.items():
+            yield _counter(metric, text, [], [([], tally[name])])
+        from_peers = tally["bytes_from_peers"]
+        sources = [(["registry"], tally["bytes_pulled"] - from_peers), (["peers"], from_peers)]
+        yield _counter("image_source_bytes", "Bytes fetched, by source.", ["source"], sources)
+        phases = {(name,): histogram for name, histogram in stats.pull_phases.items()}
+        yield _histogram(
+            "image_pull_phase_seconds", "The parts of a pull's wait.", ["phase"], phases
+        )
         yield _histogram(
             "pod_start_seconds", "From a pod's binding to Running.", [], {(): stats.pod_start}
         )

@@ -66,6 +66,7 @@ class ReportWriter:
             nodes=self._nodes,
             pod_start=_spread(self._stats.pod_start),
             pull_wait=_spread(self._stats.pull_wait),
+            pull_phases={name: _spread(each) for name, each in self._stats.pull_phases.items()},
             timeline=self._timeline,
             top_images=[
                 TopImage(name=name, pulls=pulls, bytes_pulled=size) for name, pulls, size in top

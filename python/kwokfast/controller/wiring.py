@@ -106,9 +106,7 @@ def wire(config: Config, client: Client, clocks: Clocks, identity: str) -> Parts
     admissions = Admissions() if settings.admit_pods else None
     pulls = None
     if config.index.timed:
-        pulls = PullTracker(
-            store, simulated, stats.pull_wait, kubelet_events, woken_pods.add, notify
-        )
+        pulls = PullTracker(store, simulated, stats, kubelet_events, woken_pods.add, notify)
 
     server = None
     if settings.serves_kubelet:

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 from kwokfast._core import Store
 from kwokfast.clock import Alarm, Clock
-from kwokfast.histogram import Histogram
+from kwokfast.images.ended import Ended
 from kwokfast.kube.types import Object
 from kwokfast.rules.node_view import Need, Pull
 from kwokfast.rules.objects import Event
 from kwokfast.rules.pulls import ended_events, images_in_place, pulling_event
 from kwokfast.work.events import EventRecorder
+from kwokfast.work.stats import Stats
 
 
 @dataclass(slots=True)
@@ -33,12 +34,12 @@ class PullTracker:
         self,
         store: Store,
         clock: Clock,
-        waits: Histogram,
+        stats: Stats,
         events: EventRecorder | None,
         wake_pod: Callable[[int], None],
         notify: Callable[[], None],
     ) -> None:
-        self._store, self._clock, self._waits, self._events = store, clock, waits, events
+        self._store, self._clock, self._stats, self._events = store, clock, stats, events
         self._wake_pod, self._notify = wake_pod, notify
         self._tickets: dict[int, dict[str, _Ticket]] = {}
         self._under_way: dict[int, _Ticket] = {}
@@ -69,9 +70,8 @@ class PullTracker:
         for image in images_in_place(pod):
             self._store.place_image(pod["spec"]["nodeName"], image)
 
-    def on_ended(
-        self, number: int, times: tuple[float, float, float], outcome: str, size: int, error: str
-    ) -> None:
+    def on_ended(self, ended: Ended) -> None:
+        number, times, outcome, size, error, *_ = ended
         ticket = self._under_way.get(number)
         tickets = self._tickets.get(ticket.pod_key, {}) if ticket else {}
         if ticket and tickets.get(ticket.need.owner) is ticket:
@@ -84,7 +84,9 @@ class PullTracker:
                 ticket.pull = Pull(times[2], error, ticket.pull.failures + bool(error))
         self._under_way.pop(number, None)
         if outcome == "pulled":
-            self._waits.observe(times[2] - times[0])
+            self._stats.pull_wait.observe(times[2] - times[0])
+            for phase, seconds in ended.phases.items():
+                self._stats.pull_phases[phase].observe(seconds)
 
     def set_alarm(self) -> None:
         if (due := self._store.next_deadline()) is not None:

@@ -29,7 +29,7 @@ async def take_census(client: Client, selector: str) -> tuple[int, list[Found]]:
         nodes += 1
         counted: set[int] = set()
         for entry in node["status"].get("images", ()):
-            valid = {name: key for name in entry.get("names") or () if (key := _key(name))}
+            valid = {name: key for name in entry.get("names") or () if (key := image_key(name))}
             # A tag moves, so it identifies an entry only where there is no digest.
             keys = [key for key in valid.values() if "@" in key] or list(valid.values())
             if not keys:
@@ -45,7 +45,8 @@ async def take_census(client: Client, selector: str) -> tuple[int, list[Found]]:
 
 
 @functools.lru_cache(maxsize=65536)
-def _key(name: str) -> str | None:
+def image_key(name: str) -> str | None:
+    """Return the full name that all spellings of an image share, or None for an invalid one."""
     with contextlib.suppress(ValueError):
         repository, tag, digest = parse_reference(name)
         return f"{repository}@{digest}" if digest else f"{repository}:{tag or 'latest'}"

@@ -4,6 +4,7 @@ from kwokfast.config.schema import Excerpt
 
 FORMAT_VERSION = 1
 KIND = "KwokfastReport"
+PULL_PHASES = ("queue", "download", "unpack")
 
 
 class Spread(Excerpt, frozen=True):
@@ -15,6 +16,10 @@ class Spread(Excerpt, frozen=True):
     @property
     def count(self) -> int:
         return sum(count for _, count in self.buckets)
+
+    @property
+    def mean(self) -> float | None:
+        return self.total / self.count if self.count else None
 
     def percentile(self, percent: float) -> float | None:
         left = self.count * percent / 100
@@ -57,3 +62,6 @@ class Summary(Excerpt, frozen=True):
     pull_wait: Spread
     timeline: list[Point]
     top_images: list[TopImage]
+    # The first release wrote neither of these. It had no peers.
+    pull_phases: dict[str, Spread] = {}
+    bytes_from_peers: int = 0

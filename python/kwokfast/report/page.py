@@ -16,7 +16,7 @@ body { max-width: 760px; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anyw
 h2 { margin: 2.2rem 0 0; font-size: 1.15rem }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .6rem; text-align: right; border-bottom: 1px solid #8884 }
-tr > :first-child { text-align: left; padding-left: 0 }
+tr > :first-child { text-align: left; padding-left: 0; white-space: pre-wrap }
 svg { width: 100% }
 text { font-size: 12px; fill: currentColor }
 .grid { stroke: #8884 }

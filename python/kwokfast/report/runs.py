@@ -1,5 +1,6 @@
 """Reads stored summaries, and says what is shown of them."""
 
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import read_documents
 from kwokfast.config.schema import convert
 from kwokfast.config.units import format_size
-from kwokfast.report.format import FORMAT_VERSION, KIND, Summary
+from kwokfast.report.format import FORMAT_VERSION, KIND, PULL_PHASES, Summary
 
 Run = tuple[str, Summary]  # with its label
 
@@ -38,6 +39,10 @@ def _hit_rate(run: Summary) -> float | None:
     return run.hits / (run.hits + run.misses) if run.hits + run.misses else None
 
 
+def _mean_of(phase: str, run: Summary) -> float | None:
+    return run.pull_phases[phase].mean if phase in run.pull_phases else None
+
+
 _COUNT = "{:,.0f}".format
 _FIGURES: list[tuple[str, Callable[[Summary], float | None], Callable[[float], str]]] = [
     ("Nodes", lambda run: run.nodes, _COUNT),
@@ -45,15 +50,15 @@ _FIGURES: list[tuple[str, Callable[[Summary], float | None], Callable[[float], s
     ("Pods started", lambda run: run.pod_start.count, _COUNT),
     ("Cache hit rate", _hit_rate, "{:.1%}".format),
     ("Bytes pulled", lambda run: run.bytes_pulled, format_size),
+    ("  from registries", lambda run: run.bytes_pulled - run.bytes_from_peers, format_size),
+    ("  from peers", lambda run: run.bytes_from_peers, format_size),
     ("Pulls", lambda run: run.pulls, _COUNT),
     ("Failed pulls", lambda run: run.failed_pulls, _COUNT),
+    ("Pull wait, mean", lambda run: run.pull_wait.mean, format_seconds),
+    *((f"  {phase}", functools.partial(_mean_of, phase), format_seconds) for phase in PULL_PHASES),
     ("Pull wait, median", lambda run: run.pull_wait.percentile(50), format_seconds),
     ("Pull wait, p99", lambda run: run.pull_wait.percentile(99), format_seconds),
-    (
-        "Pod start, mean",
-        lambda run: run.pod_start.total / run.pod_start.count if run.pod_start.count else None,
-        format_seconds,
-    ),
+    ("Pod start, mean", lambda run: run.pod_start.mean, format_seconds),
     ("Pod start, median", lambda run: run.pod_start.percentile(50), format_seconds),
     ("Pod start, p90", lambda run: run.pod_start.percentile(90), format_seconds),
     ("Pod start, p99", lambda run: run.pod_start.percentile(99), format_seconds),

@@ -13,6 +13,7 @@ from kwokfast.rules.volumes import image_volumes
 # A kubelet shows ErrImagePull until its next look at the pod, and ImagePullBackOff after that.
 _ERROR_SHOWN_SECONDS = 2.0
 _NEVER_RECHECK_SECONDS = 10.0
+_OVER_OWN_QUOTA = "pull QPS exceeded"  # the kubelet then never asks the runtime
 _FAILED_REASONS = ("ErrImagePull", "ImagePullBackOff")
 
 
@@ -97,7 +98,8 @@ def _backing_off(context: Context, need: Need, pull: Pull, shown: Object) -> Wai
     failed_at, now = pull.ended_at or 0.0, context.now
     if now >= (retry_at := failed_at + back_off(pull.failures)):
         return None
-    error = f'failed to pull and unpack image "{need.reference}": {pull.error}'
+    by_runtime = f'failed to pull and unpack image "{need.reference}": {pull.error}'
+    error = pull.error if pull.error == _OVER_OWN_QUOTA else by_runtime
     if now < failed_at + _ERROR_SHOWN_SECONDS or shown.get("reason") not in _FAILED_REASONS:
         context.plan.wake(failed_at + _ERROR_SHOWN_SECONDS)
         return Wait({"reason": "ErrImagePull", "message": error})

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from kwokfast.histogram import FineHistogram, Histogram
 from kwokfast.logs import log_fault, warn_sparingly
+from kwokfast.report.format import PULL_PHASES
 
 
 @dataclass(slots=True)
@@ -15,6 +16,9 @@ class Stats:
     lease_lateness: Histogram = field(default_factory=Histogram)
     pod_start: FineHistogram = field(default_factory=FineHistogram)
     pull_wait: FineHistogram = field(default_factory=FineHistogram)
+    pull_phases: dict[str, FineHistogram] = field(
+        default_factory=lambda: {phase: FineHistogram() for phase in PULL_PHASES}
+    )
     write_latency: defaultdict[str, Histogram] = field(
         default_factory=lambda: defaultdict(Histogram)
     )

@@ -24,10 +24,12 @@ pub struct CatalogEntry {
     pub subject: Subject,
     /// Their size in bytes, unless that is left to other sources.
     pub size: Option<i64>,
-    /// The digest and size of each layer.
+    /// The digest and size of each layer, in order. No digest is there twice.
     pub layers: Vec<(String, i64)>,
     /// Whether collection spares them.
     pub pinned: bool,
+    /// The share of them with which a container can start, unless that is the default.
+    pub lazy_fraction: Option<f64>,
     /// How their pulls fail.
     pub failure: Option<Failure>,
 }
@@ -50,6 +52,7 @@ pub(crate) struct Traits {
     pub number: usize,
     pub layers: Vec<(Name, i64)>,
     pub pinned: bool,
+    pub lazy_fraction: Option<f64>,
     pub failure: Option<Failure>,
 }
 
@@ -98,14 +101,13 @@ impl Catalog {
         let layer_sizes: HashMap<&String, i64> =
             entries.iter().flat_map(|it| &it.layers).map(|it| (&it.0, it.1)).collect();
         for (number, entry) in entries.iter().enumerate() {
-            let mut layers: Vec<_> =
+            let layers =
                 entry.layers.iter().map(|it| (names.intern(&it.0), layer_sizes[&it.0])).collect();
-            layers.sort();
-            layers.dedup();
             let traits = Arc::new(Traits {
                 number,
                 layers,
                 pinned: entry.pinned,
+                lazy_fraction: entry.lazy_fraction,
                 failure: entry.failure.clone(),
             });
             match &entry.subject {

@@ -89,6 +89,10 @@ impl Disk {
         self.used
     }
 
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.slots.iter().map(|slot| &slot.entry)
+    }
+
     pub fn entry(&self, key: &Name) -> Option<&Entry> {
         self.slot(key).map(|slot| &slot.entry)
     }
@@ -280,7 +284,7 @@ impl Disk {
 }
 
 /// The part of an image that is in no layer, such as its manifest.
-fn unlayered(size: i64, layers: &[(Name, i64)]) -> i64 {
+pub(crate) fn unlayered(size: i64, layers: &[(Name, i64)]) -> i64 {
     layers.iter().fold(size, |left, (_, layer)| left.saturating_sub(*layer)).max(0)
 }
 

@@ -22,6 +22,8 @@ pub(crate) struct Fleet {
     pub now: f64,
     /// The first pod image seen that kube-scheduler will not find in its node's list.
     pub unmatched_spelling: Option<Box<str>>,
+    /// Nodes whose disk or state may have changed, if anybody follows that.
+    pub touched: Option<Vec<Arc<str>>>,
     removals_since_shrink: usize,
 }
 
@@ -35,6 +37,7 @@ impl Fleet {
             naming,
             now: 0.0,
             unmatched_spelling: None,
+            touched: None,
             removals_since_shrink: 0,
         }
     }
@@ -61,7 +64,18 @@ impl Fleet {
         node.announce(&name, &mut self.nodes.changed);
         self.collector.notice(&name, node, self.now);
         in_use.sort_unstable();
+        self.touch(&name);
         (name, in_use)
+    }
+
+    pub fn touch(&mut self, name: &Arc<str>) {
+        self.touched.iter_mut().for_each(|touched| touched.push(name.clone()));
+    }
+
+    pub fn take_touched(&mut self) -> Vec<Arc<str>> {
+        let mut touched = self.touched.as_mut().map(std::mem::take).unwrap_or_default();
+        touched.dedup();
+        touched
     }
 
     pub fn remove_node(&mut self, name: &str) {
@@ -136,6 +150,7 @@ impl Fleet {
         if added != Added::Nothing {
             node.announce(name, &mut self.nodes.changed);
             self.collector.notice(name, node, self.now);
+            self.touched.iter_mut().for_each(|touched| touched.push(name.clone()));
         }
         (added == Added::Image)
             .then(|| i64::try_from(node.disk.used() - before).unwrap_or(i64::MAX))

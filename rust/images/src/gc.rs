@@ -22,6 +22,8 @@ pub struct CollectionOptions {
     pub maximum_age: f64,
     /// The bytes of a disk, unless its node says otherwise.
     pub capacity: i64,
+    /// The bytes that unpacking adds to the disk for each compressed one.
+    pub unpacked_ratio: f64,
 }
 
 impl Default for CollectionOptions {
@@ -32,6 +34,7 @@ impl Default for CollectionOptions {
             minimum_age: 120.0,
             maximum_age: f64::INFINITY,
             capacity: 100 << 30,
+            unpacked_ratio: 0.0,
         }
     }
 }
@@ -76,11 +79,18 @@ impl Collector {
         }
     }
 
+    /// The bytes that a node's images take, unpacked too.
+    #[allow(clippy::cast_possible_truncation, clippy::cast_precision_loss)]
+    pub fn used(&self, node: &Node) -> i128 {
+        let compressed = node.disk.used();
+        compressed + (compressed as f64 * self.options.unpacked_ratio) as i128
+    }
+
     /// The bytes that must go; none below the high threshold.
     fn excess(&self, node: &Node) -> i128 {
         let CollectionOptions { high, low, capacity, .. } = self.options;
         let capacity = i128::from(node.capacity.unwrap_or(capacity).max(1));
-        let available = capacity - node.disk.used();
+        let available = capacity - self.used(node);
         let usage = 100 - (100 * available).div_euclid(capacity);
         if high < 100 && usage >= high.into() {
             capacity * (100 - i128::from(low)) / 100 - available
@@ -89,18 +99,19 @@ impl Collector {
         }
     }
 
-    /// Runs one pass, and returns the disks that stay too full, by name.
+    /// Runs one pass. Returns the disks that stay too full, and all that were looked at, by name.
     pub fn collect(
         &mut self,
         now: f64,
         nodes: &mut Nodes,
         holdings: &mut Holdings,
         tally: &mut Tally,
-    ) -> Vec<Shortfall> {
+    ) -> (Vec<Shortfall>, Vec<Arc<str>>) {
         let mut due: Vec<_> =
             self.suspects.extract_if(|_, due| *due <= now).map(|it| it.0).collect();
         due.sort_unstable();
-        due.iter().filter_map(|name| self.collect_node(name, now, nodes, holdings, tally)).collect()
+        let full = due.iter().filter_map(|it| self.collect_node(it, now, nodes, holdings, tally));
+        (full.collect(), due)
     }
 
     fn collect_node(
@@ -114,7 +125,7 @@ impl Collector {
         let CollectionOptions { minimum_age, maximum_age, .. } = self.options;
         let place = nodes.places.get_mut(name)?;
         let node = place.node.as_mut()?;
-        let (used, images) = (node.disk.used(), node.disk.len());
+        let (used, images) = (self.used(node), node.disk.len());
         let idle_since = |slot: &Slot| slot.last_used.max(slot.first_seen);
 
         node.disk.remove_unused(&place.uses, holdings, |slot| now - idle_since(slot) > maximum_age);
@@ -122,7 +133,7 @@ impl Collector {
         node.disk.remove_unused(&place.uses, holdings, |slot| {
             let goes = freed < wanted && now - slot.first_seen >= minimum_age;
             if goes {
-                // Like the kubelet, this counts a shared layer as freed though it stays.
+                // Like the kubelet, this counts the compressed size, and a shared layer though it stays.
                 freed += i128::from(slot.entry.shape().size.max(0));
             } else {
                 oldest = oldest.min(idle_since(slot));
@@ -132,7 +143,7 @@ impl Collector {
 
         if node.disk.len() < images {
             tally.evictions += (images - node.disk.len()) as u64;
-            let bytes = u64::try_from(used - node.disk.used()).unwrap_or(u64::MAX);
+            let bytes = u64::try_from(used - self.used(node)).unwrap_or(u64::MAX);
             tally.bytes_evicted = tally.bytes_evicted.saturating_add(bytes);
             node.announce(name, &mut nodes.changed);
         }

@@ -57,12 +57,10 @@ pub struct Index {
 impl Index {
     /// An empty index, whose clock stands at zero.
     pub fn new(options: &Options) -> Self {
-        Self {
-            cap: options.cap,
-            fleet: Fleet::new(&options.catalog, options.naming, options.collection),
-            delivery: Delivery::new(options.pulls, options.seed),
-            other_shards: OtherShards::default(),
-        }
+        let mut fleet = Fleet::new(&options.catalog, options.naming, options.collection);
+        let delivery = Delivery::new(options.pulls.clone(), options.seed);
+        fleet.touched = delivery.has_peers().then(Vec::new);
+        Self { cap: options.cap, fleet, delivery, other_shards: OtherShards::default() }
     }
 
     /// Takes a new version of a selected node. Its list counts as somebody else's write unless it
@@ -106,6 +104,23 @@ impl Index {
         {
             node.capacity = bytes;
             collector.notice(name, node, *now);
+        }
+    }
+
+    /// Says which of the kinds of node in the settings a node is.
+    pub fn set_machine(&mut self, name: &str, machine: usize) {
+        if let Some(node) = self.fleet.nodes.get_mut(name).filter(|node| node.machine != machine) {
+            node.machine = machine;
+            self.fleet.touch(&name.into());
+        }
+    }
+
+    /// Says whether a node is up, and so can serve its images to peers.
+    pub fn set_up(&mut self, name: &str, is_up: bool) {
+        if let Some(node) = self.fleet.nodes.get_mut(name).filter(|node| node.is_up != is_up) {
+            node.is_up = is_up;
+            self.fleet.touch(&name.into());
+            self.delivery.notice_disks(&mut self.fleet);
         }
     }
 
@@ -255,12 +270,17 @@ impl Index {
     /// Runs one pass of garbage collection, and returns the disks that stay too full, by name.
     pub fn collect(&mut self) -> Vec<Shortfall> {
         let Fleet { nodes, holdings, collector, tally, now, .. } = &mut self.fleet;
-        collector.collect(*now, nodes, holdings, tally)
+        let (shortfalls, seen) = collector.collect(*now, nodes, holdings, tally);
+        for name in &seen {
+            self.fleet.touch(name);
+        }
+        self.delivery.notice_disks(&mut self.fleet);
+        shortfalls
     }
 
     /// The bytes that a node's images take. A shared layer counts once.
     pub fn disk_usage(&self, name: &str) -> Option<i128> {
-        Some(self.fleet.nodes.get(name)?.disk.used())
+        Some(self.fleet.collector.used(self.fleet.nodes.get(name)?))
     }
 
     /// What images have cost so far.

@@ -20,7 +20,9 @@ mod synthetic;
 mod tally;
 
 pub use catalog::{CatalogEntry, Failure, Subject};
-pub use delivery::{Availability, Ended, Outcome, PullOptions};
+pub use delivery::{
+    Availability, Bytes, Ended, Layering, Machine, Outcome, PeerMode, PullOptions, Quota, Registry,
+};
 pub use entry::{Entry, Listed, Naming};
 pub use gc::{CollectionOptions, Shortfall};
 pub use index::{Counts, Index, Options};

@@ -55,6 +55,9 @@ pub(crate) struct Node {
     pub uid: Box<str>,
     pub disk: Disk,
     pub capacity: Option<i64>,
+    /// Its position among the kinds of node.
+    pub machine: usize,
+    pub is_up: bool,
     pub lists: SentLists,
     /// Whether the node is in [`Nodes::changed`].
     announced: bool,
@@ -63,7 +66,15 @@ pub(crate) struct Node {
 impl Node {
     pub fn new(uid: &str, seen: Fingerprint) -> Self {
         let (disk, lists) = (Disk::default(), SentLists::new(seen));
-        Self { uid: uid.into(), disk, capacity: None, lists, announced: false }
+        Self {
+            uid: uid.into(),
+            disk,
+            capacity: None,
+            machine: 0,
+            is_up: true,
+            lists,
+            announced: false,
+        }
     }
 
     /// Notes that the node's list may need writing.

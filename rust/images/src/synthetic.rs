@@ -23,6 +23,26 @@ const PERCENTILES: [(u64, u64); 8] = [
     (100, 2500 * MB),
 ];
 
+/// Layers' weights. In large published images the first is over a third, and five are 94 %.
+const LAYER_WEIGHTS: [u64; 14] = [360, 260, 170, 95, 55, 25, 14, 8, 5, 3, 2, 1, 1, 1];
+
+/// Sizes that add up to `size`, in an order that depends on `seed`. Larger images have more.
+pub(crate) fn layer_sizes(seed: u64, size: i64) -> Vec<i64> {
+    let draw = |what: u8, position: u8| xxh3_64_with_seed(&[what, position], seed);
+    let count = (size.unsigned_abs() / MB + 1).ilog2() as usize + 1;
+    let mut layers: Vec<_> = (LAYER_WEIGHTS.iter().take(count).zip(0..))
+        .map(|(weight, n)| (draw(0, n), i128::from(weight * (85 + draw(1, n) % 31))))
+        .collect();
+    layers.sort_unstable();
+    let (mut bytes, mut weights) = (size, layers.iter().map(|(_, weight)| weight).sum::<i128>());
+    let sizes = layers.iter().map(|(_, weight)| {
+        let share = i64::try_from(i128::from(bytes) * weight / weights).unwrap_or(bytes);
+        (bytes, weights) = (bytes - share, weights - weight);
+        share
+    });
+    sizes.collect()
+}
+
 pub(crate) fn digest(name: &str) -> String {
     Sha256::digest(name).iter().fold(String::from("sha256:"), |mut text, byte| {
         let _ = write!(text, "{byte:02x}");
@@ -47,6 +67,20 @@ pub fn fraction(seed: u64, subject: &str) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn made_up_layers_add_up_are_skewed_like_real_ones_and_never_change() {
+        for (seed, size) in
+            (0..1000).flat_map(|seed| [0, 1, 99_999_999, i64::MAX].map(|it| (seed, it)))
+        {
+            assert_eq!(layer_sizes(seed, size).iter().sum::<i64>(), size);
+            let mut sizes = layer_sizes(seed, 15_000_000_000);
+            sizes.sort_unstable_by_key(|size| -size);
+            let percent = |count: usize| sizes[..count].iter().sum::<i64>() / 150_000_000;
+            assert!((29..44).contains(&percent(1)) && percent(5) >= 92, "{sizes:?}");
+        }
+        assert_eq!(layer_sizes(7, 10_000_000), [3_981_879, 1_263_164, 1_940_342, 2_814_615]);
+    }
 
     #[test]
     fn sizes_are_spread_like_real_images() {

@@ -23,6 +23,8 @@ pub struct Tally {
     pub failed_pulls: u64,
     /// Bytes fetched. Layers that were already there do not count.
     pub bytes_pulled: u64,
+    /// Those of them that came from other nodes.
+    pub bytes_from_peers: u64,
     /// Images collected.
     pub evictions: u64,
     /// Bytes that collection gave back.
@@ -37,13 +39,15 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub(crate) fn pulled(&mut self, image: &Name, bytes: i64) {
+    /// The rest of a lazy pull brings bytes, and counts as no more `pulls`.
+    pub(crate) fn count(&mut self, image: &Name, pulls: u64, bytes: i64, from_peers: i64) {
         let (name, bytes) = (image.key().unwrap_or(image).text(), bytes.unsigned_abs());
-        self.pulls += 1;
+        self.pulls += pulls;
+        self.bytes_from_peers = self.bytes_from_peers.saturating_add(from_peers.unsigned_abs());
         self.bytes_pulled = self.bytes_pulled.saturating_add(bytes);
         let hash = xxh3_64(name.as_bytes());
-        let (pulls, total) = self.by_image.entry(hash).or_default();
-        (*pulls, *total) = (*pulls + 1, total.saturating_add(bytes));
+        let (count, total) = self.by_image.entry(hash).or_default();
+        (*count, *total) = (*count + pulls, total.saturating_add(bytes));
         if *total >= self.bar {
             self.leaders.entry(hash).or_insert_with(|| name.into());
         }

@@ -6,6 +6,7 @@
 mod form;
 mod frames;
 mod options;
+mod pulls;
 mod stages;
 mod store;
 

@@ -1,9 +1,11 @@
 //! Python's settings objects, read by attribute into the Rust crates' options.
 
-use kwokfast_images::{CatalogEntry, CollectionOptions, Failure, Naming, PullOptions, Subject};
+use kwokfast_images::{CatalogEntry, CollectionOptions, Failure, Naming, Subject};
 use kwokfast_store::{Detail, Kind, Operator, Preload, Requirement, Selection};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+
+use crate::pulls::{NodeGroup, Pulls, Registry};
 
 pub fn unknown<T>(what: &str, value: &str) -> PyResult<T> {
     Err(PyValueError::new_err(format!("unknown {what} {value:?}")))
@@ -35,6 +37,7 @@ struct CatalogImage {
     size: Option<i64>,
     layers: Vec<(String, i64)>,
     pinned: bool,
+    lazy_fraction: Option<f64>,
     failure: Option<(f64, f64, String)>,
 }
 
@@ -44,13 +47,15 @@ pub struct IndexOptions {
     image_names: String,
     catalog: Vec<CatalogImage>,
     preloads: Vec<(Vec<String>, NodeSelection, f64)>,
-    pulls: (f64, f64, f64, usize, (f64, f64), bool),
-    collection: (u8, u8, f64, f64, i64),
+    pulls: Pulls,
+    registries: Vec<Registry>,
+    node_groups: Vec<NodeGroup>,
+    collection: (u8, u8, f64, f64, i64, f64),
     seed: i64,
 }
 
 impl IndexOptions {
-    pub fn convert(self) -> PyResult<(kwokfast_images::Options, Vec<Preload>)> {
+    pub fn convert(self) -> PyResult<(kwokfast_images::Options, Vec<Preload>, Vec<Selection>)> {
         let naming = match &*self.image_names {
             "containerd" => Naming::Containerd,
             "as-written" => Naming::AsWritten,
@@ -61,6 +66,7 @@ impl IndexOptions {
             size: image.size,
             layers: image.layers,
             pinned: image.pinned,
+            lazy_fraction: image.lazy_fraction,
             failure: image.failure.map(|(seconds, rate, message)| Failure {
                 seconds,
                 rate,
@@ -77,25 +83,24 @@ impl IndexOptions {
                     seed: seed.wrapping_add(number),
                 })
             });
-        let (node_bandwidth, registry_bandwidth, latency, parallel, report_delay, on_request) =
-            self.pulls;
-        let (high, low, minimum_age, maximum_age, capacity) = self.collection;
+        let (pulls, groups) = self.pulls.convert(self.registries, self.node_groups)?;
+        let (high, low, minimum_age, maximum_age, capacity, unpacked_ratio) = self.collection;
         let options = kwokfast_images::Options {
             cap: usize::try_from(self.max_images).unwrap_or(usize::MAX),
             naming,
             catalog: catalog.collect(),
-            pulls: PullOptions {
-                node_bandwidth,
-                registry_bandwidth,
-                latency,
-                parallel,
-                report_delay,
-                on_request,
+            pulls,
+            collection: CollectionOptions {
+                high,
+                low,
+                minimum_age,
+                maximum_age,
+                capacity,
+                unpacked_ratio,
             },
-            collection: CollectionOptions { high, low, minimum_age, maximum_age, capacity },
             seed,
         };
-        Ok((options, preloads.collect::<PyResult<_>>()?))
+        Ok((options, preloads.collect::<PyResult<_>>()?, groups))
     }
 }
 

@@ -22,7 +22,7 @@ enum PodRow {
     Present(Vec<u8>),
 }
 
-type EndedRow = (u64, (f64, f64, f64), &'static str, i64, String);
+type EndedRow = (u64, (f64, f64, f64), &'static str, i64, String, f64, (i64, i64));
 
 #[pyclass(module = "kwokfast._core")]
 pub struct Store(pub kwokfast_store::Store);
@@ -39,7 +39,7 @@ impl Store {
         sync_images: bool,
         shard: (u32, u32),
     ) -> PyResult<Self> {
-        let (index, preloads) = index.convert()?;
+        let (index, preloads, node_groups) = index.convert()?;
         let options = Options {
             selection: selection.convert()?,
             node_detail: options::detail(nodes)?,
@@ -47,6 +47,7 @@ impl Store {
             shard: Shard { index: shard.0, count: shard.1 },
             sync_images,
             preloads,
+            node_groups,
         };
         Ok(Self(kwokfast_store::Store::new(Index::new(&index), options)))
     }
@@ -217,10 +218,14 @@ impl Store {
     }
 
     fn take_ended(&mut self) -> Vec<EndedRow> {
-        let rows = self.0.index.take_ended().into_iter().map(|ended| match ended.outcome {
-            Outcome::Pulled(size) => (ended.id, ended.times, "pulled", size, String::new()),
-            Outcome::Failed(message) => (ended.id, ended.times, "failed", 0, message),
-            Outcome::Cancelled => (ended.id, ended.times, "cancelled", 0, String::new()),
+        let rows = self.0.index.take_ended().into_iter().map(|ended| {
+            let (outcome, size, error) = match ended.outcome {
+                Outcome::Pulled(size) => ("pulled", size, String::new()),
+                Outcome::Failed(message) => ("failed", 0, message),
+                Outcome::Cancelled => ("cancelled", 0, String::new()),
+            };
+            let bytes = (ended.bytes.total, ended.bytes.from_peers);
+            (ended.id, ended.times, outcome, size, error, ended.downloaded_at, bytes)
         });
         rows.collect()
     }
@@ -235,6 +240,10 @@ impl Store {
 
     fn set_capacity(&mut self, node: &str, size: Option<i64>) {
         self.0.index.set_capacity(node, size);
+    }
+
+    fn set_up(&mut self, node: &str, is_up: bool) {
+        self.0.index.set_up(node, is_up);
     }
 
     fn disk_usage(&self, node: &str) -> Option<i128> {
@@ -258,6 +267,7 @@ impl Store {
             ("pulls", tally.pulls),
             ("failed_pulls", tally.failed_pulls),
             ("bytes_pulled", tally.bytes_pulled),
+            ("bytes_from_peers", tally.bytes_from_peers),
             ("evictions", tally.evictions),
             ("bytes_evicted", tally.bytes_evicted),
         ])

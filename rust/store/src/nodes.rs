@@ -154,6 +154,10 @@ impl Nodes {
             return index.set_witness(&name, &list);
         }
         index.set_node(&name, &metadata.uid, &list);
+        if !options.node_groups.is_empty() {
+            let group = options.node_groups.iter().rposition(|group| group.matches(metadata));
+            index.set_machine(&name, group.map_or(0, |position| position + 1));
+        }
         for (number, rule) in options.preloads.iter().enumerate() {
             if !preloaded.contains(&number) && rule.covers(metadata) {
                 preloaded.push(number);

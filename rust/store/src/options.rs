@@ -19,4 +19,6 @@ pub struct Options {
     pub sync_images: bool,
     /// Images that nodes start with.
     pub preloads: Vec<Preload>,
+    /// The nodes of each kind in the index's settings but the first. Later ones win.
+    pub node_groups: Vec<Selection>,
 }

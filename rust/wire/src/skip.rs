@@ -69,10 +69,10 @@ pub(crate) fn container_end(text: &[u8], mut at: usize) -> Option<usize> {
         let block: [u8; BLOCK] = window(text, at);
         let lanes: [u8x16; 4] = std::array::from_fn(|n| u8x16::new(block.as_chunks().0[n]));
         let quotes = places(&lanes, b'"') & !escaped(places(&lanes, b'\\'), &mut first_is_escaped);
-        let quoted = odd_so_far(quotes) ^ in_string;
-        in_string = 0_u64.wrapping_sub(quoted >> 63);
-        let opens = places(&lanes, open) & !quoted;
-        let mut brackets = opens | (places(&lanes, close) & !quoted);
+        let inside = odd_so_far(quotes) ^ in_string;
+        in_string = 0_u64.wrapping_sub(inside >> 63);
+        let opens = places(&lanes, open) & !inside;
+        let mut brackets = opens | (places(&lanes, close) & !inside);
         while brackets != 0 {
             let place = brackets.trailing_zeros();
             depth = depth + 2 * usize::from(opens >> place & 1 == 1) - 1;

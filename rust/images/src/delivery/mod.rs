@@ -1,65 +1,47 @@
-//! How images reach disks: pull queues, failures, and the delay before an image is listed.
+//! How images reach disks: pull queues, refusals, and the delay before an image is listed.
 
+mod agenda;
 mod bandwidth;
+mod download;
 mod failures;
+mod numbered;
+mod options;
+mod peers;
+mod pipeline;
+mod plan;
 mod queue;
+mod quotas;
+mod sources;
+mod swarm;
+mod transfers;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use self::bandwidth::Bandwidth;
+use self::agenda::Agenda;
+pub use self::download::Bytes;
 use self::failures::Failures;
-use self::queue::{Pull, Queue, Request, Step};
+pub use self::options::{Layering, Machine, PeerMode, PullOptions, Quota, Registry};
+use self::plan::{Plan, layers_of};
+use self::queue::{Pull, Queue, Request};
+use self::quotas::Quotas;
+use self::transfers::{News, Transfers};
 use crate::fleet::Fleet;
 use crate::names::Name;
 use crate::nodes::PodKey;
 use crate::synthetic::fraction;
 
-/// The settings of pulls. The default is instant.
-#[derive(Debug, Clone, Copy)]
-pub struct PullOptions {
-    /// Bytes a second for each node; infinite for no limit.
-    pub node_bandwidth: f64,
-    /// Bytes a second for all nodes together; infinite for no limit.
-    pub registry_bandwidth: f64,
-    /// Seconds that every pull takes before its bytes flow.
-    pub latency: f64,
-    /// The most pulls at once on one node.
-    pub parallel: usize,
-    /// The least and the most seconds from the end of a pull to its listing.
-    pub report_delay: (f64, f64),
-    /// Whether a kubelet asks for each pull. If not, binding starts
-    /// them, and none fails.
-    pub on_request: bool,
-}
-
-impl Default for PullOptions {
-    fn default() -> Self {
-        Self {
-            node_bandwidth: f64::INFINITY,
-            registry_bandwidth: f64::INFINITY,
-            latency: 0.0,
-            parallel: 1,
-            report_delay: (0.0, 0.0),
-            on_request: false,
-        }
-    }
-}
-
-impl PullOptions {
-    fn has_bandwidth(&self) -> bool {
-        self.node_bandwidth.is_finite() || self.registry_bandwidth.is_finite()
-    }
-}
+/// The kubelet's own words.
+const OVER_KUBELET_QUOTA: &str = "pull QPS exceeded";
+const OVER_REGISTRY_QUOTA: &str = "429 Too Many Requests";
 
 /// How a pull ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Outcome {
-    /// The image, of this size, is on the disk.
+    /// The image, of this size, is on the disk, or enough of it for a container to start.
     Pulled(i64),
-    /// The registry refused, with this message.
+    /// The registry or the kubelet refused, with this message.
     Failed(String),
     /// Its node or pod went first.
     Cancelled,
@@ -72,6 +54,10 @@ pub struct Ended {
     pub id: u64,
     /// When it joined the node's queue, left it, and ended.
     pub times: (f64, f64, f64),
+    /// When the last byte came that it waited for. From then on it only unpacked.
+    pub downloaded_at: f64,
+    /// What it fetched until its end.
+    pub bytes: Bytes,
     /// How it ended.
     pub outcome: Outcome,
 }
@@ -89,7 +75,8 @@ pub enum Availability {
 
 #[derive(Debug)]
 enum Timer {
-    LatencyOver(Arc<str>, u64),
+    /// With the position of the registry, and what to fetch unless the pull is over its quota.
+    LatencyOver(Arc<str>, u64, usize, Option<Plan>),
     List(Arc<str>, Name),
 }
 
@@ -99,11 +86,10 @@ pub(crate) struct Delivery {
     options: PullOptions,
     seed: u64,
     queues: HashMap<Arc<str>, Queue>,
-    bandwidth: Bandwidth,
-    /// The node of each transfer in `bandwidth`.
-    transfers: HashMap<u64, Arc<str>>,
-    /// By the bits of their time, then by age.
-    timers: BTreeMap<(u64, u64), Timer>,
+    has_limits: bool,
+    transfers: Transfers,
+    timers: Agenda<Timer>,
+    quotas: Quotas,
     last_number: u64,
     failures: Failures,
     ended: Vec<Ended>,
@@ -112,12 +98,13 @@ pub(crate) struct Delivery {
 impl Delivery {
     pub fn new(options: PullOptions, seed: u64) -> Self {
         Self {
-            options,
             seed,
             queues: HashMap::new(),
-            bandwidth: Bandwidth::new(options.node_bandwidth, options.registry_bandwidth),
-            transfers: HashMap::new(),
-            timers: BTreeMap::new(),
+            has_limits: options.has_limits(),
+            transfers: Transfers::new(&options),
+            options,
+            timers: Agenda::new(),
+            quotas: Quotas::default(),
             last_number: 0,
             failures: Failures::new(seed),
             ended: Vec::new(),
@@ -129,27 +116,43 @@ impl Delivery {
         self.queues.values().map(|it| it.waiting.len() + it.blocked.len() + it.active.len()).sum()
     }
 
+    /// Whether `notice_disks` must hear of every node whose disk or state has changed.
+    pub fn has_peers(&self) -> bool {
+        self.options.peers() != PeerMode::None
+    }
+
     pub fn advance(&mut self, fleet: &mut Fleet, now: f64) {
+        self.notice_disks(fleet);
         while let Some(due) = self.next_deadline().filter(|due| *due <= now) {
             fleet.now = fleet.now.max(due);
-            if let Some((_, id)) = self.bandwidth.next_end().filter(|(end, _)| *end <= due) {
-                let node = self.transfers.remove(&id).expect("every transfer has a node");
-                self.finish(fleet, &node, id, None);
-                continue;
+            if self.transfers.next_time().is_some_and(|time| time <= due) {
+                self.transfers.step(fleet.now);
+            } else {
+                match self.timers.pop() {
+                    Some(Timer::LatencyOver(node, id, registry, plan)) => {
+                        self.begin_transfer(fleet, &node, id, registry, plan);
+                    }
+                    Some(Timer::List(node, key)) => fleet.reveal(&node, &key),
+                    None => {}
+                }
             }
-            match self.timers.pop_first() {
-                Some((_, Timer::LatencyOver(node, id))) => self.begin_transfer(fleet, &node, id),
-                Some((_, Timer::List(node, key))) => fleet.reveal(&node, &key),
-                None => {}
+            while let Some(news) = self.transfers.news.pop() {
+                self.take_news(fleet, &news);
             }
+            self.notice_disks(fleet);
         }
         fleet.now = fleet.now.max(now);
     }
 
     pub fn next_deadline(&self) -> Option<f64> {
-        let transfer = self.bandwidth.next_end().map(|(end, _)| end);
-        let timer = self.timers.first_key_value().map(|((bits, _), _)| f64::from_bits(*bits));
-        transfer.into_iter().chain(timer).reduce(f64::min)
+        self.transfers.next_time().into_iter().chain(self.timers.next_time()).reduce(f64::min)
+    }
+
+    /// Has peers serve what the touched nodes now hold.
+    pub fn notice_disks(&mut self, fleet: &mut Fleet) {
+        for name in fleet.take_touched() {
+            self.describe_node(fleet, &name);
+        }
     }
 
     pub fn take_ended(&mut self) -> Vec<Ended> {
@@ -171,7 +174,7 @@ impl Delivery {
         match self.availability(fleet, node, image) {
             Availability::Instant => {
                 if let Some(bytes) = self.deliver(fleet, node, image).filter(|_| fresh) {
-                    fleet.tally.pulled(image, bytes);
+                    fleet.tally.count(image, 1, bytes, 0);
                 }
             }
             // Its entry may still lack this name.
@@ -214,32 +217,34 @@ impl Delivery {
 
     /// Cancels every pull of a node that has gone.
     pub fn cancel(&mut self, node: &str, now: f64) {
+        self.transfers.remove_node(now, node);
+        self.quotas.forget(node);
         let Some(queue) = self.queues.remove(node) else { return };
-        for id in queue.transfers() {
-            self.transfers.remove(&id);
-            self.bandwidth.end(now, id, &[]);
-        }
         let active = queue.active.iter().map(|pull| &pull.request);
         let all = active.chain(&queue.blocked).chain(&queue.waiting);
         self.ended.extend(all.map(|request| cancelled(request, now)));
     }
 
     fn comes_with_binding(&self, fleet: &Fleet, image: &Name) -> bool {
-        let options = &self.options;
         let may_fail = || {
             let traits = image.key().and_then(|key| fleet.holdings.catalog.traits(key));
             traits.is_some_and(|it| it.failure.is_some())
         };
-        !options.has_bandwidth() && options.latency == 0.0 && !(options.on_request && may_fail())
+        !(self.has_limits || (self.options.on_request && may_fail()))
     }
 
-    fn set_timer(&mut self, at: f64, timer: Timer) {
-        self.last_number += 1;
-        self.timers.insert((at.to_bits(), self.last_number), timer);
+    fn describe_node(&mut self, fleet: &mut Fleet, name: &Arc<str>) {
+        let Some(node) = fleet.nodes.get(name) else { return };
+        let on_disk = (self.has_peers() && node.is_up).then(|| {
+            let images = node.disk.entries().filter_map(|entry| entry.shape().keys().last());
+            images.flat_map(|key| layers_of(key, &mut fleet.holdings)).map(|it| it.key).collect()
+        });
+        self.transfers.set_node(fleet.now, name, self.options.machines[node.machine], on_disk);
     }
 
     /// Starts queued pulls while the node has room for them.
     fn admit(&mut self, fleet: &mut Fleet, name: &Arc<str>) {
+        self.notice_disks(fleet);
         while let Some(queue) = self.queues.get_mut(name)
             && queue.active.len() < self.options.parallel
         {
@@ -255,47 +260,91 @@ impl Delivery {
                 queue.blocked.push(request);
                 continue;
             }
-            let (id, step) = (request.id, Step::AwaitingRegistry);
-            queue.active.push(Pull { request, step, started_at: fleet.now, bytes, pieces });
-            self.set_timer(fleet.now + self.options.latency, Timer::LatencyOver(name.clone(), id));
+            if let Some(quota) = self.options.kubelet_quota.filter(|_| self.options.on_request)
+                && !self.quotas.kubelet_allows(name, quota, fleet.now)
+            {
+                fleet.tally.failed_pulls += 1;
+                let outcome = Outcome::Failed(OVER_KUBELET_QUOTA.into());
+                self.ended.push(Ended { outcome, ..cancelled(&request, fleet.now) });
+                continue;
+            }
+            let plan = match &self.options.layering {
+                Some(how) => Plan::layered(&request.image, disk, &mut fleet.holdings, how),
+                None => Plan::one_flow(bytes),
+            };
+            let (id, image) = (request.id, request.image.clone());
+            queue.active.push(Pull { request, started_at: fleet.now, pieces });
+            self.ask_for_manifest(fleet.now, name, id, &image, plan);
         }
     }
 
-    #[allow(clippy::cast_precision_loss)]
-    fn begin_transfer(&mut self, fleet: &mut Fleet, node: &Arc<str>, id: u64) {
-        let Some(queue) = self.queues.get_mut(node) else { return };
-        let siblings = queue.transfers();
-        let Some(pull) = queue.active.iter_mut().find(|it| it.request.id == id) else { return };
-        let key = pull.request.image.key().filter(|_| self.options.on_request);
-        let traits = key.and_then(|key| fleet.holdings.catalog.traits(key));
-        let failure = traits.and_then(|traits| self.failures.attempt(traits, fleet.now));
-        if failure.is_none() && pull.bytes > 0 && self.options.has_bandwidth() {
-            pull.step = Step::Transferring;
-            self.bandwidth.start(fleet.now, id, pull.bytes as f64, &siblings);
-            self.transfers.insert(id, node.clone());
-        } else {
-            self.finish(fleet, node, id, failure);
+    /// Peers that have all of an image answer for its registry too.
+    fn ask_for_manifest(&mut self, now: f64, node: &Arc<str>, id: u64, image: &Name, plan: Plan) {
+        let position = self.options.registry_of(image.key().unwrap_or(image).repository());
+        let (registry, peers) = (&self.options.registries[position], &self.transfers.sources.peers);
+        let mirrored = self.options.peers() == PeerMode::Layers
+            && !plan.parts.is_empty()
+            && plan.parts.iter().all(|part| peers.any_has(part.key));
+        let quota = registry.quota.filter(|_| self.options.on_request && !mirrored);
+        let allowed = quota.is_none_or(|quota| self.quotas.registry_allows(position, quota, now));
+        let nearby = self.options.layering.and_then(|it| it.peer_latency).filter(|_| mirrored);
+        let timer = Timer::LatencyOver(node.clone(), id, position, allowed.then_some(plan));
+        self.timers.set(now + nearby.unwrap_or(registry.latency), timer);
+    }
+
+    fn begin_transfer(
+        &mut self,
+        fleet: &mut Fleet,
+        node: &Arc<str>,
+        id: u64,
+        registry: usize,
+        plan: Option<Plan>,
+    ) {
+        let mut active = self.queues.get(node).into_iter().flat_map(|queue| &queue.active);
+        let Some(pull) = active.find(|it| it.request.id == id) else { return };
+        let image = pull.request.image.clone();
+        let answer = plan.ok_or_else(|| OVER_REGISTRY_QUOTA.to_owned()).and_then(|plan| {
+            let key = image.key().filter(|_| self.options.on_request);
+            let traits = key.and_then(|key| fleet.holdings.catalog.traits(key));
+            traits.and_then(|it| self.failures.attempt(it, fleet.now)).map_or(Ok(plan), Err)
+        });
+        match answer {
+            Ok(plan) => {
+                self.describe_node(fleet, node);
+                self.transfers.start(fleet.now, id, node, image, registry, plan);
+            }
+            Err(message) => {
+                fleet.tally.failed_pulls += 1;
+                self.finish(fleet, node, id, Outcome::Failed(message), fleet.now, Bytes::default());
+            }
         }
     }
 
-    fn finish(&mut self, fleet: &mut Fleet, node: &Arc<str>, id: u64, failure: Option<String>) {
+    fn take_news(&mut self, fleet: &mut Fleet, news: &News) {
+        let News { pull, node, image, bytes, downloaded_at } = news;
+        fleet.tally.count(image, downloaded_at.is_some().into(), bytes.total, bytes.from_peers);
+        fleet.touch(node);
+        let Some(downloaded_at) = downloaded_at else { return };
+        self.deliver(fleet, node, image);
+        let stored = fleet.nodes.get(node).zip(image.key());
+        let entry = stored.and_then(|(node, key)| node.disk.entry(key));
+        let outcome = Outcome::Pulled(entry.map_or(0, |entry| entry.shape().size));
+        self.finish(fleet, node, *pull, outcome, *downloaded_at, *bytes);
+    }
+
+    fn finish(
+        &mut self,
+        fleet: &mut Fleet,
+        node: &Arc<str>,
+        id: u64,
+        outcome: Outcome,
+        downloaded_at: f64,
+        bytes: Bytes,
+    ) {
         let queue = self.queues.get_mut(node).expect("an active pull keeps its queue alive");
-        let Pull { request, step, started_at, bytes, .. } =
-            queue.finish(id).expect("only an active pull finishes");
-        if step == Step::Transferring {
-            self.bandwidth.end(fleet.now, id, &queue.transfers());
-        }
-        let outcome = if let Some(message) = failure {
-            fleet.tally.failed_pulls += 1;
-            Outcome::Failed(message)
-        } else {
-            self.deliver(fleet, node, &request.image);
-            fleet.tally.pulled(&request.image, bytes);
-            let stored = fleet.nodes.get(node).zip(request.image.key());
-            let entry = stored.and_then(|(node, key)| node.disk.entry(key));
-            Outcome::Pulled(entry.map_or(0, |entry| entry.shape().size))
-        };
-        self.ended.push(Ended { id, times: (request.queued_at, started_at, fleet.now), outcome });
+        let Pull { request, started_at, .. } = queue.finish(id).expect("it was active");
+        let times = (request.queued_at, started_at, fleet.now);
+        self.ended.push(Ended { id, times, downloaded_at, bytes, outcome });
         self.admit(fleet, node);
     }
 
@@ -308,7 +357,7 @@ impl Delivery {
         let draw = fraction(self.seed, &format!("{node}/{}", key.text()));
         let listed_at = fleet.now + least + (most - least) * draw;
         let bytes = fleet.store(node, image, listed_at)?;
-        self.set_timer(listed_at, Timer::List(node.clone(), key.clone()));
+        self.timers.set(listed_at, Timer::List(node.clone(), key.clone()));
         Some(bytes)
     }
 }
@@ -321,5 +370,6 @@ fn is_wanted(fleet: &Fleet, node: &str, request: &Request) -> bool {
 }
 
 fn cancelled(request: &Request, now: f64) -> Ended {
-    Ended { id: request.id, times: (request.queued_at, now, now), outcome: Outcome::Cancelled }
+    let (times, bytes) = ((request.queued_at, now, now), Bytes::default());
+    Ended { id: request.id, times, downloaded_at: now, bytes, outcome: Outcome::Cancelled }
 }

@@ -15,19 +15,11 @@ pub(super) struct Request {
     pub queued_at: f64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Step {
-    AwaitingRegistry,
-    Transferring,
-}
-
 /// A pull that has started. It runs to its end, even if nobody wants it any more.
 #[derive(Debug)]
 pub(super) struct Pull {
     pub request: Request,
-    pub step: Step,
     pub started_at: f64,
-    pub bytes: i64,
     /// The layers that it fetches, and the image's digest.
     pub pieces: Vec<Name>,
 }
@@ -52,11 +44,6 @@ impl Queue {
 
     pub fn is_fetching(&self, pieces: &[Name]) -> bool {
         self.active.iter().flat_map(|pull| &pull.pieces).any(|piece| pieces.contains(piece))
-    }
-
-    pub fn transfers(&self) -> Vec<u64> {
-        let flowing = self.active.iter().filter(|pull| pull.step == Step::Transferring);
-        flowing.map(|pull| pull.request.id).collect()
     }
 
     /// Takes an active pull out, and lets those that waited for its layers go first.

@@ -1,0 +1,294 @@
+//! Moves each started pull through its pipeline, on its node's link and from the sources it finds.
+
+mod routing;
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use super::agenda::Agenda;
+use super::bandwidth::Network;
+use super::download::{Bytes, Download};
+use super::numbered::Numbered;
+use super::options::{Machine, PeerMode, PullOptions};
+use super::pipeline::Pipeline;
+use super::plan::Plan;
+use super::sources::Sources;
+use super::swarm::{Relay, relay_seconds};
+use crate::names::Name;
+
+/// What has become of a pull.
+#[derive(Debug)]
+pub(super) struct News {
+    pub pull: u64,
+    pub node: Arc<str>,
+    pub image: Name,
+    /// Since the last news of it.
+    pub bytes: Bytes,
+    /// When the last byte came that a container needs. None at the end of a lazy pull's rest.
+    pub downloaded_at: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Owner {
+    /// A pull, and a position among its parts.
+    Part(u64, usize),
+    /// The key of a relay.
+    Relay(u64),
+}
+
+#[derive(Debug)]
+enum Due {
+    Relayed(u64, usize),
+    Unpacked(u64),
+}
+
+#[derive(Debug)]
+struct Transfer {
+    node: u64,
+    image: Name,
+    registry: usize,
+    /// With the hops that each part makes in a swarm.
+    pipeline: Pipeline<(Download, u32)>,
+    bytes: Bytes,
+    downloaded_at: Option<f64>,
+    announced: bool,
+}
+
+/// A node that has pulled or can serve. It goes with the node.
+#[derive(Debug)]
+struct Station {
+    name: Arc<str>,
+    machine: Machine,
+    serves: bool,
+    pulls: Vec<u64>,
+}
+
+#[derive(Debug)]
+pub(super) struct Transfers {
+    numbers: HashMap<Arc<str>, u64>,
+    stations: Numbered<Station>,
+    last_number: u64,
+    pulls: Numbered<Transfer>,
+    relays: HashMap<u64, Relay>,
+    network: Network<Owner>,
+    agenda: Agenda<Due>,
+    pub sources: Sources,
+    pub news: Vec<News>,
+}
+
+impl Transfers {
+    pub fn new(options: &PullOptions) -> Self {
+        Self {
+            numbers: HashMap::new(),
+            stations: Numbered::default(),
+            last_number: 0,
+            pulls: Numbered::default(),
+            relays: HashMap::new(),
+            network: Network::new(),
+            agenda: Agenda::new(),
+            sources: Sources::new(options),
+            news: Vec::new(),
+        }
+    }
+
+    /// Takes a node's kind, and the parts on its disk unless it is down.
+    pub fn set_node(
+        &mut self,
+        now: f64,
+        name: &Arc<str>,
+        machine: Machine,
+        on_disk: Option<Vec<u64>>,
+    ) {
+        let number = *self.numbers.entry(name.clone()).or_insert_with(|| {
+            self.last_number += 1;
+            self.last_number
+        });
+        let new = || Station { name: name.clone(), machine, serves: false, pulls: Vec::new() };
+        let station = self.stations.entry(number).or_insert_with(new);
+        (station.machine, station.serves) = (machine, on_disk.is_some());
+        let mut keys = on_disk.unwrap_or_default();
+        for transfer in
+            station.pulls.iter().map(|pull| &self.pulls[pull]).filter(|_| station.serves)
+        {
+            // A lazy pull's image is on the disk before all its layers are.
+            for (key, arrived) in transfer.pipeline.progress() {
+                if arrived {
+                    keys.push(key);
+                } else if transfer.announced {
+                    keys.retain(|it| *it != key);
+                }
+            }
+        }
+        self.offer(now, number, &keys);
+        self.balance(now, number);
+    }
+
+    /// Drops a node, with its pulls. Those that it served go on from other sources.
+    pub fn remove_node(&mut self, now: f64, name: &str) {
+        let Some(number) = self.numbers.remove(name) else { return };
+        for pull in self.stations.remove(&number).into_iter().flat_map(|station| station.pulls) {
+            let mut pipeline = self.pulls.remove(&pull).expect("it was listed").pipeline;
+            for mut open in std::mem::take(&mut pipeline.open) {
+                open.download.0.detach(&mut self.network, now);
+                self.leave_relay(pipeline.part(open.position).key, 1);
+            }
+        }
+        self.offer(now, number, &[]);
+    }
+
+    /// The node must have been set.
+    pub fn start(
+        &mut self,
+        now: f64,
+        pull: u64,
+        node: &str,
+        image: Name,
+        registry: usize,
+        plan: Plan,
+    ) {
+        let (node, pipeline, bytes) = (self.numbers[node], Pipeline::new(plan), Bytes::default());
+        let transfer = Transfer {
+            node,
+            image,
+            registry,
+            pipeline,
+            bytes,
+            downloaded_at: None,
+            announced: false,
+        };
+        self.pulls.insert(pull, transfer);
+        self.stations.entry(node).and_modify(|station| station.pulls.push(pull));
+        self.move_on(now, pull);
+    }
+
+    pub fn next_time(&self) -> Option<f64> {
+        let flow = self.network.next_end().map(|(time, _)| time);
+        flow.into_iter().chain(self.agenda.next_time()).reduce(f64::min)
+    }
+
+    /// Ends the one thing that is due next.
+    pub fn step(&mut self, now: f64) {
+        let timer = self.agenda.next_time().unwrap_or(f64::INFINITY);
+        if let Some((_, flow)) = self.network.next_end().filter(|(time, _)| *time <= timer) {
+            return match self.network.end(now, flow).0 {
+                Owner::Part(pull, position) => self.end_download(now, pull, position),
+                Owner::Relay(key) => self.end_copy(now, key),
+            };
+        }
+        match self.agenda.pop() {
+            Some(Due::Relayed(pull, position)) => self.arrive(now, pull, position),
+            Some(Due::Unpacked(pull)) => {
+                if let Some(transfer) = self.pulls.get_mut(&pull) {
+                    transfer.pipeline.end_unpacking();
+                    self.move_on(now, pull);
+                }
+            }
+            None => {}
+        }
+    }
+
+    fn end_download(&mut self, now: f64, pull: u64, position: usize) {
+        let transfer = self.pulls.get_mut(&pull).expect("a flow goes with its pull");
+        transfer.pipeline.download_mut(position).0.finish();
+        let (node, key) = (transfer.node, transfer.pipeline.part(position).key);
+        match self.relays.get_mut(&key) {
+            None => return self.arrive(now, pull, position),
+            Some(relay) if relay.copy.is_done() => self.pass_on(now, pull, position),
+            Some(relay) => relay.waiting.push((pull, position)),
+        }
+        self.balance(now, node);
+    }
+
+    fn end_copy(&mut self, now: f64, key: u64) {
+        let relay = self.relays.get_mut(&key).expect("a flow goes with its relay");
+        relay.copy.finish();
+        for (pull, position) in std::mem::take(&mut relay.waiting) {
+            self.pass_on(now, pull, position);
+        }
+        self.leave_relay(key, 0);
+    }
+
+    fn pass_on(&mut self, now: f64, pull: u64, position: usize) {
+        if let Some(Transfer { node, pipeline, .. }) = self.pulls.get_mut(&pull) {
+            let (hops, link) =
+                (pipeline.download_mut(position).1, self.stations[&*node].machine.bandwidth);
+            let seconds = relay_seconds(hops, pipeline.part(position).bytes, link);
+            self.agenda.set(now + seconds, Due::Relayed(pull, position));
+        }
+    }
+
+    fn leave_relay(&mut self, key: u64, members: u32) {
+        if let Some(relay) = self.relays.get_mut(&key) {
+            relay.members -= members;
+            if relay.members == 0 && relay.copy.is_done() {
+                self.relays.remove(&key);
+            }
+        }
+    }
+
+    fn arrive(&mut self, now: f64, pull: u64, position: usize) {
+        let Some(transfer) = self.pulls.get_mut(&pull) else { return };
+        let (key, own) = (
+            transfer.pipeline.part(position).key,
+            transfer.pipeline.download_mut(position).0.arrived,
+        );
+        transfer.bytes += self.relays.get_mut(&key).map_or(own, |relay| relay.origin_of(own.total));
+        transfer.pipeline.arrive(position);
+        if self.stations[&transfer.node].serves {
+            self.sources.peers.add(transfer.node, key);
+        }
+        self.leave_relay(key, 1);
+        self.move_on(now, pull);
+    }
+
+    /// Starts whatever a pull's pipeline now allows, and tells of a pull that is usable or over.
+    #[allow(clippy::cast_precision_loss)]
+    fn move_on(&mut self, now: f64, pull: u64) {
+        let transfer = self.pulls.get_mut(&pull).expect("it has just been used");
+        let (node, pipeline, how) = (transfer.node, &mut transfer.pipeline, self.sources.layering);
+        let station = self.stations.get_mut(&node).expect("a pull goes with its node");
+        while let Some(bytes) = pipeline.unpack_next(how.map_or(1, |it| it.unpacks)) {
+            if station.machine.unpack_rate.is_finite() {
+                self.agenda
+                    .set(now + bytes as f64 / station.machine.unpack_rate, Due::Unpacked(pull));
+            } else {
+                pipeline.end_unpacking();
+            }
+        }
+        let mut new_relays = Vec::new();
+        pipeline.connect(how.as_ref(), |part| {
+            let swarms = how.is_some_and(|it| it.peers == PeerMode::Swarm);
+            let new = || {
+                new_relays.push(part.key);
+                Relay::new(part.bytes, transfer.registry)
+            };
+            let hops = swarms.then(|| self.relays.entry(part.key).or_insert_with(new).join());
+            (Download::new(part.bytes), hops.unwrap_or(0))
+        });
+        if pipeline.has_early_parts() {
+            transfer.downloaded_at.get_or_insert(now);
+        }
+        let (first, over) = (pipeline.is_usable() && !transfer.announced, pipeline.is_over());
+        if first || over {
+            let (node, image) = (station.name.clone(), transfer.image.clone());
+            let downloaded_at = transfer.downloaded_at.filter(|_| first);
+            self.news.push(News {
+                pull,
+                node,
+                image,
+                bytes: std::mem::take(&mut transfer.bytes),
+                downloaded_at,
+            });
+            transfer.announced = true;
+        }
+        if over {
+            station.pulls.retain(|other| *other != pull);
+            self.pulls.remove(&pull);
+        }
+        for key in new_relays {
+            self.feed_relay(now, key);
+        }
+        self.balance(now, node);
+    }
+}

@@ -1,0 +1,183 @@
+"""The rules of docs/pulls.md, played in small steps of time with no cleverness at all."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+PIECE = 4 << 20
+
+
+@dataclass(eq=False)
+class Flow:
+    key: tuple  # the layer, and whether this is its early part
+    size: float
+    registry: str
+    left: float = 0.0
+    source: tuple | None = None
+    connections: int = 0
+    hops: int = 0
+    due: float | None = None  # in a swarm, when its last piece is here
+    arrived: bool = False
+    unpacking: float | None = None  # the bytes that are left
+
+    def __post_init__(self):
+        self.left = self.size
+
+
+@dataclass(eq=False)
+class Pull:
+    node: str
+    image: str
+    at: float
+    started: float | None = None
+    downloaded: float | None = None
+    ended: float | None = None
+    lazy: bool = False
+    parts: list = field(default_factory=list)
+
+
+class SteppedPulls:
+    """`case` has the images' layers, the nodes' rates, the registries' and the pulls."""
+
+    def __init__(self, case):
+        self.case, self.how, self.now = case, case.layering, 0.0
+        self.pulls = [Pull(node, image, at) for at, node, image in case.asks]
+        self.disks, self.down = defaultdict(list), set()
+        self.turns, self.copies, self.from_peers = defaultdict(list), {}, 0.0
+        for node, image in case.seeded:
+            self.disks[node].append(image)
+            for layer, _ in case.layers[image]:
+                self._offer(node, (layer, False))
+
+    def play(self, step):
+        while any(pull.ended is None or not all(it.arrived for it in pull.parts) for pull in self.pulls):  # fmt: skip
+            if self.case.outage and self.now >= self.case.outage[0]:
+                self._take_down(self.case.outage[1])
+            for pull in self.pulls:
+                self._move_on(pull)
+            self._flow(step)
+            self.now += step
+        return [(pull.started, pull.downloaded, pull.ended) for pull in self.pulls]
+
+    def _offer(self, node, key):
+        if self.how.peers != "none" and node not in self.down and node not in self.turns[key]:
+            self.turns[key].insert(0, node)
+
+    def _take_down(self, node):
+        if node not in self.down:
+            self.down.add(node)
+            for line in self.turns.values():
+                line[:] = [each for each in line if each != node]
+
+    def _source(self, flow):
+        if line := self.turns[flow.key[0], False] or self.turns[flow.key]:
+            line.append(line.pop(0))
+            return "peer", line[-1]
+        return "registry", flow.registry
+
+    def _begin(self, pull):
+        layers, registry = self.case.layers[pull.image], pull.image.partition("/")[0]
+        for count in range(len(layers), 0, -1):
+            if any(self.case.layers[it][:count] == layers[:count] for it in self.disks[pull.node]):
+                layers = layers[count:]
+                break
+        share = self.case.lazy.get(pull.image, self.how.lazy_fraction)
+        pull.started, pull.lazy = self.now, share < 1
+        if pull.lazy:
+            pull.parts = [Flow((layer, True), size * share, registry) for layer, size in layers]
+        rest = 1 - share * pull.lazy
+        pull.parts += [Flow((layer, False), size * rest, registry) for layer, size in layers]
+
+    def _move_on(self, pull):
+        if pull.started is None:
+            earlier = self.pulls[: self.pulls.index(pull)]
+            ahead = sum(each.node == pull.node and each.ended is None for each in earlier)
+            if self.now < pull.at or ahead >= self.case.parallel:
+                return
+            self._begin(pull)
+        if self.now < pull.started + self.case.registries[pull.image.partition("/")[0]].latency:
+            return
+        for part in pull.parts:
+            self._settle(pull, part)
+        needed = [part for part in pull.parts if part.key[1] or not pull.lazy]
+        if pull.downloaded is None and all(part.arrived for part in needed):
+            pull.downloaded = self.now
+        self._connect(needed if pull.downloaded is None else pull.parts)
+        for number, part in enumerate([] if pull.lazy else needed):
+            busy = sum((each.unpacking or 0) > 0 for each in needed)
+            in_turn = self.how.unpacks > 1 or all(it.unpacking == 0 for it in needed[:number])
+            if part.arrived and part.unpacking is None and busy < self.how.unpacks and in_turn:
+                part.unpacking = part.size
+        unpacked = pull.lazy or all(part.unpacking == 0 for part in needed)
+        if pull.ended is None and pull.downloaded is not None and unpacked:
+            pull.ended = self.now
+            self.disks[pull.node].append(pull.image)
+
+    def _settle(self, pull, part):
+        if part.arrived or part.left > 0:
+            return
+        if self.how.peers == "swarm":
+            if self.copies[part.key].left > 0:
+                return
+            hop = min(part.size, PIECE) / self.case.nodes[pull.node].link
+            part.due = part.due or self.now + part.hops * hop
+            if self.now < part.due:
+                return
+        part.arrived, part.connections = True, 0
+        self._offer(pull.node, part.key)
+        if self.how.peers == "swarm" and not self._members(part.key):
+            del self.copies[part.key]
+
+    def _members(self, key):
+        return sum(it.key == key and it.connections > 0 for pull in self.pulls for it in pull.parts)
+
+    def _connect(self, parts):
+        free = self.how.connections - sum(part.connections for part in parts)
+        for part in parts:
+            chunks = max(math.ceil(part.size / self.how.chunk_bytes), 1)
+            if part.arrived or not (more := min(free, chunks - part.connections)):
+                continue
+            if not part.connections and self.how.peers == "swarm":
+                part.source, part.hops = ("swarm", ""), int(math.log2(self._members(part.key) + 1))
+                if part.key not in self.copies:
+                    copy = self.copies[part.key] = Flow(part.key, part.size, part.registry)
+                    copy.connections = self.how.connections if self.how.chunk_bytes < math.inf else 1  # fmt: skip
+                    copy.source = self._source(copy)
+                    self.from_peers -= part.size
+            elif not part.connections:
+                part.source = self._source(part)
+            part.connections, free = part.connections + more, free - more
+
+    def _flow(self, step):
+        flows = [(it, pull.node) for pull in self.pulls for it in pull.parts if it.connections]
+        flows = [each for each in (*flows, *((it, None) for it in self.copies.values())) if each[0].left > 0]  # fmt: skip
+        on_node, by_source = Counter(), defaultdict(list)
+        for flow, node in flows:
+            on_node[node] += flow.connections
+        for flow, node in flows:
+            if flow.source[0] == "peer" and flow.source[1] in self.down:
+                flow.source = self._source(flow)
+            share = self.case.nodes[node].link / on_node[node] if node else math.inf
+            by_source[flow.source].append((min(share, self._limits(flow.source)[1]), flow))
+        for source, members in by_source.items():
+            spare, waiting = self._limits(source)[0], sum(it.connections for _, it in members)
+            for cap, flow in sorted(members, key=lambda pair: pair[0]):
+                rate = min(cap, spare / waiting) * flow.connections
+                spare, waiting = (spare - rate if spare < math.inf else spare), waiting - flow.connections  # fmt: skip
+                moved = min(flow.left, rate * step)
+                flow.left -= moved
+                self.from_peers += moved * (source[0] != "registry")
+        for pull in self.pulls:
+            for part in pull.parts:
+                if part.unpacking:
+                    rate = self.case.nodes[pull.node].unpack
+                    part.unpacking = max(part.unpacking - rate * step, 0)
+
+    def _limits(self, source):
+        """Return its rate in all, and that of a connection."""
+        kind, name = source
+        if kind == "registry":
+            return self.case.registries[name].bandwidth, self.case.registries[name].connection
+        if kind == "peer":
+            return self.case.nodes[name].link, self.how.peer_connection_bandwidth
+        return math.inf, math.inf
