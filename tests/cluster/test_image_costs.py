@@ -11,7 +11,7 @@ import yaml
 
 from tests.support.stages import stage
 from tests.support.waiting import eventually
-from tests.support.world import cli, entry, fetch, free_port, kill, logged
+from tests.support.world import cli, entry, fetch, free_port, kill, kubectl, logged
 
 BIG, SMALL = "r.io/big:1", "r.io/small:1"
 DIGEST = "sha256:" + "a" * 64
@@ -287,3 +287,68 @@ def test_a_report_that_cannot_be_saved_is_no_clean_exit(world):
         process.terminate()
         assert "the report is lost" in process.stderr.read()
     assert process.returncode == 1
+
+
+def test_peers_and_lazy_pulls_show_in_the_report_and_the_metrics(world):
+    lazy, layers = "r.io/lazy:1", [{"digest": f"l{n}", "size": 100} for n in range(4)]
+    catalog = world.catalog(
+        {"names": [BIG], "layers": layers},
+        {"names": [lazy], "size": "1G", "lazyFraction": 1e-7},
+        registries=[{"host": "r.io", "connectionBandwidth": "1k"}],
+        nodeGroups=[{"nodeSelector": "disk=slow", "unpackRate": "2k"}],
+    )
+    for node in "abc":
+        world.add_node(node, labels={"disk": "slow"})
+    report, port = world.folder / "run.json", free_port()
+    flags = ("--image-peers=layers", f"--report={report}", f"--server-address=127.0.0.1:{port}")
+    with world.running(catalog, *flags):
+        for node in "ab":
+            world.await_phase(world.add_pod(BIG, node=node))
+        for node in "ab":
+            world.annotate({"kwokfast.io/state": "down"}, node)
+        world.add_node("d")
+        world.await_ready("d")
+        world.await_phase(world.add_pod(BIG, node="c"))
+        metrics = fetch(f"http://127.0.0.1:{port}/metrics")[1]
+        # All of it would take days.
+        world.await_phase(world.add_pod(lazy, node="d"))
+    for source, size in (("registry", 800), ("peers", 400)):
+        assert f'kwokfast_image_source_bytes_total{{source="{source}"}} {size}.0' in metrics
+    sums = dict(re.findall(r'pull_phase_seconds_sum{phase="(\w+)"} (\S+)', metrics))
+    expected = {"queue": 0, "download": 0.4, "unpack": 0.4}
+    assert {name: float(each) for name, each in sums.items()} == pytest.approx(expected, abs=1e-3)
+    rows = [" ".join(line.split()) for line in cli("report", report).stdout.splitlines()]
+    assert {"from peers 400 B", "Pulls 4", "unpack 100 ms"} <= set(rows)
+
+
+def test_a_registry_over_its_quota_answers_429(world):
+    world.add_node()
+    world.start(world.catalog(registries=[{"host": "r.io", "quota": {"pulls": 1, "per": "6h"}}]))
+    world.await_phase(world.add_pod(BIG))
+    refused = await_reason(world, world.add_pod(SMALL), "ImagePullBackOff")
+    assert (
+        "429 Too Many" in refused["status"]["containerStatuses"][0]["state"]["waiting"]["message"]
+    )
+
+
+def test_rates_are_calibrated_from_a_live_clusters_events_and_from_kubectls(world):
+    images = [f"{world.id}.example/app:{number}" for number in range(16)]
+    sizes = [entry(10**6 * (1 + 3 * number), image) for number, image in enumerate(images)]
+    rates = ("--image-pull-latency=100ms", "--image-pull-bandwidth=100M")
+    with world.running(world.catalog(*sizes), *rates, "--enable-events"):
+        for number, image in enumerate(images):
+            world.add_node(f"n{number}")
+            world.add_pod(image, node=f"n{number}")
+        eventually(lambda: len(world.events("Pulled")) == len(images))
+    runs = [cli("catalog", "calibrate", f"--kubeconfig={world.api.kubeconfig}")]
+    for form in (["-oyaml"], ["-owide"], []):
+        runs.append(
+            cli("catalog", "calibrate", "-f-", input=kubectl(world, "get", "events", *form))
+        )
+    for run in runs:
+        assert re.search(rf"{world.id}.example: on 4 of 16 pulls .* median error is [01]%", run.stderr), run  # fmt: skip
+    world.add_node()
+    world.start(f"--image-catalog={world.write('fitted.yaml', runs[1].stdout)}", "--enable-events")
+    world.add_pod(images[-1], name="again")
+    (again,) = eventually(lambda: [it for it in world.events("Pulled") if it["involvedObject"]["name"] == "again"])  # fmt: skip
+    assert int(re.search(r"in (\d+)ms", again["message"])[1]) == pytest.approx(560, rel=0.03)

@@ -1,20 +1,29 @@
-"""`kwokfast catalog from-cluster|resolve`."""
+"""`kwokfast catalog from-cluster|resolve|calibrate`."""
 
 import asyncio
+import functools
+import math
+import operator
 import os
 import ssl
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from kwokfast.cli.common import Parsed, connection_options
+from kwokfast.cli.common import Parsed, connection_options, plain_failures
 from kwokfast.cli.images import census, selector_option
-from kwokfast.config.catalog import API_VERSION
+from kwokfast.config import values
+from kwokfast.config.catalog import API_VERSION, CatalogImage, read_catalogs
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import STANDARD_INPUT, read_documents, replace_file, to_yaml
+from kwokfast.kube.client import Client
+from kwokfast.kube.commands import connect
+from kwokfast.kube.pacing import patiently
+from kwokfast.kube.watch import list_objects
 
 _CONCURRENCY = 8
 _output = click.option(
@@ -30,7 +39,7 @@ def _platform(text: str) -> Any:
 
 @click.group("catalog")
 def command() -> None:
-    """Write an ImageCatalog with real sizes."""
+    """Write an ImageCatalog with real sizes or rates."""
 
 
 @command.command("from-cluster")
@@ -42,7 +51,8 @@ def from_cluster(selector: str, output: Path | None, **connection: str) -> None:
     _, images = census(selector, connection)
     # Later entries win, so a tag that has moved goes to the image that most nodes have.
     images.sort(key=lambda image: (image.nodes, image.title))
-    _write([{"names": list(image.names), "sizeBytes": image.size} for image in images], output)
+    entries = [{"names": list(image.names), "sizeBytes": image.size} for image in images]
+    _write({"images": entries}, output)
 
 
 @command.command()
@@ -73,16 +83,79 @@ def resolve(
     )
     if not wanted:
         raise ConfigError("no image was named; pass some, or manifests with -f")
-    if output and not os.access(output.absolute().parent, os.W_OK):
-        raise ConfigError(
-            f"--output: cannot write {output}; name a file in a directory that exists"
-        )
+    _check_output(output)
     entries, problems = asyncio.run(_resolve_all(wanted, **options))
     if entries:
-        _write(entries, output)
+        _write({"images": entries}, output)
     for problem in problems:
         click.echo(f"kwokfast: {problem}", err=True)
     sys.exit(1 if problems else 0)
+
+
+@command.command()
+@click.option(
+    "-f",
+    "--filename",
+    "files",
+    multiple=True,
+    type=Path,
+    metavar="FILE",
+    help="The output of `kubectl get events`, or - for standard input. Repeatable. "
+    "Default: the cluster's Events.",
+)
+@click.option(
+    "--image-catalog",
+    "catalogs",
+    multiple=True,
+    type=Path,
+    metavar="FILE",
+    help="The images' real layers, and sizes that Events lack. Repeatable.",
+)
+@click.option(
+    "--unpack-rate",
+    type=Parsed("SIZE", values.bandwidth),
+    help="Compressed bytes a second, if you know it.",
+)
+@_output
+@connection_options
+def calibrate(
+    files: tuple[Path, ...],
+    catalogs: tuple[Path, ...],
+    unpack_rate: float | None,
+    output: Path | None,
+    **connection: str,
+) -> None:
+    """Fit the rates of pulls to a real cluster's Pulled Events."""
+    from kwokfast.calibration import events, settings
+
+    _check_output(output)
+    images = [item for item in read_catalogs(catalogs) if isinstance(item, CatalogImage)]
+    if files:
+        paths = (STANDARD_INPUT if path == Path("-") else path for path in files)
+        # Files that were saved an hour apart or less have Events in common.
+        pulls = list(
+            (
+                functools.reduce(
+                    operator.or_, (Counter(events.read_events(path)) for path in paths)
+                )
+            ).elements()
+        )
+    else:
+        with plain_failures():
+            pulls = list(events.pulls_in(asyncio.run(_pulled_events(connection))))
+    known = unpack_rate if unpack_rate != math.inf else None
+    fields, findings = settings.calibrate(pulls, images, known)
+    _write(fields, output, findings)
+    click.echo("\n".join(findings), err=True)
+
+
+async def _pulled_events(connection: dict[str, str]) -> list[tuple[str, Any]]:
+    async def read(client: Client) -> list[tuple[str, Any]]:
+        listed = list_objects(client, "/api/v1/events", {"fieldSelector": "reason=Pulled"})
+        return [("an Event", event) async for event in listed]
+
+    async with connect(**connection) as client:
+        return await patiently(lambda: read(client))
 
 
 async def _resolve_all(
@@ -158,8 +231,16 @@ def _images_of(value: object, field: str = "") -> Iterator[str]:
             yield from _images_of(item, key)
 
 
-def _write(images: list[dict[str, Any]], output: Path | None) -> None:
-    text = to_yaml({"apiVersion": API_VERSION, "kind": "ImageCatalog", "images": images})
+def _check_output(output: Path | None) -> None:
+    if output and not os.access(output.absolute().parent, os.W_OK):
+        raise ConfigError(
+            f"--output: cannot write {output}; name a file in a directory that exists"
+        )
+
+
+def _write(fields: dict[str, Any], output: Path | None, comments: Sequence[str] = ()) -> None:
+    text = "".join(f"# {line}\n" for line in comments)
+    text += to_yaml({"apiVersion": API_VERSION, "kind": "ImageCatalog"} | fields)
     if output:
         replace_file(output, text.encode())
     else:

@@ -48,14 +48,18 @@ def read_text(path: Path) -> str:
 
 
 def read_documents(
-    path: Path, *, strict: bool = False, shrink: syntax.Shrink = lambda item: item
+    path: Path,
+    *,
+    strict: bool = False,
+    shrink: syntax.Shrink = lambda item: item,
+    text: str | None = None,
 ) -> list[Any]:
-    """Return the non-empty documents of a JSON or YAML file.
+    """Return the non-empty documents of a JSON or YAML file, whose `text` may have been read.
 
     A repeated key loses a value. That is an error in our own kinds, and anywhere if `strict`. In
     other projects' kinds it gives a warning, because those projects accept such a file.
     """
-    text = read_text(path)
+    text = read_text(path) if text is None else text
     try:
         documents, repeats = syntax.parse(text, shrink)
     except ConfigError as error:
@@ -84,10 +88,14 @@ def to_yaml(*documents: object) -> str:
 
 
 def read_objects(
-    path: Path, *, strict: bool = False, shrink: syntax.Shrink = lambda item: item
+    path: Path,
+    *,
+    strict: bool = False,
+    shrink: syntax.Shrink = lambda item: item,
+    text: str | None = None,
 ) -> Iterator[tuple[str, Any]]:
     """Yield each document, or each item of a List, with the words that locate it in errors."""
-    documents = read_documents(path, strict=strict, shrink=shrink)
+    documents = read_documents(path, strict=strict, shrink=shrink, text=text)
     for number, document in enumerate(documents, 1):
         place = f"{path}: document {number}" if len(documents) > 1 else str(path)
         if not (kind := kind_of(document) or "").endswith("List"):

@@ -1,0 +1,1 @@
+"""Fits the settings of pulls to what a real cluster has measured."""
