@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from benches import contenders, races
+from benches import contenders, delivery, races
 from benches.contenders import Contender, ours
 from benches.control_plane import control_plane, etcd_is_current
 from benches.core import index_run
@@ -97,6 +97,29 @@ class Suite:
         run = functools.partial(replay_run, nodes, pods, 400, rounds=10, every_feature=True)
         title = f"soak, on the replay server: {pods:,} pods replaced ten times"
         self._rounds(title, {"kwokfast": run}, None)
+
+    def accuracy(self) -> None:
+        table: Table = {
+            name: [
+                {
+                    "measured, s": measured,
+                    "predicted, s": predicted,
+                    "error, %": round(100 * (predicted / measured - 1)),
+                }
+            ]
+            for name, measured, predicted in delivery.accuracy()
+        }
+        self.results["accuracy"] = table
+        show("the pull model against published measurements", table, None)
+
+    def storm(self) -> None:
+        sizes = (100, 1000) if self._tiny else (10_000, 100_000)
+        entries = {
+            f"{mode}, {nodes:,} nodes": functools.partial(delivery.storm, mode, nodes)
+            for mode in delivery.MODES
+            for nodes in sizes
+        }
+        self._rounds("storm, in the pull model alone", entries, None)
 
     def _size(self, nodes: int, pods: int) -> tuple[int, int]:
         return (10, 20 * pods // nodes // 2) if self._tiny else (nodes, pods)

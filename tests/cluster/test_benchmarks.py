@@ -13,16 +13,8 @@ import pytest
 @pytest.mark.parametrize(
     "name",
     [
-        "index",
-        "images-only",
-        "cold-start",
-        "idle",
-        "churn",
-        "large",
-        "replay",
-        "growth",
-        "shards",
-        "soak",
+        *("index", "images-only", "cold-start", "idle", "churn", "large"),
+        *("replay", "growth", "shards", "soak", "accuracy", "storm"),
     ],
 )
 def test_benchmark(name, tmp_path):

@@ -1,0 +1,166 @@
+"""The pull model alone: against published measurements, and at scale.
+
+The Spegel figures are means of the per-node times in spegel-org/benchmark-results (MIT), at commit
+645a85c. docs/accuracy.md names the other sources, and says which inputs were stated or guessed.
+"""
+
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from benches.measure import Figures, check
+from kwokfast.calibration.replay import Ask, replay
+from kwokfast.calibration.search import minimise
+from kwokfast.config.catalog import CatalogImage
+from kwokfast.config.index import IndexOptions, Layering, Pulls
+
+MB, GIB = 10**6, 1 << 30
+IMAGE = "registry.example/image:1"
+
+# Each condition has the seconds of these images. Its rate is fitted to the first.
+_IMAGES = (
+    (GIB, 1, "1 GB, 1 layer"),
+    (GIB, 4, "1 GB, 4 layers"),
+    (100 << 20, 1, "100 MB, 1 layer"),
+    (100 << 20, 4, "100 MB, 4 layers"),
+)
+_DIRECT = {
+    "row 1, storm": (25.78, 12.44, 3.43, 3.11),
+    "row 2, first pair": (31.59, 12.09, 4.03, 4.31),
+    "row 2, later pairs": (6.05, 4.56, 1.56, 1.55),
+}
+_SPEGEL = {
+    "row 1, storm with Spegel": (24.07, 12.24, 3.46, 3.00),
+    "row 2, first pair with Spegel": (23.76, 13.23, 4.12, 2.64),
+}
+_FROM_PEERS = (4.66, 3.29, 0.40, 0.33)
+# The seconds of a 10 MiB image's later pulls.
+_LATENCY, _PEER_LATENCY = 1.23, 0.08
+_AZURE_LINK = 12.5e9 / 8
+
+
+class Cell(NamedTuple):
+    name: str
+    measured: float
+    predicted: float
+
+
+def _seconds(layers: Sequence[int], pulls: Pulls, nodes: int = 1, seeds: int = 0) -> list[float]:
+    """Return how long each node takes, when all pull at once."""
+    named = tuple((f"layer-{number}", size) for number, size in enumerate(layers))
+    options = IndexOptions((CatalogImage(sum(layers), (IMAGE,), layers=named),), pulls=pulls)
+    asks = [Ask(0, f"node-{number}", IMAGE) for number in range(nodes + seeds)]
+    ended = replay(options, asks[seeds:], asks[:seeds])
+    check(all(each.outcome == "pulled" for each in ended), "a pull did not succeed")
+    return [each.times[2] for each in ended]
+
+
+def _solved(settings: Any, targets: Sequence[tuple[Any, float]], start: Sequence[float]) -> Pulls:
+    """Return the settings whose rates, in steps of a tenth from `start`, give the targets."""
+
+    def at(point: Sequence[float]) -> Pulls:
+        return settings(*(rate * 1.1**step for rate, step in zip(start, point, strict=True)))
+
+    def error(point: Sequence[float]) -> float:
+        return sum((run(at(point)) / seconds - 1) ** 2 for run, seconds in targets)
+
+    check(error(best := minimise(error, [0] * len(start))) < 1e-5, "a fit has missed its cells")
+    return at(best)
+
+
+def _spegel() -> Iterator[Cell]:
+    def run(layers: int, nodes: int, seeds: int = 0, size: int = GIB) -> Any:
+        return lambda it: statistics.fmean(_seconds([size // layers] * layers, it, nodes, seeds))
+
+    base = Pulls(_AZURE_LINK, latency=_LATENCY, layering=Layering())
+
+    def with_peers(connection: float, unpack: float) -> Pulls:
+        how = Layering(
+            peers="layers", peer_connection_bandwidth=connection, peer_latency=_PEER_LATENCY
+        )
+        return base._replace(unpack_rate=unpack, layering=how)
+
+    warm = [
+        (run(layers, 2, 2), seconds)
+        for layers, seconds in zip((1, 4), _FROM_PEERS[:2], strict=True)
+    ]
+    spegel = _solved(with_peers, warm, [500 * MB, 400 * MB])
+    for (size, layers, image), seconds in zip(_IMAGES[2:], _FROM_PEERS[2:], strict=True):
+        yield Cell(
+            f"row 2, later pairs with Spegel, {image}", seconds, run(layers, 2, 2, size)(spegel)
+        )
+    direct = spegel._replace(layering=Layering())
+    for given, cells in ((direct, _DIRECT), (spegel, _SPEGEL)):
+        for name, (one, *others) in cells.items():
+            nodes = 10 if "storm" in name else 2
+            pulls = _solved(
+                lambda rate, given=given: given._replace(connection_bandwidth=rate),
+                [(run(1, nodes), one)],
+                [GIB / one],
+            )
+            for (size, layers, image), seconds in zip(_IMAGES[1:], others, strict=True):
+                yield Cell(f"{name}, {image}", seconds, run(layers, nodes, 0, size)(pulls))
+
+
+def _swarms() -> Iterator[Cell]:
+    swarm = Layering(peers="swarm")
+    times = _seconds([1500 * MB] * 2, Pulls(300 * MB, 5 * 1250 * MB, layering=swarm), 2600)
+    shares = statistics.quantiles(times, n=1000)
+    for name, measured, rank in (("p50", 10, 499), ("p99", 18, 989), ("p99.9", 22, 998)):
+        yield Cell(f"row 4, Kraken, {name}", measured, shares[rank])
+    for clients in (100, 1200):
+        times = _seconds([200 * MB], Pulls(25 * MB, 500 * MB, layering=swarm), clients)
+        yield Cell(f"row 5, Dragonfly, mean of {clients:,} clients", 12, statistics.fmean(times))
+
+
+def _lazy() -> Iterator[Cell]:
+    """Totals also hold the time to create and run the container, which the plain run measured."""
+    start, link = 0.30 + 1.36, 81_920e3 / 8
+
+    def seconds(mebibytes: float, share: float, latency: float) -> float:
+        pulls = Pulls(
+            link, latency=latency, unpack_rate=90 * MB, layering=Layering(lazy_fraction=share)
+        )
+        options = IndexOptions((CatalogImage(int(mebibytes * 2**20), (IMAGE,)),), pulls=pulls)
+        return replay(options, [Ask(0, "node", IMAGE)])[0].times[2]
+
+    yield Cell("row 6, plain pull", 28.68, seconds(207.08, 1, 0))
+    yield Cell("row 6, Nydus, until it runs", 11.47, start + seconds(211.01, 73.55 / 211.01, 0.89))
+    yield Cell("row 6, Nydus prefetching all", 24.49, start + seconds(211.01, 0.9999, 0.69))
+
+
+def accuracy() -> list[Cell]:
+    """No cell here was fitted."""
+    return [*_spegel(), *_swarms(), *_lazy()]
+
+
+MODES = {
+    "direct": Layering(),
+    "chunked": Layering(connections=8, chunk_bytes=16 * MB, unpacks=4),
+    "layers": Layering(peers="layers"),
+    "swarm": Layering(peers="swarm"),
+    "lazy": Layering(lazy_fraction=0.1),
+}
+
+
+def storm(mode: str, nodes: int) -> Figures:
+    """All nodes pull a 15 GB image of 38 layers within a minute. One in a hundred has it."""
+    sizes = [int(5.6e9 * 0.63 ** (number * 11 % 38)) + 200 for number in range(38)]
+    layers = tuple((f"layer-{number}", size) for number, size in enumerate(sizes))
+    pulls = Pulls(
+        1250 * MB,
+        5000 * MB,
+        1,
+        connection_bandwidth=60 * MB,
+        unpack_rate=90 * MB,
+        layering=MODES[mode],
+    )
+    options = IndexOptions((CatalogImage(sum(sizes), (IMAGE,), layers=layers),), pulls=pulls)
+    asks = [Ask(60 * number / nodes, f"node-{number}", IMAGE) for number in range(nodes)]
+    seeds = [Ask(0, f"seed-{number}", IMAGE) for number in range(nodes // 100)]
+    started = time.process_time()
+    ended = replay(options, asks, seeds)
+    seconds = time.process_time() - started
+    check(all(each.outcome == "pulled" for each in ended), "a pull did not succeed")
+    return {"CPU, s": seconds, "simulated s": max(each.times[2] for each in ended)}
