@@ -317,7 +317,10 @@ def test_peers_and_lazy_pulls_show_in_the_report_and_the_metrics(world):
     sums = dict(re.findall(r'pull_phase_seconds_sum{phase="(\w+)"} (\S+)', metrics))
     expected = {"queue": 0, "download": 0.4, "unpack": 0.4}
     assert {name: float(each) for name, each in sums.items()} == pytest.approx(expected, abs=1e-3)
-    rows = [" ".join(line.split()) for line in cli("report", report).stdout.splitlines()]
+    rows = [
+        " ".join(line.split())
+        for line in cli("report", report, cwd=world.folder).stdout.splitlines()
+    ]
     assert {"from peers 400 B", "Pulls 4", "unpack 100 ms"} <= set(rows)
 
 
