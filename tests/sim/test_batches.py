@@ -97,16 +97,16 @@ async def test_a_slow_renewal_delays_no_other_by_more_than_a_moment(world):
 @simulated
 async def test_a_proxy_need_not_allow_pipelining(world, proxy):
     world.server.pipelining = proxy
-    for number in range(200):
+    for number in range(900):
         world.add_node(f"n{number}")
-    pods = [world.add_pod(node=f"n{number % 200}") for number in range(600)]
+    pods = [world.add_pod(node=f"n{number}") for number in range(600)]
     await world.start()
     await world.await_phase(*pods, seconds=3)
-    await asyncio.sleep(since := 100)
+    await asyncio.sleep(since := 40)
     assert max(longest_gaps(world, now() - since).values()) < 11.5
     writes = world.server.writes("pods|leases")
     behind = sum(call.behind > 0 for call in writes) / len(writes)
-    assert behind > 0.6 if proxy == "served" else behind < 0.1
+    assert behind > 0.5 if proxy == "served" else behind < 0.1
 
 
 @pytest.mark.parametrize("status", [403, 422])

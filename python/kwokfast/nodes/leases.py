@@ -29,7 +29,9 @@ _PATH = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
 # Successive multiples of the golden ratio fill a period evenly, for any number of nodes.
 _GOLDEN = (math.sqrt(5) - 1) / 2
 # Renewals that fall within this share of their interval, or this many seconds, go out together.
-_GRAIN_SHARE, _COARSEST_GRAIN = 0.025, 0.25
+_GRAIN_SHARE, _COARSEST_GRAIN = 0.05, 0.5
+# The server takes writes on one connection in turn, and pays less for those that come side by side.
+_RENEWAL_RUNS = 16
 _NEWCOMER_RUNS = 16
 _MAX_WRITE_SECONDS = 30.0
 _MAX_READ_GAP = 60.0
@@ -71,7 +73,9 @@ class Leases:
         self._interval = self._duration / 4
         self._terms = Terms(self._duration, identity, marks_renewals=self._spares_kubelets)
         self._queue = lane.queue("leases", self._sync)
-        self._renewals = lane.batches(self._queue, self._renew_many, self._is_current)
+        self._renewals = lane.batches(
+            self._queue, self._renew_many, self._is_current, spread=_RENEWAL_RUNS
+        )
         # New nodes have a line of their own, so that no renewal waits behind them.
         self._newcomers = lane.batches(
             self._queue, self._renew_many, self._is_current, most_runs=_NEWCOMER_RUNS

@@ -4,6 +4,7 @@ The store keeps the echo of such a write back, as the form says what it would sh
 anything goes differently is handed over to the runner, whole.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -54,7 +55,7 @@ class Starter:
         self._is_followed = is_followed
         self._updates = settings.pod_start_write == "update"
         self._kinds: dict[tuple[Shape, str], _Kind] = {}
-        self.line = lane.batches(queue, self._start, self._is_new, spread=True)
+        self.line = lane.batches(queue, self._start, self._is_new, spread=math.inf)
 
     def add(self, key: int, record: Pod, shape: Shape, own: bytes, metadata: str) -> None:
         if (kind := self._kinds.get((shape, metadata))) is None:

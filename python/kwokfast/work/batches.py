@@ -27,7 +27,7 @@ class Batches(Generic[T]):
         wake: Callable[[], None],
         steady: Clock,
         *,
-        spread: bool,
+        spread: float,
         most_runs: float,
     ) -> None:
         self.name, self.sync = queue.name, sync
@@ -73,14 +73,16 @@ class Batches(Generic[T]):
     def take(self, seats: float, pipelining: Pipelining | None) -> tuple[list[T], float] | None:
         """Return as many keys as may be pipelined, and when the first became ready.
 
-        With `spread`, keys share a run only when there are too few seats for one each.
+        Keys share a run only when `spread` runs, or the seats, are too few for one each.
         """
         if not self._keys:
             return None
         if (seats := min(self._queue.open_seats(seats), self._most_runs) - self._runs) <= 0:
             return None
         depth = pipelining.depth if pipelining else 1
-        count = min(depth, math.ceil(len(self._keys) / max(seats * self._spread, 1)))
+        count = min(
+            depth, math.ceil(len(self._keys) / max(min(seats, self._spread - self._runs), 1))
+        )
         keys, since = [], self._ready_since[0]
         for _ in range(count):
             keys.append(self._keys.popleft())

@@ -71,7 +71,7 @@ class Lane:
         sync: Callable[[list[T]], Awaitable[int]],
         is_wanted: Callable[[T], bool],
         *,
-        spread: bool = False,
+        spread: float = 1,
         most_runs: float = math.inf,
     ) -> Batches[T]:
         """Add a line beside a queue. `sync` returns how many writes landed, and retries nothing."""
