@@ -3,10 +3,14 @@
 import asyncio
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 # The loop's timers count whole milliseconds, and must not fire early.
 _SLACK_SECONDS = 0.001
+
+
+class Timer(Protocol):
+    def cancel(self) -> None: ...
 
 
 class Clock:
@@ -15,7 +19,7 @@ class Clock:
     def __init__(self, now: Callable[[], float]) -> None:
         self.now = now
 
-    def call_at(self, at: float, callback: Callable[[], object]) -> asyncio.Handle:
+    def call_at(self, at: float, callback: Callable[[], object]) -> Timer:
         return asyncio.get_running_loop().call_later(at - self.now() + _SLACK_SECONDS, callback)
 
     async def sleep(self, seconds: float) -> None:
@@ -41,7 +45,7 @@ class Alarm:
 
     def __init__(self, clock: Clock, ring: Callable[[], None]) -> None:
         self._clock, self._ring = clock, ring
-        self._timer: asyncio.Handle | None = None
+        self._timer: Timer | None = None
         self._due = 0.0
 
     def set(self, at: float) -> None:

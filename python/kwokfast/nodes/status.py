@@ -43,6 +43,7 @@ class NodeStatus:
         self._queue = lane.queue("nodes", self._sync, clock)
         self._unsettled: dict[str, bytes] = {}  # nodes whose status is not what the rules want
         self._written_at: dict[str, float] = {}
+        self.last_version = ""  # the one that our latest write made
 
     def wake(self, name: str) -> None:
         """Look at a node whose images or volumes have changed."""
@@ -99,6 +100,7 @@ class NodeStatus:
             self._store.spend_version(name, version)
         if written is None or node.uid != uid:
             return False
+        self.last_version = written
         if b'"images":' in patch:
             self._written_at[name] = self._clock.now()
         if self._events:
@@ -112,7 +114,7 @@ class NodeStatus:
         in_use = self._mounts.in_use(node.name) if self._mounts and node.up else None
         if in_use is not None and in_use != sorted(node.facts.volumes_in_use):
             plan.status["volumesInUse"] = in_use or None
-        if node.facts.state or "conditions" in plan.status:
+        if node.facts.state or "conditions" in plan.status or not rules.heartbeats:
             return plan
         # The stamp is cut to the second, and the heartbeat may have been up to a second later.
         due = next_turn(

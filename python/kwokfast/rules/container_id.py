@@ -3,7 +3,7 @@
 import functools
 import zlib
 
-from kwokfast.rules.times import parse_stamp
+from kwokfast.rules.times import is_stamp_of, moment
 
 
 @functools.lru_cache(maxsize=4096)
@@ -17,9 +17,10 @@ def mark_in(container_id: str) -> str:
 
 def read_id(container_id: str, started_at: str | None) -> tuple[float, str | None]:
     """Return the start time and the image mark. Somebody else's ID has no mark."""
-    written = parse_stamp(started_at)
     try:
         exact = int(container_id[-12:], 16) / 1000
     except ValueError:
-        return written, None
-    return (exact, mark_in(container_id)) if 0 <= exact - written < 1 else (written, None)
+        return moment(started_at), None
+    if is_stamp_of(started_at, exact):
+        return exact, mark_in(container_id)
+    return moment(started_at), None

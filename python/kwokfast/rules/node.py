@@ -69,6 +69,7 @@ class NodePlan(NamedTuple):
 class NodeRules:
     settings: Settings
     kubelet_version: str = "v1.34.0"  # the server's own, once that is known
+    heartbeats: bool = True  # a study turns them off, as they are due by the wall clock
 
     @property
     def heartbeat_period(self) -> float:
@@ -125,8 +126,8 @@ class NodeRules:
             return 0.0
         if _says(ready) == _STARTING:
             # Our first write follows the first sight closely, unless we have restarted since.
-            since = parse_stamp(ready.get("lastTransitionTime"))
-            since = seen_at if since > seen_at else refine(stamp(since), seen_at)
+            written = ready.get("lastTransitionTime")
+            since = min(refine(written, seen_at), seen_at) if written else 0.0
         elif not ready or ready.get("reason") == "NodeStatusNeverUpdated":
             since = seen_at
         else:
