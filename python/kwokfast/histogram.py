@@ -25,7 +25,7 @@ class FineHistogram(Histogram):
     """Also counts in steps of 3 % from a millisecond up, for percentiles and plots."""
 
     __slots__ = ("_fine",)
-    _STEP = 1.03
+    STEP = 1.03
 
     def __init__(self) -> None:
         super().__init__()
@@ -33,10 +33,10 @@ class FineHistogram(Histogram):
 
     def observe(self, seconds: float, times: int = 1) -> None:
         super().observe(seconds, times)
-        self._fine[math.ceil(math.log(max(seconds * 1000, 1), self._STEP))] += times
+        self._fine[math.ceil(math.log(max(seconds * 1000, 1), self.STEP))] += times
 
     def fine_buckets(self) -> list[tuple[float, int]]:
         return [
-            (round(self._STEP**power / 1000, 6), count)
+            (round(self.STEP**power / 1000, 6), count)
             for power, count in sorted(self._fine.items())
         ]

@@ -230,6 +230,21 @@ def test_metrics_the_report_and_its_page(world):
     assert refused.returncode == 2 and "upgrade kwokfast" in refused.stderr
 
 
+def test_a_report_counts_pods_that_still_wait_and_takes_any_number_of_runs(world):
+    world.add_node()
+    gone = world.catalog({"names": ["r.io/gone:1"], "failure": {}})
+    with world.running(f"--report={world.folder / 'run.json'}", gone):
+        stuck = [world.add_pod("r.io/gone:1") for _ in range(9)]
+        world.await_phase(world.add_pod())
+        for name in stuck:
+            world.await_pod(name, lambda status: "ImagePullBackOff" in str(status))
+    shown = cli("report", *["run.json"] * 9, cwd=world.folder).stdout
+    assert re.search(r"Pods still waiting +9( +9 +1.00){8}\n", shown)
+    seconds = re.search(r"Pod start, p99 +over ([\d.]+) s( +over [\d.]+ s +-){8}\n", shown)[1]
+    assert float(seconds) > 1.9
+    assert (world.folder / "report.html").read_text().count('class="line"') == 18
+
+
 def test_images_and_a_catalog_from_a_live_cluster(world):
     world.add_node("a", [entry(2048, f"r.io/big@{DIGEST}", BIG), entry(7, "<none>:<none>")])
     world.add_node(

@@ -1,4 +1,4 @@
-"""`kwokfast report A.json [B.json]`."""
+"""`kwokfast report FILE...`."""
 
 from pathlib import Path
 
@@ -12,8 +12,7 @@ from kwokfast.report.table import render_table
 
 
 @click.command("report")
-@click.argument("first", type=Path, metavar="A.json")
-@click.argument("second", type=Path, required=False, metavar="[B.json]")
+@click.argument("paths", type=Path, nargs=-1, required=True, metavar="FILE...")
 @click.option(
     "-o",
     "--output",
@@ -23,9 +22,8 @@ from kwokfast.report.table import render_table
     metavar="FILE",
     help="The page.",
 )
-def command(first: Path, second: Path | None, output: Path) -> None:
-    """Print a run's summary, or two side by side, and write a page with plots."""
-    paths = [first, second] if second else [first]
+def command(paths: tuple[Path, ...], output: Path) -> None:
+    """Print the summaries of runs side by side, and write a page with plots."""
     if output.resolve() in map(Path.resolve, paths):
         raise ConfigError(f"--output: {output} is one of the reports; name another file")
     distinct = len({path.stem for path in paths}) == len(paths)

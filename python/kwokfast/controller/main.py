@@ -6,6 +6,7 @@ import os
 import secrets
 import signal
 import socket
+from collections.abc import Coroutine, Iterator
 from typing import Any
 
 from kwokfast._core import VERSION
@@ -83,27 +84,39 @@ async def _serve(config: Config) -> None:
         credentials, settings.kube_api_qps, settings.kube_api_burst, dry_run=settings.dry_run
     )
     parts = wire(config, client, Clocks(), f"{socket.gethostname()}_{secrets.token_hex(4)}")
-    with contextlib.closing(client), contextlib.ExitStack() as at_exit:
-        servers = []
-        if settings.server_address or settings.serves_kubelet:
-            from kwokfast.controller.ports import open_ports
-
-            servers = open_ports(parts)
-        reporting = []
-        if settings.report:
-            path = at_exit.enter_context(own_report_file(settings.report))
-            writer = ReportWriter(path, parts.store, parts.stats, parts.clocks)
-            at_exit.callback(_finish_report, writer)
-            reporting = [writer.run(parts.synced)]
+    with contextlib.closing(client), outputs(parts) as others:
         mode = "images-only" if settings.images_only else "kubelet"
         log.info("starting", version=VERSION, server=credentials.endpoint, mode=mode)
-        for name in config.unimplemented:
-            log.warning(f"{name} is not implemented, and has no effect{_INSTEAD.get(name, '')}")
+        warn_of_unimplemented(config)
         heap.tune()
         async with asyncio.TaskGroup() as group:
             group.create_task(Ticks(client, lambda: parts.status_lane.is_full).run())
-            for work in (*servers, *reporting, run(parts), report_progress(parts), heap.trim()):
+            for work in (*others, run(parts), report_progress(parts), heap.trim()):
                 group.create_task(work)
+
+
+@contextlib.contextmanager
+def outputs(parts: Parts) -> Iterator[list[Coroutine[Any, Any, None]]]:
+    """Open the ports and the report that the settings ask for, and yield the work to run."""
+    settings, work = parts.settings, []
+    with contextlib.ExitStack() as at_exit:
+        if settings.server_address or settings.serves_kubelet:
+            from kwokfast.controller.ports import open_ports
+
+            work += open_ports(parts)
+        if settings.report:
+            path = at_exit.enter_context(own_report_file(settings.report))
+            writer = ReportWriter(
+                path, parts.store, parts.dispatcher.pods, parts.stats, parts.clocks
+            )
+            at_exit.callback(_finish_report, writer)
+            work.append(writer.run(parts.synced))
+        yield work
+
+
+def warn_of_unimplemented(config: Config) -> None:
+    for name in config.unimplemented:
+        log.warning(f"{name} is not implemented, and has no effect{_INSTEAD.get(name, '')}")
 
 
 def _finish_report(writer: ReportWriter) -> None:

@@ -12,7 +12,8 @@ from kwokfast.config.files import replace_file
 from kwokfast.histogram import FineHistogram
 from kwokfast.logs import warn_sparingly
 from kwokfast.report.format import FORMAT_VERSION, KIND, Point, Spread, Summary, TopImage
-from kwokfast.rules.times import stamp
+from kwokfast.rules.times import wall_stamp
+from kwokfast.state.pod_table import PodTable
 from kwokfast.work.stats import Stats
 
 _TOP_IMAGES = 20
@@ -21,9 +22,12 @@ _SAVE_SECONDS = 10.0
 
 
 class ReportWriter:
-    def __init__(self, path: Path, store: Store, stats: Stats, clocks: Clocks) -> None:
+    def __init__(
+        self, path: Path, store: Store, pods: PodTable, stats: Stats, clocks: Clocks
+    ) -> None:
         self._path, self._store, self._stats, self._clocks = path, store, stats, clocks
         self._started_at, self._began = clocks.wall.now(), clocks.steady.now()
+        self._pods = pods
         self._timeline: list[Point] = []
         self._nodes = 0
 
@@ -61,10 +65,11 @@ class ReportWriter:
             kind=KIND,
             version=FORMAT_VERSION,
             made_by=f"kwokfast {VERSION}",
-            started_at=stamp(self._started_at),
+            started_at=wall_stamp(self._started_at),
             seconds=self._timeline[-1].seconds,
             nodes=self._nodes,
             pod_start=_spread(self._stats.pod_start),
+            pods_waiting=_spread(self._pods.waits(self._clocks.simulated.now())),
             pull_wait=_spread(self._stats.pull_wait),
             pull_phases={name: _spread(each) for name, each in self._stats.pull_phases.items()},
             timeline=self._timeline,

@@ -62,6 +62,7 @@ class Summary(Excerpt, frozen=True):
     pull_wait: Spread
     timeline: list[Point]
     top_images: list[TopImage]
-    # The first release wrote neither of these. It had no peers.
+    # The first release wrote none of these. It had no peers.
+    pods_waiting: Spread | None = None  # for how long each pod that has yet to start has waited
     pull_phases: dict[str, Spread] = {}
     bytes_from_peers: int = 0

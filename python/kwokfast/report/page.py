@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from html import escape
 
 from kwokfast.config.units import format_size
-from kwokfast.report.format import Spread, Summary
+from kwokfast.report.format import Summary
 from kwokfast.report.plots import COLOURS, Series, bar_plot, share_plot
 from kwokfast.report.runs import Run, figures, format_seconds
 
@@ -17,6 +17,8 @@ h2 { margin: 2.2rem 0 0; font-size: 1.15rem }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .6rem; text-align: right; border-bottom: 1px solid #8884 }
 tr > :first-child { text-align: left; padding-left: 0; white-space: pre-wrap }
+.scroll { overflow-x: auto }
+th, td { min-width: 4.5em }
 svg { width: 100% }
 text { font-size: 12px; fill: currentColor }
 .grid { stroke: #8884 }
@@ -30,7 +32,7 @@ def render_page(runs: Sequence[Run]) -> str:
     summaries = [summary for _, summary in runs]
     legend = "".join(
         f'<span class="key" style="background:{colour}"></span>{escape(label)}'
-        for (label, _), colour in zip(runs, COLOURS, strict=False)
+        for (label, _), colour in zip(runs, itertools.cycle(COLOURS))
     )
     header, *rows = figures(runs)
     table = _row(header, "th") + "".join(_row(row, "td") for row in rows)
@@ -39,7 +41,7 @@ def render_page(runs: Sequence[Run]) -> str:
             "Pod start latency",
             "Share of pods that were Running this long after binding.",
         ): share_plot(
-            [_cumulative(summary.pod_start) for summary in summaries],
+            [_cumulative(summary) for summary in summaries],
             format_seconds,
             logarithmic=True,
         ),
@@ -56,14 +58,20 @@ def render_page(runs: Sequence[Run]) -> str:
         for (title, note), plot in sections.items()
     )
     starts = "; ".join(f"{label} began {summary.started_at}" for label, summary in runs)
+    body = (
+        f'<h1>What images cost</h1><p class="note">{escape(starts)}</p>'
+        f'<div class="scroll"><table>{table}</table></div>{plots}'
+    )
+    return html_page("kwokfast report", _STYLE, body)
+
+
+def html_page(title: str, style: str, body: str) -> str:
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         '<meta http-equiv="Content-Security-Policy" '
         "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
-        f"<title>kwokfast report</title><style>{_STYLE}</style>"
-        f'<h1>What images cost</h1><p class="note">{escape(starts)}</p>'
-        f"<table>{table}</table>{plots}</html>\n"
+        f"<title>{escape(title)}</title><style>{style}</style>{body}</html>\n"
     )
 
 
@@ -71,9 +79,11 @@ def _row(cells: list[str], tag: str) -> str:
     return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
 
-def _cumulative(spread: Spread) -> Series:
-    if not (count := spread.count):
+def _cumulative(summary: Summary) -> Series:
+    """While pods still wait, the curve stays short of the top."""
+    if not (spread := summary.pod_start).count:
         return []
+    count = spread.count + (summary.pods_waiting.count if summary.pods_waiting else 0)
     totals = itertools.accumulate(each for _, each in spread.buckets)
     shares = [
         (bound, total / count) for (bound, _), total in zip(spread.buckets, totals, strict=True)

@@ -1,10 +1,12 @@
 """The two kinds of plot that a report has, as inline SVG. All text is escaped here."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from html import escape
 
-COLOURS = ("#d55e00", "#0072b2")  # told apart under every common colour blindness
+# Okabe and Ito's, which are told apart under every common colour blindness.
+COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#999999")
 
 _WIDTH, _HEIGHT = 760, 280
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 28, 12, 30
@@ -45,7 +47,7 @@ def share_plot(
         parts.append(f'<path class="grid" d="M{_LEFT} {y}H{_WIDTH - _RIGHT}"/>')
         parts.append(_text(_LEFT - 8, y + 4, f"{quarter * 25}%", "end"))
     parts += [_text(at_x(tick), _HEIGHT - 10, show_x(tick), "middle") for tick in ticks]
-    for points, colour in zip(series, COLOURS, strict=False):
+    for points, colour in zip(series, itertools.cycle(COLOURS)):
         if points:
             steps = "".join(f"H{at_x(x):.1f}V{at_y(share):.1f}" for x, share in points)
             start = f"M{at_x(points[0][0]):.1f} {at_y(points[0][1]):.1f}"
@@ -62,7 +64,7 @@ def bar_plot(rows: Sequence[tuple[str, Sequence[float]]], show: Callable[[float]
     for label, values in rows:
         parts.append(_text(0, y + 14, label if len(label) <= 110 else label[:107] + "...", "start"))
         y += 20
-        for value, colour in zip(values, COLOURS, strict=False):
+        for value, colour in zip(values, itertools.cycle(COLOURS)):
             width = max(value, 0) / longest * (_WIDTH - 90)
             parts.append(f'<rect y="{y}" width="{width:.1f}" height="12" fill="{colour}"/>')
             parts.append(_text(width + 6, y + 11, show(value), "start"))

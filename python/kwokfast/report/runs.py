@@ -8,7 +8,8 @@ from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import read_documents
 from kwokfast.config.schema import convert
 from kwokfast.config.units import format_size
-from kwokfast.report.format import FORMAT_VERSION, KIND, PULL_PHASES, Summary
+from kwokfast.histogram import FineHistogram
+from kwokfast.report.format import FORMAT_VERSION, KIND, PULL_PHASES, Spread, Summary
 
 Run = tuple[str, Summary]  # with its label
 
@@ -43,11 +44,40 @@ def _mean_of(phase: str, run: Summary) -> float | None:
     return run.pull_phases[phase].mean if phase in run.pull_phases else None
 
 
+class _AtLeast(float):
+    """A lower bound, where pods that still wait would have a part in the figure."""
+
+
+def _start_mean(run: Summary) -> float | None:
+    if not run.pods_waiting or not run.pods_waiting.count:
+        return run.pod_start.mean
+    return _AtLeast(_with_waiting(run.pod_start, run.pods_waiting).mean or 0)
+
+
+def _start_percentile(percent: float, run: Summary) -> float | None:
+    if not run.pods_waiting or not run.pods_waiting.count:
+        return run.pod_start.percentile(percent)
+    bound = _with_waiting(run.pod_start, run.pods_waiting).percentile(percent) or 0
+    if bound < run.pods_waiting.buckets[0][0]:
+        return bound
+    return _AtLeast(bound / FineHistogram.STEP)
+
+
+def _with_waiting(started: Spread, waiting: Spread) -> Spread:
+    buckets = sorted(started.buckets + waiting.buckets)
+    return Spread(total=started.total + waiting.total, buckets=buckets)
+
+
 _COUNT = "{:,.0f}".format
 _FIGURES: list[tuple[str, Callable[[Summary], float | None], Callable[[float], str]]] = [
     ("Nodes", lambda run: run.nodes, _COUNT),
     ("Length of run", lambda run: run.seconds, format_seconds),
     ("Pods started", lambda run: run.pod_start.count, _COUNT),
+    (
+        "Pods still waiting",
+        lambda run: run.pods_waiting.count if run.pods_waiting else None,
+        _COUNT,
+    ),
     ("Cache hit rate", _hit_rate, "{:.1%}".format),
     ("Bytes pulled", lambda run: run.bytes_pulled, format_size),
     ("  from registries", lambda run: run.bytes_pulled - run.bytes_from_peers, format_size),
@@ -58,21 +88,26 @@ _FIGURES: list[tuple[str, Callable[[Summary], float | None], Callable[[float], s
     *((f"  {phase}", functools.partial(_mean_of, phase), format_seconds) for phase in PULL_PHASES),
     ("Pull wait, median", lambda run: run.pull_wait.percentile(50), format_seconds),
     ("Pull wait, p99", lambda run: run.pull_wait.percentile(99), format_seconds),
-    ("Pod start, mean", lambda run: run.pod_start.mean, format_seconds),
-    ("Pod start, median", lambda run: run.pod_start.percentile(50), format_seconds),
-    ("Pod start, p90", lambda run: run.pod_start.percentile(90), format_seconds),
-    ("Pod start, p99", lambda run: run.pod_start.percentile(99), format_seconds),
+    ("Pod start, mean", _start_mean, format_seconds),
+    ("Pod start, median", functools.partial(_start_percentile, 50), format_seconds),
+    ("Pod start, p90", functools.partial(_start_percentile, 90), format_seconds),
+    ("Pod start, p99", functools.partial(_start_percentile, 99), format_seconds),
     ("Images evicted", lambda run: run.evictions, _COUNT),
 ]
 
 
 def figures(runs: Sequence[Run]) -> list[list[str]]:
-    """Return a header and rows. Two runs get a column with the second divided by the first."""
-    rows = [["", *(label for label, _ in runs), *(["ratio"] if len(runs) == 2 else [])]]
+    """Return a header and rows. Each run after the first also gets its ratio to the first."""
+    rows = [["", runs[0][0], *(cell for label, _ in runs[1:] for cell in (label, "ratio"))]]
     for name, read, show in _FIGURES:
-        values = [read(summary) for _, summary in runs]
-        rows.append([name, *("-" if value is None else show(value) for value in values)])
-        if len(values) == 2:
-            first, second = values
-            rows[-1].append(f"{second / first:.2f}" if first and second is not None else "-")
+        first, *others = (read(summary) for _, summary in runs)
+        rows.append([name, _cell(first, show)])
+        for value in others:
+            exact = not isinstance(first, _AtLeast) and not isinstance(value, _AtLeast)
+            ratio = f"{value / first:.2f}" if exact and first and value is not None else "-"
+            rows[-1] += _cell(value, show), ratio
     return rows
+
+
+def _cell(value: float | None, show: Callable[[float], str]) -> str:
+    return "-" if value is None else "over " * isinstance(value, _AtLeast) + show(value)

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from kwokfast.histogram import Histogram
+from kwokfast.histogram import FineHistogram, Histogram
 from kwokfast.kube.types import Object
 from kwokfast.rules.resources import NO_REQUESTS, Requests
 from kwokfast.state.node_table import Node, NodeTable
@@ -66,6 +66,14 @@ class PodTable:
         if record.node.uid:
             self._start_times.observe(now - record.seen_at)
         record.seen_at = 0.0
+
+    def waits(self, now: float) -> FineHistogram:
+        """Return how long each pod of our nodes that is still Pending has been so."""
+        waits = FineHistogram()
+        for record in self.pods.values():
+            if record.seen_at and record.node.uid:
+                waits.observe(now - record.seen_at)
+        return waits
 
     def remove(self, key: int) -> None:
         self._nodes.remove_pod(self.pods.pop(key).node)
