@@ -24,6 +24,7 @@ from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect
 from kwokfast.kube.pacing import patiently
 from kwokfast.kube.watch import list_objects
+from kwokfast.report.census import catalog_entries
 
 _CONCURRENCY = 8
 _output = click.option(
@@ -49,10 +50,7 @@ def command() -> None:
 def from_cluster(selector: str, output: Path | None, **connection: str) -> None:
     """Take the images that a cluster's nodes list."""
     _, images = census(selector, connection)
-    # Later entries win, so a tag that has moved goes to the image that most nodes have.
-    images.sort(key=lambda image: (image.nodes, image.title))
-    entries = [{"names": list(image.names), "sizeBytes": image.size} for image in images]
-    _write({"images": entries}, output)
+    _write({"images": catalog_entries(images)}, output)
 
 
 @command.command()

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import signal
 import sys
 import threading
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from kwokfast.config import values
 from kwokfast.embedded.errors import StartupError
 from kwokfast.kube.errors import Refused, Unavailable
 
@@ -36,13 +36,7 @@ class Parsed(_ParamType):
             self.fail(str(error), param, ctx)
 
 
-def _plain_name(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,48}[a-z0-9])?", text):
-        raise ValueError(f"{text!r} is not a name of up to 50 lower-case letters, digits and '-'")
-    return text
-
-
-NAME = Parsed("NAME", _plain_name)
+NAME = Parsed("NAME", values.plain_name)
 
 
 def options(*decorators: Callable[[F], F]) -> Callable[[F], F]:

@@ -1,7 +1,6 @@
 """`kwokfast scale nodes|pods N`."""
 
 import asyncio
-import re
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,13 @@ from tqdm import tqdm
 
 from kwokfast.cli.common import NAME, F, Parsed, connection_options, options, plain_failures
 from kwokfast.config import values
-from kwokfast.config.selectors import check_label
 from kwokfast.config.settings import FAKE_NODE_ANNOTATION
-from kwokfast.config.units import parse_quantity
 from kwokfast.kube.client import Client, segment
 from kwokfast.kube.commands import connect
 from kwokfast.kube.pacing import patiently
 from kwokfast.kube.watch import list_objects
 from kwokfast.populate.devices import MAX_DEVICES, add_device_class, set_devices
+from kwokfast.populate.options import parse_label, parse_request, parse_zones, resources_of
 from kwokfast.populate.scale import scale
 from kwokfast.populate.templates import (
     GPU,
@@ -33,28 +31,8 @@ from kwokfast.rules.objects import annotations
 MAX_COUNT = 10_000_000
 
 
-def _label(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise ValueError(f"{text!r} is not KEY=VALUE")
-    check_label(key, value)
-    return key, value
-
-
-def _quantity(text: str) -> str:
-    if parse_quantity(text) < 0:
-        raise ValueError(f"{text!r} is negative")
-    return text
-
-
-def _zones(text: str) -> list[str]:
-    if re.fullmatch(r"[0-9]{1,4}", text):
-        return [f"zone-{number}" for number in range(int(text))]
-    return [_label(f"zone={zone}")[1] for zone in text.split(",")]
-
-
 def _shared_options(default_name: str) -> Callable[[F], F]:
-    quantity = Parsed("QUANTITY", _quantity)
+    quantity = Parsed("QUANTITY", parse_request)
     return options(
         click.argument("count", type=click.IntRange(0, MAX_COUNT)),
         click.option(
@@ -77,7 +55,7 @@ def _shared_options(default_name: str) -> Callable[[F], F]:
             help="Which of the file's objects, if it has several: NAME or KIND/NAME.",
         ),
         click.option(
-            "--label", type=Parsed("KEY=VALUE", _label), multiple=True, help="Repeatable."
+            "--label", type=Parsed("KEY=VALUE", parse_label), multiple=True, help="Repeatable."
         ),
         click.option("--cpu", type=quantity, help="CPUs of each."),
         click.option("--memory", type=quantity, help="Memory of each."),
@@ -98,7 +76,7 @@ def command() -> None:
 @click.option(
     "--devices", type=click.IntRange(0, MAX_DEVICES), help="Devices in each one's ResourceSlice."
 )
-@click.option("--zones", type=Parsed("N|A,B,...", _zones), help="Zones to spread them over.")
+@click.option("--zones", type=Parsed("N|A,B,...", parse_zones), help="Zones to spread them over.")
 @click.option(
     "--taint/--no-taint",
     default=None,
@@ -111,7 +89,7 @@ def nodes(zones: list[str] | None, taint: bool | None, **given: Any) -> None:
     async def prepare(client: Client) -> tuple[str, Template]:
         tainted = await patiently(lambda: _has_real_nodes(client)) if taint is None else taint
         template = node_template(
-            base, dict(given["label"]), _resources(given), zones or (), taint=tainted
+            base, dict(given["label"]), resources_of(given), zones or (), taint=tainted
         )
         if given["devices"]:
             await add_device_class(client)
@@ -136,7 +114,7 @@ def pods(namespace: str | None, image: list[str], **given: Any) -> None:
         own = (base.get("metadata") or {}).get("namespace")
         where = segment(str(namespace or own or client.credentials.namespace or "default"))
         return f"/api/v1/namespaces/{where}/pods", pod_template(
-            base, dict(given["label"]), _resources(given), image
+            base, dict(given["label"]), resources_of(given), image
         )
 
     _scale("pods", given, prepare)
@@ -145,17 +123,6 @@ def pods(namespace: str | None, image: list[str], **given: Any) -> None:
 def _base(given: dict[str, Any], kind: str) -> dict[str, Any]:
     path = given["template"]
     return read_template(path, kind, given["template_object"]) if path else {}
-
-
-def _resources(given: dict[str, Any]) -> dict[str, str]:
-    flags = {
-        "cpu": "cpu",
-        "memory": "memory",
-        GPU: "gpus",
-        "pods": "max_pods",
-        "ephemeral-storage": "ephemeral_storage",
-    }
-    return {name: str(given[flag]) for name, flag in flags.items() if given.get(flag) is not None}
 
 
 async def _has_real_nodes(client: Client) -> bool:

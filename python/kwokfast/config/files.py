@@ -18,7 +18,7 @@ from kwokfast.logs import warn_sparingly
 MAX_FILE_BYTES = 64 << 20
 STANDARD_INPUT = Path("/dev/stdin")
 
-_OUR_KINDS = ("ImageCatalog", "KwokfastReport")
+_OUR_KINDS = ("ImageCatalog", "KwokfastReport", "Study")
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),

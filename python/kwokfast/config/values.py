@@ -67,6 +67,12 @@ def namespace(text: str) -> str:
     return text
 
 
+def plain_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,48}[a-z0-9])?", text):
+        raise ValueError(f"{text!r} is not a name of up to 50 lower-case letters, digits and '-'")
+    return text
+
+
 def ip_address(text: str) -> str:
     return str(ipaddress.ip_address(text or "127.0.0.1"))
 

@@ -15,7 +15,7 @@ from kwokfast.config.stages import NODE, POD
 from kwokfast.controller.dispatch import Dispatcher
 from kwokfast.controller.election import Election
 from kwokfast.images.gc import run_garbage_collection
-from kwokfast.images.pull_tracker import PullTracker
+from kwokfast.images.pull_tracker import PullListener, PullTracker
 from kwokfast.kube.client import Client
 from kwokfast.kube.watch import Watcher
 from kwokfast.nodes.leases import Leases
@@ -76,7 +76,13 @@ class Parts:
     synced: asyncio.Event
 
 
-def wire(config: Config, client: Client, clocks: Clocks, identity: str) -> Parts:
+def wire(
+    config: Config,
+    client: Client,
+    clocks: Clocks,
+    identity: str,
+    pull_listener: PullListener | None = None,
+) -> Parts:
     """`identity` names this process, among others that serve the same nodes."""
     settings, simulated, steady = config.settings, clocks.simulated, clocks.steady
     store, stats, synced, notified = _store(config), Stats(), asyncio.Event(), asyncio.Event()
@@ -106,7 +112,9 @@ def wire(config: Config, client: Client, clocks: Clocks, identity: str) -> Parts
     admissions = Admissions() if settings.admit_pods else None
     pulls = None
     if config.index.timed:
-        pulls = PullTracker(store, simulated, stats, kubelet_events, woken_pods.add, notify)
+        pulls = PullTracker(
+            store, simulated, stats, kubelet_events, woken_pods.add, notify, pull_listener
+        )
 
     server = None
     if settings.serves_kubelet:

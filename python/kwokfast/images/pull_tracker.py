@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 from kwokfast._core import Store
 from kwokfast.clock import Alarm, Clock
@@ -12,6 +13,12 @@ from kwokfast.rules.objects import Event
 from kwokfast.rules.pulls import ended_events, images_in_place, pulling_event
 from kwokfast.work.events import EventRecorder
 from kwokfast.work.stats import Stats
+
+
+class PullListener(Protocol):
+    def on_pull(self, number: int, pod_key: int, node_name: str, reference: str) -> None: ...
+
+    def on_ended(self, ended: Ended) -> None: ...
 
 
 @dataclass(slots=True)
@@ -38,9 +45,10 @@ class PullTracker:
         events: EventRecorder | None,
         wake_pod: Callable[[int], None],
         notify: Callable[[], None],
+        listener: PullListener | None = None,
     ) -> None:
         self._store, self._clock, self._stats, self._events = store, clock, stats, events
-        self._wake_pod, self._notify = wake_pod, notify
+        self._wake_pod, self._notify, self._listener = wake_pod, notify, listener
         self._tickets: dict[int, dict[str, _Ticket]] = {}
         self._under_way: dict[int, _Ticket] = {}
         self._alarm = Alarm(clock, notify)
@@ -57,7 +65,10 @@ class PullTracker:
         )
         self._tickets.setdefault(pod_key, {})[need.owner] = ticket
         self._store.advance(self._clock.now())
-        self._under_way[self._store.start_pull(node_name, need.reference, pod_key)] = ticket
+        number = self._store.start_pull(node_name, need.reference, pod_key)
+        self._under_way[number] = ticket
+        if self._listener:
+            self._listener.on_pull(number, pod_key, node_name, need.reference)
         self._record(ticket, [pulling_event(need)])
         self._notify()
         return ticket.pull
@@ -83,6 +94,8 @@ class PullTracker:
                 self._record(ticket, ended_events(ticket.need, times, size, error))
                 ticket.pull = Pull(times[2], error, ticket.pull.failures + bool(error))
         self._under_way.pop(number, None)
+        if self._listener:
+            self._listener.on_ended(ended)
         if outcome == "pulled":
             self._stats.pull_wait.observe(times[2] - times[0])
             for phase, seconds in ended.phases.items():

@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from kwokfast._core import parse_reference
 from kwokfast.kube.client import Client
+from kwokfast.kube.types import Object
 from kwokfast.kube.watch import list_objects
 
 
@@ -21,14 +23,27 @@ class Found:
 
 
 async def take_census(client: Client, selector: str) -> tuple[int, list[Found]]:
-    """Return the number of nodes, and their images. Entries that share a digest are one image."""
-    images: list[Found] = []
-    by_key: dict[str, Found] = {}
-    nodes = 0
+    """Return the number of nodes, and their images."""
+    census = Census()
     async for node in list_objects(client, "/api/v1/nodes", {"labelSelector": selector}):
-        nodes += 1
+        census.add(node["status"].get("images", ()))
+    return census.nodes, census.images
+
+
+class Census:
+    """Entries that share a digest are one image."""
+
+    def __init__(self) -> None:
+        self.nodes = 0
+        self.images: list[Found] = []
+        self._by_key: dict[str, Found] = {}
+
+    def add(self, listed: Iterable[Object]) -> None:
+        """Count one node's list."""
+        images, by_key = self.images, self._by_key
+        self.nodes += 1
         counted: set[int] = set()
-        for entry in node["status"].get("images", ()):
+        for entry in listed:
             valid = {name: key for name in entry.get("names") or () if (key := image_key(name))}
             # A tag moves, so it identifies an entry only where there is no digest.
             keys = [key for key in valid.values() if "@" in key] or list(valid.values())
@@ -41,7 +56,12 @@ async def take_census(client: Client, selector: str) -> tuple[int, list[Found]]:
             image.size = max(image.size, entry.get("sizeBytes", 0))
             image.nodes += id(image) not in counted
             counted.add(id(image))
-    return nodes, images
+
+
+def catalog_entries(images: Iterable[Found]) -> list[Object]:
+    # Later entries win, so a tag that has moved goes to the image that most nodes have.
+    ordered = sorted(images, key=lambda image: (image.nodes, image.title))
+    return [{"names": list(image.names), "sizeBytes": image.size} for image in ordered]
 
 
 @functools.lru_cache(maxsize=65536)

@@ -193,6 +193,14 @@ class _Pod(_Part):
     status: _PodStatus | None = None
 
 
+class _UnboundPodSpec(_PodSpec, kw_only=True):
+    node_name: str = ""
+
+
+class UnboundPodFields(_Pod, kw_only=True):
+    spec: _UnboundPodSpec
+
+
 class _Taint(_Part):
     key: str
     effect: str
@@ -219,7 +227,7 @@ class _NodeStatus(_Part):
     volumes_in_use: list[str] | None = None
 
 
-class _Node(_Part):
+class NodeFields(_Part):
     metadata: _Metadata
     spec: _NodeSpec | None = None
     status: _NodeStatus | None = None
@@ -271,7 +279,7 @@ def read_pod(body: bytes) -> Object:
 
 
 def read_node(body: bytes) -> Object:
-    return check(_parsed(body), _Node)
+    return check(_parsed(body), NodeFields)
 
 
 def check_pod(pod: Object) -> Object:
