@@ -1,0 +1,1 @@
+"""Reads a study's file, and works out what each of its runs is to do."""

@@ -1,0 +1,68 @@
+"""Reads the values that several parts of a study have, with errors that name the field."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from kwokfast.config.errors import ConfigError
+from kwokfast.config.units import parse_duration
+from kwokfast.kube.types import Object
+from kwokfast.populate.options import parse_label, parse_request, resources_of
+from kwokfast.populate.templates import read_template
+from kwokfast.study.design.schema import NodeFields, WorkloadFields
+
+T = TypeVar("T")
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, ConfigError) as error:
+        raise ConfigError(f"{place}: {error}") from None
+
+
+def text_of(value: object) -> str:
+    """Return a YAML scalar as it would stand on a command line."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def parsed(parse: Callable[[str], T], value: object, place: str) -> T:
+    with located(place):
+        return parse(text_of(value))
+
+
+def seconds(value: object, place: str) -> float | None:
+    return None if value is None else parsed(parse_duration, value, place)
+
+
+def beside(folder: Path, name: str) -> Path:
+    return folder / Path(name).expanduser()
+
+
+def checked_labels(labels: Mapping[str, object], place: str) -> dict[str, str]:
+    return dict(parsed(parse_label, f"{key}={text_of(it)}", place) for key, it in labels.items())
+
+
+def labels_of(group: NodeFields | WorkloadFields, place: str) -> dict[str, str]:
+    pairs = [group.label] if isinstance(group.label, str) else group.label
+    listed = dict(parsed(parse_label, each, f"{place}.label") for each in pairs)
+    return listed | checked_labels(group.labels, f"{place}.labels")
+
+
+def requests_of(group: NodeFields | WorkloadFields, place: str) -> dict[str, str]:
+    given = {"cpu": group.cpu, "memory": group.memory, "ephemeralStorage": group.ephemeral_storage}
+    for name, value in given.items():
+        if value is not None:
+            parsed(parse_request, value, f"{place}.{name}")
+    return resources_of(msgspec.structs.asdict(group))
+
+
+def template_of(group: NodeFields | WorkloadFields, kind: str, folder: Path, place: str) -> Object:
+    if not group.template:
+        return {}
+    with located(f"{place}.template"):
+        return read_template(beside(folder, group.template), kind, group.template_object)

@@ -1,0 +1,81 @@
+"""What a run is to do, with every file read and every value checked. Times are seconds."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from kwokfast.kube.types import Object
+
+
+class NodeGroup(Struct, frozen=True, kw_only=True):
+    name: str
+    count: int
+    at: float | None  # None for nodes that are Ready before the clock starts
+    template: Object
+    zones: list[str]
+    devices: int
+
+
+class Job(Struct, frozen=True, array_like=True):
+    """Bare pods that arrive together."""
+
+    after: float  # the workload's `at`
+    images: list[str]
+    run_time: float | None = None
+    pods: int = 1
+    requests: dict[str, str] = {}
+    priority: int = 0
+    node_group: str = ""
+    title: str = ""
+
+
+class Stream(Struct, frozen=True, kw_only=True):
+    """Pods that arrive at random, each with one of the `images` by its weight."""
+
+    pods: int
+    rate: float
+    images: list[tuple[list[str], float]]
+    run_time: tuple[float, float] | None
+
+
+class Workload(Struct, frozen=True, kw_only=True):
+    """It has `objects` to apply, or else pods like `pod` that come as `jobs` or in a `stream`."""
+
+    name: str
+    at: float
+    summary: str
+    objects: list[tuple[str, Object]] = []  # each with the words that locate it in errors
+    pod: Object = {}
+    jobs: list[Job] = []
+    stream: Stream | None = None
+
+    @property
+    def arrives_over_time(self) -> bool:
+        return bool(self.jobs or self.stream)
+
+
+class ControlPlane(Struct, frozen=True, kw_only=True):
+    rates: str
+    scheduler_config: dict[str, Any]
+    flags: dict[str, list[str]]
+
+
+class Variant(Struct, frozen=True, kw_only=True):
+    name: str
+    nodes: list[NodeGroup]
+    settings: dict[str, list[str]]  # each flag's texts, under its setting's name
+    control_plane: ControlPlane
+    workloads: list[Workload]
+    timeout: float | None
+    wall_timers: list[str]  # what depends on a timer that cannot jump
+    open_ended: bool  # more pods can come at any time, so a run lasts until its timeout
+    instant_pulls: bool
+    lazy_pulls: bool
+    changes_nodes: bool  # a manifest does, so the node controller must be as it always is
+
+
+class RunPlan(Struct, frozen=True, kw_only=True):
+    variant: Variant
+    seed: int
+    real_time: bool
+    allowed_lag: float

@@ -1,0 +1,79 @@
+"""The fields of a study's file."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from kwokfast.config.schema import Model
+from kwokfast.populate.devices import MAX_DEVICES
+
+KIND = "Study"
+MAX_NODES, MAX_PODS, MAX_RUNS = 50_000, 100_000, 1_000
+
+Scalar = str | int | float | bool
+_Quantity = str | int | float | None
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
+_Weight = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+
+
+class _Group(Model, frozen=True, kw_only=True):
+    name: str
+    at: Scalar | None = None
+    omit: bool = False
+    template: str = ""
+    template_object: str = ""
+    labels: dict[str, Scalar] = {}
+    label: str | list[str] = []  # as `scale` spells it
+    cpu: _Quantity = None
+    memory: _Quantity = None
+    ephemeral_storage: _Quantity = None
+    gpus: _Count | None = None
+
+
+class NodeFields(_Group, frozen=True, kw_only=True):
+    name: str = "node"
+    count: Annotated[int, msgspec.Meta(ge=0, le=MAX_NODES)] | None = None
+    max_pods: _Count | None = None
+    devices: Annotated[int, msgspec.Meta(ge=0, le=MAX_DEVICES)] = 0
+    zones: int | str | list[str] | None = None
+    taint: bool = False
+
+
+class WorkloadFields(_Group, frozen=True, kw_only=True):
+    manifest: str = ""
+    csv: str = ""
+    pods: Annotated[int, msgspec.Meta(ge=1, le=MAX_PODS)] | None = None
+    image: str | list[str] = []
+    rate: str | float | None = None
+    images: list[str] | dict[str, _Weight] = []
+    run_time: Scalar | None = None
+    annotations: dict[str, str] = {}
+    node_selector: dict[str, Scalar] = {}
+
+
+class ControlPlaneFields(Model, frozen=True):
+    rates: Literal["default", "unlimited"] = "default"
+    scheduler_config: str | dict[str, Any] = ""
+    flags: dict[str, list[str]] = {}
+
+
+class VariantFields(Model, frozen=True):
+    nodes: list[NodeFields] = []
+    settings: dict[str, Any] = {}
+    control_plane: ControlPlaneFields = ControlPlaneFields()
+    workloads: list[WorkloadFields] = []
+    timeout: Scalar | None = None
+
+
+class StudyFields(VariantFields, frozen=True, kw_only=True):
+    api_version: str
+    kind: str
+    metadata: dict[str, Any] = {}
+    title: Annotated[str, msgspec.Meta(max_length=300)] = ""
+    variants: dict[str, dict[str, Any] | None] = {}
+    sweep: dict[str, Annotated[list[Any], msgspec.Meta(min_length=1)]] = {}
+    repeats: Annotated[int, msgspec.Meta(ge=1, le=MAX_RUNS)] = 3
+    seed: Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)] = 1
+    focus: str = ""
+    allowed_lag: Scalar = "1s"
+    expect: list[str] = []

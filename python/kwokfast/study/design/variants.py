@@ -1,0 +1,145 @@
+"""Lays a variant over the rest of a study, and works out the whole of it."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from kwokfast.config import values
+from kwokfast.config.errors import ConfigError
+from kwokfast.config.schema import convert, suggestion
+from kwokfast.config.stages import NODE, POD
+from kwokfast.embedded.components import (
+    API_SERVER,
+    CONTROLLER_MANAGER,
+    ETCD,
+    SCHEDULER,
+    read_scheduler_config,
+)
+from kwokfast.populate.options import parse_zones
+from kwokfast.populate.templates import node_template
+from kwokfast.study.design import fields
+from kwokfast.study.design.fields import beside, located, parsed
+from kwokfast.study.design.manifests import ON_TIMERS, wall_timers
+from kwokfast.study.design.plan import ControlPlane, NodeGroup, Variant
+from kwokfast.study.design.schema import MAX_NODES, ControlPlaneFields, NodeFields, VariantFields
+from kwokfast.study.design.settings import check_settings, read_settings
+from kwokfast.study.design.workloads import read_workload
+
+_PROGRAMS = (ETCD, API_SERVER, SCHEDULER, CONTROLLER_MANAGER)
+# Kubernetes' own defaults.
+_SCHEDULER_RATE = {"qps": 50, "burst": 100}
+_MANAGER_RATE = ["--kube-api-qps=20", "--kube-api-burst=30"]
+
+
+def overlaid(under: Any, over: Any) -> Any:
+    """Maps merge, a null removes a key, and lists of things with names merge by name."""
+    if isinstance(under, dict) and isinstance(over, dict):
+        merged = under | {key: overlaid(under.get(key), item) for key, item in over.items()}
+        return {key: item for key, item in merged.items() if over.get(key, ...) is not None}
+    if _is_named(under) and _is_named(over):
+        by_name = {item["name"]: item for item in under}
+        for item in over:
+            by_name[item["name"]] = overlaid(by_name.get(item["name"]), item)
+        return list(by_name.values())
+    return over
+
+
+def refuse_twins(given: VariantFields, place: str) -> None:
+    for field, items in (("nodes", given.nodes), ("workloads", given.workloads)):
+        for name, count in Counter(item.name for item in items).items():
+            if count > 1:
+                raise ConfigError(f"{place}: {field}: the name {name[:64]!r} is there twice")
+
+
+def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) -> Variant:
+    given = convert(document, VariantFields, place)
+    nodes = [
+        _node_group(each, folder, f"{place}: nodes[{each.name[:64]}]")
+        for each in given.nodes
+        if not each.omit
+    ]
+    if not 0 < sum(group.count for group in nodes) <= MAX_NODES:
+        raise ConfigError(f"{place}: nodes: a study needs from 1 to {MAX_NODES:,} nodes")
+    groups = [group.name for group in nodes]
+    workloads = [
+        read_workload(each, folder, groups, f"{place}: workloads[{each.name[:64]}]")
+        for each in given.workloads
+        if not each.omit
+    ]
+    if not workloads:
+        raise ConfigError(f"{place}: workloads: a study needs a workload")
+    timeout = fields.seconds(given.timeout, f"{place}: timeout")
+    for each in workloads:
+        if timeout is not None and each.at + (each.jobs[-1].after if each.jobs else 0) >= timeout:
+            raise ConfigError(f"{place}: timeout: it is over before all of {each.name} has come")
+    settings = read_settings(given.settings, folder, f"{place}: settings")
+    config = check_settings(settings, f"{place}: settings")
+    objects = [resource for each in workloads for _, resource in each.objects]
+    timers = [
+        it for each in (*objects, *(it.pod for it in workloads)) if each for it in wall_timers(each)
+    ]
+    if config.stage_driven(POD) or config.stage_driven(NODE):
+        timers.append("the Stages")
+    shares = [
+        config.settings.image_lazy_fraction,
+        *(it.lazy_fraction for it in config.index.catalog),
+    ]
+    return Variant(
+        name=name,
+        nodes=nodes,
+        settings=settings,
+        control_plane=_control_plane(given.control_plane, folder, f"{place}: controlPlane"),
+        workloads=workloads,
+        timeout=timeout,
+        wall_timers=list(dict.fromkeys(timers)),
+        open_ended=any(each["kind"] in ON_TIMERS for each in objects),
+        instant_pulls=not config.index.has_rates,
+        lazy_pulls=any(share is not None and share < 1 for share in shares),
+        changes_nodes=any(each["kind"] == "Node" for each in objects),
+    )
+
+
+def _is_named(items: object) -> bool:
+    return isinstance(items, list) and all(
+        isinstance(item, dict) and isinstance(item.get("name"), str) for item in items or [None]
+    )
+
+
+def _node_group(given: NodeFields, folder: Path, place: str) -> NodeGroup:
+    if given.count is None:
+        raise ConfigError(f"{place}.count: say how many nodes the group has")
+    zones = ",".join(given.zones) if isinstance(given.zones, list) else given.zones
+    template = node_template(
+        fields.template_of(given, "Node", folder, place),
+        fields.labels_of(given, place),
+        fields.requests_of(given, place),
+        taint=given.taint,
+    )
+    return NodeGroup(
+        name=parsed(values.plain_name, given.name, f"{place}.name"),
+        count=given.count,
+        at=fields.seconds(given.at, f"{place}.at"),
+        template=template.resource,
+        zones=parsed(parse_zones, zones, f"{place}.zones") if zones else [],
+        devices=given.devices,
+    )
+
+
+def _control_plane(given: ControlPlaneFields, folder: Path, place: str) -> ControlPlane:
+    config = given.scheduler_config or {}
+    if isinstance(config, str):
+        with located(f"{place}.schedulerConfig"):
+            config = read_scheduler_config(beside(folder, config))
+    connection = config.get("clientConnection") or {}
+    if not isinstance(connection, dict) or not all(
+        isinstance(connection.get(name, 0), int | float) for name in _SCHEDULER_RATE
+    ):
+        raise ConfigError(f"{place}.schedulerConfig: clientConnection: expected a qps and a burst")
+    for program in given.flags.keys() - set(_PROGRAMS):
+        raise ConfigError(f"{place}.flags: {program[:64]!r}: {suggestion(program, _PROGRAMS)}")
+    flags = dict(given.flags)
+    config = {"kind": "KubeSchedulerConfiguration"} | config
+    if given.rates == "default":
+        config["clientConnection"] = _SCHEDULER_RATE | connection
+        flags[CONTROLLER_MANAGER] = [*_MANAGER_RATE, *flags.get(CONTROLLER_MANAGER, ())]
+    return ControlPlane(rates=given.rates, scheduler_config=config, flags=flags)

@@ -1,0 +1,89 @@
+"""The figures of one workload in one run. A figure that the run cannot support is None."""
+
+import bisect
+import math
+import operator
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+
+from kwokfast.study.run_record import PodRecord, Pulled, Run
+
+READY_TIMES = ("lastReady", "meanWait", "p50", "p90", "p99")
+PHASES = ("creation", "scheduling", "pullQueue", "download", "unpack", "start")
+_COSTS = ("idleGpuHours", "bytesFromRegistry", "bytesFromPeers", "cacheHitRate")
+FIGURES = ("pods", "neverReady", *READY_TIMES, *_COSTS, *PHASES)
+
+_SLOWEST_SHARE = 0.1
+# A controller that creates nothing for this long is waiting, and it reacts within this long.
+_PAUSE_SECONDS = 1.0
+
+
+def pods_of(run: Run, workload: str) -> list[PodRecord]:
+    return [pod for pod in run.pods if pod.workload == workload]
+
+
+def never_ready(run: Run, workload: str) -> Counter[str]:
+    """Count them by their reason."""
+    reasons = Counter(pod.why for pod in pods_of(run, workload) if pod.ready is None)
+    for each in run.uncreated:
+        if each.workload == workload:
+            reasons[each.why] += each.pods
+    return reasons
+
+
+def figures_of(run: Run, workload: str, at: float) -> dict[str, float | None]:
+    pods, never = pods_of(run, workload), never_ready(run, workload).total()
+    ready = [pod for pod in pods if pod.ready is not None]
+    waits = sorted(pod.waited_until - pod.created for pod in ready)
+    figures: dict[str, float | None] = dict.fromkeys(FIGURES)
+    figures |= {"pods": len(ready) + never, "neverReady": never}
+    for percent in (50, 90, 99):
+        # Pods that never got there rank last, and a rank among them has no time.
+        rank = math.ceil((len(waits) + never) * percent / 100)
+        figures[f"p{percent}"] = waits[rank - 1] if 0 < rank <= len(waits) else None
+    held = (it.gpus * (it.waited_until - it.scheduled) for it in pods if it.scheduled is not None)
+    figures["idleGpuHours"] = sum(held) / 3600
+    pulls = [pod.pulled for pod in pods if pod.pulled is not None]
+    if len(pulls) == len(pods):
+        images = sum(each.images for each in pulls)
+        figures["bytesFromRegistry"] = sum(each.from_registry for each in pulls)
+        figures["bytesFromPeers"] = sum(each.from_peers for each in pulls)
+        figures["cacheHitRate"] = sum(each.hits for each in pulls) / images if images else None
+    if ready and not never:
+        figures["lastReady"] = max(pod.waited_until for pod in ready) - at
+        figures["meanWait"] = statistics.fmean(waits)
+        slowest = sorted(_whole_waits(ready), key=sum)[-math.ceil(len(ready) * _SLOWEST_SHARE) :]
+        figures |= zip(PHASES, map(statistics.fmean, zip(*slowest, strict=True)), strict=True)
+    return figures
+
+
+def phases_of(pod: PodRecord) -> Sequence[float]:
+    """Split the wait of a pod that became Ready. The parts add up to the whole."""
+    pulled, scheduled = pod.pulled or Pulled(), pod.scheduled or pod.created
+    pulling = pulled.queue, pulled.download, pulled.unpack
+    rest = max(pod.waited_until - scheduled - sum(pulling), 0.0)
+    return pod.created - pod.asked, scheduled - pod.created, *pulling, rest
+
+
+def _whole_waits(pods: list[PodRecord]) -> list[Sequence[float]]:
+    """Split each pod's wait, following a rollout back through the pods that it had to wait for.
+
+    Pods that are created after a pause, just as an earlier one is Ready, were held up by whatever
+    held that one up. To call it all creation would hide the cause.
+    """
+    by_creation = sorted(pods, key=lambda pod: pod.created)
+    ready_times = sorted((pod.waited_until, number) for number, pod in enumerate(by_creation))
+    waits: list[Sequence[float]] = []
+    leader = None
+    for number, pod in enumerate(by_creation):
+        if number and pod.created - by_creation[number - 1].created > _PAUSE_SECONDS:
+            before = bisect.bisect_right(ready_times, (pod.created, number - 1)) - 1
+            at, leader = ready_times[before] if before >= 0 else (-math.inf, None)
+            leader = leader if pod.created - at <= _PAUSE_SECONDS else None
+        own = phases_of(pod)
+        if leader is not None and by_creation[leader].asked == pod.asked:
+            since = pod.created - by_creation[leader].waited_until
+            own = list(map(operator.add, (since, *own[1:]), waits[leader]))
+        waits.append(own)
+    return waits

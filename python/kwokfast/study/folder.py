@@ -1,0 +1,66 @@
+"""A study's output folder: its three files, and the finished runs from which it can go on."""
+
+import contextlib
+import fcntl
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from kwokfast._core import VERSION
+from kwokfast.config.errors import ConfigError
+from kwokfast.config.files import replace_file
+from kwokfast.study.design.plan import RunPlan
+from kwokfast.study.design.settings import is_path
+from kwokfast.study.run_record import FORMAT_VERSION, KIND, Run
+
+PAGE, RESULTS, PODS = "index.html", "results.json", "pods.csv"
+_RUNS = "runs"
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @contextlib.contextmanager
+    def taken(self) -> Iterator[None]:
+        """Keep other studies out, and refuse to replace files that no study wrote."""
+        lock = self.path / _RUNS / ".lock"
+        for name in () if lock.exists() else (PAGE, RESULTS, PODS):
+            if (self.path / name).exists():
+                raise ConfigError(f"{self.path} already holds {name}; choose another directory")
+        try:
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            file = lock.open("a")
+        except OSError as error:
+            raise ConfigError(f"{self.path}: cannot write here: {error.strerror}") from None
+        with file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ConfigError(f"{self.path}: another study is writing here") from None
+            yield
+
+    def place_of(self, plan: RunPlan) -> Path:
+        """The name depends on all that can change the run's outcome."""
+        digest = hashlib.sha256(VERSION.encode() + msgspec.json.encode(plan))
+        for setting, texts in plan.variant.settings.items():
+            for path in map(Path, texts if is_path(setting) and setting != "report" else ()):
+                for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+                    with contextlib.suppress(OSError):
+                        digest.update(file.read_bytes() if file.is_file() else b"")
+        return self.path / _RUNS / f"{digest.hexdigest()[:20]}.json"
+
+
+def kept_run(file: Path) -> Run | None:
+    """A run that was invalid, or whose file is damaged, is made again."""
+    try:
+        run = msgspec.json.decode(file.read_bytes(), type=Run)
+    except (OSError, msgspec.DecodeError):
+        return None
+    return run if (run.kind, run.version) == (KIND, FORMAT_VERSION) and not run.invalid else None
+
+
+def keep_run(file: Path, run: Run) -> None:
+    replace_file(file, msgspec.json.encode(run) + b"\n")

@@ -1,0 +1,55 @@
+"""What one run saw, as it is kept for a study that goes on later. Times are from its start."""
+
+from msgspec import Struct
+
+FORMAT_VERSION = 1
+KIND = "KwokfastStudyRun"
+
+
+class Pulled(Struct, frozen=True, array_like=True):
+    """What one pod's images cost it."""
+
+    images: int = 0
+    hits: int = 0
+    queue: float = 0.0
+    download: float = 0.0
+    unpack: float = 0.0
+    from_registry: int = 0
+    from_peers: int = 0
+
+
+class PodRecord(Struct, frozen=True, array_like=True):
+    workload: str
+    namespace: str
+    name: str
+    job: str
+    node: str
+    gpus: int
+    asked: float  # when its workload or its job was due
+    created: float
+    scheduled: float | None
+    ready: float | None
+    waited_until: float  # it was Ready, it ended, or the run did
+    why: str  # it never was Ready
+    pulled: Pulled | None  # None under pod Stages, whose pulls belong to no pod
+
+
+class Uncreated(Struct, frozen=True, array_like=True):
+    workload: str
+    pods: int
+    why: str
+
+
+class Run(Struct, frozen=True, kw_only=True, rename="camel"):
+    kind: str = KIND
+    version: int = FORMAT_VERSION
+    variant: str
+    seed: int
+    simulated_seconds: float
+    wall_seconds: float
+    lag_seconds: float  # the most that any pod can have been held up
+    invalid: list[str]  # the causes
+    notes: list[str]
+    versions: dict[str, str]
+    pods: list[PodRecord]
+    uncreated: list[Uncreated]

@@ -1,0 +1,34 @@
+"""Small studies, as dicts."""
+
+import json
+
+HEAD = {"apiVersion": "kwokfast.io/v1alpha1", "kind": "Study"}
+
+
+def study(**fields):
+    nodes, workloads = [{"name": "n", "count": 2}], [{"name": "w", "pods": 2, "image": "r.io/a:1"}]
+    return HEAD | {"nodes": nodes, "workloads": workloads, "repeats": 1} | fields
+
+
+def write(folder, name, *documents):
+    path = folder / name
+    path.write_text("\n---\n".join(map(json.dumps, documents)))
+    return path
+
+
+def catalog(folder, *images):
+    document = HEAD | {"kind": "ImageCatalog", "images": list(images)}
+    return str(write(folder, "catalog.yaml", document))
+
+
+def controller(kind, name, image, pod=None, **spec):
+    labels = {"app": name}
+    containers = [{"name": "c", "image": image}]
+    template = {"metadata": {"labels": labels}, "spec": {"containers": containers} | (pod or {})}
+    selector = {} if kind == "Job" else {"selector": {"matchLabels": labels}}
+    return {
+        "apiVersion": "batch/v1" if kind == "Job" else "apps/v1",
+        "kind": kind,
+        "metadata": {"name": name},
+        "spec": {"template": template} | selector | spec,
+    }
