@@ -69,9 +69,10 @@ _OTHERS = [
     "odd proxy",
     "peers",
     "quota",
+    "jumps",
 ]
 _TELLING = {"layers", "pull rate", "quota", "latency", "bandwidth", "report delay", "failing pulls", "delays", "events", "admission"}  # fmt: skip
-_ONLY_BUILT_IN = {"admission", "provisioner", "static pods", "usage", "few addresses"}
+_ONLY_BUILT_IN = {"admission", "provisioner", "static pods", "usage", "few addresses", "jumps"}
 
 
 class Scenario:
@@ -86,6 +87,9 @@ class Scenario:
             self.features -= _ONLY_BUILT_IN
         if self.mode == "images only":
             self.features -= {"node stages"}
+        if "node stages" in self.features:
+            # A study with Stages skips no time.
+            self.features -= {"jumps"}
         if "few addresses" in self.features:
             # A restore brings back pods whose addresses have since gone to others.
             self.features -= {"restores"}
@@ -105,6 +109,8 @@ class Scenario:
 
     async def begin(self):
         self.world.server.page_size = 3
+        if "jumps" in self.features:
+            self.world.skip_time()
         if "odd proxy" in self.features:
             self.world.server.pipelining = self.random.choice(["ignored", "cut", "refused"])
         self.objects.create(
@@ -129,7 +135,7 @@ class Scenario:
             self.add_pod: 30, self.delete_pod: 14, self.resize: 8, self.change_image: 3, self.debug: 2,
             self.label: 4, self.fail_pod: 2, self.bind_claims: 6, self.change_node: 6, self.replace_node: 2,
             self.wipe_images: 1, self.edit_manifest: 1, self.restart: 3, self.partition: 1,
-            self.expire_watches: 2, self.restore: 2, self.add_replicas: 3,
+            self.expire_watches: 2, self.restore: 2, self.add_replicas: 3, self.jump: 5,
         }  # fmt: skip
         for action in self.random.choices(list(actions), list(actions.values()), k=steps):
             # The object that an action picks may be in no state for it.
@@ -254,6 +260,10 @@ class Scenario:
         await self.world.stop(process, kill=self.random.random() < 0.5)
         await asyncio.sleep(self.random.uniform(0.5, 3))
         self.world.launch(*process.flags, skew=process.skew)
+
+    def jump(self):
+        for _ in range(self.random.choice([1, 5]) if self.world.skipping else 0):
+            self.world.skipping.jump(self.world.skipping.now() + 600)
 
     def partition(self):
         access = self.random.choice(self.world.processes).access

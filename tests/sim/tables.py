@@ -18,6 +18,7 @@ _LASTING = {
 _OPAQUE = (
     "kwokfast.config",
     "kwokfast.clock",
+    "kwokfast.study.play.clock",
     "kwokfast.histogram",
     "kwokfast.kube.client",
     "kwokfast._core",

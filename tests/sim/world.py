@@ -12,6 +12,8 @@ from kwokfast.config.load import load_config
 from kwokfast.controller import main
 from kwokfast.controller.wiring import wire
 from kwokfast.kube.client import Client
+from kwokfast.rules.times import CALENDAR
+from kwokfast.study.play.clock import SkippingClock
 from tests.sim.loop import clocks, run_paused, until
 from tests.sim.server import Access, Server
 
@@ -41,18 +43,19 @@ def simulated(test):
 
 
 class Process:
-    def __init__(self, server, name, flags, skew):
+    def __init__(self, server, name, flags, skew, skipping):
         self.flags, self.skew, self.access = flags, skew, Access(server, name)
         given = {}
         for flag in flags:
             setting, _, value = flag.removeprefix("--").partition("=")
             given.setdefault(setting.replace("-", "_"), []).append(value or "true")
         config, own = load_config(given, {}), clocks(skew)
-        settings = config.settings
+        settings, own = config.settings, own._replace(simulated=skipping or own.simulated)
         client = Client(
             self.access, settings.kube_api_qps, settings.kube_api_burst, steady=own.steady
         )
         self.parts = wire(config, client, own, name)
+        self.parts.node_rules.heartbeats = skipping is None
         self.task = asyncio.create_task(main.run(self.parts))
 
     async def stop(self, *, kill=False):
@@ -69,9 +72,17 @@ class World:
         self.folder, self.server, self.processes = folder, Server(), []
         self.objects = self.server.objects
         self._numbers = itertools.count()
+        self.skipping = None
+
+    def skip_time(self):
+        """Give all later processes one simulated clock that can jump, and return it."""
+        self.skipping = SkippingClock(clocks().simulated)
+        CALENDAR.set(self.skipping.calendar)
+        return self.skipping
 
     def launch(self, *flags, skew=0.0):
-        self.processes.append(Process(self.server, f"process-{next(self._numbers)}", flags, skew))
+        name = f"process-{next(self._numbers)}"
+        self.processes.append(Process(self.server, name, flags, skew, self.skipping))
         return self.processes[-1]
 
     async def start(self, *flags, skew=0.0):

@@ -1,0 +1,185 @@
+"""Creates a run's nodes and applies its workloads, each at its time."""
+
+import asyncio
+import functools
+import heapq
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Iterator
+from typing import NamedTuple
+
+import orjson
+
+from kwokfast.clock import Clock
+from kwokfast.config.errors import ConfigError
+from kwokfast.kube.client import JSON, Client, Request, refusal
+from kwokfast.kube.commands import ensure, for_each
+from kwokfast.kube.discovery import Discovery, Resource
+from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.kube.pacing import patiently
+from kwokfast.kube.types import Object
+from kwokfast.populate.devices import add_device_class, set_devices
+from kwokfast.populate.scale import scale
+from kwokfast.populate.templates import Template
+from kwokfast.study.design.plan import Job, NodeGroup, RunPlan, Workload
+from kwokfast.study.design.workloads import jobs_of, pod_of, priority_class
+
+_APPLY = "application/apply-patch+yaml"
+_CRD_ATTEMPTS, _CRD_PAUSE = 50, 0.1
+
+
+class Applied(NamedTuple):
+    due: float
+    workload: str
+    job: str = ""
+
+
+class _Step(NamedTuple):
+    after: float
+    act: Callable[[], Awaitable[None]]
+    is_ordered: bool = True  # it may need what the steps before it make
+
+
+class Driver:
+    """`wrote` gets the kind and the new version of each object that it writes."""
+
+    def __init__(
+        self, client: Client, clock: Clock, plan: RunPlan, wrote: Callable[[str, int], None]
+    ) -> None:
+        self._client, self._clock, self._variant, self._wrote = client, clock, plan.variant, wrote
+        self._discovery = Discovery(client)
+        self._jobs = {each.name: jobs_of(each, plan.seed) for each in plan.variant.workloads}
+        self.start = 0.0
+        self.is_acting = self.is_done = False
+        self.applied: defaultdict[str, list[Applied]] = defaultdict(list)  # by uid, in order
+        self.unsent = Counter(
+            {name: sum(it.pods for it in self._jobs[name]) for name in self._jobs}
+        )
+
+    @property
+    def last_step(self) -> float:
+        late = [group.at or 0.0 for group in self._variant.nodes]
+        for each in self._variant.workloads:
+            late.append(each.at + (jobs[-1].after if (jobs := self._jobs[each.name]) else 0))
+        return max(late)
+
+    async def prepare(self) -> None:
+        """Make what is there before the clock starts."""
+        namespaces = {
+            resource["metadata"].get("namespace")
+            for workload in self._variant.workloads
+            for _, resource in workload.objects
+        }
+        for name in sorted(filter(None, namespaces | {"default"})):
+            await ensure(self._client, "/api/v1/namespaces", {"metadata": {"name": name}})
+            accounts = f"/api/v1/namespaces/{name}/serviceaccounts"
+            await ensure(self._client, accounts, {"metadata": {"name": "default"}})
+        priorities = {job.priority for jobs in self._jobs.values() for job in jobs} - {0}
+        await for_each(priorities, lambda it: self._write("a priority", priority_class(it)))
+        for group in self._variant.nodes:
+            if group.at is None:
+                await self._add_nodes(group)
+
+    async def run(self) -> None:
+        due: list[_Step] = []
+        for step in heapq.merge(*self._sequences(), key=lambda step: step.after):
+            if step.is_ordered or self.start + step.after > self._clock.now():
+                await self._act(due)
+            if (wait := self.start + step.after - self._clock.now()) > 0:
+                await self._clock.sleep(wait)
+            due.append(step)
+            if step.is_ordered:
+                await self._act(due)
+        await self._act(due)
+        self.is_done = True
+
+    def _sequences(self) -> Iterator[Iterator[_Step]]:
+        for group in self._variant.nodes:
+            if group.at is not None:
+                yield iter([_Step(group.at, functools.partial(self._add_nodes, group))])
+        for each in self._variant.workloads:
+            yield self._steps_of(each)
+
+    def _steps_of(self, workload: Workload) -> Iterator[_Step]:
+        if workload.objects:
+            yield _Step(workload.at, functools.partial(self._apply_all, workload))
+        numbers = itertools.count()
+        for job in self._jobs[workload.name]:
+            for _ in range(job.pods):
+                create = functools.partial(self._create_pod, workload, job, next(numbers))
+                yield _Step(workload.at + job.after, create, is_ordered=False)
+
+    async def _act(self, steps: list[_Step]) -> None:
+        self.is_acting = True
+        await for_each(steps, lambda step: step.act())
+        steps.clear()
+        self.is_acting = False
+
+    async def _add_nodes(self, group: NodeGroup) -> None:
+        try:
+            template = Template(group.template, group.zones)
+            await scale(self._client, "/api/v1/nodes", group.name, group.count, template)
+            if group.devices:
+                await add_device_class(self._client)
+                await set_devices(self._client, group.name, group.devices)
+        except Refused as error:
+            raise ConfigError(f"nodes[{group.name}]: {error}") from None
+        listed = await self._client.call("GET", "/api/v1/nodes?limit=1", "nodes")
+        self._wrote("Node", max((_version(each) for each in listed["items"]), default=0))
+
+    async def _apply_all(self, workload: Workload) -> None:
+        applied = Applied(self.start + workload.at, workload.name)
+        # Pods of a long list need not wait for each other, but may for what comes before them.
+        for are_pods, run in itertools.groupby(workload.objects, lambda it: it[1]["kind"] == "Pod"):
+            objects = list(run)
+            for batch in [objects] if are_pods else [[each] for each in objects]:
+                await for_each(batch, lambda each: self._write(*each, applied))
+
+    async def _create_pod(self, workload: Workload, job: Job, index: int) -> None:
+        applied = Applied(self.start + workload.at + job.after, workload.name, job.title)
+        await self._write(f"workloads[{workload.name}]", pod_of(workload, job, index), applied)
+        self.unsent[workload.name] -= 1
+
+    async def _write(self, place: str, resource: Object, applied: Applied | None = None) -> None:
+        metadata = resource["metadata"]
+        try:
+            kind = await self._find(resource["apiVersion"], resource["kind"])
+            name = metadata.get("name") or ""
+            path = kind.path(metadata.get("namespace") or "default", name)
+            path += "?fieldValidation=Strict&fieldManager=kwokfast-study" + "&force=true" * bool(
+                name
+            )
+            method, content_type = ("PATCH", _APPLY) if name else ("POST", JSON)
+            request = Request(method, path, kind.plural, orjson.dumps(resource), content_type)
+            response = await patiently(lambda: self._send(request))
+        except Refused as error:
+            raise ConfigError(f"{place}: {error}") from None
+        if applied:
+            self.applied[response["metadata"]["uid"]].append(applied)
+        self._wrote(resource["kind"], _version(response))
+
+    async def _send(self, request: Request) -> Object:
+        try:
+            response = await self._client.send(request)
+        except Unavailable as error:
+            # We may do anything, so it is the object that admission or an apply has turned down.
+            if error.status == 403 or "typed patch object" in error.cause:
+                raise Refused(error.status, error.cause.partition(" ")[2]) from None
+            raise
+        if response.status >= 300:
+            raise refusal(response)
+        written: Object = orjson.loads(response.body)
+        return written
+
+    async def _find(self, api_version: str, kind: str) -> Resource:
+        """A CRD that has just been applied takes a moment to be served."""
+        for _ in range(_CRD_ATTEMPTS):
+            try:
+                return await self._discovery.find(api_version, kind)
+            except Refused:
+                await asyncio.sleep(_CRD_PAUSE)
+        return await self._discovery.find(api_version, kind)
+
+
+def _version(resource: Object) -> int:
+    return int(resource["metadata"]["resourceVersion"])

@@ -1,0 +1,106 @@
+"""Starts a clean cluster and a worker for one run, and ends both whatever happens."""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from typing import IO
+
+import msgspec
+import orjson
+
+from kwokfast.config.errors import ConfigError
+from kwokfast.config.load import load_config
+from kwokfast.embedded.addons import install_addons
+from kwokfast.embedded.binaries import find_binaries
+from kwokfast.embedded.cluster import Cluster
+from kwokfast.embedded.components import CONTROLLER_MANAGER, ETCD, SCHEDULER, version_of
+from kwokfast.embedded.directory import ClusterDirectory
+from kwokfast.embedded.errors import StartupError
+from kwokfast.embedded.processes import end_all
+from kwokfast.study.design.plan import RunPlan
+from kwokfast.study.play.messages import Message, Order
+from kwokfast.study.run_record import Run
+
+# That controller writes to each new node, 20 a second, and has no bearing on pods.
+_WITHOUT_TTL = "--controllers=*,-ttl"
+_NEVER_GIVES_UP = ["--node-monitor-grace-period=87600h", "--node-startup-grace-period=87600h"]
+_MAX_WARNINGS = 5
+
+
+def launch(plan: RunPlan, tell: Callable[[float, int, int], None]) -> Run:
+    with contextlib.ExitStack() as stack:
+        cluster = stack.enter_context(_started(plan, stack))
+        pids, log = cluster.pids, stack.enter_context(tempfile.TemporaryFile())
+        state = ClusterDirectory(cluster.kubeconfig.parent).read_state() or {}
+        run = _work(Order(plan, str(cluster.kubeconfig), state["ports"]), log, tell)
+        restarted = [
+            f"{name} died and was restarted" for name in pids if cluster.pids[name] != pids[name]
+        ]
+        etcd = ".".join(map(str, version_of(find_binaries([ETCD])[ETCD])))
+        return msgspec.structs.replace(
+            run,
+            invalid=restarted + run.invalid,
+            notes=run.notes + _warnings(log),
+            versions=run.versions | {ETCD: etcd},
+        )
+
+
+def _started(
+    plan: RunPlan, stack: contextlib.ExitStack
+) -> contextlib.AbstractContextManager[Cluster]:
+    variant, given = plan.variant, plan.variant.control_plane
+    ours = [_WITHOUT_TTL, *([] if variant.changes_nodes else _NEVER_GIVES_UP)]
+    flags = given.flags | {CONTROLLER_MANAGER: [*ours, *given.flags.get(CONTROLLER_MANAGER, ())]}
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(orjson.dumps(given.scheduler_config))
+        file.flush()
+        cluster = Cluster(flags=flags, scheduler_config=file.name)
+    try:
+        stack.enter_context(cluster)
+    except StartupError as error:
+        program = str(error).partition(" exited")[0]
+        if program == SCHEDULER or program in given.flags.keys() - {CONTROLLER_MANAGER}:
+            raise ConfigError(f"variant {variant.name!r}: controlPlane: {error}") from None
+        raise
+    if load_config(variant.settings, {}).settings.provision_volumes:
+        install_addons(cluster.kubeconfig, None, storage=True)
+    return contextlib.nullcontext(cluster)
+
+
+def _work(order: Order, log: IO[bytes], tell: Callable[[float, int, int], None]) -> Run:
+    command = [sys.executable, "-P", "-m", "kwokfast.study.play.worker"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=log, start_new_session=True
+    ) as worker:
+        try:
+            assert worker.stdin and worker.stdout
+            with contextlib.suppress(BrokenPipeError), worker.stdin:
+                worker.stdin.write(msgspec.json.encode(order))
+            for line in worker.stdout:
+                message = msgspec.json.decode(line, type=Message)
+                if message.run:
+                    return message.run
+                if message.bad_input:
+                    raise ConfigError(message.bad_input)
+                if message.progress is None:
+                    raise StartupError(message.failure)
+                tell(*message.progress)
+        finally:
+            end_all([worker], grace=2)
+    log.seek(0)
+    tail = log.read().decode(errors="replace")[-4000:]
+    raise StartupError(f"the run's process exited {worker.returncode}:\n{tail}")
+
+
+def _warnings(log: IO[bytes]) -> list[str]:
+    log.seek(0)
+    found: dict[str, str] = {}
+    for line in log:
+        with contextlib.suppress(orjson.JSONDecodeError):
+            record = orjson.loads(line)
+            detail = record.get("problem") or record.get("cause") or record.get("traceback")
+            found.setdefault(record["msg"], f" ({str(detail)[-600:]})" if detail else "")
+    return [f"kwokfast warned: {what}{found[what]}." for what in found][:_MAX_WARNINGS]

@@ -1,0 +1,151 @@
+"""Tells from a workload's object and its pods whether its controller has more to do.
+
+A controller acts first and writes its status after. So a status that matches the pods shows that it
+has seen them all, and has taken the step that they call for.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from kwokfast.kube.types import Object
+from kwokfast.study.play.pods import controller_of
+
+PATHS = {
+    "Deployment": "/apis/apps/v1/deployments",
+    "ReplicaSet": "/apis/apps/v1/replicasets",
+    "StatefulSet": "/apis/apps/v1/statefulsets",
+    "DaemonSet": "/apis/apps/v1/daemonsets",
+    "Job": "/apis/batch/v1/jobs",
+    "ReplicationController": "/api/v1/replicationcontrollers",
+    "PersistentVolumeClaim": "/api/v1/persistentvolumeclaims",
+}
+_JOB_ENDS = {"Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"}
+
+
+class Work(NamedTuple):
+    """Something that the control plane has yet to do."""
+
+    what: str
+    is_sure: bool = False  # it will be done, however long it takes, as when a timer runs
+
+
+class Owners:
+    """`pods` counts each owner's pods, under the words that `PodLog` gives them."""
+
+    def __init__(self, pods: Mapping[str, Counter[str]], stir: Callable[[bool], None]) -> None:
+        self._pods, self._stir = pods, stir
+        self.objects: dict[str, Object] = {}
+        self.parents: dict[str, str] = {}  # of every object that was ever seen
+
+    def on_object(self, uid: str, resource: Object | None) -> None:
+        if resource is None:
+            self.objects.pop(uid, None)
+        else:
+            self.objects[uid], self.parents[uid] = resource, controller_of(resource)
+        self._stir(True)
+
+    def lineage(self, uid: str) -> Iterator[str]:
+        while uid:
+            yield uid
+            uid = self.parents.get(uid, "")
+
+    def work(self) -> Iterator[Work]:
+        for uid, resource in self.objects.items():
+            kind, metadata, status = resource["kind"], resource["metadata"], resource["status"]
+            title = f"the {kind} {metadata['name']}"
+            if kind == "PersistentVolumeClaim":
+                if status.get("phase") == "Pending":
+                    yield Work(f"{title} is not bound")
+            elif kind == "Job":
+                yield from _job_work(resource, self._pods[uid], title)
+            elif status.get("observedGeneration") != metadata["generation"]:
+                yield Work(f"{title} has a change that its controller has not taken up")
+            elif not self._is_current(uid, resource):
+                yield Work(f"{title} has a status that does not match its pods")
+            elif kind != "Deployment" and _available(status) < _ready(status):
+                yield Work(f"{title} waits out its minReadySeconds", is_sure=True)
+
+    def uncreated(self) -> Iterator[tuple[str, int, str]]:
+        """Yield the uid of each object that lacks pods, how many, and why."""
+        for uid, resource in self.objects.items():
+            by_deployment = resource["kind"] == "ReplicaSet" and self.parents[uid] in self.objects
+            if not by_deployment and (count := _lacking(resource, self._pods[uid])) > 0:
+                why = _refusal(resource) or f"its {resource['kind']} had not come to it"
+                yield uid, count, f"It was never created: {why}"
+
+    def _is_current(self, uid: str, resource: Object) -> bool:
+        kind, status, pods = resource["kind"], resource["status"], self._pods[uid]
+        if kind == "Deployment":
+            sets = [it["status"] for key, it in self.objects.items() if self.parents[key] == uid]
+            return bool(sets or resource["spec"].get("paused")) and all(
+                status.get(field, 0) == sum(each.get(field, 0) for each in sets)
+                for field in ("replicas", "readyReplicas", "availableReplicas")
+            )
+        is_shown = pods["ready"] <= _ready(status) <= pods["ready"] + pods["leaving ready"]
+        if kind == "DaemonSet":
+            wanted = status["desiredNumberScheduled"]
+            # While it surges, a node has two pods and counts as one.
+            surges = pods["present"] > wanted and pods["ready"] >= _ready(status) == wanted
+            placed = status["currentNumberScheduled"] == wanted <= pods["active"] + pods["leaving"]
+            return placed and (is_shown or surges) and bool(wanted or not pods["active"])
+        if kind == "StatefulSet":
+            return is_shown and status.get("replicas", 0) == pods["present"]
+        is_whole = pods["active"] == resource["spec"]["replicas"]
+        is_shown = _ready(status) == pods["ready"] and status["replicas"] == pods["active"]
+        return is_shown and is_whole
+
+
+def _job_work(job: Object, pods: Counter[str], title: str) -> Iterator[Work]:
+    """Its status comes a second late, and is not waited for unless pods are to come or go."""
+    spec = job["spec"]
+    if _has_ended(job) or spec.get("suspend"):
+        wanted = 0
+    elif spec.get("completions") is None:
+        wanted = pods["active"] if pods["Succeeded"] else spec["parallelism"]
+    else:
+        wanted = min(spec["parallelism"], spec["completions"] - pods["Succeeded"])
+    if pods["active"] != max(wanted, 0):
+        yield Work(f"{title} has pods to create or delete", is_sure=bool(pods["Failed"]))
+    elif wanted > 0 and pods["restart"] >= max(spec.get("backoffLimit", 6), 1):
+        yield Work(f"{title} has reached its backoffLimit")
+
+
+def _lacking(resource: Object, pods: Counter[str]) -> int:
+    kind, spec, status = resource["kind"], resource["spec"], resource["status"]
+    if kind == "PersistentVolumeClaim" or spec.get("paused") or spec.get("suspend"):
+        return 0
+    if kind == "Job":
+        if _has_ended(resource) or (spec.get("completions") is None and pods["Succeeded"]):
+            return 0
+        wanted = spec["parallelism"] if spec.get("completions") is None else spec["completions"]
+        return int(wanted - pods["Succeeded"] - pods["active"])
+    strategy = spec.get("updateStrategy") or {}
+    updates_all = strategy.get("type") != "OnDelete" and not (
+        strategy.get("rollingUpdate") or {}
+    ).get("partition")
+    if kind == "DaemonSet":
+        wanted, updated = status["desiredNumberScheduled"], "updatedNumberScheduled"
+    else:
+        wanted, updated = spec["replicas"], "updatedReplicas"
+    rolls = updates_all and kind not in ("ReplicaSet", "ReplicationController")
+    return int(wanted - (status.get(updated, 0) if rolls else pods["active"]))
+
+
+def _ready(status: Object) -> int:
+    return int(status.get("readyReplicas") or status.get("numberReady", 0))
+
+
+def _available(status: Object) -> int:
+    return int(status.get("availableReplicas") or status.get("numberAvailable", 0))
+
+
+def _has_ended(job: Object) -> bool:
+    conditions = job["status"].get("conditions") or ()
+    return any(each["type"] in _JOB_ENDS and each["status"] == "True" for each in conditions)
+
+
+def _refusal(resource: Object) -> str:
+    conditions = resource["status"].get("conditions") or ()
+    failures = (each.get("message", "") for each in conditions if each["type"] == "ReplicaFailure")
+    return next(failures, "")[:300]

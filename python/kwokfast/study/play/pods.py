@@ -1,0 +1,175 @@
+"""Follows every pod from its creation, and notes when it was scheduled and first Ready."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kwokfast._core import pod_key
+from kwokfast.kube.types import Object
+from kwokfast.populate.templates import GPU
+from kwokfast.rules.objects import by_container, conditions_by_type
+from kwokfast.rules.pod import MIRROR_ANNOTATION
+from kwokfast.rules.resources import wanted_requests
+
+CREATING = "Its containers were still being created"
+_ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
+_MAX_REASON = 300
+
+
+@dataclass(slots=True)
+class SeenPod:
+    uid: str
+    namespace: str
+    name: str
+    owner: str  # its controller's uid
+    images: list[str]
+    gpus: int
+    created: float
+    node: str = ""
+    scheduled: float | None = None
+    ready: float | None = None
+    waited_until: float | None = None  # None while it may yet become Ready
+    why: str = ""
+    is_lingering: bool = False  # it is being deleted, and the kubelet has yet to finish that
+    verdict: object = None  # what the scheduler last wrote
+    counts: tuple[str, ...] = ()  # under which words it counts for its owner
+
+
+class PodLog:
+    """`stir` is told whether a change was the control plane's, as opposed to the kubelet's.
+
+    `on_verdict` gets each pod that the scheduler writes to, and whether its wait for that was
+    the scheduler's alone.
+    """
+
+    def __init__(
+        self,
+        now: Callable[[], float],
+        stir: Callable[[bool], None],
+        on_verdict: Callable[[SeenPod, bool], None],
+    ) -> None:
+        self._now, self._stir, self._on_verdict = now, stir, on_verdict
+        self.pods: dict[int, SeenPod] = {}
+        self.waiting: set[int] = set()
+        self.unbound: set[int] = set()
+        self.unjudged: set[int] = set()  # the scheduler has said nothing of these
+        self.by_owner: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.bound_version = 0  # of the last event that the kubelet gets too
+
+    def on_pod(self, uid: str, pod: Object | None) -> None:
+        key, now = pod_key(uid), self._now()
+        if pod is None:
+            if seen := self.pods.get(key):
+                self._on_gone(key, seen, now)
+            return
+        if MIRROR_ANNOTATION in (pod["metadata"].get("annotations") or {}):
+            return
+        if is_new := key not in self.pods:
+            self.pods[key] = _first_sight(pod, now)
+            self.waiting.add(key)
+        seen, metadata, status = self.pods[key], pod["metadata"], pod.get("status") or {}
+        conditions, phase = conditions_by_type(status), status.get("phase")
+        deleting, was_lingering = "deletionTimestamp" in metadata, seen.is_lingering
+        seen.is_lingering = deleting and metadata.get("deletionGracePeriodSeconds") != 0
+        verdict = pod["spec"].get("nodeName") or conditions.get("PodScheduled")
+        judged = verdict != seen.verdict
+        if judged and not is_new:
+            self._on_verdict(seen, seen.verdict is None and not _needs_claims(pod))
+        seen.verdict = verdict
+        self._note_placement(key, seen, pod, now)
+        is_ready = conditions.get("Ready", {}).get("status") == "True"
+        if key in self.waiting:
+            if is_ready or (phase == "Succeeded" and not deleting):
+                seen.ready, seen.why = now, ""
+            else:
+                seen.why = _why_not_ready(pod, conditions)[:_MAX_REASON]
+            if seen.ready is not None or deleting or phase == "Failed":
+                self._stop_waiting(key, seen, now)
+        self._count(seen, _counts(status, is_ready, deleting))
+        ended = phase in ("Succeeded", "Failed")
+        self._stir(is_new or judged or ended or seen.is_lingering != was_lingering)
+
+    def _note_placement(self, key: int, seen: SeenPod, pod: Object, now: float) -> None:
+        seen.node = pod["spec"].get("nodeName", "")
+        if seen.node:
+            self.bound_version = int(pod["metadata"]["resourceVersion"])
+            seen.scheduled = now if seen.scheduled is None else seen.scheduled
+        (self.unbound.discard if seen.node else self.unbound.add)(key)
+        (self.unjudged.discard if seen.verdict else self.unjudged.add)(key)
+
+    def _on_gone(self, key: int, seen: SeenPod, now: float) -> None:
+        if key in self.waiting:
+            seen.why = _DELETED
+            self._stop_waiting(key, seen, now)
+        self.unbound.discard(key)
+        self.unjudged.discard(key)
+        seen.is_lingering = False
+        # A Job remembers how its pods ended.
+        self._count(seen, tuple(it for it in seen.counts if it in ("Succeeded", "Failed")))
+        self._stir(True)
+
+    def _stop_waiting(self, key: int, seen: SeenPod, now: float) -> None:
+        self.waiting.remove(key)
+        seen.waited_until = now
+
+    def _count(self, seen: SeenPod, counts: tuple[str, ...]) -> None:
+        if seen.owner and counts != seen.counts:
+            self.by_owner[seen.owner].subtract(seen.counts)
+            self.by_owner[seen.owner].update(counts)
+        seen.counts = counts
+
+
+_DELETED = "It was deleted before it was Ready"
+
+
+def controller_of(resource: Object) -> str:
+    owners = resource["metadata"].get("ownerReferences") or ()
+    return next((each["uid"] for each in owners if each.get("controller")), "")
+
+
+def _first_sight(pod: Object, now: float) -> SeenPod:
+    metadata, spec = pod["metadata"], pod["spec"]
+    images = [each["image"] for each in by_container(spec).values()]
+    images += [it["image"]["reference"] for it in spec.get("volumes", ()) if "image" in it]
+    gpus = wanted_requests(pod).amounts.get(GPU, 0)
+    names = metadata["uid"], metadata["namespace"], metadata["name"]
+    return SeenPod(*names, controller_of(pod), images, gpus, now)
+
+
+def _needs_claims(pod: Object) -> bool:
+    volumes = pod["spec"].get("volumes", ())
+    claims = any("persistentVolumeClaim" in each or "ephemeral" in each for each in volumes)
+    return claims or "resourceClaims" in pod["spec"]
+
+
+def _counts(status: Object, is_ready: bool, deleting: bool) -> tuple[str, ...]:
+    if (phase := status.get("phase")) in ("Succeeded", "Failed"):
+        return "present", phase
+    restarts = sum(it.get("restartCount", 0) for it in by_container(status, "Statuses").values())
+    own = ("leaving",) if deleting else ("active", *["ready"] * is_ready, *["restart"] * restarts)
+    return "present", *own, *["leaving ready"] * (deleting and is_ready)
+
+
+def _why_not_ready(pod: Object, conditions: dict[str, Object]) -> str:
+    status = pod.get("status") or {}
+    if "deletionTimestamp" in pod["metadata"]:
+        return _DELETED
+    if status.get("phase") == "Failed":
+        return f"It failed: {status.get('reason') or 'a container exited with an error'}"
+    if not pod["spec"].get("nodeName"):
+        if not (verdict := conditions.get("PodScheduled")):
+            return "No scheduler took it"
+        message = verdict.get("message", "").partition(" preemption:")[0]
+        return f"{verdict.get('reason')}: {message}"
+    containers = by_container(status, "Statuses").values()
+    for container in containers:
+        reason = (container.get("state") or {}).get("waiting", {}).get("reason")
+        if reason in ("ErrImagePull", "ImagePullBackOff"):
+            return f"The pull of {container['image']} failed"
+        if reason and reason not in _ORDINARY_WAITS:
+            return f"Container {container['name']}: {reason}"
+    if status.get("phase") == "Running":
+        return "It ran, but was not Ready"
+    if not containers:
+        return "Its node never took it on"
+    return CREATING if status.get("podIP") else "It waited for its volumes or an address"

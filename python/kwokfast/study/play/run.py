@@ -1,0 +1,191 @@
+"""One run: the kubelet, the driver and the observer, on one event loop and one simulated clock."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any
+
+from kwokfast._core import VERSION
+from kwokfast.clock import STEADY, WALL, Clocks
+from kwokfast.config.load import Config, load_config
+from kwokfast.config.stages import POD
+from kwokfast.controller import main
+from kwokfast.controller.wiring import wire
+from kwokfast.embedded.components import API_SERVER, CONTROLLER_MANAGER, SCHEDULER
+from kwokfast.embedded.errors import StartupError
+from kwokfast.kube.client import Client
+from kwokfast.kube.commands import connect, for_each
+from kwokfast.rules.times import CALENDAR
+from kwokfast.study.design.plan import RunPlan
+from kwokfast.study.play.clock import SkippingClock
+from kwokfast.study.play.driver import Driver
+from kwokfast.study.play.lag import LagMeter
+from kwokfast.study.play.observer import Observer
+from kwokfast.study.play.outcome import Outcome
+from kwokfast.study.play.pacer import PATIENCE_SECONDS, Pacer
+from kwokfast.study.play.pulls import PullLog
+from kwokfast.study.run_record import Run
+
+# Gets the simulated seconds so far, the pods that are Ready and all pods.
+Tell = Callable[[float, int, int], None]
+
+_DEFAULT_TIMEOUT = 3600.0  # after the last thing that the study does
+_TELL_SECONDS = 0.5
+_LONGEST_SETUP = 86400.0
+
+
+def kubelet_config(plan: RunPlan) -> Config:
+    """Leases only cost CPU where no node ever fails. A pull must take some time to be counted."""
+    given = {} if plan.variant.changes_nodes else {"node_lease_duration_seconds": ["0"]}
+    given |= plan.variant.settings | {"seed": [str(plan.seed)]}
+    config = load_config(given, {})
+    return (
+        config if config.index.timed else load_config(given | {"image_pull_latency": ["1ms"]}, {})
+    )
+
+
+async def play(plan: RunPlan, kubeconfig: str, ports: Mapping[str, int], tell: Tell) -> Run:
+    async with contextlib.AsyncExitStack() as stack:
+        clients = {
+            name: await stack.enter_async_context(
+                connect(kubeconfig, master=f"https://127.0.0.1:{ports[name]}")
+            )
+            for name in (API_SERVER, SCHEDULER, CONTROLLER_MANAGER)
+        }
+        player = _Player(plan, clients)
+        outputs = stack.enter_context(main.outputs(player.kubelet))
+        stack.callback(player.kubelet.client.close)
+        try:
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(each) for each in (*outputs, *player.work(tell))]
+                run = await player.play()
+                for task in tasks:
+                    task.cancel()
+        except ExceptionGroup as errors:
+            first: Exception = errors
+            while isinstance(first, ExceptionGroup):
+                first = first.exceptions[0]
+            raise first from first.__cause__
+        return run
+
+
+class _Player:
+    def __init__(self, plan: RunPlan, clients: Mapping[str, Client]) -> None:
+        self._plan, self._client, config = plan, clients[API_SERVER], kubelet_config(plan)
+        self._clock = clock = SkippingClock(WALL)
+        CALENDAR.set(clock.calendar)
+        clocks, settings = Clocks(simulated=clock), config.settings
+        main.warn_of_unimplemented(config)
+        self._pulls = None if config.stage_driven(POD) else PullLog(clock.now)
+        own = Client(self._client.credentials, settings.kube_api_qps, settings.kube_api_burst)
+        self.kubelet = wire(config, own, clocks, "study", self._pulls)
+        self.kubelet.node_rules.heartbeats = plan.variant.changes_nodes
+        limit = plan.variant.control_plane.scheduler_config.get("clientConnection") or {}
+        rate = limit.get("qps", 0), limit.get("burst", 0)
+        self._meter = LagMeter(WALL, clock.calendar, clients, rate, self._backlog)
+        self._observer = observer = Observer(
+            self._client, clients[SCHEDULER], clocks, self.kubelet, self._meter.on_verdict
+        )
+        self._driver = Driver(self._client, clock, plan, observer.await_version)
+        self._pacer = Pacer(clock, STEADY, observer, self._is_held)
+
+    def work(self, tell: Tell) -> list[Coroutine[Any, Any, None]]:
+        watches = (watcher.run() for watcher in self._observer.watchers.values())
+        return [main.run(self.kubelet), *watches, self._meter.run(), self._tell(tell)]
+
+    async def play(self) -> Run:
+        plan, driver = self._plan, self._driver
+        await self._set_up()
+        began, driver.start = STEADY.now(), self._clock.now()
+        timeout = plan.variant.timeout or driver.last_step + _DEFAULT_TIMEOUT
+        async with asyncio.TaskGroup() as group:
+            acting = group.create_task(driver.run())
+            await asyncio.sleep(0)
+            skips = not plan.real_time and not plan.variant.wall_timers
+            await self._pacer.run_until(self._is_over, driver.start + timeout, skips)
+            acting.cancel()
+        end = self._clock.now()
+        outcome = Outcome(self._observer, driver, self._pulls, end)
+        lags = list(outcome.lags(self._meter, plan))
+        server = await self._client.server_version()
+        return Run(
+            variant=plan.variant.name,
+            seed=plan.seed,
+            simulated_seconds=round(end - driver.start, 3),
+            wall_seconds=round(STEADY.now() - began, 3),
+            lag_seconds=round(max(lag.seconds for lag, _ in lags), 3),
+            invalid=[*(reason for _, reason in lags if reason), *self._mishaps()],
+            notes=[
+                f"Time went on although {what}, as nothing came of it in {PATIENCE_SECONDS:g} s."
+                for what in list(self._pacer.given_up)[: 3 * skips]
+            ],
+            versions={"kwokfast": VERSION, "Kubernetes": server or "unknown"},
+            pods=list(outcome.pods()),
+            uncreated=list(outcome.uncreated()),
+        )
+
+    async def _set_up(self) -> None:
+        """Have the first nodes Ready and open, without the node controller's 20 a second."""
+        nodes = self._observer.nodes
+        for event in (self.kubelet.synced, *(it.synced for it in self._observer.watchers.values())):
+            await event.wait()
+        await self._driver.prepare()
+        count = sum(group.count for group in self._plan.variant.nodes if group.at is None)
+        opener = asyncio.create_task(self._open_nodes())
+        try:
+            await self._pacer.run_until(
+                lambda: len(nodes.ready) == count, self._clock.now() + _LONGEST_SETUP, skips=True
+            )
+        finally:
+            opener.cancel()
+        if len(nodes.ready) < count:
+            raise StartupError(
+                f"only {len(nodes.ready)} of {count} nodes became Ready; "
+                "do the settings leave some of them out?"
+            )
+
+    async def _open_nodes(self) -> None:
+        nodes = self._observer.nodes
+
+        async def untaint(uid: str) -> None:
+            patch = {"spec": {"taints": nodes.other_taints(uid)}}
+            await self._client.call("PATCH", f"/api/v1/nodes/{nodes.names[uid]}", "nodes", patch)
+
+        while True:
+            await asyncio.sleep(0.05)
+            await for_each(list(nodes.tainted), untaint)
+
+    async def _tell(self, tell: Tell) -> None:
+        while True:
+            pods, start = self._observer.pods, self._driver.start
+            count = len(pods.pods)
+            tell(self._clock.now() - start if start else 0.0, count - len(pods.waiting), count)
+            await asyncio.sleep(_TELL_SECONDS)
+
+    def _is_held(self) -> bool:
+        return self._driver.is_acting or self._meter.is_unresponsive()
+
+    def _is_over(self) -> bool:
+        """More pods can come of a CronJob and the like at any time, until the timeout."""
+        observer = self._observer
+        if not self._driver.is_done or observer.pods.waiting or self._plan.variant.open_ended:
+            return False
+        return len(observer.nodes.ready) == len(observer.nodes.names) and not any(
+            observer.owners.uncreated()
+        )
+
+    def _backlog(self) -> float:
+        """A limit that the study has set on the kubelet's requests is part of its answer."""
+        if self.kubelet.settings.kube_api_qps:
+            return 0.0
+        queues = self.kubelet.status_lane.queues
+        waits = (each.oldest_wait() for each in queues if each.name not in ("nodes", "events"))
+        return max(waits, default=-math.inf)
+
+    def _mishaps(self) -> list[str]:
+        faults, fallen = self.kubelet.stats.faults, self._observer.nodes.fallen
+        mishaps = [f"kwokfast met {faults} internal errors; please report them"] * bool(faults)
+        if fallen and not self._plan.variant.changes_nodes:
+            mishaps.append(f"{len(fallen)} nodes stopped being Ready, such as {min(fallen)}")
+        return mishaps

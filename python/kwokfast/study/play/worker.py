@@ -1,0 +1,41 @@
+"""The process of one run. It reads an `Order`, and answers lines of `Message`, all as JSON.
+
+It tells of its progress twice a second, so it ends by itself once its owner has gone.
+"""
+
+import logging
+import sys
+
+import msgspec
+import uvloop
+
+from kwokfast import logs
+from kwokfast.config.errors import ConfigError
+from kwokfast.embedded.errors import StartupError
+from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.study.play.messages import Message, Order
+from kwokfast.study.play.run import play
+
+
+def _say(message: Message) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(message) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def main() -> None:
+    order = msgspec.json.decode(sys.stdin.buffer.read(), type=Order)
+    logs.configure("json", logging.WARNING)
+
+    def tell(seconds: float, done: int, pods: int) -> None:
+        _say(Message(progress=(seconds, done, pods)))
+
+    try:
+        _say(Message(run=uvloop.run(play(order.plan, order.kubeconfig, order.ports, tell))))
+    except ConfigError as error:
+        _say(Message(bad_input=str(error)))
+    except (StartupError, Unavailable, Refused) as error:
+        _say(Message(failure=str(error)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""The controller on a clock that jumps, as in a study."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from kwokfast.clock import Clock
+from kwokfast.rules.times import parse_stamp
+from kwokfast.study.play.clock import SkippingClock
+from kwokfast.study.play.lag import LagMeter
+from kwokfast.study.play.owners import Work
+from kwokfast.study.play.pacer import PATIENCE_SECONDS, Pacer
+from tests.sim.loop import clocks, now, run_paused
+from tests.sim.world import simulated
+
+
+@simulated
+async def test_pods_live_by_simulated_time_and_are_stamped_by_the_wall_clock(world):
+    clock = world.skip_time()
+    began = clock.now()
+    await world.start("--node-ready-delay=10m", "--image-pull-latency=1h")
+    world.add_node()
+    crashing = {"kwokfast.io/run-time": "5m", "kwokfast.io/exit-code": "1"}
+    name, starts = world.add_pod(metadata={"annotations": crashing}), {}
+    while len(starts) < 5:
+        await asyncio.sleep(0.1)
+        for each in world.pod(name)["status"].get("containerStatuses", ()):
+            if running := each["state"].get("running"):
+                starts.setdefault(each["restartCount"], clock.now() - began)
+                assert now() - 60 < parse_stamp(running["startedAt"]) <= now()
+        clock.jump(clock.now() + 3600)
+    # The first restart is at once, and the next ones after 10, 20 and 40 s.
+    assert list(starts.values()) == pytest.approx([4200, 4500, 4810, 5130, 5470], abs=2)
+
+
+class Lookout:
+    def __init__(self, steady, *work):
+        self.changed_at, self.left = steady.now(), list(work)
+
+    def is_in_motion(self):
+        return False
+
+    def work(self):
+        return self.left
+
+    async def scheduler_work(self):
+        return []
+
+
+@pytest.mark.parametrize(
+    ("work", "wall_seconds"),
+    [([], 0), ([Work("stuck")], PATIENCE_SECONDS), ([Work("a timer", is_sure=True)], 100)],
+)
+def test_work_holds_time_back_for_a_while_or_for_good(work, wall_seconds):
+    async def scenario():
+        steady, began = clocks().steady, now()
+        clock, rung = SkippingClock(Clock(now)), []
+        for seconds in (30, 60, 100):
+            clock.call_at(began + seconds, lambda: rung.append(clock.now() - began))
+        pacer = Pacer(clock, steady, Lookout(steady, *work), lambda: False)
+        await pacer.run_until(lambda: False, began + 100.01, skips=True)
+        assert rung == pytest.approx([30, 60, 100], abs=0.01)
+        assert now() - began == pytest.approx(wall_seconds, abs=0.1)
+
+    run_paused(scenario())
+
+
+def test_a_scheduler_that_keeps_to_its_own_rate_is_not_lagging():
+    async def scenario():
+        clock = SkippingClock(Clock(now))
+        meter = LagMeter(Clock(now), clock.calendar, {}, (50, 100), lambda: 0)
+
+        async def lag_of_a_burst(rate):
+            await asyncio.sleep(60)
+            pods = [SimpleNamespace(uid=f"{rate}-{n}", created=now()) for n in range(600)]
+            for number, pod in enumerate(pods):
+                await asyncio.sleep((number >= 100) / rate)
+                meter.on_verdict(pod, True)
+            return meter.worst((pod.uid, pod.created, now()) for pod in pods).seconds
+
+        assert [await lag_of_a_burst(it) for it in (50, 25)] == pytest.approx([0, 10], abs=0.1)
+
+    run_paused(scenario())
