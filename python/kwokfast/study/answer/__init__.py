@@ -1,0 +1,1 @@
+"""Turns finished runs into figures, a finding, a page and tables."""

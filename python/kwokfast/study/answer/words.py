@@ -1,0 +1,52 @@
+"""How each figure is named and written."""
+
+from collections.abc import Callable
+
+from kwokfast.config.units import format_size
+
+
+def span(seconds: float) -> str:
+    if 0 < seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 99.95:
+        return f"{seconds:.1f}".removesuffix(".0") + " s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {rest} s".removesuffix(" 0 s")
+    return f"{minutes // 60:,} h {minutes % 60} min".removesuffix(" 0 min")
+
+
+def number(value: float) -> str:
+    """Keep three digits, and never show as whole what is not."""
+    return f"{value:,.0f}" if value >= 99.95 or value == int(value) else f"{value:.3g}"
+
+
+def ratio(value: float) -> str:
+    return f"{value:,.2f}" if value >= 0.095 or not value else f"{value:.3f}"
+
+
+NAMES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "pods": ("Pods", number),
+    "neverReady": ("Never Ready", number),
+    "lastReady": ("Last pod Ready", span),
+    "meanWait": ("Creation to Ready, mean", span),
+    "p50": ("Creation to Ready, median", span),
+    "p90": ("Creation to Ready, p90", span),
+    "p99": ("Creation to Ready, p99", span),
+    "idleGpuHours": ("Idle GPU-hours", number),
+    "bytesFromRegistry": ("Pulled from registries", format_size),
+    "bytesFromPeers": ("Pulled from peers", format_size),
+    "cacheHitRate": ("Cache hits", "{:.0%}".format),
+}
+PHASE_NAMES = {
+    "creation": "creation",
+    "scheduling": "scheduling",
+    "pullQueue": "pull queue",
+    "download": "download",
+    "unpack": "unpack",
+    "start": "start",
+}
+
+
+def shown(figure: str, value: float | None) -> str:
+    return "-" if value is None else NAMES[figure][1](value)
