@@ -9,7 +9,8 @@ SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.t
 build: $(VENV)/.built
 
 demo: build
-	$(BIN)/kwokfast demo
+	rm -rf $(VENV)/demo
+	$(BIN)/kwokfast study examples/studies/demo.yaml -o $(VENV)/demo
 
 test: build
 	cargo test --release --locked --workspace --exclude kwokfast-py
@@ -23,7 +24,8 @@ test-lowest: build
 	$(LOWEST)/bin/pip install --quiet --requirement $(LOWEST)/requirements.txt
 	$(BIN)/python -c 'from kwokfast.embedded.binaries import installed_directory as it; it(["kubectl"])'
 	PYTHONPATH=$(abspath python) $(LOWEST)/bin/pytest -n 2 --dist loadfile tests/released tests/registry \
-		tests/unit/test_catalogs.py tests/unit/test_usage.py tests/cluster/test_command.py \
+		tests/unit/test_catalogs.py tests/unit/test_usage.py tests/unit/test_study_files.py \
+		tests/unit/test_study_answers.py tests/cluster/test_command.py \
 		tests/cluster/test_credentials.py tests/cluster/test_kubelet_port.py tests/cluster/test_scale.py
 
 lock: build

@@ -14,8 +14,17 @@ if TYPE_CHECKING:
     from kwokfast.embedded.controller_process import Controller
     from kwokfast.embedded.errors import StartupError
     from kwokfast.image_index import ImageIndex
+    from kwokfast.study.runner import run_study
 
-__all__ = ["Cluster", "ConfigError", "Controller", "ImageIndex", "StartupError", "__version__"]
+__all__ = [
+    "Cluster",
+    "ConfigError",
+    "Controller",
+    "ImageIndex",
+    "StartupError",
+    "__version__",
+    "run_study",
+]
 
 # Loaded on first use, so that the controller and `--help` do not pay for them.
 _HOMES = {
@@ -24,6 +33,7 @@ _HOMES = {
     "Controller": "embedded.controller_process",
     "ImageIndex": "image_index",
     "StartupError": "embedded.errors",
+    "run_study": "study.runner",
 }
 
 

@@ -11,7 +11,7 @@ from kwokfast.cli.controller import controller_options, run
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.schema import suggestion
 
-_COMMANDS = ("catalog", "cluster", "demo", "dns", "images", "report", "scale", "stages")
+_COMMANDS = ("catalog", "cluster", "demo", "dns", "images", "report", "scale", "stages", "study")
 
 
 class _Commands(click.Group):

@@ -1,0 +1,125 @@
+"""`kwokfast study FILE` and `kwokfast study record`."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+import click
+
+from kwokfast.cli.common import Parsed, connection_options, plain_failures
+from kwokfast.config.errors import ConfigError
+from kwokfast.config.files import STANDARD_INPUT, read_objects, replace_file
+from kwokfast.config.units import parse_duration
+from kwokfast.kube.client import Client
+from kwokfast.kube.commands import connect
+from kwokfast.kube.pacing import patiently
+from kwokfast.kube.watch import list_objects
+from kwokfast.study.answer.table import render_text
+from kwokfast.study.design.study import read_study
+from kwokfast.study.folder import PAGE
+from kwokfast.study.record import STUDY_FILE, Recorder
+from kwokfast.study.runner import conduct
+
+_UNEXPECTED, _INVALID = 1, 3
+
+
+class _RunsByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        named = not args or args[0] in (*self.commands, *ctx.help_option_names)
+        return super().parse_args(ctx, args if named else ["run", *args])
+
+
+@click.group("study", cls=_RunsByDefault, subcommand_metavar="FILE [-o DIR] [--real-time]")
+def command() -> None:
+    """Compare variants of a workload on the real scheduler and controllers.
+
+    `kwokfast study FILE` is short for `kwokfast study run FILE`.
+    """
+
+
+@command.command()
+@click.argument("file", type=Path)
+@click.option(
+    "-o",
+    "--output",
+    type=Path,
+    metavar="DIR",
+    help="For the page, the results and the finished runs. Default: NAME-results, here.",
+)
+@click.option("--real-time", is_flag=True, help="Skip no time.")
+def run(file: Path, output: Path | None, real_time: bool) -> None:
+    """Run a study. Exits 1 if an expectation fails, 2 for a bad file and 3 for an invalid run."""
+    study, output = read_study(file), output or Path(f"{file.stem}-results")
+    try:
+        with plain_failures():
+            results = conduct(study, output, real_time=real_time, is_shown=True)
+    except KeyboardInterrupt:
+        click.echo("Stopped. The same command goes on from the runs that have finished.", err=True)
+        raise
+    click.echo(f"\n{render_text(study, results)}\nThe page is {output / PAGE}")
+    sys.exit(_INVALID if not results.valid else 0 if results.passed else _UNEXPECTED)
+
+
+@command.command()
+@click.option(
+    "-f",
+    "--filename",
+    "files",
+    multiple=True,
+    type=Path,
+    metavar="FILE",
+    help="The output of `kubectl get nodes,pods -A -o json`, or - for standard input. Repeatable. "
+    "Default: the current cluster.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=Path,
+    default="recorded",
+    show_default=True,
+    metavar="DIR",
+    help=f"For {STUDY_FILE} and the files that it names.",
+)
+@click.option(
+    "--window",
+    type=Parsed("DURATION", parse_duration),
+    default="24h",
+    show_default=True,
+    help="Pods of this last stretch arrive as they did. Older ones are there from the start.",
+)
+@connection_options
+def record(files: tuple[Path, ...], output: Path, window: float, **connection: str) -> None:
+    """Write a study of a cluster's own nodes, images and pods."""
+    recorder = Recorder()
+    for path in files:
+        for place, resource in read_objects(STANDARD_INPUT if path == Path("-") else path):
+            recorder.add(place, resource if isinstance(resource, dict) else {})
+    if not files:
+        with plain_failures():
+            recorder = asyncio.run(_record_live(connection))
+    try:
+        texts, summary = recorder.files(window)
+    except ConfigError as error:
+        raise ConfigError(f"{files[0] if files else 'the cluster'}: {error}") from None
+    for name in texts:
+        if (output / name).exists():
+            raise ConfigError(f"{output / name} exists; choose another directory with --output")
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"{output}: cannot write here: {error.strerror}") from None
+    for name, text in texts.items():
+        replace_file(output / name, text.encode())
+    click.echo(f"Recorded {summary}\nRun it with: kwokfast study {output / STUDY_FILE}")
+
+
+async def _record_live(connection: dict[str, str]) -> Recorder:
+    async def read(client: Client) -> Recorder:
+        recorder = Recorder()
+        for kind in ("Node", "Pod"):
+            async for each in list_objects(client, f"/api/v1/{kind.lower()}s"):
+                recorder.add(f"the {kind} {each['metadata']['name']}", each | {"kind": kind})
+        return recorder
+
+    async with connect(**connection) as client:
+        return await patiently(lambda: read(client))
