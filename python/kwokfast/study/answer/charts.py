@@ -1,6 +1,7 @@
 """A study's charts. Their text is HTML, so that it keeps its size on a narrow screen."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from kwokfast.study.answer.words import PHASE_NAMES, span
 _PHASE_COLOURS = ("#999999", "#cc79a7", "#e69f00", "#0072b2", "#56b4e9", "#009e73")
 _TIME_STEPS = (0.1, 0.25, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 180, 300, 600, 900, 1800, 3600)
 _DASHES = ("none", "7 4", "2 4")
+_TIME = re.compile(r"\b[0-9.]+ (?:ms|s|min|h)(?: [0-9]+ (?:s|min))?\b")
 _COLUMNS = 400  # that a curve is drawn in
 
 
@@ -95,6 +97,11 @@ def legend(keys: Iterable[tuple[str, str]]) -> str:
     return f'<p class="legend">{"".join(items)}</p>'
 
 
+def prose(text: str) -> str:
+    """Return the text as HTML in which no line breaks inside a time."""
+    return _TIME.sub(r'<span class="time">\g<0></span>', escape(text))
+
+
 def _row(label: str, text: str, marks: str) -> str:
-    head = f"<p><b>{escape(label)}</b><span>{escape(text)}</span></p>"
+    head = f"<p><b>{escape(label)}</b><span>{prose(text)}</span></p>"
     return f'<div class="row">{head}<div class="bar">{marks}</div></div>'

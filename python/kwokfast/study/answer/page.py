@@ -111,7 +111,9 @@ def _all_figures(own: _ByVariant) -> Iterator[str]:
             below.append(
                 f"{words.ratio(figure.ratio.mean)} times" + ", noise" * bool(figure.ratio.noise)
             )
-        return table.cell(name, figure) + "".join(f"<small>{each}</small>" for each in below)
+        return table.cell(name, figure) + "".join(
+            f"<small>{charts.prose(each)}</small>" for each in below
+        )
 
     rows = (
         [words.NAMES[name][0], *(cell(name, each[name]) for each in own.values())]
@@ -147,7 +149,7 @@ def _background(study: Study, results: Results) -> Iterator[str]:
 
 
 def _text(text: str, style: str) -> str:
-    return f'<p class="{style}">{escape(text)}</p>'
+    return f'<p class="{style}">{charts.prose(text)}</p>'
 
 
 def _list(items: Iterable[str]) -> str:

@@ -22,6 +22,8 @@ def number(value: float) -> str:
 
 
 def ratio(value: float) -> str:
+    if 0 < value < 0.0005:
+        return "under 0.001"
     return f"{value:,.2f}" if value >= 0.095 or not value else f"{value:.3f}"
 
 
