@@ -189,6 +189,9 @@ class Store:
     def collect_images(self) -> list[tuple[str, int, int]]:
         """Run a pass of collection. Return each node left too full, with bytes wanted and freed."""
 
+    def reclaim_images(self, node: str) -> bool:
+        """Remove every image that no pod of the node uses. Return whether there was one."""
+
     def tally(self) -> dict[str, int]:
         """Return the running totals, under the names that they have in a report."""
 

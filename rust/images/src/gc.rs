@@ -114,6 +114,37 @@ impl Collector {
         (full.collect(), due)
     }
 
+    /// Removes all of a node's unused images, however young. Returns its name if there was one.
+    pub fn reclaim(
+        &self,
+        name: &str,
+        nodes: &mut Nodes,
+        holdings: &mut Holdings,
+        tally: &mut Tally,
+    ) -> Option<Arc<str>> {
+        let (name, place) = nodes.places.get_key_value_mut(name)?;
+        let node = place.node.as_mut()?;
+        let before = (self.used(node), node.disk.len());
+        node.disk.remove_unused(&place.uses, holdings, |_| true);
+        self.count_removals(node, before, tally).then(|| {
+            node.announce(name, &mut nodes.changed);
+            name.clone()
+        })
+    }
+
+    /// Returns whether the disk has lost an image since it had these bytes and images.
+    fn count_removals(
+        &self,
+        node: &Node,
+        (used, images): (i128, usize),
+        tally: &mut Tally,
+    ) -> bool {
+        tally.evictions += (images - node.disk.len()) as u64;
+        let bytes = u64::try_from(used - self.used(node)).unwrap_or(u64::MAX);
+        tally.bytes_evicted = tally.bytes_evicted.saturating_add(bytes);
+        node.disk.len() < images
+    }
+
     fn collect_node(
         &mut self,
         name: &Arc<str>,
@@ -141,10 +172,7 @@ impl Collector {
             goes
         });
 
-        if node.disk.len() < images {
-            tally.evictions += (images - node.disk.len()) as u64;
-            let bytes = u64::try_from(used - self.used(node)).unwrap_or(u64::MAX);
-            tally.bytes_evicted = tally.bytes_evicted.saturating_add(bytes);
+        if self.count_removals(node, (used, images), tally) {
             node.announce(name, &mut nodes.changed);
         }
         let due = if self.excess(node) > 0 { now } else { oldest + maximum_age };

@@ -278,6 +278,15 @@ impl Index {
         shortfalls
     }
 
+    /// Removes every unused image of a node under disk pressure. Returns whether there was one.
+    pub fn reclaim(&mut self, name: &str) -> bool {
+        let Fleet { nodes, holdings, collector, tally, .. } = &mut self.fleet;
+        let Some(name) = collector.reclaim(name, nodes, holdings, tally) else { return false };
+        self.fleet.touch(&name);
+        self.delivery.notice_disks(&mut self.fleet);
+        true
+    }
+
     /// The bytes that a node's images take. A shared layer counts once.
     pub fn disk_usage(&self, name: &str) -> Option<i128> {
         Some(self.fleet.collector.used(self.fleet.nodes.get(name)?))

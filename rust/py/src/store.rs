@@ -250,6 +250,10 @@ impl Store {
         self.0.index.disk_usage(node)
     }
 
+    fn reclaim_images(&mut self, node: &str) -> bool {
+        self.0.index.reclaim(node)
+    }
+
     fn collect_images(&mut self) -> Vec<(String, i128, i128)> {
         self.0
             .index

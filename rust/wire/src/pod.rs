@@ -45,6 +45,8 @@ struct Spec<'a> {
     readiness_gates: Raw<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     active_deadline_seconds: Raw<'a>,
+    #[serde(skip_serializing_if = "is_default_grace")]
+    termination_grace_period_seconds: Raw<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     priority: Raw<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -66,6 +68,13 @@ struct Container<'a> {
     resize_policy: Raw<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     restart_policy: Raw<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    restart_policy_rules: Raw<'a>,
+}
+
+#[allow(clippy::ref_option)] // serde gives a reference
+fn is_default_grace(seconds: &Raw<'_>) -> bool {
+    seconds.is_none_or(|it| it.0 == "30")
 }
 
 #[derive(Debug, Default, Deserialize, Serialize)]
