@@ -34,6 +34,7 @@ METADATA_ONLY = (
     "application/json"
 )
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+METADATA_EVENTS = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 _CONNECT_SECONDS = 10.0
 # Load balancers drop idle connections without a word.

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 import orjson
 
-from kwokfast.kube.client import JSON, Client, Request, refusal
+from kwokfast.kube.client import JSON, METADATA_EVENTS, METADATA_LIST, Client, Request, refusal
 from kwokfast.kube.errors import Refused, Unavailable
 from kwokfast.kube.http import Response
 from kwokfast.kube.pacing import backoff, patiently
@@ -44,8 +44,16 @@ class _Expired(Exception):
 
 class Watcher:
     def __init__(
-        self, client: Client, path: str, sink: Sink, query: Mapping[str, str] | None = None
+        self,
+        client: Client,
+        path: str,
+        sink: Sink,
+        query: Mapping[str, str] | None = None,
+        *,
+        accept: str = JSON,
     ) -> None:
+        """`accept` is for its lists, and may be METADATA_LIST."""
+        self._accept = accept
         self.synced = asyncio.Event()
         self.version = ""
         self.relists = 0
@@ -135,7 +143,9 @@ class Watcher:
 
     def _request(self, query: Mapping[str, object], timeout: float, bare: bool = False) -> Request:
         path = f"{self._path}?{urlencode({**({} if bare else self._query), **query})}"
-        return Request("GET", path, self.resource, timeout=timeout)
+        is_partial_watch = "watch" in query and self._accept == METADATA_LIST
+        accept = METADATA_EVENTS if is_partial_watch else self._accept
+        return Request("GET", path, self.resource, accept=accept, timeout=timeout)
 
     def _check(self, response: Response, inside: Request | None = None) -> None:
         if response.status == 200:
