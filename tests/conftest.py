@@ -38,7 +38,7 @@ def take_faults(fault_file):
 @pytest.fixture(scope="session")
 def bare_api(fault_file):
     """A real etcd and API server, with nobody else writing."""
-    flags = {"kube-apiserver": ["--feature-gates=ImageVolume=true"]}
+    flags = {"kube-apiserver": ["--feature-gates=ImageVolume=true,ContainerRestartRules=true"]}
     with kwokfast.Cluster(scheduler=False, controller_manager=False, flags=flags) as cluster:
         yield Api(cluster.kubeconfig)
 

@@ -3,6 +3,7 @@
 import copy
 
 from kwokfast._core import parse_reference
+from kwokfast.config.behaviour import ImageOrders
 from kwokfast.config.settings import Settings
 from kwokfast.rules.addresses import parse_range
 from kwokfast.rules.node import NodeFacts
@@ -10,6 +11,8 @@ from kwokfast.rules.node_view import Image, Pull, RangeFull
 from kwokfast.rules.pod import plan_pod
 from kwokfast.rules.resources import Load
 from kwokfast.rules.server_fields import ServerFields
+from kwokfast.rules.times import stamp
+from kwokfast.rules.usage import Usage
 from kwokfast.rules.volumes import Storage
 
 T0 = 1_800_000_000.25
@@ -44,13 +47,22 @@ class Played:
         self.pod = {
             "metadata": {"name": "p", "namespace": "ns", "uid": "u", "generation": 1}
             | (metadata or {}),
-            "spec": {"restartPolicy": "Always", "containers": [container()]} | spec,
+            "spec": {"nodeName": "n", "restartPolicy": "Always", "containers": [container()]}
+            | spec,
             "status": {"phase": "Pending"},
         }
         self.settings = Settings(enable_events=True, **(settings or {}))
         self.facts = NodeFacts(host_ips=("127.0.0.1",), allocatable=Load(4000, 8 << 30))
         self.seen_at, self.others, self.addresses = T0, Load(), ["100.64.0.7"]
+        self.notes, self.pressures, self.eviction = {}, frozenset(), ""
+        self.image_orders, self.memory, self.present = ImageOrders(()), {}, set()
         self.storage, self.rejection, self.kept = Storage(), None, ServerFields()
+
+    def usage(self, container):
+        return Usage(memory=self.memory.get(container.spec["name"], 0))
+
+    def offers(self, reference, _uid):
+        return reference.name in self.present
 
     def admit(self, _pod):
         return self.rejection
@@ -97,10 +109,10 @@ class Played:
         self.pod["metadata"]["generation"] += 1
         return self.pod["spec"]
 
-    def delete(self, grace=30):
+    def delete(self, grace=30, at=0):
         self.edit()
         self.pod["metadata"] |= {
-            "deletionTimestamp": "2027-01-15T08:00:30Z",
+            "deletionTimestamp": stamp(T0 + at + grace),
             "deletionGracePeriodSeconds": grace,
         }
         return self
@@ -115,7 +127,7 @@ class Played:
 
     @property
     def reasons(self):
-        return [event.reason for event in self.plan.events]
+        return [event.reason for event in (*self.plan.alerts, *self.plan.events)]
 
     def condition(self, kind):
         found = {each["type"]: each for each in self.pod["status"]["conditions"]}.get(kind)

@@ -53,6 +53,11 @@ def command() -> None:
     "--controller-manager/--no-controller-manager", default=True, help="Run the controllers."
 )
 @click.option("--kubelet/--no-kubelet", default=True, help="Run kwokfast for all nodes.")
+@click.option(
+    "--profile",
+    type=click.Choice(["instant", "realistic"]),
+    help="The kubelet's profile. Short for --flag kwokfast=--profile=NAME.",
+)
 @click.option("--scheduler-config", type=Path, metavar="FILE", help="A KubeSchedulerConfiguration.")
 @click.option(
     "--flag",
@@ -68,6 +73,7 @@ def command() -> None:
 def up(
     name: str,
     path: Path | None,
+    profile: str | None,
     scheduler_config: Path | None,
     flags: list[tuple[str, str]],
     forget_flags: bool,
@@ -75,6 +81,7 @@ def up(
 ) -> None:
     """Start a cluster and leave it running. Prints the line that points kubectl at it."""
     directory = _directory(name, path)
+    flags = [(KUBELET, f"--profile={profile}"), *flags] if profile else flags
     config = str(scheduler_config.absolute()) if scheduler_config else ""
     given = StartOptions(flags=list(flags), scheduler_config=config, directory=str(Path.cwd()))
     used = (

@@ -10,6 +10,7 @@ import msgspec
 
 from kwokfast._core import parse_reference
 from kwokfast.config import values
+from kwokfast.config.behaviour import ImageOrder, OrderFields, read_order
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import kind_of, read_objects
 from kwokfast.config.schema import Excerpt, Model, convert
@@ -65,7 +66,7 @@ class NodeGroup(NamedTuple):
     unpack_rate: float | None = None
 
 
-CatalogItem = CatalogImage | Preload | Registry | NodeGroup
+CatalogItem = CatalogImage | Preload | Registry | NodeGroup | ImageOrder
 _Rate = str | int | float | None
 _Selector = str | dict[str, str | None]
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -93,6 +94,7 @@ class _Entry(_Sized, frozen=True):
     pinned: bool = False
     failure: _Failure | None = None
     lazy_fraction: _Share | None = None
+    behaviour: OrderFields | None = None
 
 
 class _Preload(Model, frozen=True):
@@ -194,7 +196,7 @@ def parse_catalog(document: object, place: str) -> Iterator[CatalogItem]:
             raise ConfigError(f"{place}: apiVersion: this release reads {API_VERSION}")
         catalog = convert(document, _Catalog, place)
         for position, entry in enumerate(catalog.images):
-            yield _from_entry(entry, f"{place}: images[{position}]")
+            yield from _from_entry(entry, f"{place}: images[{position}]")
         for position, rule in enumerate(catalog.preload):
             yield _from_preload(rule, f"{place}: preload[{position}]")
         for position, registry in enumerate(catalog.registries):
@@ -218,10 +220,21 @@ def _from_status(images: Iterable[_Listed | None], place: str) -> Iterator[Catal
             )
 
 
-def _from_entry(entry: _Entry, place: str) -> CatalogImage:
+def _from_entry(entry: _Entry, place: str) -> Iterator[CatalogItem]:
     if bool(entry.names) == bool(entry.match):
         raise ConfigError(f"{place}: give either names or match")
     _check_names(entry.names, f"{place}.names")
+    if entry.behaviour:
+        order = read_order(entry.behaviour, f"{place}.behaviour")
+        yield ImageOrder(entry.names, entry.match or None, order)
+    # An entry with a behaviour alone leaves the image's size and layers to other entries.
+    if not entry.behaviour or entry != _Entry(
+        names=entry.names, match=entry.match, behaviour=entry.behaviour
+    ):
+        yield _image_of(entry, place)
+
+
+def _image_of(entry: _Entry, place: str) -> CatalogImage:
     layers = {}
     for position, layer in enumerate(entry.layers):
         layers[layer.digest] = _size_of(layer, f"{place}.layers[{position}]", needed=True) or 0

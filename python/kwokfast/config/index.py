@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kwokfast.config.behaviour import ImageOrder
 from kwokfast.config.catalog import CatalogImage, CatalogItem, NodeGroup, Preload, Registry
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.settings import Settings
@@ -58,6 +59,10 @@ class IndexOptions:
     @property
     def catalog(self) -> list[CatalogImage]:
         return [item for item in self.items if isinstance(item, CatalogImage)]
+
+    @property
+    def orders(self) -> list[ImageOrder]:
+        return [item for item in self.items if isinstance(item, ImageOrder)]
 
     @property
     def preloads(self) -> list[Preload]:

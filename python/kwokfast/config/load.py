@@ -9,6 +9,7 @@ from kwokfast.config.catalog import read_catalogs
 from kwokfast.config.documents import UNIMPLEMENTED_KINDS, read_config_files
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.index import IndexOptions, index_options
+from kwokfast.config.profiles import needs_the_kubelet, profile_texts
 from kwokfast.config.schema import suggestion
 from kwokfast.config.settings import FLAGS, Settings, flag_name
 from kwokfast.config.stages import POD, Kind, Stage
@@ -36,7 +37,16 @@ class Config:
 
     @property
     def has_usage_rules(self) -> bool:
-        return self.settings.serves_kubelet and bool(self.usage or self.live_usage_kinds)
+        served = self.settings.serves_kubelet and (self.usage or self.live_usage_kinds)
+        return bool(served or (self.settings.enable_eviction and self.usage))
+
+    @property
+    def shares_objects(self) -> bool:
+        """Whether the built-in kubelet and Stages each run some nodes or pods."""
+        return self.settings.stage_scope == "selected" and bool(self.stages or self.live_stages)
+
+    def kubelet_runs(self, kind: Kind) -> bool:
+        return self.shares_objects or not self.stage_driven(kind)
 
     def stage_driven(self, kind: Kind) -> bool:
         return self.live_stages or any(stage.kind == kind for stage in self.stages)
@@ -61,7 +71,14 @@ def load_config(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) 
         if name in FLAGS and name not in overruled:
             chosen.setdefault(name, _parse(name, texts, source))
     settings = Settings(**chosen)
-    _check_together(settings)
+    staged_pods = settings.stage_scope == "all" and (
+        "Stage" in settings.enable_crds or any(each.kind == POD for each in documents.stages)
+    )
+    runs_pods = not (settings.images_only or staged_pods)
+    for name, text in profile_texts(settings.profile, runs_pods=runs_pods).items():
+        chosen.setdefault(name, _parse(name, [text], "--profile"))
+    settings = Settings(**chosen)
+    _check_together(settings, runs_pods)
     catalog = (*documents.catalog, *read_catalogs(settings.image_catalog))
     unimplemented = [
         *documents.unimplemented,
@@ -71,16 +88,11 @@ def load_config(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) 
     has_stages = documents.stages or "Stage" in settings.enable_crds
     if settings.images_only and has_stages:
         unimplemented.append("playing Stages under --images-only")
-    staged_pods = "Stage" in settings.enable_crds or any(
-        each.kind == POD for each in documents.stages
-    )
-    if settings.admit_pods and staged_pods:
-        raise ConfigError("--admit-pods needs the built-in kubelet; drop it or the pod Stages")
-    if documents.usage and not settings.serves_kubelet:
+    if documents.usage and not (settings.serves_kubelet or settings.enable_eviction):
         unimplemented.append("resource usage without --node-port")
     return Config(
         settings,
-        index_options(settings, catalog, on_request=not (settings.images_only or staged_pods)),
+        index_options(settings, catalog, on_request=runs_pods),
         () if settings.images_only else tuple(documents.stages),
         tuple(dict.fromkeys(unimplemented)),
         tuple(documents.usage),
@@ -125,7 +137,7 @@ def _conflicts(choices: list[str]) -> bool:
     return len(set(choices)) > 1 and not all(name.endswith("_selector") for name in choices)
 
 
-def _check_together(settings: Settings) -> None:
+def _check_together(settings: Settings, runs_pods: bool) -> None:
     if _conflicts(choices := _choices(vars(settings))):
         raise ConfigError(
             f"{' and '.join(map(flag_name, choices))} conflict; "
@@ -133,9 +145,14 @@ def _check_together(settings: Settings) -> None:
         )
     if settings.images_only and not settings.sync_node_images:
         raise ConfigError("--images-only with --sync-node-images=false leaves nothing to do")
-    for name in ("pod_manifest_path", "admit_pods", "provision_volumes", "metrics_api"):
+    for name in ("pod_manifest_path", "provision_volumes", "metrics_api"):
         if settings.images_only and getattr(settings, name):
             raise ConfigError(f"{flag_name(name)} needs the built-in kubelet; drop --images-only")
+    for name in () if runs_pods else filter(needs_the_kubelet, FLAGS):
+        if getattr(settings, name):
+            staged = "it or the pod Stages, or set --stage-scope=selected"
+            remedy = "--images-only" if settings.images_only else staged
+            raise ConfigError(f"{flag_name(name)} needs the built-in kubelet; drop {remedy}")
     if settings.metrics_api and (not settings.node_port or settings.shard_count > 1):
         raise ConfigError("--metrics-api needs a --node-port, and one shard that has every node")
     if bool(settings.tls_cert_file) != bool(settings.tls_private_key_file):

@@ -51,6 +51,13 @@ class Settings:
     context: str = _flag("", str, "NAME", "Kubeconfig context.")
     master: str = _flag("", str, "URL", "API server address, overriding the kubeconfig's.")
 
+    profile: str = _flag(
+        "instant",
+        values.one_of("instant", "realistic"),
+        "instant|realistic",
+        "realistic turns on Events, admission, timed pulls, commands, probes, hooks, waiting and "
+        "eviction. Any flag beats it.",
+    )
     manage_all_nodes: bool = _switch("false", "Manage every node that no real kubelet runs.")
     manage_nodes_with_label_selector: tuple[Term, ...] = _flag(
         "", parse_selector, "SELECTOR", "Manage the nodes whose labels match."
@@ -116,6 +123,28 @@ class Settings:
     )
     cluster_domain: str = _flag("", values.domain, "DOMAIN", "Pods' search domain.")
     admit_pods: bool = _switch("false", "Fail a pod that does not fit its node.")
+    read_commands: bool = _switch(
+        "false", "Have sleep, exit, true, false, echo and sh -c do what they say. Nothing is run."
+    )
+    simulate_probes: bool = _switch("false", "Time startup, readiness and liveness probes.")
+    simulate_hooks: bool = _switch("false", "Time postStart and preStop hooks.")
+    wait_for_config: bool = _switch("false", "Have pods wait for their ConfigMaps and Secrets.")
+    wait_for_devices: bool = _switch("false", "Have pods wait for their ResourceClaims.")
+    enable_eviction: bool = _switch(
+        "false", "Evict pods under pressure, and kill containers at their memory limits."
+    )
+    eviction_hard: values.Thresholds = _flag(
+        "memory.available<100Mi,nodefs.available<10%,imagefs.available<15%",
+        values.thresholds,
+        "SIGNAL<AMOUNT,...",
+        "What is left of a node when it comes under pressure.",
+    )
+    eviction_pressure_transition_period: float = _flag(
+        "5m", parse_duration, "DURATION", "How long a pressure's condition outlasts it."
+    )
+    max_container_restart_period: float = _flag(
+        "5m", values.period, "DURATION", "The longest back-off of a container that crashes."
+    )
     skip_terminal_status: bool = _switch(
         "false", "Delete a pod without a last status, unless a finalizer or a Job waits for one."
     )
@@ -253,6 +282,12 @@ class Settings:
         repeatable=True,
         commas=True,
     )
+    stage_scope: str = _flag(
+        "all",
+        values.one_of("all", "selected"),
+        "all|selected",
+        "With selected, the built-in kubelet runs the nodes and pods that no Stage has selected.",
+    )
     disregard_status_with_label_selector: tuple[Term, ...] = _flag(
         "", parse_selector, "SELECTOR", "Leave the status of objects with these labels alone."
     )
@@ -292,6 +327,11 @@ class Settings:
     @property
     def serves_kubelet(self) -> bool:
         return bool(self.node_port) and not self.images_only
+
+    @property
+    def reads_whole_pods(self) -> bool:
+        processes = self.read_commands or self.simulate_probes or self.simulate_hooks
+        return processes or self.wait_for_config or self.wait_for_devices or self.enable_eviction
 
     @functools.cached_property
     def disregards_any(self) -> bool:

@@ -13,6 +13,12 @@ from kwokfast.config.units import parse_duration, parse_size
 T = TypeVar("T")
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
+_SIGNALS = {
+    "memory.available": "memory",
+    **dict.fromkeys(("nodefs.available", "imagefs.available"), "disk"),
+    # Accepted so that a kubelet's own flag works. Nothing uses these up.
+    **dict.fromkeys(("nodefs.inodesFree", "imagefs.inodesFree", "pid.available"), ""),
+}
 _LEVELS = {"debug": 10, "info": 20, "warn": 30, "warning": 30, "error": 40}
 
 
@@ -27,6 +33,31 @@ class Delay(NamedTuple):
         if self.low == self.high:
             return self.low
         return self.low + (self.high - self.low) * stable_fraction(f"{seed or 0}/{subject}")
+
+
+class Thresholds(NamedTuple):
+    """Each is a kind of pressure, some bytes and a share of the capacity."""
+
+    limits: tuple[tuple[str, int, float], ...] = ()
+
+    def bytes_of(self, kind: str, capacity: int) -> int:
+        own = (size or int(part * capacity) for name, size, part in self.limits if name == kind)
+        return max(own, default=0)
+
+
+def thresholds(text: str) -> Thresholds:
+    """A node has one disk, so the higher of its two thresholds counts."""
+    limits = []
+    for each in filter(None, text.replace(" ", "").split(",")):
+        signal, _, amount = each.partition("<")
+        kind = _SIGNALS[one_of(*_SIGNALS)(signal)]
+        if amount.endswith("%"):
+            if (percent := fraction(amount[:-1])) > 100:
+                raise ValueError(f"{amount!r} is more than the whole")
+            limits.append((kind, 0, percent / 100))
+        else:
+            limits.append((kind, parse_size(amount), 0.0))
+    return Thresholds(tuple(limits))
 
 
 def stable_fraction(text: str) -> float:

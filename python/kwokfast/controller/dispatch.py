@@ -14,6 +14,7 @@ from kwokfast.clock import Clock
 from kwokfast.images.ended import Ended
 from kwokfast.images.pull_tracker import PullTracker
 from kwokfast.kube.types import Object
+from kwokfast.nodes.evictions import Evictions
 from kwokfast.nodes.leases import Leases
 from kwokfast.nodes.status import NodeStatus
 from kwokfast.pods.refetch import Refetcher
@@ -64,7 +65,9 @@ class Dispatcher:
     node_stages: NodeStages | None
     refetcher: Refetcher
     shapes: Shapes
-    pod_runner: PodRunner | PodStages
+    evictions: Evictions | None
+    pod_runner: PodRunner | None
+    pod_stages: PodStages | None
     static_pods: StaticPods | None
     server: "KubeletApi | None"
 
@@ -76,8 +79,12 @@ class Dispatcher:
             self.drain()
 
     def sink(self, resource: str) -> "StoreSink":
-        runner = self.pod_runner if resource == "pods" else self.node_stages
-        before_list = runner.before_relist if runner else lambda: None
+        def before_list() -> None:
+            if resource == "pods" and self.pod_runner:
+                self.pod_runner.before_relist()
+            if stages := self.pod_stages if resource == "pods" else self.node_stages:
+                stages.before_relist()
+
         mirrors = self.static_pods if resource == "pods" else None
         after_list = mirrors.review_all if mirrors else lambda: None
         return StoreSink(self.store, resource, self.clock, self.drain, before_list, after_list)
@@ -105,7 +112,10 @@ class Dispatcher:
             self.pulls.set_alarm()
         if self.woken_pods.waiting:
             for key in self.woken_pods.take():
-                self.pod_runner.wake(key)
+                if self.pod_runner:
+                    self.pod_runner.wake(key)
+                if self.pod_stages:
+                    self.pod_stages.wake(key)
         if self.woken_nodes.waiting:
             for name in self.woken_nodes.take():
                 self.node_status.wake(name)
@@ -122,7 +132,7 @@ class Dispatcher:
         node = self.nodes.nodes.get(node_name)
         alone = node and node.uid and not (self.server and self.server.follows_pods())
         shape = self.shapes.find(text, own) if alone and key not in self.pods.pods else None
-        if shape and isinstance(self.pod_runner, PodRunner):
+        if shape and self.pod_runner:
             record = self.pods.add(key, node_name, now)
             self.capacity.grant(record, shape.requests)
             self.pod_runner.on_new_pod(key, record, shape, own, metadata)
@@ -140,7 +150,12 @@ class Dispatcher:
             self.mounts.update(key, record.node, pod)
         if self.pulls and self.restores_images and record.node.uid:
             self.pulls.restore(pod)
-        self.pod_runner.on_pod(key, record, pod, body)
+        if self.evictions:
+            self.evictions.on_pod(key, record.node, pod)
+        if self.pod_runner:
+            self.pod_runner.on_pod(key, record, pod, body)
+        if self.pod_stages:
+            self.pod_stages.on_pod(key, record, pod, body)
         if self.static_pods:
             self.static_pods.on_pod(key, pod)
         if self.server:
@@ -149,7 +164,12 @@ class Dispatcher:
     def _pod_gone(self, key: int) -> None:
         if (record := self.pods.pods.get(key)) is None:
             return
-        self.pod_runner.on_pod_gone(key, record)
+        if self.pod_runner:
+            self.pod_runner.on_pod_gone(key, record)
+        if self.pod_stages:
+            self.pod_stages.on_pod_gone(key, record)
+        if self.evictions:
+            self.evictions.on_pod(key, record.node, None)
         if self.mounts:
             self.mounts.remove(key)
         if self.admissions:
@@ -186,11 +206,16 @@ class Dispatcher:
             self.leases.on_node(node)
         if self.admissions:
             self.admissions.on_node(node, resource)
+        if self.evictions:
+            self.evictions.on_node(node)
         self.node_status.on_node(node, resource, body)
         if self.node_stages:
             self.node_stages.on_node(node, resource, body)
         self.refetcher.on_node(node)
-        self.pod_runner.on_node(node)
+        if self.pod_runner:
+            self.pod_runner.on_node(node)
+        if self.pod_stages:
+            self.pod_stages.on_node(node)
         if self.static_pods:
             self.static_pods.on_node(node)
         if self.server:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from kwokfast._core import Store
 from kwokfast.clock import Clocks
+from kwokfast.config.behaviour import ImageOrders
 from kwokfast.config.load import Config
 from kwokfast.config.settings import Settings
 from kwokfast.config.stages import NODE, POD
@@ -18,6 +19,7 @@ from kwokfast.images.gc import run_garbage_collection
 from kwokfast.images.pull_tracker import PullListener, PullTracker
 from kwokfast.kube.client import Client
 from kwokfast.kube.watch import Watcher
+from kwokfast.nodes.evictions import Evictions
 from kwokfast.nodes.leases import Leases
 from kwokfast.nodes.status import NodeStatus
 from kwokfast.pods.node_view import Supplies
@@ -27,9 +29,11 @@ from kwokfast.pods.shapes import Shapes
 from kwokfast.pods.static_pods import StaticPods
 from kwokfast.rules.node import NodeRules
 from kwokfast.rules.server_fields import ServerFields
+from kwokfast.rules.usage import SimulatedUsage, warn_of_usage
 from kwokfast.stages.assign import Assigner
 from kwokfast.stages.kinds import NodeStages, PodStages
 from kwokfast.stages.runner import Theatre
+from kwokfast.stages.scope import Scope
 from kwokfast.stages.steps import Player
 from kwokfast.state.admissions import Admissions
 from kwokfast.state.capacity import Capacity
@@ -37,9 +41,11 @@ from kwokfast.state.node_table import Node, NodeTable
 from kwokfast.state.nudges import Nudges
 from kwokfast.state.pod_ips import PodIps
 from kwokfast.state.pod_table import PodTable
+from kwokfast.state.pressures import Pressures
 from kwokfast.state.waiters import Waiters
 from kwokfast.storage.mounts import Mounts
 from kwokfast.storage.provisioner import Provisioner
+from kwokfast.storage.references import References
 from kwokfast.work.events import EventRecorder
 from kwokfast.work.intake import Intake
 from kwokfast.work.lane import Lane
@@ -96,8 +102,9 @@ def wire(
 
     lease_seconds = 0 if settings.images_only else settings.node_lease_duration_seconds
     needs_lease = bool(lease_seconds) or settings.manage_all_nodes
+    scope = Scope(simulated, config.stages) if config.shares_objects else None
     node_rules, server_fields, waiters = (
-        NodeRules(settings),
+        NodeRules(settings, scope.has_node if scope else None),
         ServerFields(),
         Waiters(woken_pods.add),
     )
@@ -105,7 +112,7 @@ def wire(
     pods = PodTable(nodes, stats.pod_start)
     capacity, pod_ips = (
         Capacity(waiters),
-        PodIps(settings, waiters, runs_on=config.stage_driven(POD)),
+        PodIps(settings, waiters, runs_on=not config.kubelet_runs(POD)),
     )
     if settings.shard_count > 1 and not settings.images_only:
         store.look_for_strays(pod_ips.divided_ranges())
@@ -121,24 +128,33 @@ def wire(
         server = _server(config, client, clocks, intake, nodes, pods, synced)
     seed = random.getrandbits(63) if settings.seed is None else settings.seed
     player = Player(settings, client, store, nodes, events, simulated)
-    theatre = Theatre(settings, lane, simulated, player, seed, config.live_stages)
+    theatre = Theatre(settings, lane, simulated, player, seed, config.live_stages, scope)
     node_stages = (
         NodeStages(theatre, store, nodes, woken_nodes.add) if config.stage_driven(NODE) else None
     )
-    pod_runner: PodRunner | PodStages
+    pressures, refetcher = Pressures(), Refetcher(client, lane, store, notify)
+    pod_runner = pod_stages = mounts = references = evictions = None
     if config.stage_driven(POD):
-        mounts = None
-        pod_runner = pod_stages = PodStages(theatre, store, pods, pod_ips, waiters)
-    else:
-        mounts, pod_stages = Mounts(client, intake, woken_pods.add, woken_nodes.add), None
+        pod_stages = PodStages(theatre, store, pods, pod_ips, Waiters(woken_pods.add))
+    if config.kubelet_runs(POD):
+        mounts = Mounts(client, intake, woken_pods.add, woken_nodes.add)
+        references = References(client, intake, waiters)
+        usage = SimulatedUsage(config.usage, settings.usage_fraction, settings.seed, warn_of_usage)
         supplies = Supplies(
-            store, pod_ips, capacity, mounts, server_fields, admissions, pulls, notify
+            *(store, pod_ips, capacity, mounts, server_fields, admissions, pulls, pressures),
+            *(references, ImageOrders(config.index.orders), usage, notify),
         )
         followed = server.follows_pods if server else lambda: False
+        is_staged = scope.has_pod if scope else None
         pod_runner = PodRunner(
-            settings, client, lane, simulated, pods, waiters, supplies, events, followed
+            settings, client, lane, simulated, pods, waiters, supplies, events, followed, is_staged
         )
-    own_rules = None if settings.images_only or node_stages else node_rules
+        if settings.enable_eviction:
+            evictions = Evictions(
+                *(settings, store, simulated, usage, pressures, kubelet_events),
+                *(woken_nodes.add, refetcher.reread),
+            )
+    own_rules = node_rules if config.kubelet_runs(NODE) and not settings.images_only else None
     node_status = NodeStatus(
         settings,
         client,
@@ -146,6 +162,7 @@ def wire(
         simulated,
         store,
         nodes,
+        pressures,
         own_rules,
         mounts,
         kubelet_events,
@@ -186,14 +203,16 @@ def wire(
         leases=leases,
         node_status=node_status,
         node_stages=node_stages,
-        refetcher=Refetcher(client, lane, store, notify),
+        refetcher=refetcher,
         shapes=Shapes(settings),
+        evictions=evictions,
         pod_runner=pod_runner,
+        pod_stages=pod_stages,
         static_pods=static_pods,
         server=server,
     )
     assigner = Assigner(config, client, intake, theatre, node_stages, pod_stages)
-    running = (assigner, static_pods, mounts, provisioner, leases, election, server)
+    running = (assigner, static_pods, mounts, references, provisioner, leases, election, server)
     once_pods_synced: list[Task] = [
         lane.run,
         functools.partial(
@@ -231,9 +250,11 @@ def _store(config: Config) -> Store:
     whole = settings.admit_pods or (settings.disregards_any and not settings.images_only)
     whole_nodes = whole or config.stage_driven(NODE)
     whole_pods = whole or config.stage_driven(POD) or config.has_usage_rules
+    whole_pods = whole_pods or settings.reads_whole_pods
     readers = (stage.reads_managed_fields for stage in config.stages)
     full = "whole" if config.live_stages or config.has_usage_rules or any(readers) else "unmanaged"
-    slim = "sketched" if Shapes.can_serve(settings) and not config.index.timed else "slim"
+    by_image = config.index.timed or config.index.orders
+    slim = "sketched" if Shapes.can_serve(settings) and not by_image else "slim"
     return Store(
         config.index,
         settings.selection,

@@ -15,6 +15,7 @@ from kwokfast.kube.writes import patch_status
 from kwokfast.rules.node import DOWN, NodePlan, NodeRules
 from kwokfast.rules.schedule import next_turn
 from kwokfast.state.node_table import Node, NodeTable
+from kwokfast.state.pressures import Pressures
 from kwokfast.storage.mounts import Mounts
 from kwokfast.work.events import EventRecorder
 from kwokfast.work.lane import Lane
@@ -31,6 +32,7 @@ class NodeStatus:
         clock: Clock,
         store: Store,
         nodes: NodeTable,
+        pressures: Pressures,
         rules: NodeRules | None,
         mounts: Mounts | None,
         events: EventRecorder | None,
@@ -39,6 +41,7 @@ class NodeStatus:
         self._is_left_to_a_stage = is_left_to_a_stage
         self._client, self._clock, self._store, self._nodes = client, clock, store, nodes
         self._rules, self._mounts, self._events = rules, mounts, events
+        self._pressures = pressures
         self._image_gap = settings.node_status_update_frequency
         self._queue = lane.queue("nodes", self._sync, clock)
         self._unsettled: dict[str, bytes] = {}  # nodes whose status is not what the rules want
@@ -67,7 +70,7 @@ class NodeStatus:
     def _needs_work(self, rules: NodeRules, node: Node, resource: Object) -> bool:
         if not node.facts.heartbeat_at:
             return True
-        plan = rules.plan(resource, node.facts, self._clock.now())
+        plan = rules.plan(resource, node.facts, self._clock.now(), self._pressures.of(node))
         return bool(plan.status or plan.metadata) or plan.wake_at < math.inf
 
     async def _sync(self, name: str) -> bool:
@@ -110,7 +113,13 @@ class NodeStatus:
 
     def _plan(self, rules: NodeRules, node: Node, now: float) -> NodePlan:
         body = self._unsettled.get(node.name)
-        plan = rules.plan(orjson.loads(body), node.facts, now) if body else NodePlan({}, {})
+        pressures = self._pressures.of(node)
+        if body:
+            plan = rules.plan(orjson.loads(body), node.facts, now, pressures)
+        elif pressures != node.facts.pressures_shown and not node.facts.state:
+            plan = rules.plan_pressures(node.name, node.facts, now, pressures)
+        else:
+            plan = NodePlan({}, {})
         in_use = self._mounts.in_use(node.name) if self._mounts and node.up else None
         if in_use is not None and in_use != sorted(node.facts.volumes_in_use):
             plan.status["volumesInUse"] = in_use or None

@@ -4,18 +4,24 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from kwokfast._core import Store
+from kwokfast.config.behaviour import ImageOrders
 from kwokfast.images.pull_tracker import PullTracker
 from kwokfast.kube.types import Object
+from kwokfast.rules import pressure
 from kwokfast.rules.admission import Rejection
 from kwokfast.rules.node_view import Image, Need, Pull
+from kwokfast.rules.references import Reference
 from kwokfast.rules.resources import Load
 from kwokfast.rules.server_fields import ServerFields
+from kwokfast.rules.usage import Measured, Usage, UsageSource
 from kwokfast.rules.volumes import Storage
 from kwokfast.state.admissions import Admissions
 from kwokfast.state.capacity import Capacity
 from kwokfast.state.pod_ips import PodIps
 from kwokfast.state.pod_table import Pod
+from kwokfast.state.pressures import Pressures
 from kwokfast.storage.mounts import Mounts
+from kwokfast.storage.references import References
 
 
 class Supplies(NamedTuple):
@@ -28,18 +34,23 @@ class Supplies(NamedTuple):
     kept: ServerFields
     admissions: Admissions | None  # None without --admit-pods
     pulls: PullTracker | None  # None while pulls are instant
+    pressures: Pressures
+    references: References
+    image_orders: ImageOrders
+    usage: UsageSource
     notify: Callable[[], None]  # has the changes in `images` handed on
 
 
 class TableView:
     """With no `metadata` the pod is only being looked at: no room is taken, and no pull starts."""
 
-    __slots__ = ("_key", "_metadata", "_record", "_supplies", "facts", "kept", "seen_at")
+    __slots__ = ("_key", "_metadata", "_now", "_record", "_supplies", "facts", "kept", "seen_at")
 
     def __init__(
         self, supplies: Supplies, key: int, record: Pod, metadata: Object | None, now: float
     ) -> None:
         self._supplies, self._key, self._record, self._metadata = supplies, key, record, metadata
+        self._now = now
         self.facts, self.kept, self.seen_at = (
             record.node.facts,
             supplies.kept,
@@ -49,6 +60,32 @@ class TableView:
     @property
     def storage(self) -> Storage:
         return self._supplies.mounts.storage
+
+    @property
+    def notes(self) -> dict[str, float]:
+        if (work := self._record.work) is None or self._metadata is None:
+            return dict(work.notes or {}) if work else {}
+        if work.notes is None:
+            work.notes = {}
+        return work.notes
+
+    @property
+    def pressures(self) -> pressure.Pressures:
+        return self._supplies.pressures.of(self._record.node)
+
+    @property
+    def eviction(self) -> str:
+        return self._supplies.pressures.evictions.get(self._key, "")
+
+    @property
+    def image_orders(self) -> ImageOrders:
+        return self._supplies.image_orders
+
+    def usage(self, container: Measured) -> Usage:
+        return self._supplies.usage.usage(container, self._now)
+
+    def offers(self, reference: Reference, pod_uid: str) -> bool | None:
+        return self._supplies.references.offers(reference, pod_uid)
 
     def admit(self, pod: Object) -> Rejection | None:
         admissions = self._supplies.admissions if self._metadata else None

@@ -1,6 +1,6 @@
 """Reads a node's pods again, for the rare times that pods which we let go of need work.
 
-That happens when a node becomes ours after its pods were seen, and when it shuts down. The pods
+That happens when a node becomes ours after its pods were seen, shuts down or evicts one. The pods
 come back through the store, as any event does.
 """
 
@@ -30,6 +30,9 @@ class Refetcher:
         if node.pods and (before is None or shutdown_at > before):
             self._queue.add(node.name)
         self._shutdowns[node.name] = shutdown_at
+
+    def reread(self, node_name: str) -> None:
+        self._queue.add(node_name)
 
     async def _list(self, node_name: str) -> None:
         query: dict[str, object] = {"fieldSelector": f"spec.nodeName={node_name}"}

@@ -18,7 +18,7 @@ from kwokfast.pods.starter import Starter
 from kwokfast.pods.transitions import Action, Signal
 from kwokfast.rules.node import SHUTDOWN
 from kwokfast.rules.node_view import PodPlan
-from kwokfast.rules.objects import is_terminal
+from kwokfast.rules.objects import Event, is_terminal
 from kwokfast.rules.pod import plan_pod, predates_shutdown
 from kwokfast.state.node_table import Node
 from kwokfast.state.pod_table import Pod, PodTable
@@ -42,11 +42,15 @@ class PodRunner:
         supplies: Supplies,
         events: EventRecorder,
         is_followed: Callable[[], bool],
+        is_staged: Callable[[Object], bool] | None,
     ) -> None:
-        """`is_followed` says whether another part wants to see each event of each pod."""
+        """`is_followed` says whether another part wants to see each event of each pod.
+
+        `is_staged` says whether a pod is the Stages' to run.
+        """
         self._settings, self._client, self._clock, self._events = settings, client, clock, events
         self._table, self._waiters, self._supplies = table, waiters, supplies
-        self._is_followed = is_followed
+        self._is_followed, self._is_staged = is_followed, is_staged
         self._queue = lane.queue("pods", self._sync, clock)
         self._starter = Starter(
             settings, client, lane, self._queue, clock, table, waiters, supplies, is_followed
@@ -59,7 +63,7 @@ class PodRunner:
         version = pod["metadata"]["resourceVersion"]
         if record.work and record.work.state in transitions.BUSY:
             self._step(key, record, "changed", body, version)
-        elif transitions.is_echo(record, version) and not record.node.facts.state:
+        elif transitions.is_echo(record, version) and not self._is_doomed(key, record):
             self._supplies.kept.learn(pod["status"])
             self._step(key, record, "echo")
         elif self._is_idle(key, record, pod):
@@ -105,6 +109,10 @@ class PodRunner:
                 self._supplies.pulls.forget(key)
         return action
 
+    def _is_doomed(self, key: int, record: Pod) -> bool:
+        """Whether more may be due than the pod's last plan knew of."""
+        return bool(record.node.facts.state) or key in self._supplies.pressures.evictions
+
     def _is_idle(self, key: int, record: Pod, pod: Object) -> bool:
         """Settled pods are let go as they come, so that a restart never holds them all."""
         deleting = "deletionTimestamp" in pod["metadata"]
@@ -113,7 +121,7 @@ class PodRunner:
         if not is_terminal(pod) and (deleting or not (pod.get("status") or {}).get("podIP")):
             return False
         plan = self._plan(key, record, pod, None)
-        return not (plan.status or plan.delete or plan.waits)
+        return not (plan.status or plan.delete or plan.waits or plan.alerts)
 
     async def _sync(self, key: int) -> bool:
         record = self._table.pods.get(key)
@@ -148,16 +156,22 @@ class PodRunner:
         plan = self._plan(key, record, pod, pod["metadata"])
         self._keep_promises(key, record, pod, plan)
         # Until claims have been listed, a pod's own may only seem to be missing.
-        unsure = plan.unmounted and self._supplies.mounts.undecided(key)
+        unsure = plan.is_unsure or (plan.unmounted and self._supplies.mounts.undecided(key))
         if (plan.status or plan.delete) and not unsure:
             return plan
         self._step(key, record, "blocked" if plan.waits else "idle")
         return None
 
     def _plan(self, key: int, record: Pod, pod: Object, metadata: Object | None) -> PodPlan:
+        if self._is_staged and self._is_staged(pod):
+            return PodPlan()
         now = self._clock.now()
         view = TableView(self._supplies, key, record, metadata, now)
-        return plan_pod(pod, view, self._settings, now)
+        plan = plan_pod(pod, view, self._settings, now)
+        for problem in plan.warnings:
+            title = _title(pod["metadata"])
+            warn_sparingly(problem[:60], "ignoring a bad annotation", pod=title, problem=problem)
+        return plan
 
     def _keep_promises(self, key: int, record: Pod, pod: Object, plan: PodPlan) -> None:
         """Note what the plan takes and waits for, whatever becomes of its write."""
@@ -168,6 +182,8 @@ class PodRunner:
             if self._supplies.admissions:
                 self._supplies.admissions.update(key, record, pod)
         groups: list[Hashable] = [] if plan.deferred is None else [for_room(record.node)]
+        groups += plan.missing
+        self._announce(pod["metadata"], record.node, plan.alerts)
         if plan.full:
             groups += [for_address(pool.bounds) for pool in plan.full.ranges]
             warn_sparingly(
@@ -192,29 +208,22 @@ class PodRunner:
                 if record.work:
                     self._queue.add_at(key, self._clock.now() + _CONFLICT_SECONDS)
                 return "held back", ""
-            self._announce(metadata, record.node, plan)
+            self._announce(metadata, record.node, plan.events)
         if plan.delete:
             await delete_now(self._client, path, "pods", metadata["uid"])
             return "deleted", ""
         if written == version:
             return "held back" if plan.waits else "no effect", ""
-        if plan.waits or record.node.facts.state:
+        if plan.waits or self._is_doomed(key, record):
             return "landed", ""
         if record.work and transitions.is_echo(record, written):
             self._supplies.kept.learn(orjson.loads(record.work.body)["status"])
             return "echo", written
         return "landed", written
 
-    def _announce(self, metadata: Object, node: Node, plan: PodPlan) -> None:
-        for event in plan.events:
+    def _announce(self, metadata: Object, node: Node, events: list[Event]) -> None:
+        for event in events:
             self._events.record("v1", "Pod", metadata, node.name, event)
-        for problem in plan.warnings:
-            warn_sparingly(
-                problem.partition(":")[0],
-                "ignoring a bad annotation",
-                pod=_title(metadata),
-                problem=problem,
-            )
 
 
 def _may_act(node: Node, pod: Object) -> bool:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import orjson
 
 from kwokfast._core import Form, container_id, join_pod
+from kwokfast.config.behaviour import ImageOrders
 from kwokfast.config.settings import Settings
 from kwokfast.kube.errors import OddObject
 from kwokfast.kube.types import Object
@@ -21,10 +22,13 @@ from kwokfast.rules.node import NodeFacts
 from kwokfast.rules.node_view import Image, Need, Pull
 from kwokfast.rules.objects import annotations, by_container
 from kwokfast.rules.pod import MIRROR_ANNOTATION, plan_pod
+from kwokfast.rules.pressure import NO_PRESSURE
 from kwokfast.rules.reading import read_pod
+from kwokfast.rules.references import Reference
 from kwokfast.rules.resources import Load, granted_requests
 from kwokfast.rules.server_fields import ServerFields
 from kwokfast.rules.times import stamp
+from kwokfast.rules.usage import Measured, Usage
 from kwokfast.rules.volumes import Storage
 
 _MAX_SHAPES = 4096
@@ -153,6 +157,8 @@ class _Probe:
 
     def __init__(self, number: int, setting: Setting) -> None:
         self.number, self.whole, self.storage = number, setting.whole, Storage()
+        self.notes: dict[str, float] = {}
+        self.pressures, self.eviction, self.image_orders = NO_PRESSURE, "", ImageOrders(())
         self.kept = ServerFields(setting.container_resources, setting.observed_generation)
         self.seen_at = 1e9 + number * 1e6
         self.now = self.seen_at + number * 1.5
@@ -168,6 +174,12 @@ class _Probe:
 
     def availability(self, reference: str) -> str:
         return "instant"
+
+    def usage(self, container: Measured) -> Usage:
+        return Usage()
+
+    def offers(self, reference: Reference, pod_uid: str) -> bool | None:
+        return None
 
     def admit(self, pod: Object) -> Rejection | None:
         return None

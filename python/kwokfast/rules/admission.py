@@ -6,15 +6,15 @@ from typing import NamedTuple
 from kwokfast._core import selects
 from kwokfast.config.selectors import Term
 from kwokfast.kube.types import Object
+from kwokfast.rules.pressure import CRITICAL_PRIORITY, Pressures, turns_away
 from kwokfast.rules.registration import allocatable_of, own_labels
 from kwokfast.rules.resources import Requests, amounts_of
 
-# A pod of this priority would preempt others until it fits.
-_CRITICAL_PRIORITY = 2_000_000_000
 _ANY_ADDRESS = "0.0.0.0"
 # Each host port is also counted under this, so that a clash is a few look-ups.
 _SOME_ADDRESS = ""
 _CHECKED_FIRST = ("pods", "cpu", "memory", "ephemeral-storage")
+_MEMORY_PRESSURE = {"key": "node.kubernetes.io/memory-pressure", "effect": "NoSchedule"}
 _OPERATORS = {
     "In": "in",
     "NotIn": "notin",
@@ -72,12 +72,20 @@ def demand_of(spec: Object, requests: Requests) -> Demand:
     return Demand(Counter({**requests.amounts, "pods": 1}), ports)
 
 
+def rejection_under_pressure(pod: Object, pressures: Pressures) -> Rejection | None:
+    tolerations = pod["spec"].get("tolerations") or ()
+    tolerates = any(_tolerates(each, _MEMORY_PRESSURE) for each in tolerations)
+    message = turns_away(pod, pressures, tolerates)
+    return Rejection("Evicted", message) if message else None
+
+
 def rejection(spec: Object, wanted: Demand, others: Demand, offer: Offer) -> Rejection | None:
     system = (spec.get("os") or {}).get("name")
     if system and system != offer.labels["kubernetes.io/os"]:
         message = "Failed to admit pod as the OS field doesn't match node OS"
         return Rejection("PodOSNotSupported", message)
-    critical = spec.get("priority", 0) >= _CRITICAL_PRIORITY
+    # A critical pod would preempt others until it fits.
+    critical = spec.get("priority", 0) >= CRITICAL_PRIORITY
     if not critical and (shortage := _shortage(wanted, others, offer)):
         return shortage
     if not _selects(spec, offer):

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from kwokfast.kube.types import Object
-from kwokfast.rules.containers import Container, Role
+from kwokfast.rules.behaviour import Role
+from kwokfast.rules.containers import Container
 from kwokfast.rules.context import Context
 from kwokfast.rules.objects import TERMINAL_PHASES, conditions_by_type
 from kwokfast.rules.times import stamp
@@ -84,10 +85,10 @@ def _initialized(containers: list[Container], phase: str) -> Says:
         return Says("True", "PodCompleted")
     if any(each.role is Role.REGULAR and "containerID" in each.status for each in containers):
         return _TRUE
-    if incomplete := _unready(containers, Role.INIT, Role.SIDECAR):
-        return Says(
-            "False", "ContainersNotInitialized", f"containers with incomplete status: {incomplete}"
-        )
+    first = (each for each in containers if each.role is Role.INIT or each.role is Role.SIDECAR)
+    if incomplete := " ".join(each.name for each in first if not each.lets_others_start):
+        message = f"containers with incomplete status: [{incomplete}]"
+        return Says("False", "ContainersNotInitialized", message)
     return _TRUE
 
 

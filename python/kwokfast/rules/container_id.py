@@ -15,12 +15,17 @@ def mark_in(container_id: str) -> str:
     return container_id[-20:-12]
 
 
+def start_in(container_id: str) -> tuple[float | None, str | None]:
+    """Return the start time and the image mark, if the ID has the form of ours."""
+    try:
+        return int(container_id[-12:], 16) / 1000, mark_in(container_id)
+    except ValueError:
+        return None, None
+
+
 def read_id(container_id: str, started_at: str | None) -> tuple[float, str | None]:
     """Return the start time and the image mark. Somebody else's ID has no mark."""
-    try:
-        exact = int(container_id[-12:], 16) / 1000
-    except ValueError:
-        return moment(started_at), None
-    if is_stamp_of(started_at, exact):
-        return exact, mark_in(container_id)
+    exact, mark = start_in(container_id)
+    if exact is not None and is_stamp_of(started_at, exact):
+        return exact, mark
     return moment(started_at), None

@@ -1,43 +1,59 @@
 """The life of one container: waiting, running, exiting, backing off and starting again."""
 
-import enum
-import math
-
 from kwokfast._core import container_id
 from kwokfast.config.units import format_duration
 from kwokfast.kube.types import Object
-from kwokfast.rules.behaviour import Behaviour
-from kwokfast.rules.container_id import image_mark, read_id
+from kwokfast.rules.behaviour import Behaviour, Role
+from kwokfast.rules.container_id import image_mark, read_id, start_in
+from kwokfast.rules.container_run import ContainerRun
 from kwokfast.rules.context import Context
+from kwokfast.rules.exits import OOM_KILLED, SIGKILL_EXIT, End, restarts_after
 from kwokfast.rules.node_view import Image, Need
+from kwokfast.rules.objects import Event
+from kwokfast.rules.prerequisites import missing_for_container
 from kwokfast.rules.pulls import acquire
+from kwokfast.rules.resources import load_of
 from kwokfast.rules.schedule import back_off
 from kwokfast.rules.times import refine, stamp
+from kwokfast.rules.usage import RECHECK_SECONDS, Measured
 
 _BACKOFF_RESET = 600
-_SIGTERM_EXIT, _SIGKILL_EXIT = 143, 137
-
-
-class Role(enum.Enum):
-    INIT = enum.auto()
-    SIDECAR = enum.auto()
-    REGULAR = enum.auto()
-    EPHEMERAL = enum.auto()
-
-
+_CONFIG_ERROR = "CreateContainerConfigError"
 _SPEC_FIELDS = {Role.REGULAR: "containers", Role.EPHEMERAL: "ephemeralContainers"}
+_UNKNOWN_END = {
+    "exitCode": SIGKILL_EXIT,
+    "reason": "ContainerStatusUnknown",
+    "message": "The container could not be located when the pod was terminated",
+}
 
 
 class Container:
-    """A container's spec and status. Methods move `status` on; the old one is never changed."""
+    """A container's spec and status. Methods move `status` on; the old one is never changed.
 
-    __slots__ = ("context", "name", "pulling", "role", "spec", "status")
+    It has a `run` while its process is there. During a postStart hook it still shows as waiting.
+    `holds_others` is set while it pulls or is in that hook, as a pod does one such thing at a time.
+    """
+
+    __slots__ = (
+        "_is_fresh",
+        "_mark",
+        "context",
+        "holds_others",
+        "name",
+        "role",
+        "run",
+        "spec",
+        "status",
+    )
 
     def __init__(self, context: Context, role: Role, spec: Object, old: Object | None) -> None:
         self.context, self.role, self.spec, self.name = context, role, spec, spec["name"]
-        self.pulling = False
+        self.holds_others = self._is_fresh = False
+        self.run: ContainerRun | None = None
+        self._mark: str | None = None  # of the image that it runs
         if old and old.get("state"):
             self.status = old.copy()
+            self._find_run()
             return
         self.status = {
             "name": self.name,
@@ -61,8 +77,17 @@ class Container:
         return ended.get("exitCode", 0) if ended else None
 
     @property
+    def is_over(self) -> bool:
+        return (code := self.exit_code) is not None and not self._restarts_after(code)
+
+    @property
     def has_run(self) -> bool:
         return "waiting" not in self.status["state"] or bool(self.status.get("lastState"))
+
+    @property
+    def lets_others_start(self) -> bool:
+        """For an init container or a sidecar."""
+        return self.exit_code == 0 if self.role is Role.INIT else bool(self.status.get("started"))
 
     @property
     def wanted_resources(self) -> Object:
@@ -81,89 +106,172 @@ class Container:
         """Take every step that is due."""
         while self._step():
             pass
-        self._set_readiness()
+        self.set_readiness()
 
     def restart(self, why: str) -> None:
         self._event("Normal", "Killing", f"Container {self.name} {why}")
-        self._terminate(0, self.context.now)
+        self._terminate(End(self.context.now))
         self._wait_again({"reason": "ContainerCreating"})
 
-    def stop(self) -> None:
-        """End the container for good, as its pod is ending."""
-        state, now = self.status["state"], self.context.now
-        if "running" in state:
-            self._event("Normal", "Killing", f"Stopping container {self.name}")
-            run_time, exit_code = self._behaviour()
-            # Work that is cut short must not count as done.
-            self._terminate(exit_code or (_SIGTERM_EXIT if 0 < run_time < math.inf else 0), now)
-        elif "waiting" in state and self.has_run:
+    def stop(self, end: End | None, *, was_reached: bool) -> None:
+        """End the container for good, as its pod is ending. Without an `end`, it goes at once."""
+        if self.run:
+            if end is None:
+                self._event("Normal", "Killing", f"Stopping container {self.name}")
+            self._terminate(end or End(self.context.now, self.run.behaviour.code_on_sigterm))
+        elif "waiting" in self.status["state"] and self.has_run:
             self.status["state"], self.status["lastState"] = self.status["lastState"], {}
-        elif "waiting" in state:
-            ended = {
-                "exitCode": _SIGKILL_EXIT,
-                "reason": "ContainerStatusUnknown",
-                "message": "The container could not be located when the pod was terminated",
-            }
-            self.status["state"] = {"terminated": ended}
-        self._set_readiness()
+        elif "waiting" in self.status["state"] and was_reached:
+            self.status["state"] = {"terminated": _UNKNOWN_END}
+        self.set_readiness()
+
+    def stop_events(self) -> list[Event]:
+        message = f"Stopping container {self.name}"
+        return self.run.stop_events(message, self._field_path()) if self.run else []
+
+    def set_readiness(self) -> None:
+        status, run, context = self.status, self.run, self.context
+        is_started = is_ready = False
+        if run and self.running:
+            started_at, ready_at, _, _ = run.probing
+            is_started, is_ready = started_at <= context.now, ready_at <= context.now
+            if not is_ready:
+                context.plan.wake(ready_at if is_started else started_at)
+            elif not run.behaviour.ready:
+                is_ready = False
+                if status.get("ready") or self._is_fresh:
+                    self._event("Warning", "Unhealthy", "Readiness probe failed: ")
+        status["started"] = is_started
+        if self.role is Role.INIT:
+            status["ready"] = self.exit_code == 0
+        else:
+            status["ready"] = is_ready and self.role is not Role.EPHEMERAL
+
+    def wait(self, waiting: Object) -> bool:
+        """Return whether this is news."""
+        changed: bool = self.status["state"]["waiting"] != waiting
+        self.status["state"] = {"waiting": waiting}
+        if not self.has_run and not self.run:
+            self.status["image"] = self.spec["image"]
+        return changed
+
+    def _find_run(self) -> None:
+        state, identity = self.status["state"], self.status.get("containerID", "")
+        began: float | None = None
+        if "running" in state:
+            began, self._mark = read_id(identity, (state["running"] or {}).get("startedAt"))
+        elif identity and "waiting" in state and "lifecycle" in self.spec:
+            last = (self.status.get("lastState") or {}).get("terminated") or {}
+            if identity != last.get("containerID"):
+                began, self._mark = start_in(identity)
+        if began is not None:
+            self.run = ContainerRun(self.context, self.spec, self._behaviour(), began)
 
     def _step(self) -> bool:
+        if self.run:
+            return self._step_running(self.run)
         state = self.status["state"]
-        if "running" in state:
-            return self._step_running(state["running"] or {})
         if "terminated" in state:
-            if not self._restarts_after(self.exit_code or 0):
-                return False
-            self._wait_again({"reason": "CrashLoopBackOff"})
-            return True
+            if not self.is_over:
+                self._wait_again({"reason": "CrashLoopBackOff"})
+            return "waiting" in self.status["state"]
         if state["waiting"].get("reason") == "CrashLoopBackOff" and self._backs_off():
             return False
         return self._start()
 
-    def _step_running(self, running: Object) -> bool:
+    def _step_running(self, run: ContainerRun) -> bool:
         context = self.context
-        started_at, mark = read_id(self.status.get("containerID", ""), running.get("startedAt"))
-        if self.role is not Role.EPHEMERAL and self._image_changed(mark):
+        if self.role is not Role.EPHEMERAL and self._image_changed(self._mark):
             self.restart("definition changed, will be restarted")
             return True
         if "resources" not in self.status and context.view.kept.container_resources:
             self.grant_resources()
-        run_time, exit_code = self._behaviour()
-        if context.now < started_at + run_time:
-            context.plan.wake(started_at + run_time)
+        end, was_killed = run.own_end(), False
+        if run.kill or run.probing.failure:
+            self._announce_failures(run, end.at)
+            end, was_killed = min((end, False), (run.killed_end(), True))
+        if context.now < end.at and context.settings.enable_eviction and self._is_over_its_limit():
+            end, was_killed = End(context.now, SIGKILL_EXIT, OOM_KILLED), False
+        if context.now < end.at:
+            context.plan.wake(end.at)
+            if not self.running:
+                self._await_hook(run)
             return False
-        self._terminate(exit_code, started_at + run_time)
+        self._terminate(end)
+        if end.at != run.began + run.behaviour.run_time:
+            context.view.notes[f"end/{self.name}"] = end.at
+        # Whatever its code, what the kubelet has killed counts as having failed.
+        if was_killed and self._restarts_after(end.exit_code or 1):
+            self._wait_again({"reason": "CrashLoopBackOff"})
         return True
+
+    def _announce_failures(self, run: ContainerRun, until: float) -> None:
+        for number, (at, events) in enumerate(
+            run.timed_events(self._field_path(), self._restarts_after(1))
+        ):
+            if at < until:
+                label = f"events/{self.name}/{number}"
+                self.context.events_at(label, at, events, is_fresh=self._is_fresh)
+
+    def _await_hook(self, run: ContainerRun) -> None:
+        if self.context.now < (hooked := run.began + run.hook.seconds):
+            self.context.plan.wake(hooked)
+            self.holds_others = True
+        elif run.hook.fails:
+            self.wait({"reason": "PostStartHookError", "message": "PostStartHook failed"})
+        else:
+            self.status["state"] = {"running": {"startedAt": stamp(run.began)}}
+
+    def _is_over_its_limit(self) -> bool:
+        context, resources = self.context, self.status.get("resources") or {}
+        if not (limit := load_of(resources.get("limits")).memory):
+            return False
+        node = {"metadata": {"name": context.pod["spec"]["nodeName"]}}
+        usage = context.view.usage(Measured(context.pod, self.spec, self.status, node))
+        if usage.varies:
+            context.plan.wake(context.now + RECHECK_SECONDS)
+        return usage.memory > limit
 
     def _start(self) -> bool:
         context, status = self.context, self.status
-        run = status.get("restartCount", 0) + self.has_run
-        need = Need(self.name, self.spec["image"], run, self._field_path())
+        number = status.get("restartCount", 0) + self.has_run
+        need = Need(self.name, self.spec["image"], number, self._field_path())
         image = acquire(context, need, self.spec.get("imagePullPolicy"), status["state"]["waiting"])
         if not isinstance(image, Image):
             self.wait(image.waiting)
-            self.pulling = image.pulling
+            self.holds_others = image.pulling
             return False
-        status["restartCount"] = run
+        if context.settings.wait_for_config and (why := missing_for_container(context, self.spec)):
+            if self.wait({"reason": _CONFIG_ERROR, "message": why}):
+                self._event("Warning", "Failed", f"Error: {why}")
+            return False
+        status["restartCount"] = number
         if "resources" not in status:
             self.grant_resources()
         uid = context.pod["metadata"]["uid"]
-        status["containerID"] = container_id(uid, self.name, run, self.spec["image"], context.now)
+        status["containerID"] = container_id(
+            uid, self.name, number, self.spec["image"], context.now
+        )
         status["image"], status["imageID"] = image
         status["state"] = {"running": {"startedAt": stamp(context.now)}}
+        self._is_fresh = True
+        self._find_run()
+        if self.run and (self.run.hook.seconds or self.run.hook.fails):
+            status["state"] = {"waiting": context.creating}
         self._event("Normal", "Created", f"Created container: {self.name}")
         self._event("Normal", "Started", f"Started container {self.name}")
         return True
 
     def _backs_off(self) -> bool:
-        """The first restart is at once, the next after 10 s, doubling up to five minutes."""
+        """The first restart is at once, the next after 10 s, doubling up to the longest period."""
         context, restarts = self.context, self.status.get("restartCount", 0)
         last = (self.status.get("lastState") or {}).get("terminated") or {}
         started_at, mark = read_id(last.get("containerID", ""), last.get("startedAt"))
-        finished_at = refine(last.get("finishedAt"), started_at + self._behaviour().run_time)
+        exact = context.view.notes.get(f"end/{self.name}", started_at + self._behaviour().run_time)
+        finished_at = refine(last.get("finishedAt"), exact)
         if not restarts or finished_at - started_at > _BACKOFF_RESET or self._image_changed(mark):
             return False
-        delay = back_off(restarts)
+        delay = min(back_off(restarts), context.settings.max_container_restart_period)
         if context.now >= finished_at + delay:
             return False
         context.plan.wake(finished_at + delay)
@@ -192,44 +300,28 @@ class Container:
             return True
 
     def _behaviour(self) -> Behaviour:
-        if self.role is Role.REGULAR:
-            return self.context.behaviour
-        return Behaviour(0.0 if self.role is Role.INIT else math.inf)
+        """That of its current run, or else of its last."""
+        return self.context.behaviours.of(self.role, self.spec, self.status.get("restartCount", 0))
 
     def _restarts_after(self, exit_code: int) -> bool:
-        if self.role is Role.SIDECAR or self.role is Role.EPHEMERAL:
-            return self.role is Role.SIDECAR
-        policy = self.context.pod["spec"].get("restartPolicy", "Always")
-        return policy != "Never" if exit_code else policy == "Always" and self.role is Role.REGULAR
+        return restarts_after(exit_code, self.role, self.spec, self.context.pod["spec"])
 
-    def _terminate(self, exit_code: int, at: float) -> None:
+    def _terminate(self, end: End) -> None:
+        assert self.run
+        shown = self.status["state"].get("running") or {}
         ended = {
-            "exitCode": exit_code,
-            "reason": "Error" if exit_code else "Completed",
-            "startedAt": (self.status["state"]["running"] or {}).get("startedAt"),
-            "finishedAt": stamp(at),
+            "exitCode": end.exit_code,
+            "reason": end.reason or ("Error" if end.exit_code else "Completed"),
+            **({"message": end.message} if end.message else {}),
+            "startedAt": shown.get("startedAt") if self.running else stamp(self.run.began),
+            "finishedAt": stamp(end.at),
         }
         if "containerID" in self.status:
             ended["containerID"] = self.status["containerID"]
-        self.status["state"] = {"terminated": ended}
+        self.status["state"], self.run = {"terminated": ended}, None
 
     def _wait_again(self, waiting: Object) -> None:
         self.status["lastState"], self.status["state"] = self.status["state"], {"waiting": waiting}
-
-    def wait(self, waiting: Object) -> bool:
-        """Return whether this is news."""
-        changed: bool = self.status["state"]["waiting"] != waiting
-        self.status["state"] = {"waiting": waiting}
-        if not self.has_run:
-            self.status["image"] = self.spec["image"]
-        return changed
-
-    def _set_readiness(self) -> None:
-        self.status["started"] = running = self.running
-        if self.role is Role.INIT:
-            self.status["ready"] = self.exit_code == 0
-        else:
-            self.status["ready"] = running and self.role is not Role.EPHEMERAL
 
     def _field_path(self) -> str:
         return f"spec.{_SPEC_FIELDS.get(self.role, 'initContainers')}{{{self.name}}}"

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from kwokfast.config.settings import Settings
 from kwokfast.kube.types import Object
-from kwokfast.rules.behaviour import Behaviour
+from kwokfast.rules.behaviour import Behaviours
 from kwokfast.rules.node_view import NodeView, PodPlan
 from kwokfast.rules.objects import Event
+from kwokfast.rules.times import moment, stamp
 
 
 @dataclass(slots=True)
@@ -13,7 +15,8 @@ class Context:
     pod: Object
     view: NodeView
     now: float
-    behaviour: Behaviour
+    settings: Settings
+    behaviours: Behaviours
     with_events: bool
     plan: PodPlan
 
@@ -22,6 +25,11 @@ class Context:
         """The state of a container that waits for nothing in particular."""
         has_init = "initContainers" in self.pod["spec"]
         return {"reason": "PodInitializing" if has_init else "ContainerCreating"}
+
+    @property
+    def set_up_at(self) -> float:
+        """The pod's start as its status shows it, and so the same in every process."""
+        return moment((self.pod.get("status") or {}).get("startTime") or stamp(self.view.seen_at))
 
     @property
     def generation(self) -> int | None:
@@ -35,3 +43,18 @@ class Context:
     def event(self, kind: str, reason: str, message: str, field_path: str = "") -> None:
         if self.with_events:
             self.plan.events.append(Event(kind, reason, message, field_path))
+
+    def events_at(self, label: str, at: float, events: list[Event], *, is_fresh: bool) -> None:
+        """Record these once, at that time, though the status may not change then.
+
+        With `is_fresh`, no earlier pass can have done so.
+        """
+        if not self.with_events:
+            return
+        if self.now < at:
+            self.view.notes[label] = at
+            self.plan.wake(at)
+        elif is_fresh:
+            self.plan.events += events
+        elif self.view.notes.pop(label, None) is not None:
+            self.plan.alerts += events

@@ -3,31 +3,24 @@
 import functools
 import ipaddress
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from kwokfast.config.settings import Settings
 from kwokfast.kube.types import Object
+from kwokfast.rules import pressure
+from kwokfast.rules.annotations import PRESSURE, STATE
 from kwokfast.rules.objects import Event, annotations, conditions_by_type, is_disregarded
+from kwokfast.rules.pressure import NO_PRESSURE, Pressures
 from kwokfast.rules.registration import allocatable_of, missing_metadata, missing_status
 from kwokfast.rules.resources import Load, amount_of, load_of
 from kwokfast.rules.times import parse_stamp, refine, stamp
 
-STATE_ANNOTATION = "kwokfast.io/state"
 # A capacity that is only there for pods to request. The image disk keeps its default size.
 NOMINAL_STORAGE = "kwokfast.io/nominal-storage"
 DOWN, SHUTDOWN = "down", "shutdown"
 
-_PRESSURES = {
-    "MemoryPressure": (
-        "False",
-        "KubeletHasSufficientMemory",
-        "kubelet has sufficient memory available",
-    ),
-    "DiskPressure": ("False", "KubeletHasNoDiskPressure", "kubelet has no disk pressure"),
-    "PIDPressure": ("False", "KubeletHasSufficientPID", "kubelet has sufficient PID available"),
-}
 _READY = ("True", "KubeletReady", "kubelet is posting ready status")
 _STARTING = (
     "False",
@@ -35,6 +28,7 @@ _STARTING = (
     "container runtime status check may not have completed yet",
 )
 _SHUTTING_DOWN = ("False", "KubeletNotReady", "node is shutting down")
+_CONDITIONS = (*(each.condition for each in pressure.KINDS.values()), "Ready")
 _NODE_EVENTS = {
     _READY: Event("Normal", "NodeReady", "Node {} status is now: NodeReady"),
     _SHUTTING_DOWN: Event("Normal", "Shutdown", "Shutdown manager detected shutdown event"),
@@ -54,6 +48,9 @@ class NodeFacts(NamedTuple):
     disk: int | None = None
     volumes_in_use: tuple[str, ...] = ()
     disregarded: bool = False  # its status is somebody else's to write
+    memory: int = 0  # its capacity
+    pressures_asked: Pressures = NO_PRESSURE  # by its annotation
+    pressures_shown: Pressures = NO_PRESSURE
 
 
 class NodePlan(NamedTuple):
@@ -68,6 +65,7 @@ class NodePlan(NamedTuple):
 @dataclass
 class NodeRules:
     settings: Settings
+    is_staged: Callable[[Object], bool] | None = None
     kubelet_version: str = "v1.34.0"  # the server's own, once that is known
     heartbeats: bool = True  # a study turns them off, as they are due by the wall clock
 
@@ -79,8 +77,12 @@ class NodeRules:
     def facts(self, node: Object, seen_at: float) -> NodeFacts:
         """`seen_at` is when this process first saw the node."""
         status, spec = node.get("status") or {}, node.get("spec") or {}
-        ready = conditions_by_type(status).get("Ready", {})
-        state = annotations(node).get(STATE_ANNOTATION, "")
+        conditions, given = conditions_by_type(status), annotations(node)
+        ready, state = conditions.get("Ready", {}), given.get(STATE, "")
+        kinds = pressure.KINDS.items()
+        shown = [
+            kind for kind, it in kinds if conditions.get(it.condition, {}).get("status") == "True"
+        ]
         own_ips = (a["address"] for a in status.get("addresses") or () if a["type"] == "InternalIP")
         shutting_down = state == SHUTDOWN and _says(ready) == _SHUTTING_DOWN
         storage = status.get("capacity", {}).get("ephemeral-storage", "0")
@@ -92,12 +94,18 @@ class NodeRules:
             parse_stamp(ready.get("lastHeartbeatTime")),
             self._ready_at(node["metadata"]["name"], ready, seen_at),
             parse_stamp(ready.get("lastTransitionTime")) if shutting_down else 0.0,
-            None if storage == annotations(node).get(NOMINAL_STORAGE) else _disk_size(storage),
+            None if storage == given.get(NOMINAL_STORAGE) else _disk_size(storage),
             tuple(status.get("volumesInUse") or ()),
-            self.settings.disregards_any and is_disregarded(node["metadata"], self.settings),
+            (self.settings.disregards_any and is_disregarded(node["metadata"], self.settings))
+            or bool(self.is_staged and self.is_staged(node)),
+            amount_of("memory", status.get("capacity", {}).get("memory", "0")),
+            pressure.read_pressures(given[PRESSURE][:200])[0] if PRESSURE in given else NO_PRESSURE,
+            frozenset(shown) if shown else NO_PRESSURE,
         )
 
-    def plan(self, node: Object, facts: NodeFacts, now: float) -> NodePlan:
+    def plan(
+        self, node: Object, facts: NodeFacts, now: float, pressures: Pressures = NO_PRESSURE
+    ) -> NodePlan:
         status, name = node.get("status") or {}, node["metadata"]["name"]
         old = conditions_by_type(status)
         was = _says(old.get("Ready", {}))
@@ -107,18 +115,31 @@ class NodeRules:
         starting = now < facts.ready_at
         ready = _SHUTTING_DOWN if facts.state else _STARTING if starting else _READY
         patch = missing_status(node, self.settings, self.kubelet_version)
-        wanted = {**_PRESSURES, "Ready": ready}
+        wanted = {**_pressure_conditions(pressures), "Ready": ready}
         if any(_says(old.get(kind, {})) != says for kind, says in wanted.items()):
             patch["conditions"] = [_condition(kind, wanted[kind], old, now) for kind in wanted]
         event = _NODE_EVENTS.get(ready) if ready != was else None
-        events = (event._replace(message=event.message.format(name)),) if event else ()
+        events: tuple[Event, ...] = (
+            (event._replace(message=event.message.format(name)),) if event else ()
+        )
+        events += (*pressure.change_events(name, facts.pressures_shown, pressures),)
         metadata = missing_metadata(node, self.settings)
         return NodePlan(patch, metadata, facts.ready_at if starting else math.inf, events)
 
     @staticmethod
     def heartbeat(now: float) -> list[Object]:
         """Return conditions that change only their heartbeat, for a node that is settled."""
-        return [{"type": kind, "lastHeartbeatTime": stamp(now)} for kind in (*_PRESSURES, "Ready")]
+        return [{"type": kind, "lastHeartbeatTime": stamp(now)} for kind in _CONDITIONS]
+
+    @staticmethod
+    def plan_pressures(name: str, facts: NodeFacts, now: float, pressures: Pressures) -> NodePlan:
+        """For a node that is settled in all else, and so is known only by its facts."""
+        changed = [
+            _condition(pressure.KINDS[kind].condition, pressure.says(kind, pressures), {}, now)
+            for kind in sorted(facts.pressures_shown ^ pressures)
+        ]
+        events = tuple(pressure.change_events(name, facts.pressures_shown, pressures))
+        return NodePlan({"conditions": changed} if changed else {}, {}, events=events)
 
     def _ready_at(self, name: str, ready: Object, seen_at: float) -> float:
         delay = self.settings.node_ready_delay
@@ -138,6 +159,11 @@ class NodeRules:
 @functools.lru_cache(maxsize=256)
 def _disk_size(quantity: str) -> int | None:
     return min(amount_of("ephemeral-storage", quantity), 2**63 - 1) or None
+
+
+@functools.cache
+def _pressure_conditions(pressures: Pressures) -> dict[str, tuple[str, str, str]]:
+    return {own.condition: pressure.says(kind, pressures) for kind, own in pressure.KINDS.items()}
 
 
 def _says(condition: Object) -> tuple[str, str, str]:

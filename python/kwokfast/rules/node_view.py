@@ -4,13 +4,17 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from kwokfast.config.behaviour import ImageOrders
 from kwokfast.kube.types import Object
 from kwokfast.rules.addresses import Range
 from kwokfast.rules.admission import Rejection
 from kwokfast.rules.node import NodeFacts
 from kwokfast.rules.objects import Event
+from kwokfast.rules.pressure import Pressures
+from kwokfast.rules.references import Reference
 from kwokfast.rules.resources import Load, Requests
 from kwokfast.rules.server_fields import ServerFields
+from kwokfast.rules.usage import Measured, Usage
 from kwokfast.rules.volumes import Storage
 
 
@@ -62,6 +66,25 @@ class NodeView(Protocol):
     @property
     def storage(self) -> Storage: ...
 
+    @property
+    def notes(self) -> dict[str, float]:
+        """Exact times that a status cannot hold. They last until the pod settles, or we restart."""
+
+    @property
+    def pressures(self) -> Pressures: ...
+
+    @property
+    def eviction(self) -> str:
+        """The message, if the pod is to be evicted."""
+
+    @property
+    def image_orders(self) -> ImageOrders: ...
+
+    def usage(self, container: Measured) -> Usage: ...
+
+    def offers(self, reference: Reference, pod_uid: str) -> bool | None:
+        """Whether the object is there for the pod. None means that it is not known yet."""
+
     def admit(self, pod: Object) -> Rejection | None:
         """Take room for a new pod, or say why there is none."""
 
@@ -83,7 +106,7 @@ class NodeView(Protocol):
 
 @dataclass(slots=True)
 class PodPlan:
-    """What to do about a pod. Events and warnings belong to the write, and go out with it."""
+    """What to do about a pod. `events` belong to the write, and `alerts` go out without one."""
 
     status: Object = field(default_factory=dict)  # a strategic patch; empty for no write
     delete: bool = False
@@ -94,6 +117,9 @@ class PodPlan:
     pulling: bool = False
     unmounted: bool = False
     events: list[Event] = field(default_factory=list)
+    alerts: list[Event] = field(default_factory=list)
+    missing: list[Reference | str] = field(default_factory=list)  # a kind, if it is being listed
+    is_unsure: bool = False  # what is missing may only seem so, and nothing must be written
     warnings: list[str] = field(default_factory=list)
 
     def wake(self, at: float) -> None:
@@ -103,4 +129,4 @@ class PodPlan:
     def waits(self) -> bool:
         """Whether the pod has more to come, even if nobody changes it."""
         blocked = self.pulling or self.unmounted or self.deferred is not None
-        return blocked or self.wake_at < math.inf or self.full is not None
+        return blocked or self.wake_at < math.inf or self.full is not None or bool(self.missing)

@@ -1,13 +1,16 @@
 """What a pod's status should be now. The status it has is all the memory there is."""
 
 import math
+from typing import NamedTuple
 
 from kwokfast.config.settings import Settings
 from kwokfast.kube.types import Object
-from kwokfast.rules.behaviour import behaviour_of, is_of_job
+from kwokfast.rules.admission import rejection_under_pressure
+from kwokfast.rules.behaviour import Behaviours, Role, is_of_job
 from kwokfast.rules.conditions import RESIZE_PENDING, Says, conditions_patch, lifecycle_conditions
-from kwokfast.rules.containers import Container, Role
+from kwokfast.rules.containers import Container
 from kwokfast.rules.context import Context
+from kwokfast.rules.exits import grace_of
 from kwokfast.rules.node_view import Image, Need, NodeView, PodPlan, RangeFull
 from kwokfast.rules.objects import (
     TERMINAL_PHASES,
@@ -17,10 +20,12 @@ from kwokfast.rules.objects import (
     conditions_by_type,
     is_disregarded,
 )
+from kwokfast.rules.prerequisites import has_devices, has_volumes
 from kwokfast.rules.pulls import acquire
 from kwokfast.rules.resize import resize
+from kwokfast.rules.stopping import AT_ONCE, Cause, stop_containers
 from kwokfast.rules.times import parse_stamp, refine, stamp
-from kwokfast.rules.volumes import image_volumes, mounts_of
+from kwokfast.rules.volumes import image_volumes
 
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 
@@ -32,6 +37,17 @@ _STATUS_FIELDS = {
 }
 _SHUTDOWN = "Pod was terminated in response to imminent node shutdown."
 _DEADLINE = "Pod was active on the node longer than the specified deadline"
+_EVICTION_GRACE = 1.0
+
+
+class _Verdict(NamedTuple):
+    """The kubelet's own decision to fail a pod."""
+
+    cause: Cause
+    reason: str
+    message: str
+    event_type: str = ""  # empty if it has no Event
+    is_disruption: bool = False
 
 
 def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> PodPlan:
@@ -47,44 +63,38 @@ def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> Pod
     # Deleting a mirror does not stop the static pod behind it.
     if deleting and MIRROR_ANNOTATION in annotations(pod):
         return plan
-    if plan.delete and settings.skip_terminal_status and not _is_awaited(metadata):
-        return plan
-    behaviour = behaviour_of(pod, settings.job_run_time, plan.warnings)
-    context = Context(pod, view, now, behaviour, settings.enable_events, plan)
-    if settings.admit_pods and not deleting and _reject(context):
+    orders = view.image_orders
+    behaviours = Behaviours(pod, settings, orders.find if orders else None, plan.warnings)
+    context = Context(pod, view, now, settings, behaviours, settings.enable_events, plan)
+    if not deleting and _reject(context):
         return plan
     containers = _containers(context, old)
     conditions, extra = conditions_by_type(old), {}
     started_at = refine(old.get("startTime"), view.seen_at)
-    deadline = started_at + pod["spec"].get("activeDeadlineSeconds", math.inf)
     status: Object = {"startTime": old.get("startTime") or stamp(started_at)}
 
+    verdict = None if ended_by_others else _verdict(context, started_at, deleting)
     sandbox = False
-    if ended_by_others:
-        pass
-    elif view.facts.shutdown_at:
-        status |= {"reason": "Terminated", "message": _SHUTDOWN}
-        if conditions.get("DisruptionTarget", {}).get("status") != "True":
-            extra["DisruptionTarget"] = Says("True", "TerminationByKubelet", _SHUTDOWN)
-    elif now >= deadline:
-        status |= {"reason": "DeadlineExceeded", "message": _DEADLINE}
-        context.event("Normal", "DeadlineExceeded", _DEADLINE)
-    elif not deleting:
-        plan.wake(deadline)
+    if not (ended_by_others or verdict or deleting or _is_finished(containers)):
         if pending := resize(context, containers, conditions.get(RESIZE_PENDING, {})):
             extra[RESIZE_PENDING] = pending
         if sandbox := _open_sandbox(context, settings, started_at, status):
             _run(containers, _mount_images(context, containers))
 
-    phase = _phase(containers)
-    if ended_by_others or deleting or "reason" in status or phase in TERMINAL_PHASES:
-        for container in containers:
-            container.stop()
-        phase = "Failed" if "reason" in status else _phase(containers)
-        # The phase of a pod that has ended never changes.
-        phase = old["phase"] if ended_by_others else phase
-        plan.wake_at, plan.deferred, plan.pulling = math.inf, None, False
+    phase = _live_phase(containers)
+    if cause := _cause_to_stop(context, containers, verdict, ended_by_others):
+        plan.wake_at, plan.deferred, plan.pulling, plan.missing = math.inf, None, False, []
         extra.pop(RESIZE_PENDING, None)
+        if not stop_containers(context, containers, cause):
+            sandbox, plan.delete = True, False
+        elif plan.delete and settings.skip_terminal_status and not _is_awaited(metadata):
+            return plan
+        elif verdict:
+            phase = "Failed"
+            _pass_verdict(context, verdict, status, conditions, extra)
+        else:
+            # The phase of a pod that has ended never changes.
+            phase = old["phase"] if ended_by_others else _last_phase(containers)
 
     status |= _container_statuses(containers)
     status |= {"phase": phase, "observedGeneration": context.generation}
@@ -95,6 +105,53 @@ def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> Pod
     if patch := conditions_patch(context, conditions, wanted):
         plan.status["conditions"] = patch
     return plan
+
+
+def _verdict(context: Context, started_at: float, deleting: bool) -> _Verdict | None:
+    view, spec = context.view, context.pod["spec"]
+    if view.facts.shutdown_at:
+        return _Verdict(AT_ONCE, "Terminated", _SHUTDOWN, is_disruption=True)
+    if context.now >= (deadline := started_at + spec.get("activeDeadlineSeconds", math.inf)):
+        cause = Cause("deadline", grace_of(spec), deadline)
+        return _Verdict(cause, "DeadlineExceeded", _DEADLINE, "Normal")
+    if message := view.eviction:
+        return _Verdict(Cause("eviction", _EVICTION_GRACE), "Evicted", message, "Warning", True)
+    if not deleting:
+        context.plan.wake(deadline)
+    return None
+
+
+def _pass_verdict(
+    context: Context,
+    verdict: _Verdict,
+    status: Object,
+    conditions: dict[str, Object],
+    extra: dict[str, Says],
+) -> None:
+    status |= {"reason": verdict.reason, "message": verdict.message}
+    if verdict.event_type:
+        context.event(verdict.event_type, verdict.reason, verdict.message)
+    if verdict.is_disruption and conditions.get("DisruptionTarget", {}).get("status") != "True":
+        extra["DisruptionTarget"] = Says("True", "TerminationByKubelet", verdict.message)
+
+
+def _cause_to_stop(
+    context: Context, containers: list[Container], verdict: _Verdict | None, ended_by_others: bool
+) -> Cause | None:
+    metadata, spec = context.pod["metadata"], context.pod["spec"]
+    if ended_by_others:
+        return AT_ONCE
+    if "deletionTimestamp" in metadata:
+        grace = metadata.get("deletionGracePeriodSeconds", 0)
+        # The timestamp is when the grace ends.
+        own = Cause("deletion", grace, parse_stamp(metadata["deletionTimestamp"]) - grace)
+        return verdict.cause if verdict and verdict.cause.grace < grace else own
+    if verdict:
+        return verdict.cause
+    if not _is_finished(containers):
+        return None
+    ends = (each.status["state"].get("terminated", {}).get("finishedAt") for each in containers)
+    return Cause("finished", grace_of(spec), max(map(parse_stamp, ends)))
 
 
 def is_admitted(pod: Object) -> bool:
@@ -115,8 +172,10 @@ def _seems_alive(status: Object) -> bool:
 
 
 def _reject(context: Context) -> bool:
-    pod = context.pod
-    if is_admitted(pod) or not (rejection := context.view.admit(pod)):
+    pod, view, settings = context.pod, context.view, context.settings
+    if not (settings.admit_pods or settings.enable_eviction) or is_admitted(pod):
+        return False
+    if not (rejection := rejection_under_pressure(pod, view.pressures) or view.admit(pod)):
         return False
     context.event("Warning", *rejection)
     context.plan.status = {
@@ -153,7 +212,9 @@ def _open_sandbox(context: Context, settings: Settings, started_at: float, statu
     if context.now < (opens_at := max(started_at, view.facts.ready_at) + delay):
         plan.wake(opens_at)
         return False
-    if "volumes" in pod["spec"] and not _mount_claims(context):
+    if "volumes" in pod["spec"] and not has_volumes(context):
+        return False
+    if settings.wait_for_devices and not has_devices(context):
         return False
     try:
         addresses = list(view.facts.host_ips) if pod["spec"].get("hostNetwork") else view.pod_ips()
@@ -165,19 +226,6 @@ def _open_sandbox(context: Context, settings: Settings, started_at: float, statu
         return False
     status |= _ip_fields("pod", addresses)
     return True
-
-
-def _mount_claims(context: Context) -> bool:
-    waiting = [each for each in mounts_of(context.pod, context.view.storage) if each.problem]
-    if waiting:
-        context.plan.unmounted = True
-        names = " ".join(each.name for each in waiting)
-        message = f"Unable to attach or mount volumes: unmounted volumes=[{names}]"
-        # Recorded even when Events are off, as for a full range.
-        context.plan.events.append(
-            Event("Warning", "FailedMount", f"{message}: {waiting[0].problem}")
-        )
-    return not waiting
 
 
 def _mount_images(context: Context, containers: list[Container]) -> bool:
@@ -199,22 +247,27 @@ def _run(containers: list[Container], mounted: bool) -> None:
     """Init containers go one at a time and hold up the regular ones. Debug ones never wait."""
     blocked = not mounted
     for container in containers:
-        if not blocked or container.has_run or container.role is Role.EPHEMERAL:
+        if not blocked or container.has_run or container.run or container.role is Role.EPHEMERAL:
             container.advance()
         initialising = container.role is Role.INIT or container.role is Role.SIDECAR
-        blocked = blocked or container.pulling or (initialising and not container.status["ready"])
+        blocked |= container.holds_others or (initialising and not container.lets_others_start)
 
 
-def _phase(containers: list[Container]) -> str:
-    if any(each.role is Role.INIT and each.exit_code for each in containers):
-        return "Failed"
-    regular = [each for each in containers if each.role is Role.REGULAR]
-    if not all(each.has_run for each in regular):
-        return "Pending"
-    exit_codes = [each.exit_code for each in regular]
-    if None in exit_codes:
-        return "Running"
-    return "Failed" if any(exit_codes) else "Succeeded"
+def _is_finished(containers: list[Container]) -> bool:
+    """Whether only sidecars and debug containers are left to stop."""
+    if any(each.role is Role.INIT and each.exit_code and each.is_over for each in containers):
+        return True
+    return all(each.is_over for each in containers if each.role is Role.REGULAR)
+
+
+def _live_phase(containers: list[Container]) -> str:
+    began = all(each.has_run for each in containers if each.role is Role.REGULAR)
+    return "Running" if began else "Pending"
+
+
+def _last_phase(containers: list[Container]) -> str:
+    codes = (each.exit_code for each in containers if each.role is Role.REGULAR)
+    return "Succeeded" if all(code == 0 for code in codes) else "Failed"
 
 
 def _container_statuses(containers: list[Container]) -> Object:

@@ -4,6 +4,7 @@ What passes here, the rules must cope with: any exception of theirs but OddObjec
 The texts of addresses, times and quantities are checked by their parsers.
 """
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -57,9 +58,76 @@ class _Port(_Part):
     host_ip: str = msgspec.field(default="", name="hostIP")
 
 
+class _Exec(_Part):
+    command: list[str] = []
+
+
+class _Sleep(_Part):
+    seconds: int = 0
+
+
+class _Action(_Part):
+    exec: _Exec | msgspec.UnsetType = msgspec.UNSET
+    sleep: _Sleep | msgspec.UnsetType = msgspec.UNSET
+
+
+class _Probe(_Action):
+    initial_delay_seconds: int = 0
+    period_seconds: int = 0
+    timeout_seconds: int = 0
+    success_threshold: int = 0
+    failure_threshold: int = 0
+    termination_grace_period_seconds: int | None = None
+
+
+class _Lifecycle(_Part):
+    post_start: _Action | None = None
+    pre_stop: _Action | None = None
+
+
+class _Named(_Part):
+    name: str = ""
+    secret_name: str = ""
+
+
+class _Sources(_Part):
+    """All the places that can name a ConfigMap or a Secret."""
+
+    config_map: _Named | None = None
+    secret: _Named | None = None
+    config_map_ref: _Named | None = None
+    secret_ref: _Named | None = None
+    config_map_key_ref: _Named | None = None
+    secret_key_ref: _Named | None = None
+
+
+class _Variable(_Part):
+    name: str
+    value: str = ""
+    value_from: _Sources | msgspec.UnsetType = msgspec.UNSET
+
+
+class _ExitCodes(_Part):
+    values: list[int] = []
+
+
+class _RestartRule(_Part):
+    exit_codes: _ExitCodes | None = None
+
+
 class _Container(_Part):
     name: str
     image: str
+    command: Sequence[str] = ()
+    args: Sequence[str] = ()
+    env: Sequence[_Variable] = ()
+    env_from: Sequence[_Sources] = ()
+    startup_probe: _Probe | None = None
+    readiness_probe: _Probe | None = None
+    liveness_probe: _Probe | None = None
+    lifecycle: _Lifecycle | msgspec.UnsetType = msgspec.UNSET
+    restart_policy_rules: Sequence[_RestartRule] = ()
+    termination_message_path: str = ""
     resources: _Resources | None = None
     resize_policy: list[_ResizePolicy] | None = None
     ports: list[_Port] | None = None
@@ -94,8 +162,15 @@ class _Attachable(_Part):
     fc: _FibreChannel | msgspec.UnsetType = msgspec.UNSET
 
 
+class _Projection(_Part):
+    sources: Sequence[_Sources] = ()
+
+
 class _Volume(_Attachable, kw_only=True):
     name: str
+    config_map: _Named | None = None
+    secret: _Named | None = None
+    projected: _Projection | msgspec.UnsetType = msgspec.UNSET
     image: _ImageSource | msgspec.UnsetType = msgspec.UNSET
     persistent_volume_claim: _ClaimSource | msgspec.UnsetType = msgspec.UNSET
 
@@ -127,6 +202,11 @@ class _Affinity(_Part):
     node_affinity: _NodeAffinity | None = None
 
 
+class _DeviceClaim(_Part):
+    name: str
+    resource_claim_name: str | None = None
+
+
 class _PodSpec(_Part):
     node_name: str
     containers: Annotated[list[_Container], msgspec.Meta(min_length=1)]
@@ -137,6 +217,8 @@ class _PodSpec(_Part):
     overhead: _Texts | None = None
     readiness_gates: list[_Gate] | None = None
     active_deadline_seconds: int = 0
+    termination_grace_period_seconds: int = 0
+    resource_claims: Sequence[_DeviceClaim] = ()
     priority: int = 0
     node_selector: _Texts | None = None
     affinity: _Affinity | None = None
@@ -180,11 +262,14 @@ class _PodStatus(_Part):
     container_statuses: list[_ContainerStatus] | None = None
     init_container_statuses: list[_ContainerStatus] | None = None
     ephemeral_container_statuses: list[_ContainerStatus] | None = None
+    resource_claim_statuses: Sequence[_DeviceClaim] = ()
 
 
 class _PodMetadata(_Metadata, kw_only=True):
     namespace: str
     creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: int = 0
 
 
 class _Pod(_Part):
@@ -259,6 +344,18 @@ class VolumeFields(_Part):
 
 class DriverFields(_Part):
     spec: dict[str, Any]
+
+
+class _Consumer(_Part):
+    uid: str
+
+
+class _DeviceClaimStatus(_Part):
+    reserved_for: Sequence[_Consumer] = ()
+
+
+class DeviceClaimFields(_Part):
+    status: _DeviceClaimStatus | msgspec.UnsetType = msgspec.UNSET
 
 
 class _LeaseSpec(_Part):

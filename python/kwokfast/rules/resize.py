@@ -1,8 +1,9 @@
 """In-place resize. An admitted resize takes effect at once, so it is never seen in progress."""
 
 from kwokfast.kube.types import Object
+from kwokfast.rules.behaviour import Role
 from kwokfast.rules.conditions import Says
-from kwokfast.rules.containers import Container, Role
+from kwokfast.rules.containers import Container
 from kwokfast.rules.context import Context
 from kwokfast.rules.resources import Load, granted_requests, wanted_requests
 from kwokfast.rules.times import parse_stamp

@@ -63,10 +63,14 @@ def parse_stamp(text: str | None) -> float:
         raise OddObject(f"{str(text)[:64]!r} is not a time like 2026-01-02T03:04:05Z") from None
 
 
+def to_simulated(wall: float) -> float:
+    calendar = CALENDAR.get()
+    return calendar.to_simulated(wall) if calendar else wall
+
+
 def moment(text: str | None) -> float:
     """Return the earliest simulated time that has this timestamp, or 0 for a missing one."""
-    calendar = CALENDAR.get()
-    return calendar.to_simulated(parse_stamp(text)) if calendar else parse_stamp(text)
+    return to_simulated(parse_stamp(text))
 
 
 def is_stamp_of(text: str | None, exact: float) -> bool:

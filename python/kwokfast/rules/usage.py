@@ -1,7 +1,7 @@
 """What a container uses. This stands where a kubelet has cAdvisor."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 import orjson
@@ -11,12 +11,15 @@ from kwokfast.config.units import MAX_INT64, parse_amount
 from kwokfast.config.usage import Entry, Formula, UsageRule
 from kwokfast.config.values import stable_fraction
 from kwokfast.kube.types import Object
-from kwokfast.rules.objects import annotations
+from kwokfast.logs import warn_sparingly
+from kwokfast.rules.objects import annotations, by_container
 from kwokfast.rules.resources import load_of
 
 ANNOTATION_PREFIX = "kwok.x-k8s.io/usage-"
 # For a container that requests nothing. The same as kwok's.
 _IDLE = {"cpu": 0.001, "memory": float(1 << 20)}
+
+RECHECK_SECONDS = 10.0  # how often a kubelet looks at what is used
 
 _annotated = functools.lru_cache(maxsize=1024)(parse_amount)
 
@@ -38,6 +41,23 @@ class Measured(NamedTuple):
 
 class UsageSource(Protocol):
     def usage(self, container: Measured, now: float) -> Usage: ...
+
+
+def running_containers(pod: Object) -> Iterator[tuple[Object, Object]]:
+    """Yield the spec and the status of each."""
+    specs = by_container(pod["spec"])
+    for name, status in by_container(pod.get("status"), "Statuses").items():
+        if name in specs and "running" in (status.get("state") or {}):
+            yield specs[name], status
+
+
+def warn_of_usage(pod: Object, problem: str) -> None:
+    warn_sparingly(
+        ("usage", problem.partition(":")[0]),
+        "ignoring a bad usage; the default stands in",
+        pod=f"{pod['metadata']['namespace']}/{pod['metadata']['name']}",
+        problem=problem,
+    )
 
 
 class SimulatedUsage:

@@ -20,7 +20,7 @@ from kwokfast.kube.types import Object
 from kwokfast.kube.watch import list_objects
 from kwokfast.logs import warn_sparingly
 from kwokfast.rules.reading import check_pod
-from kwokfast.rules.usage import SimulatedUsage
+from kwokfast.rules.usage import SimulatedUsage, warn_of_usage
 from kwokfast.server.listener import take_turn
 from kwokfast.server.lookup import Lookup
 from kwokfast.server.replies import Refusal
@@ -157,13 +157,4 @@ class UsageKeeper:
 
     def _new_source(self) -> SimulatedUsage:
         rules, settings = self._rules.in_force(first_match_wins=True), self._config.settings
-        return SimulatedUsage(rules, settings.usage_fraction, settings.seed, _warn)
-
-
-def _warn(pod: Object, problem: str) -> None:
-    warn_sparingly(
-        ("usage", problem.partition(":")[0]),
-        "ignoring a bad usage; the default stands in",
-        pod=f"{pod['metadata']['namespace']}/{pod['metadata']['name']}",
-        problem=problem,
-    )
+        return SimulatedUsage(rules, settings.usage_fraction, settings.seed, warn_of_usage)

@@ -53,6 +53,8 @@ class Assigner:
 
     def _distribute(self, group: asyncio.TaskGroup) -> None:
         stages = self._stages.in_force(first_match_wins=False)
+        if self._theatre.scope:
+            self._theatre.scope.set_stages(stages)
         # Objects that belong to no node are the first shard's.
         first_shard = self._config.settings.shard_index == 0
         wanted = {stage.kind for stage in stages if first_shard} - {NODE, POD}

@@ -7,6 +7,7 @@ import orjson
 from kwokfast._core import Store
 from kwokfast.config.stages import NODE, POD
 from kwokfast.kube.types import Object
+from kwokfast.logs import warn_sparingly
 from kwokfast.rules.node_view import RangeFull
 from kwokfast.stages.render import StageError
 from kwokfast.stages.runner import StageRunner, Theatre
@@ -47,6 +48,10 @@ class NodeStages(StageRunner[str]):
     def _may_act(self, key: str) -> bool:
         return self._nodes.nodes[key].up
 
+    def _note_unselected(self, body: bytes) -> None:
+        if b'"conditions"' not in body:
+            _warn_unselected("node", "is never Ready", orjson.loads(body))
+
     def _reread(self, key: str) -> None:
         self._store.reread_node(key)
 
@@ -76,6 +81,10 @@ class PodStages(StageRunner[int]):
         if node.up or node.deleted:
             self._waiters.call_all(for_node(node))
 
+    def _note_unselected(self, body: bytes) -> None:
+        if b'"phase":"Pending"' in body and b'"containerStatuses"' not in body:
+            _warn_unselected("pod", "stays Pending", orjson.loads(body))
+
     def _reread(self, key: int) -> None:
         self._store.reread_pod(key)
 
@@ -101,3 +110,13 @@ class PodStages(StageRunner[int]):
             return self._ips.assign(key, record)
         except RangeFull as full:
             raise StageError(f"no pod IP is free in {full}, or after it") from None
+
+
+def _warn_unselected(noun: str, fate: str, resource: Object) -> None:
+    metadata = resource["metadata"]
+    warn_sparingly(
+        ("unselected", noun),
+        f"no Stage selects a new {noun}, so it {fate}; with --stage-scope=selected, the built-in "
+        f"kubelet runs such {noun}s",
+        object="/".join(filter(None, (metadata.get("namespace"), metadata["name"]))),
+    )

@@ -9,13 +9,15 @@ import orjson
 from kwokfast._core import Subject
 from kwokfast.clock import Clock
 from kwokfast.config.settings import Settings
-from kwokfast.config.stages import NODE, Kind, Stage
+from kwokfast.config.stages import NODE, POD, Kind, Stage
 from kwokfast.kube.errors import Refused
 from kwokfast.kube.types import Object
 from kwokfast.logs import log, warn_sparingly
-from kwokfast.rules.objects import is_disregarded
+from kwokfast.rules.annotations import STAGED
+from kwokfast.rules.objects import annotations, is_disregarded
 from kwokfast.stages.choose import Armed, Lifecycle, object_seed
 from kwokfast.stages.render import StageError
+from kwokfast.stages.scope import Scope
 from kwokfast.stages.steps import Outdated, Play, Player
 from kwokfast.work.lane import Lane
 
@@ -33,6 +35,7 @@ class Theatre(NamedTuple):
     player: Player
     seed: int
     live: bool  # Stages may change, so an object that matches none must be kept whole
+    scope: Scope | None  # None if Stages run every node and pod of a kind that has any
 
 
 @dataclass(slots=True)
@@ -45,16 +48,17 @@ class _Tracked:
     awaited: str = ""  # our last write shows in any later version than this
     played_at: str | None = None  # no Stage plays on this version or an earlier one
     plays: int = 0
+    is_shared: bool = False  # the kubelet runs it until a Stage selects it
     armed: Armed | None = None
     play: Play | None = None  # set while a Stage is half done
 
 
 class StageRunner(Generic[K]):
-    """Subclasses override the four hooks at the end."""
+    """Subclasses override the hooks at the end."""
 
     def __init__(self, theatre: Theatre, kind: Kind) -> None:
-        self._settings, lane, self._clock, self._player, self._seed, self._live = theatre
-        self._kind = kind
+        self._settings, lane, self._clock, self._player, self._seed, self._live, scope = theatre
+        self._kind, self._shares = kind, scope is not None and kind in (NODE, POD)
         self._queue = lane.queue(
             f"{kind.name} stages ({kind.api_version})", self._sync, self._clock
         )
@@ -81,6 +85,7 @@ class StageRunner(Generic[K]):
             tracked = _Tracked(body, namespace, metadata["name"], "", version, plays=plays)
             self._objects[key] = tracked
         tracked.watched = version
+        tracked.is_shared = self._shares and STAGED not in annotations(resource)
         self._move_on(key, tracked, metadata, body)
 
     def wake(self, key: K) -> None:
@@ -113,6 +118,8 @@ class StageRunner(Generic[K]):
         tracked = self._objects.get(key)
         if tracked is None or not self._may_act(key):
             return False
+        if tracked.is_shared:
+            return await self._take_over(key, tracked)
         # A Stage that failed at its first step has done nothing, and is decided on afresh.
         if not (tracked.play and tracked.play.step):
             tracked.play = self._begin(key, tracked)
@@ -141,13 +148,21 @@ class StageRunner(Generic[K]):
                 self._move_on(key, tracked, orjson.loads(play.reply)["metadata"], play.reply)
         return play.wrote
 
-    def _begin(self, key: K, tracked: _Tracked) -> Play | None:
-        """Echoes of a Stage's earlier steps show states that are already past, and are ignored."""
-        if tracked.played_at is not None and not _is_later(tracked.version, tracked.played_at):
-            return None
-        now, subject = self._clock.now(), Subject(tracked.body)
-        seed = object_seed(self._seed, tracked.namespace, tracked.name, tracked.plays)
-        choice = self._lifecycle.choose(subject, now, seed, tracked.armed)
+    async def _take_over(self, key: K, tracked: _Tracked) -> bool:
+        """Mark an object that a Stage selects. Its Stages begin with the event of that write."""
+        subject = Subject(tracked.body) if tracked.body else None
+        if subject and self._choose(subject, self._clock.now(), 0, None):
+            metadata = orjson.loads(subject.metadata(_KEPT_METADATA))
+            return await self._player.mark(self._kind, metadata)
+        self._queue.forget(key)
+        if not self._live:
+            tracked.body = b""
+        return False
+
+    def _choose(
+        self, subject: Subject, now: float, seed: int, before: Armed | None
+    ) -> Armed | None:
+        choice = self._lifecycle.choose(subject, now, seed, before)
         for place, problem in choice.problems:
             if place not in self._reported:
                 self._reported.add(place)
@@ -156,8 +171,18 @@ class StageRunner(Generic[K]):
                     where=place,
                     cause=problem,
                 )
-        tracked.armed = armed = choice.armed
+        return choice.armed
+
+    def _begin(self, key: K, tracked: _Tracked) -> Play | None:
+        """Echoes of a Stage's earlier steps show states that are already past, and are ignored."""
+        if tracked.played_at is not None and not _is_later(tracked.version, tracked.played_at):
+            return None
+        now, subject = self._clock.now(), Subject(tracked.body)
+        seed = object_seed(self._seed, tracked.namespace, tracked.name, tracked.plays)
+        tracked.armed = armed = self._choose(subject, now, seed, tracked.armed)
         if armed is None:
+            if not tracked.plays and not self._shares and self._lifecycle.stages:
+                self._note_unselected(tracked.body)
             self._queue.forget(key)
             if not self._live:
                 tracked.body, tracked.played_at = b"", tracked.version
@@ -179,6 +204,9 @@ class StageRunner(Generic[K]):
 
     def _may_act(self, key: K) -> bool:
         return True
+
+    def _note_unselected(self, body: bytes) -> None:
+        """Called for an object that no Stage has ever selected."""
 
     def _reread(self, key: K) -> None:
         """Have the next list hand the object on, even if its version is the same."""

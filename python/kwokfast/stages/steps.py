@@ -9,13 +9,14 @@ import orjson
 from kwokfast._core import Store, Subject, reply_version
 from kwokfast.clock import Clock
 from kwokfast.config.settings import Settings
-from kwokfast.config.stages import Announce, Delete, Finalizers, Stage, Write
+from kwokfast.config.stages import Announce, Delete, Finalizers, Kind, Stage, Write
 from kwokfast.kube.client import JSON, METADATA_ONLY, Client, Request, refusal
 from kwokfast.kube.credentials import header
 from kwokfast.kube.discovery import Discovery, Resource
 from kwokfast.kube.http import Response
 from kwokfast.kube.types import Object
-from kwokfast.kube.writes import delete_now, outdated
+from kwokfast.kube.writes import delete_now, outdated, patch_status
+from kwokfast.rules.annotations import STAGED
 from kwokfast.rules.objects import Event
 from kwokfast.stages.render import (
     CONTENT_TYPES,
@@ -66,6 +67,16 @@ class Player:
         self._nodes, self._events, self._clock = nodes, events, clock
         self._started_at = clock.now()
         self.discovery = Discovery(client)
+
+    async def mark(self, kind: Kind, metadata: Object) -> bool:
+        """Note on a node or a pod that it is now the Stages'. Return whether that landed."""
+        resource = await self.discovery.find(*kind)
+        guard = {field: metadata[field] for field in ("uid", "resourceVersion")}
+        patch = orjson.dumps({"metadata": guard | {"annotations": {STAGED: "true"}}})
+        path = resource.path(metadata.get("namespace", ""), metadata["name"])
+        return (
+            await patch_status(self._client, path, f"{resource.plural}/status", patch) is not None
+        )
 
     async def resume(self, play: Play, resource: Resource) -> None:
         """Play the steps that are left. After an exception, `play.step` is the one that failed."""

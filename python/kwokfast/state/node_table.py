@@ -1,9 +1,12 @@
 """The nodes that we know by name, and whether we may write for each."""
 
+from kwokfast.config.schema import suggestion
 from kwokfast.kube.types import Object
 from kwokfast.logs import warn_sparingly
-from kwokfast.rules.node import STATE_ANNOTATION, NodeFacts, NodeRules
+from kwokfast.rules.annotations import PRESSURE, STATE, misspelt
+from kwokfast.rules.node import NodeFacts, NodeRules
 from kwokfast.rules.objects import annotations
+from kwokfast.rules.pressure import KINDS, read_pressures
 
 
 class Node:
@@ -47,13 +50,7 @@ class NodeTable:
             node.uid, node.deleted = resource["metadata"]["uid"], False
             node.held = not self._needs_lease
         node.facts, node.seen_at = facts, seen_at
-        if not facts.state and (state := annotations(resource).get(STATE_ANNOTATION)):
-            warn_sparingly(
-                STATE_ANNOTATION,
-                f"ignoring {STATE_ANNOTATION}: it must be down or shutdown",
-                node=name,
-                value=state[:64],
-            )
+        _warn_of_annotations(node, annotations(resource))
         return node
 
     def release(self, node: Node, *, deleted: bool) -> None:
@@ -82,3 +79,14 @@ class NodeTable:
         if (node := self.nodes.get(name)) is None:
             node = self.nodes[name] = Node(name)
         return node
+
+
+def _warn_of_annotations(node: Node, given: dict[str, str]) -> None:
+    if not node.facts.state and (state := given.get(STATE)):
+        message = f"ignoring {STATE}: it must be down or shutdown"
+        warn_sparingly(STATE, message, node=node.name, value=state[:64])
+    problems = list(misspelt("node", given))
+    for word in read_pressures(given[PRESSURE][:200])[1] if PRESSURE in given else ():
+        problems.append(f"{PRESSURE}: {word!r} is no pressure; {suggestion(word, KINDS)}")
+    for problem in problems:
+        warn_sparingly(problem, "ignoring a bad annotation", node=node.name, problem=problem)

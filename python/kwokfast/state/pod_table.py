@@ -25,6 +25,7 @@ class PodWork(msgspec.Struct, gc=False, eq=False):
     kind: Any = None  # the starter's, while `body` has only the pod's own values
     # That of the body which overtook a write, or of a last write whose echo is to come.
     version: str = ""
+    notes: dict[str, float] | None = None  # the rules'
 
 
 class Pod(msgspec.Struct, gc=False, eq=False):

@@ -1,6 +1,5 @@
 """Adds usage up over time, into counters that never run backwards. It has no clock."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,8 +7,8 @@ import orjson
 
 from kwokfast.kube.types import Object
 from kwokfast.rules.container_id import read_id
-from kwokfast.rules.objects import by_container, is_terminal
-from kwokfast.rules.usage import Measured, Usage, UsageSource
+from kwokfast.rules.objects import is_terminal
+from kwokfast.rules.usage import Measured, Usage, UsageSource, running_containers
 
 
 class Reading(NamedTuple):
@@ -78,7 +77,7 @@ class Meter:
             record = self._pods[key] = _Pod(metadata["namespace"], metadata["name"], node)
             node.pods[key] = None
         before, record.containers = record.containers, {}
-        for _, status in _running(pod):
+        for _, status in running_containers(pod):
             stamp = (status["state"]["running"] or {}).get("startedAt")
             started_at = read_id(status.get("containerID", ""), stamp)[0]
             run, known = (status.get("restartCount", 0), started_at), before.get(status["name"])
@@ -127,18 +126,11 @@ class Meter:
 
     def _price(self, record: _Pod, pod: Object, node: Object, now: float) -> None:
         record.priced_by = self.source
-        for spec, status in _running(pod):
+        for spec, status in running_containers(pod):
             usage = self.source.usage(Measured(pod, spec, status, node), now)
             record.containers[spec["name"]].usage = usage
             if usage.varies:
                 record.priced_by = None
-
-
-def _running(pod: Object) -> Iterator[tuple[Object, Object]]:
-    specs = by_container(pod["spec"])
-    for name, status in by_container(pod.get("status"), "Statuses").items():
-        if name in specs and "running" in (status.get("state") or {}):
-            yield specs[name], status
 
 
 def _count(pod: _Pod, now: float) -> None:

@@ -11,7 +11,7 @@ from kwokfast.config import values
 from kwokfast.config.errors import ConfigError
 from kwokfast.kube.types import Object
 from kwokfast.populate.templates import GROUP_LABEL, pod_template
-from kwokfast.rules.behaviour import RUN_TIME
+from kwokfast.rules.annotations import RUN_TIME
 from kwokfast.study.design import fields
 from kwokfast.study.design.fields import beside, located, parsed
 from kwokfast.study.design.jobs_csv import parse_images, read_jobs

@@ -55,7 +55,7 @@ class Observer:
         kubelet, dispatcher = self._kubelet, self._kubelet.dispatcher
         if self._steady.now() < self._still_at or dispatcher.notified.is_set():
             return True
-        if any(map(len, kubelet.status_lane.queues)):
+        if kubelet.client.in_flight or any(map(len, kubelet.status_lane.queues)):
             return True
         node_version = int(dispatcher.node_status.last_version or 0)
         gaps = (

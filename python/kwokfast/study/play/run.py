@@ -77,7 +77,7 @@ class _Player:
         CALENDAR.set(clock.calendar)
         clocks, settings = Clocks(simulated=clock), config.settings
         main.warn_of_unimplemented(config)
-        self._pulls = None if config.stage_driven(POD) else PullLog(clock.now)
+        self._pulls = PullLog(clock.now) if config.kubelet_runs(POD) else None
         own = Client(self._client.credentials, settings.kube_api_qps, settings.kube_api_burst)
         self.kubelet = wire(config, own, clocks, "study", self._pulls)
         self.kubelet.node_rules.heartbeats = plan.variant.changes_nodes
