@@ -1,10 +1,11 @@
 """What a settled cluster looks like, worked out from its objects alone."""
 
 import ipaddress
+import json
 from collections import Counter
 
 from tests.sim.loop import now
-from tests.sim.scenario import CPUS, SHARED_RANGE, STATE
+from tests.sim.scenario import CPUS, GIGABYTES, ORDERS, PRESSURE, SHARED_RANGE, STATE
 from tests.sim.world import FAKE, NAMESPACE
 
 
@@ -79,6 +80,13 @@ def _check_node(scenario, node, pods):
         mirror = scenario.world.pod(f"static-{name}")
         assert mirror["spec"]["containers"][0]["image"] == scenario.static_image
         assert mirror["metadata"]["ownerReferences"][0]["uid"] == node["metadata"]["uid"]
+    if "node stages" not in features:
+        asked = node["metadata"]["annotations"].get(PRESSURE, "")
+        kinds = {"memory": "MemoryPressure", "disk": "DiskPressure", "pid": "PIDPressure"}
+        shown = {it for it in kinds if _conditions(node)[kinds[it]]["status"] == "True"}
+        assert shown == {it for it in kinds if it in asked}, node
+    if "eviction" in features:
+        _check_evictions(node, pods)
     if scenario.mode == "kubelet" and "node stages" not in features:
         attached = {
             each
@@ -87,6 +95,18 @@ def _check_node(scenario, node, pods):
             for each in _attachments(scenario.objects, pod)
         }
         assert node["status"].get("volumesInUse", []) == sorted(attached)
+
+
+def _check_evictions(node, pods):
+    left = [it for it in pods if not has_ended(it) and it["metadata"]["name"].startswith("pod-")]
+    assert not left or "disk" not in node["metadata"]["annotations"].get(PRESSURE, ""), left
+    gigabytes = sum(
+        int(pod["metadata"].get("annotations", {}).get("kwok.x-k8s.io/usage-memory", "0")[0])
+        for pod in left
+        for each in pod["status"].get("containerStatuses", ())
+        if "running" in each["state"]
+    )
+    assert gigabytes < GIGABYTES, left
 
 
 def _attachments(objects, pod):
@@ -110,12 +130,20 @@ def _check_pod(scenario, node, pod, neighbours):
         assert metadata["deletionGracePeriodSeconds"] == 0, pod
         assert scenario.mode != "kubelet" or has_ended(pod), pod
     elif status.get("reason") == "Chaos":
-        assert not any(each["ready"] for each in status.get("containerStatuses", ())), pod
+        assert "kwokfast.io/staged" in metadata.get("annotations", {}) or not any(
+            each["ready"] for each in status.get("containerStatuses", ())
+        ), pod
     elif scenario.mode == "pod stages":
         assert status["phase"] == "Running" and status["podIP"], pod
+    elif status["phase"] == "Failed" and "reason" not in status:
+        # A container was told to fail, though that may have been taken back since.
+        assert "faults" in scenario.features and pod["spec"]["restartPolicy"] == "Never", pod
     elif status["phase"] == "Failed":
         assert status["reason"] in (
             "Terminated",
+            *["Evicted"] * bool({"eviction", "admission"} & scenario.features),
+            *["Scripted"]
+            * ("stages on top" in scenario.features and "scripted" in metadata.get("labels", {})),
             *["OutOfcpu"] * ("admission" in scenario.features),
         ), pod
     elif "podIP" not in status:
@@ -123,7 +151,15 @@ def _check_pod(scenario, node, pod, neighbours):
     elif "kwokfast.io/run-time" in metadata.get("annotations", {}):
         assert status["phase"] == "Succeeded", pod
     else:
-        assert status["phase"] == "Running" and _conditions(pod)["Ready"]["status"] == "True", pod
+        orders = json.loads(metadata.get("annotations", {}).get(ORDERS, "{}"))
+        is_ready = all(each.get("ready", True) or name == "init" for name, each in orders.items())
+        assert (status["phase"], _conditions(pod)["Ready"]["status"]) == (
+            "Running",
+            str(is_ready),
+        ), pod
+        assert "stages on top" not in scenario.features or "scripted" not in metadata.get(
+            "labels", {}
+        )
         assert status["observedGeneration"] == metadata["generation"], pod
         _check_containers(pod, neighbours)
 

@@ -3,14 +3,16 @@
 import asyncio
 import contextlib
 import itertools
+import json
 import random
 
 from tests.sim.objects import Failure
 from tests.sim.server import Fate
-from tests.sim.stages import NODE_STAGES, POD_STAGES
+from tests.sim.stages import NODE_STAGES, POD_STAGES, SCOPED_POD_STAGES
 from tests.sim.world import FAKE, NAMESPACE
 
-NODES, CPUS, STATE = "abcd", 4, "kwokfast.io/state"
+NODES, CPUS, GIGABYTES, STATE = "abcd", 4, 8, "kwokfast.io/state"
+ORDERS, PRESSURE = "kwokfast.io/containers", "kwokfast.io/pressure"
 SHARED_RANGE = "10.9.0.0/29"
 IMAGES = ["r.io/app:1", "r.io/web:2", "r.io/db:3", "r.io/flaky:1"]
 PROVISIONED = {"volume.kubernetes.io/storage-provisioner": "volumes.kwokfast.io"}
@@ -36,6 +38,21 @@ _INLINE_VOLUMES = [
     {"iscsi": {"targetPortal": "127.0.0.1", "iqn": "iqn.2026-01.example", "lun": 0}},
     {"fc": {"wwids": ["3600"]}},
 ]
+_ORDERS = [
+    {"exitCode": 3, "times": 2},
+    {"oom": True, "times": 1, "runTime": "2s"},
+    {"ready": False},
+    {"startTime": "4s", "stopTime": "3s"},
+    {"stopTime": "1h"},
+]
+_EVERY_SECOND = {"periodSeconds": 1, "failureThreshold": 9, "tcpSocket": {"port": 1}}
+_PROCESSES = [
+    {"readinessProbe": _EVERY_SECOND | {"initialDelaySeconds": 3}, "livenessProbe": _EVERY_SECOND},
+    {"startupProbe": _EVERY_SECOND},
+    {"lifecycle": {"postStart": {"sleep": {"seconds": 2}}, "preStop": {"exec": {"command": ["false"]}}}},
+    {"envFrom": [{"secretRef": {"name": "key"}}]},
+    {"lifecycle": {"preStop": {"sleep": {"seconds": 2}}}},
+]  # fmt: skip
 _FLAGS = {
     "latency": ["--image-pull-latency=200ms"],
     "bandwidth": ["--image-pull-bandwidth=50Mi", "--image-registry-bandwidth=80Mi"],
@@ -57,6 +74,10 @@ _FLAGS = {
     "no terminal status": ["--skip-terminal-status"],
     "patches": ["--pod-start-write=patch"],
     "provisioner": ["--provision-volumes"],
+    "processes": ["--read-commands", "--simulate-probes", "--simulate-hooks"],
+    "waiting": ["--wait-for-config", "--wait-for-devices"],
+    "eviction": ["--enable-eviction", "--eviction-pressure-transition-period=20s"],
+    "short back-off": ["--max-container-restart-period=3s"],
 }  # fmt: skip
 _OTHERS = [
     "failing pulls",
@@ -70,9 +91,22 @@ _OTHERS = [
     "peers",
     "quota",
     "jumps",
+    "faults",
+    "stages on top",
 ]
-_TELLING = {"layers", "pull rate", "quota", "latency", "bandwidth", "report delay", "failing pulls", "delays", "events", "admission"}  # fmt: skip
-_ONLY_BUILT_IN = {"admission", "provisioner", "static pods", "usage", "few addresses", "jumps"}
+_TELLING = {"layers", "pull rate", "quota", "latency", "bandwidth", "report delay", "failing pulls", "delays", "events", "admission", "processes", "waiting", "eviction", "stages on top"}  # fmt: skip
+_ONLY_BUILT_IN = {
+    "admission",
+    "provisioner",
+    "static pods",
+    "usage",
+    "few addresses",
+    "jumps",
+    "processes",
+    "waiting",
+    "eviction",
+    "stages on top",
+}
 
 
 class Scenario:
@@ -87,7 +121,7 @@ class Scenario:
             self.features -= _ONLY_BUILT_IN
         if self.mode == "images only":
             self.features -= {"node stages"}
-        if "node stages" in self.features:
+        if {"node stages", "stages on top"} & self.features:
             # A study with Stages skips no time.
             self.features -= {"jumps"}
         if "few addresses" in self.features:
@@ -136,6 +170,7 @@ class Scenario:
             self.label: 4, self.fail_pod: 2, self.bind_claims: 6, self.change_node: 6, self.replace_node: 2,
             self.wipe_images: 1, self.edit_manifest: 1, self.restart: 3, self.partition: 1,
             self.expire_watches: 2, self.restore: 2, self.add_replicas: 3, self.jump: 5,
+            self.order: 8, self.press: 3, self.supply: 4,
         }  # fmt: skip
         for action in self.random.choices(list(actions), list(actions.values()), k=steps):
             # The object that an action picks may be in no state for it.
@@ -167,6 +202,14 @@ class Scenario:
         if ephemeral := draw.random() < 0.1:
             sources.append({"ephemeral": {"volumeClaimTemplate": {}}})
         spec["volumes"] = [{"name": f"v{number}"} | each for number, each in enumerate(sources)]
+        if draw.random() < 0.15:
+            spec["resourceClaims"] = [{"name": "gpu", "resourceClaimName": "gpus"}]
+        if draw.random() < 0.2:
+            usage = {"kwok.x-k8s.io/usage-memory": draw.choice(["1Gi", "3Gi"])}
+            metadata["annotations"] = metadata.get("annotations", {}) | usage
+        if draw.random() < 0.15:
+            metadata["labels"] = {"scripted": "yes"}
+        spec["terminationGracePeriodSeconds"] = 5
         spec |= {"hostNetwork": True} if draw.random() < 0.05 else {}
         self.world.add_pod(name=name, node=draw.choice(NODES), metadata=metadata, **spec)
         asked = PROVISIONED if "provisioner" in self.features else None
@@ -220,6 +263,36 @@ class Scenario:
                 self.world.bind_claim(name)
             elif ("", made) in self.objects.stored["persistentvolumes"]:
                 self.world.bind_claim(name, made)
+
+    def supply(self):
+        """Make all that pods wait for, and reserve the devices for every pod."""
+        users = [{"uid": pod["metadata"]["uid"]} for pod in self.objects.all("pods")]
+        for resource, name in (
+            ("configmaps", "settings"),
+            ("secrets", "key"),
+            ("resourceclaims", "gpus"),
+        ):
+            with contextlib.suppress(Failure):
+                self.objects.create(resource, NAMESPACE, {"metadata": {"name": name}})
+        self.objects.patch(
+            "resourceclaims", (NAMESPACE, "gpus"), {"status": {"reservedFor": users}}
+        )
+
+    def order(self):
+        if "faults" in self.features:
+            pod, draw = self._any_pod(), self.random
+            name = draw.choice(pod["spec"].get("initContainers", []) + pod["spec"]["containers"])[
+                "name"
+            ]
+            text = draw.choice([None, *[json.dumps({name: draw.choice(_ORDERS)})] * 5])
+            self.world.patch_pod(
+                pod["metadata"]["name"], {"metadata": {"annotations": {ORDERS: text}}}
+            )
+
+    def press(self):
+        if "faults" in self.features:
+            kinds = self.random.choice([None, None, "disk", "memory, pid"])
+            self.world.annotate({PRESSURE: kinds}, self.random.choice(NODES))
 
     def change_node(self):
         changes = [
@@ -291,6 +364,9 @@ class Scenario:
         if "peers" in self.features:
             flags.append(f"--image-peers={self.random.choice(['layers', 'swarm'])}")
         documents += POD_STAGES if self.mode == "pod stages" else []
+        if "stages on top" in self.features:
+            documents += SCOPED_POD_STAGES
+            flags.append("--stage-scope=selected")
         documents += NODE_STAGES if "node stages" in self.features else []
         flags.append(f"--config={self.world.write('config.yaml', *documents)}")
         if "static pods" in self.features:
@@ -304,18 +380,29 @@ class Scenario:
     def _add_node(self, name):
         own = [f"10.0.{NODES.index(name)}.0/29", f"fd00:{name}::/126"][: 1 + (name == "b")]
         spec = {"podCIDRs": own} if "few addresses" in self.features and name in "ab" else {}
-        self.world.add_node(name, spec=spec, capacity={"cpu": str(CPUS)})
+        self.world.add_node(
+            name, spec=spec, capacity={"cpu": str(CPUS), "memory": f"{GIGABYTES}Gi"}
+        )
 
     def _container(self, name, **more):
         draw = self.random
         resources = {"requests": {"cpu": draw.choices(["100m", "1", "9"], [12, 3, 0.3])[0]}}
         policy = draw.choice(["IfNotPresent", "IfNotPresent", "Always"])
-        return {
-            "name": name,
-            "image": draw.choice(IMAGES),
-            "imagePullPolicy": policy,
-            "resources": resources,
-        } | more
+        return (
+            {
+                "name": name,
+                "image": draw.choice(IMAGES),
+                "imagePullPolicy": policy,
+                "resources": resources,
+            }
+            | self._process(name)
+            | more
+        )
+
+    def _process(self, name):
+        if name == "init":
+            return {"command": ["sh", "-c", "echo hello && sleep 1"]}
+        return self.random.choice([{}] * 5 + _PROCESSES)
 
     def _any_pod(self):
         return self.random.choice(

@@ -18,6 +18,15 @@ POD_STAGES = [
     ),
     stage("delete", when=[(_DELETING, "Exists")], next={"delete": True}),
 ]
+# It fails labelled pods that the built-in kubelet has started, and leaves their deletion to that.
+SCOPED_POD_STAGES = [
+    stage(
+        "fail",
+        when=[('.metadata.labels["scripted"]', "Exists"), (".status.phase", "In", "Running"), (_DELETING, "DoesNotExist")],
+        delay={"durationMilliseconds": 300},
+        next={"statusTemplate": "phase: Failed\nreason: Scripted"},
+    )
+]  # fmt: skip
 NODE_STAGES = [
     stage(
         "node-ready",

@@ -10,6 +10,7 @@ _LASTING = {
     "AddressBook._freed", "AddressBook._sizes", "AddressBook._shares",  # one for each full range
     "StaticPods._manifests", "StaticPods._validated", "PodIps._default_ranges",
     "Shapes._shapes", "Shapes._seen_once", "Starter._kinds",  # 4,096 at most
+    "References._needed", "References._is_watched", "Scope._lifecycles",  # one for each kind
     "Election._seen",  # one for each shard
     "KubeletApi.routes", "Logs.routes", "Watcher._query", "Assigner._others", "Discovery._found",
     "StageRunner._lifecycle", "UsageKeeper._source", "Meter.source",

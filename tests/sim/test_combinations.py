@@ -41,6 +41,7 @@ async def settle(scenario):
     deadline = now() + 900
     while True:
         scenario.bind_claims()
+        scenario.supply()
         if not await writes_within(scenario.world, 45) or now() > deadline:
             scenario.bind_claims()
             try:
@@ -83,7 +84,14 @@ async def check_usage(scenario):
 
 async def check_nothing_is_left(world):
     assert all(filled_tables(process.parts) for process in world.processes)
-    for resource in ("nodes", "pods", "persistentvolumeclaims", "persistentvolumes"):
+    others = (
+        "configmaps",
+        "secrets",
+        "resourceclaims",
+        "persistentvolumeclaims",
+        "persistentvolumes",
+    )
+    for resource in ("nodes", "pods", *others):
         for key in list(world.objects.stored[resource]):
             world.objects.patch(resource, key, {"metadata": {"finalizers": None}})
             if key in world.objects.stored[resource]:

@@ -1,0 +1,132 @@
+"""Eviction takes minutes, and its order shows best on a clock that can jump."""
+
+import asyncio
+
+from tests.sim.loop import until
+from tests.sim.world import simulated
+
+USES, REALISTIC = "kwok.x-k8s.io/usage-memory", "--profile=realistic"
+
+
+def add(world, name, uses="1Mi", request=None, image="r.io/app:1", **spec):
+    resources = {"requests": {"memory": request}} if request else {}
+    containers = [{"name": "c", "image": image, "resources": resources}]
+    return world.add_pod(
+        name=name, metadata={"annotations": {USES: uses}}, containers=containers, **spec
+    )
+
+
+def shows(world, kind):
+    return {each["type"]: each["status"] for each in world.node()["status"]["conditions"]}[
+        kind
+    ] == "True"
+
+
+def evicted(world):
+    history = (pod for _, _, pod in world.objects.history["pods"])
+    return list(
+        dict.fromkeys(
+            it["metadata"]["name"] for it in history if it["status"].get("reason") == "Evicted"
+        )
+    )
+
+
+@simulated
+async def test_memory_is_reclaimed_in_the_kubelets_order_and_no_further(world):
+    world.add_node(capacity={"memory": "10Gi"})
+    process = await world.start(REALISTIC)
+    await world.await_phase(
+        add(world, "within", "2Gi", "3Gi", priority=-5),
+        add(world, "slightly-over", "1Gi", "900Mi"),
+        add(world, "well-over", "2Gi", "1Gi"),
+        add(world, "important", "2Gi", priority=9),
+        add(world, "critical", "2Gi", priority=2_000_000_000),
+    )
+    world.patch_pod("critical", {"metadata": {"annotations": {USES: "5Gi"}}})
+    await until(lambda: len(evicted(world)) == 1)
+    await world.stop(process, kill=True)
+    await world.start(REALISTIC)
+    await asyncio.sleep(240)
+    assert evicted(world) == ["well-over", "slightly-over"] and shows(world, "MemoryPressure")
+    status = world.pod("slightly-over")["status"]
+    assert status["message"] == (
+        "The node was low on resource: memory. Threshold quantity: 100Mi, available: 0. "
+        "Container c was using 1Gi, request is 900Mi, has larger consumption of memory. "
+    )
+    assert {"DisruptionTarget": "TerminationByKubelet"}.items() <= {
+        it["type"]: it.get("reason") for it in status["conditions"]
+    }.items()
+    await until(lambda: not shows(world, "MemoryPressure"), seconds=70)
+
+
+@simulated
+async def test_a_full_disk_loses_unused_images_first_and_then_pods_with_theirs(world):
+    images = [{"match": "r.io/*", "size": "3Gi"}]
+    catalog = world.write(
+        "c", {"apiVersion": "kwokfast.io/v1alpha1", "kind": "ImageCatalog", "images": images}
+    )
+    flags = REALISTIC, f"--image-catalog={catalog}", "--eviction-pressure-transition-period=20s"
+    world.add_node(capacity={"ephemeral-storage": "10Gi"})
+    process = await world.start(*flags)
+
+    async def run(name, **spec):
+        await world.await_phase(add(world, name, image=f"r.io/{name}:1", **spec), seconds=200)
+
+    await run("gone")
+    world.delete_pod("gone")
+    await run("low", priority=1)
+    await run("high", priority=9)
+    await until(lambda: shows(world, "DiskPressure"))
+    await world.await_phase(add(world, "late"), phase="Failed")
+    await until(lambda: not shows(world, "DiskPressure"))
+    assert evicted(world) == ["late"]
+    await run("third", priority=5)
+    await asyncio.sleep(100)
+    await world.stop(process, kill=True)
+    await world.start(*flags)
+    await asyncio.sleep(100)
+    listed = {each["names"][-1] for each in world.node()["status"]["images"]}
+    assert (evicted(world), listed) == (["late", "low"], {"r.io/high:1", "r.io/third:1"})
+    assert not shows(world, "DiskPressure")
+
+
+@simulated
+async def test_a_leak_is_killed_when_it_reaches_the_limit(world):
+    usage = {"memory": {"expression": 'Quantity("1Mi") * (pod.SinceSecond() / 1.0)'}}
+    rule = {
+        "apiVersion": "kwok.x-k8s.io/v1alpha1",
+        "kind": "ClusterResourceUsage",
+        "metadata": {"name": "leak"},
+    }
+    world.add_node()
+    await world.start(
+        "--enable-eviction",
+        f"--config={world.write('u', rule | {'spec': {'usages': [{'usage': usage}]}})}",
+    )
+    containers = [
+        {"name": "c", "image": "r.io/app:1", "resources": {"limits": {"memory": "100Mi"}}}
+    ]
+    name = world.add_pod(containers=containers, restartPolicy="Never")
+    await asyncio.sleep(95)
+    assert world.phase(name) == "Running"
+    await world.await_phase(name, phase="Failed", seconds=16)
+
+
+@simulated
+async def test_steady_probes_cost_no_timer_and_no_write(world):
+    world.add_node()
+    process = await world.start(REALISTIC)
+    probes = {
+        f"{kind}Probe": {"tcpSocket": {"port": 1}, "periodSeconds": 1}
+        for kind in ("startup", "readiness", "liveness")
+    }
+    failing = {"readinessProbe": {"exec": {"command": ["false"]}}}
+    for fields in (probes, failing):
+        await world.await_phase(
+            world.add_pod(containers=[{"name": "c", "image": "r.io/app:1"} | fields])
+        )
+    await asyncio.sleep(5)
+    assert [record.work for record in process.parts.dispatcher.pods.pods.values()] == [None, None]
+    before = len(world.server.writes("pods|events"))
+    await asyncio.sleep(600)
+    assert len(world.server.writes("pods|events")) == before
