@@ -6,6 +6,10 @@ image:
 
 # kubelet: be the whole kubelet. images-only: run beside kwok. stages: play Stages from the cluster.
 mode: kubelet
+profile: instant  # or realistic
+# Lets pods wait for ConfigMaps and Secrets. kwokfast asks only for their metadata, but RBAC cannot
+# grant less than reading them whole.
+watchConfig: false
 shards: 1
 standbys: 0  # for each shard
 nodePort: 0  # such as 10247, to serve usage and logs to whoever can reach the pod

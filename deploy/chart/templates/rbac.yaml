@@ -22,6 +22,12 @@ rules:
 - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [list, watch]}
 {{- end }}
+{{- if eq .Values.profile "realistic" }}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
+{{- end }}
+{{- if .Values.watchConfig }}
+- {apiGroups: [""], resources: [configmaps, secrets], verbs: [list, watch]}
+{{- end }}
 {{- if or .Values.stages (eq .Values.mode "stages") }}
 - {apiGroups: [""], resources: [nodes, pods], verbs: [get, patch, delete]}
 {{- end }}

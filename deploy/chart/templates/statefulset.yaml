@@ -54,6 +54,12 @@ spec:
         {{- else if eq .Values.mode "stages" }}
         - --enable-crds=Stage
         {{- end }}
+        {{- if eq .Values.profile "realistic" }}
+        - --profile=realistic
+        {{- if not .Values.watchConfig }}
+        - --wait-for-config=false
+        {{- end }}
+        {{- end }}
         {{- if .Values.nodePort }}
         - --node-ip=$(POD_IP)
         - --node-port={{ int .Values.nodePort }}
