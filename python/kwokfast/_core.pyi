@@ -234,6 +234,11 @@ class Subject:
     def metadata(self, fields: Sequence[str]) -> bytes:
         """Return these fields of its metadata, as JSON."""
 
+    def evaluate(
+        self, expressions: Sequence[Expression], now: float, seed: int
+    ) -> list[tuple[float | str | None, str]]:
+        """Return each one's result, or None and why not. All must have the same variables."""
+
     def changed_by(self, patch: bytes, patch_type: str) -> bool:
         """Return False only if a "json", "merge" or "strategic" patch surely changes nothing."""
 

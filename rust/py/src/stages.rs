@@ -32,6 +32,26 @@ impl Subject {
         found.map(|(value, name)| (name, value)).collect::<Value>().to_string().into_bytes()
     }
 
+    fn evaluate(
+        &self,
+        expressions: Vec<Expression>,
+        now: f64,
+        seed: u64,
+    ) -> Vec<(Option<Evaluated>, String)> {
+        let results = stages::Expression::evaluate_all(
+            expressions.iter().map(|it| &*it.0),
+            &self.0,
+            now,
+            seed,
+        );
+        let convert = |result| match result {
+            Ok(stages::Plain::Number(number)) => (Some(Evaluated::Number(number)), String::new()),
+            Ok(stages::Plain::Text(text)) => (Some(Evaluated::Text(text)), String::new()),
+            Err(problem) => (None, problem),
+        };
+        results.into_iter().map(convert).collect()
+    }
+
     fn changed_by(&self, patch: &[u8], patch_type: &str) -> PyResult<bool> {
         let kind = match patch_type {
             "json" => PatchType::Json,
@@ -41,6 +61,12 @@ impl Subject {
         };
         Ok(stages::changes(&self.0, &serde_json::from_slice(patch).map_err(invalid)?, kind))
     }
+}
+
+#[derive(IntoPyObject)]
+enum Evaluated {
+    Number(f64),
+    Text(String),
 }
 
 #[pyclass(module = "kwokfast._core", frozen, from_py_object)]

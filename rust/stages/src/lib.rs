@@ -14,7 +14,7 @@ mod reach;
 mod template;
 mod units;
 
-pub use expression::Expression;
+pub use expression::{Expression, Plain};
 pub use matcher::{Candidate, Condition, Matcher, Moment, Problem, Rule, Source, Test};
 pub use patch::{PatchType, changes};
 pub use template::{Facts, Failure, NodeImages, Template};

@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, LazyLock, Mutex};
 
-use cel::common::ast::{CallExpr, EntryExpr, Expr, operators};
+use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
 use cel::extractors::{Arguments, This};
+use cel::objects::Key;
 use cel::{Context, Env, ExecutionError, IdedExpr, ResolveResult, Value};
 use fastrand::Rng;
 
@@ -17,6 +18,8 @@ static ENVIRONMENT: LazyLock<Arc<Env>> =
 const FUNCTIONS: &str = "size contains startsWith endsWith matches string bytes double int uint bool \
     dyn type duration timestamp getFullYear getMonth getDayOfYear getDayOfMonth getDate getDayOfWeek \
     getHours getMinutes getSeconds getMilliseconds Now Rand SinceSecond UnixSecond Quantity";
+/// These ask a pod or a node for a figure that the caller has put under its key `@figures`.
+const FIGURES: &str = "Usage CumulativeUsage StartedContainersTotal startedContainersTotal";
 const TYPES: &str = "bool bytes double int uint string list map type null_type google";
 
 pub(super) struct Program {
@@ -69,6 +72,7 @@ impl Program {
             context.add_function("Quantity", |This(text): This<Arc<String>>| {
                 parse_quantity(&text).map(Value::Float).ok_or_else(|| failure("not a quantity"))
             }),
+            context.add_function("_figure", |Arguments(given): Arguments| figure(&given)),
             context.add_function("_times", |Arguments(pair): Arguments| {
                 cel_typed::scale(&pair, false)
             }),
@@ -114,6 +118,39 @@ fn unix_second(time: &Value) -> Result<f64, ExecutionError> {
     }
 }
 
+/// Takes an object, and then the words of its figure's key.
+fn figure(given: &[Value]) -> ResolveResult {
+    let field = |value: &Value, name: &str| match value {
+        Value::Map(map) => map.get(&Key::from(name)).cloned(),
+        _ => None,
+    };
+    let words = given.iter().skip(1).map(|word| match word {
+        Value::String(text) => Ok(text.as_str()),
+        _ => Err(failure("an argument is not a string")),
+    });
+    let key = words.collect::<Result<Vec<_>, _>>()?.join(" ");
+    let figures = given.first().and_then(|object| field(object, "@figures"));
+    figures.and_then(|it| field(&it, &key)).ok_or_else(|| failure(format!("no figure: {key}")))
+}
+
+/// Turns `a.Usage(b)` into `_figure(a, "Usage", b)`, and kwok's older names into today's.
+fn rewrite_kwoks_calls(call: &mut CallExpr, known: impl Fn(&str, &str) -> bool) {
+    let with_id = |expr| IdedExpr { id: 0, expr };
+    if call.func_name == "now" {
+        call.func_name = "Now".into();
+    } else if known(FIGURES, &call.func_name) {
+        let mut name = std::mem::replace(&mut call.func_name, "_figure".into());
+        name[..1].make_ascii_uppercase();
+        let mut object = call.target.take().map(|it| *it);
+        if name == "StartedContainersTotal" {
+            // It is given the node or its name, and only the page's own node is known.
+            (object, call.args) = (Some(with_id(Expr::Ident("node".into()))), Vec::new());
+        }
+        let name = with_id(Expr::Literal(LiteralValue::String(name.into())));
+        call.args.splice(0..0, object.into_iter().chain([name]));
+    }
+}
+
 fn weigh(value: &Value, budget: &Budget, depth: usize) -> Outcome<()> {
     budget.step(usize::from(depth <= 1))?;
     budget.spend(VALUE_BYTES)?;
@@ -142,6 +179,9 @@ fn instrument(
 ) -> Outcome<()> {
     let known = |names: &str, name: &str| names.split_whitespace().any(|it| it == name);
     let outer = bound.len();
+    if let (Expr::Call(call), true) = (&mut node.expr, bound[0] != "self") {
+        rewrite_kwoks_calls(call, known);
+    }
     let children: Vec<&mut IdedExpr> = match &mut node.expr {
         Expr::Ident(name) if !bound.contains(name) && !known(TYPES, name) => {
             return Err(format!("unknown name {name:?}; expected `{}`", bound.join("`, `")));

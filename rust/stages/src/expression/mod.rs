@@ -15,6 +15,17 @@ use crate::reach;
 const MAX_LENGTH: usize = 4096;
 const MAX_BRACKETS: usize = 32;
 
+const NO_NUMBER: &str = "the result is neither a number nor a Quantity";
+
+/// A result that can stand in a metric.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Plain {
+    /// A number, or a truth as 0 or 1.
+    Number(f64),
+    /// A string.
+    Text(String),
+}
+
 /// What matters of one result.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Scalar {
@@ -93,11 +104,30 @@ impl Expression {
 
     /// The result, which must be one number.
     pub fn number(&self, object: &Value, now: f64, seed: u64) -> Outcome<f64> {
-        match self.evaluate(&Views::new(object, now, seed), false)?[..] {
-            [Scalar::Float(number)] => Ok(number),
-            [Scalar::Int(number)] => Ok(number as f64),
-            [Scalar::Bool(truth)] => Ok(truth.into()),
-            _ => Err("the result is neither a number nor a Quantity".into()),
+        match self.plain(&Views::new(object, now, seed))? {
+            Plain::Number(number) => Ok(number),
+            Plain::Text(_) => Err(NO_NUMBER.into()),
+        }
+    }
+
+    /// The result of each. They share one conversion of the object, and so their variables.
+    pub fn evaluate_all<'a>(
+        all: impl Iterator<Item = &'a Self>,
+        object: &Value,
+        now: f64,
+        seed: u64,
+    ) -> Vec<Outcome<Plain>> {
+        let views = Views::new(object, now, seed);
+        all.map(|it| it.plain(&views)).collect()
+    }
+
+    fn plain(&self, views: &Views<'_>) -> Outcome<Plain> {
+        match &self.evaluate(views, false)?[..] {
+            [Scalar::Float(number)] => Ok(Plain::Number(*number)),
+            [Scalar::Int(number)] => Ok(Plain::Number(*number as f64)),
+            [Scalar::Bool(truth)] => Ok(Plain::Number((*truth).into())),
+            [Scalar::Text(text)] => Ok(Plain::Text(text.clone())),
+            _ => Err(NO_NUMBER.into()),
         }
     }
 
