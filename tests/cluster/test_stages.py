@@ -283,7 +283,7 @@ def test_live_stages_are_installed_overwritten_broken_and_deleted(world, stage_c
     world.await_phase(pod)
     assert "labels" not in world.await_phase(world.add_pod())["metadata"]
     assert "nosuch" in logged(controller, "broken Stage")[0]["cause"]
-    assert len(logged(controller, "Exec is not implemented")) == 1
+    assert len(logged(controller, "Exec documents have no effect without --allow-exec")) == 1
     assert "conditions" not in world.node()["status"]
 
 
@@ -344,8 +344,7 @@ def test_kwoks_fast_set_with_its_in_cluster_configuration_and_flags(world, corpu
     world.await_tags("r.io/app:1", "r.io/job:1")
     world.api.delete(f"{world.pods}/{pod}")
     eventually(lambda: world.pod(pod) is None)
-    assert len(logged(controller, "is not implemented")) == 9
-    assert "/metrics/nodes/NAME/metrics/resource" in logged(controller, "Metric is not")[0]["msg"]
+    assert len(logged(controller, "documents have no effect without --")) == 5
 
 
 def test_kwoks_general_and_chaos_sets(world, corpus):

@@ -11,6 +11,7 @@ _LASTING = {
     "StaticPods._manifests", "StaticPods._validated", "PodIps._default_ranges",
     "Shapes._shapes", "Shapes._seen_once", "Starter._kinds",  # 4,096 at most
     "References._needed", "References._is_watched", "Scope._lifecycles",  # one for each kind
+    "Access._rules", "Access._kinds",  # one for each kind
     "Election._seen",  # one for each shard
     "KubeletApi.routes", "Logs.routes", "Watcher._query", "Assigner._others", "Discovery._found",
     "StageRunner._lifecycle", "UsageKeeper._source", "Meter.source",

@@ -105,7 +105,8 @@ def test_what_is_not_implemented_is_named_once(tmp_path):
     )
     config = load(tmp_path, text, tracing_endpoint="x")
     assert config.live_stages
-    assert sorted(config.unimplemented) == ["--tracing-endpoint", "Exec", "Metric", "tracing"]
+    assert sorted(config.unimplemented) == ["--tracing-endpoint", "tracing"]
+    assert dict(config.inert) == {"Exec": "--allow-exec", "Metric": "--node-port"}
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Reads `--config` files: Stages, resource usage, KwokConfiguration and ImageCatalog."""
+"""Reads `--config` files: kwok's kinds, KwokConfiguration and ImageCatalog."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -7,9 +7,11 @@ from typing import Any
 
 import msgspec
 
+from kwokfast.config.access import ACCESS_KINDS
 from kwokfast.config.catalog import CatalogItem, parse_catalog
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import kind_of, read_objects
+from kwokfast.config.metrics import METRIC
 from kwokfast.config.schema import Model, convert, suggestion
 from kwokfast.config.sources import files_of
 from kwokfast.config.stages import Stage, parse_stage
@@ -17,15 +19,12 @@ from kwokfast.config.usage import USAGE_KINDS, UsageRule, parse_usage
 from kwokfast.logs import log
 
 _CONFIGURATION_VERSION = "config.kwok.x-k8s.io/v1alpha1"
-UNIMPLEMENTED_KINDS = (
-    *("Attach", "ClusterAttach", "Exec", "ClusterExec", "Logs", "ClusterLogs", "Metric"),
-    *("PortForward", "ClusterPortForward"),
-)
+PORT_KINDS = (*ACCESS_KINDS, METRIC)
 # kwokctl keeps these in the file that it hands to kwok, which passes over them.
 _KWOKCTL_KINDS = ("KwokctlConfiguration", "KwokctlResource")
 _KNOWN_KINDS = (
     *("Stage", "KwokConfiguration", "ImageCatalog"),
-    *(*USAGE_KINDS, *UNIMPLEMENTED_KINDS, *_KWOKCTL_KINDS),
+    *(*USAGE_KINDS, *PORT_KINDS, *_KWOKCTL_KINDS),
 )
 
 
@@ -60,7 +59,6 @@ class _Options(Model, frozen=True):
 
 
 _UNIMPLEMENTED_OPTIONS = (
-    "enable_debugging_handlers",
     "enable_contention_profiling",
     "enable_profiling_handler",
     "enable_cni",
@@ -84,6 +82,8 @@ class _Configuration(Model, frozen=True):
 class Documents:
     stages: list[Stage] = field(default_factory=list)
     usage: list[UsageRule] = field(default_factory=list)
+    # Read only if the flags let them have an effect.
+    of_the_port: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
     catalog: list[CatalogItem] = field(default_factory=list)
     # By setting: its texts as a flag would give them, and the file and field they came from.
     options: dict[str, tuple[list[str], str]] = field(default_factory=dict)
@@ -104,7 +104,9 @@ def read_config_files(paths: Iterable[Path]) -> Documents:
                 found.catalog += parse_catalog(document, place)
             elif kind == "KwokConfiguration":
                 _read_configuration(document, place, found)
-            elif kind in UNIMPLEMENTED_KINDS or kind in _KWOKCTL_KINDS or _is_foreign(document):
+            elif kind in PORT_KINDS:
+                found.of_the_port.append((place, document))
+            elif kind in _KWOKCTL_KINDS or _is_foreign(document):
                 found.unimplemented.append(kind)
             else:
                 raise ConfigError(

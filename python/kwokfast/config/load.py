@@ -1,19 +1,22 @@
 """Turns flags, variables and files into one validated configuration."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from kwokfast.config.access import ALLOWED_BY, AccessRule, family_of, parse_access
 from kwokfast.config.catalog import read_catalogs
-from kwokfast.config.documents import UNIMPLEMENTED_KINDS, read_config_files
+from kwokfast.config.documents import PORT_KINDS, read_config_files
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.index import IndexOptions, index_options
+from kwokfast.config.metrics import METRIC, MetricPage, parse_metric
 from kwokfast.config.profiles import needs_the_kubelet, profile_texts
 from kwokfast.config.schema import suggestion
 from kwokfast.config.settings import FLAGS, Settings, flag_name
 from kwokfast.config.stages import POD, Kind, Stage
 from kwokfast.config.usage import USAGE_KINDS, UsageRule
+from kwokfast.logs import log
 
 _UNIMPLEMENTED_FLAGS = ("tracing_endpoint", "experimental_enable_cni")
 _NODE_CHOICES = [name for name in FLAGS if name.startswith("manage_")]
@@ -26,6 +29,14 @@ class Config:
     stages: tuple[Stage, ...] = ()
     unimplemented: tuple[str, ...] = ()  # what was asked for and has no effect, by name
     usage: tuple[UsageRule, ...] = ()
+    access: tuple[AccessRule, ...] = ()
+    metric_pages: tuple[MetricPage, ...] = ()
+    inert: tuple[tuple[str, str], ...] = ()  # kinds that were given, and the flag that each lacks
+
+    @property
+    def live_port_kinds(self) -> list[str]:
+        enabled = (kind for kind in PORT_KINDS if kind in self.settings.enable_crds)
+        return [kind for kind in enabled if not _lacking_flag(kind, self.settings)]
 
     @property
     def live_stages(self) -> bool:
@@ -79,11 +90,12 @@ def load_config(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) 
         chosen.setdefault(name, _parse(name, [text], "--profile"))
     settings = Settings(**chosen)
     _check_together(settings, runs_pods)
+    _check_access(settings)
     catalog = (*documents.catalog, *read_catalogs(settings.image_catalog))
-    unimplemented = [
-        *documents.unimplemented,
-        *(kind for kind in settings.enable_crds if kind in UNIMPLEMENTED_KINDS),
-    ]
+    unimplemented = list(documents.unimplemented)
+    asked = (*(each["kind"] for _, each in documents.of_the_port), *settings.enable_crds)
+    lacking = {family_of(it): _lacking_flag(it, settings) for it in asked if it in PORT_KINDS}
+    usable = [it for it in documents.of_the_port if not lacking[family_of(it[1]["kind"])]]
     unimplemented += [flag_name(name) for name in _UNIMPLEMENTED_FLAGS if getattr(settings, name)]
     has_stages = documents.stages or "Stage" in settings.enable_crds
     if settings.images_only and has_stages:
@@ -96,7 +108,39 @@ def load_config(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) 
         () if settings.images_only else tuple(documents.stages),
         tuple(dict.fromkeys(unimplemented)),
         tuple(documents.usage),
+        tuple(parse_access(it, place) for place, it in usable if it["kind"] != METRIC),
+        tuple(_metric_pages(each for each in usable if each[1]["kind"] == METRIC)),
+        tuple((family, flag) for family, flag in lacking.items() if flag),
     )
+
+
+def _lacking_flag(kind: str, settings: Settings) -> str:
+    if kind == METRIC:
+        return "" if settings.serves_kubelet else "--node-port"
+    setting = ALLOWED_BY[family_of(kind)]
+    return "" if getattr(settings, setting) else flag_name(setting)
+
+
+def _metric_pages(documents: Iterable[tuple[str, dict[str, Any]]]) -> Iterator[MetricPage]:
+    """No flag asks for these, so one that cannot be read must not stop a file from working."""
+    for place, document in documents:
+        try:
+            yield parse_metric(document, place)
+        except ConfigError as error:
+            log.warning("skipping a broken Metric", cause=error)
+
+
+def _check_access(settings: Settings) -> None:
+    knows_callers = settings.client_ca_file or settings.authentication_token_webhook
+    guarded = [flag_name(it) for it in dict.fromkeys(ALLOWED_BY.values()) if getattr(settings, it)]
+    for flag in guarded + ["--anonymous-auth=false"] * (not settings.anonymous_auth):
+        if not knows_callers:
+            raise ConfigError(
+                f"{flag} needs callers to be known; "
+                "set --client-ca-file or --authentication-token-webhook"
+            )
+    if guarded and not settings.serves_kubelet:
+        raise ConfigError(f"{guarded[0]} needs a --node-port, and no --images-only")
 
 
 def _chosen(
@@ -177,5 +221,5 @@ def _check_together(settings: Settings, runs_pods: bool) -> None:
             f"--cidr {narrow[0]} is too small to divide among {settings.shard_count} shards"
         )
     for kind in settings.enable_crds:
-        if kind not in (known := ("Stage", *USAGE_KINDS, *UNIMPLEMENTED_KINDS)):
+        if kind not in (known := ("Stage", *USAGE_KINDS, *PORT_KINDS)):
             raise ConfigError(f"--enable-crds: {kind!r} is unknown; {suggestion(kind, known)}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kwokfast.config import values
+from kwokfast.config import allowances, values
 from kwokfast.config.selectors import Selection, Term, parse_selector
 from kwokfast.config.units import parse_bool, parse_duration
 
@@ -114,6 +114,47 @@ class Settings:
         "", _optional_path, "FILE", "The kubelet port's certificate. Default: a self-signed one."
     )
     tls_private_key_file: Path | None = _flag("", _optional_path, "FILE", "Its private key.")
+    client_ca_file: Path | None = _flag(
+        "", _optional_path, "FILE", "Know a caller by a client certificate that these CAs signed."
+    )
+    authentication_token_webhook: bool = _switch(
+        "false", "Know a caller by a bearer token, which the API server reviews."
+    )
+    authorization_mode: str | None = _flag(
+        "",
+        values.optional(values.one_of("AlwaysAllow", "Webhook")),
+        "AlwaysAllow|Webhook",
+        "Webhook asks the API server what a caller may do. Default: Webhook if tokens count.",
+    )
+    anonymous_auth: bool = _switch(
+        "true", "Let anybody use the routes that reach no file, program or port of this host."
+    )
+    allow_exec: tuple[str, ...] = _flag(
+        "",
+        allowances.program,
+        "PROGRAM",
+        "Let Exec documents run this program on this host, or with * any. Repeatable.",
+        repeatable=True,
+        commas=True,
+    )
+    allow_exec_env: tuple[str, ...] = _flag(
+        "", str, "NAME", "Let live Exec documents set this variable.", repeatable=True, commas=True
+    )
+    allow_log_files: tuple[Path, ...] = _flag(
+        "",
+        allowances.directory,
+        "DIR",
+        "Let Logs and Attach documents read the files under it. Repeatable.",
+        repeatable=True,
+    )
+    allow_port_forward: tuple[allowances.Destination, ...] = _flag(
+        "",
+        allowances.destination,
+        "HOST:PORT",
+        "Let PortForward documents dial it. It may have a CIDR, a range of ports or *. Repeatable.",
+        repeatable=True,
+        commas=True,
+    )
     usage_fraction: float = _flag(
         "0.5", values.fraction, "N", "What a container uses, as a share of its requests."
     )
@@ -268,7 +309,7 @@ class Settings:
         "",
         _path,
         "FILE",
-        "Stage, resource usage, KwokConfiguration and ImageCatalog documents: a file, "
+        "kwok's documents, such as Stages, and ImageCatalogs: a file, "
         "a directory, or - for standard input. Repeatable.",
         repeatable=True,
         commas=True,
@@ -278,7 +319,7 @@ class Settings:
         "",
         str,
         "KIND",
-        "Take Stage, ResourceUsage or ClusterResourceUsage from the cluster, live.",
+        "Take this kind of kwok's, such as Stage or ClusterExec, from the cluster, live.",
         repeatable=True,
         commas=True,
     )
@@ -327,6 +368,12 @@ class Settings:
     @property
     def serves_kubelet(self) -> bool:
         return bool(self.node_port) and not self.images_only
+
+    @property
+    def reviews_access(self) -> bool:
+        """Any pod has a token, so knowing a caller by one must not be enough."""
+        mode = self.authorization_mode
+        return mode == "Webhook" if mode else self.authentication_token_webhook
 
     @property
     def reads_whole_pods(self) -> bool:

@@ -22,9 +22,6 @@ from kwokfast.kube.credentials import find_credentials
 from kwokfast.kube.ticks import Ticks
 from kwokfast.logs import log, log_fault
 from kwokfast.report.file import own_report_file
-from kwokfast.rules.registration import METRICS_ROUTE
-
-_INSTEAD = {"Metric": f"; --node-port serves usage at {METRICS_ROUTE.format(node='NAME')}"}
 
 
 class _Unreported(Exception):
@@ -116,7 +113,9 @@ def outputs(parts: Parts) -> Iterator[list[Coroutine[Any, Any, None]]]:
 
 def warn_of_unimplemented(config: Config) -> None:
     for name in config.unimplemented:
-        log.warning(f"{name} is not implemented, and has no effect{_INSTEAD.get(name, '')}")
+        log.warning(f"{name} is not implemented, and has no effect")
+    for kind, remedy in config.inert:
+        log.warning(f"{kind} documents have no effect without {remedy}")
 
 
 def _finish_report(writer: ReportWriter) -> None:

@@ -12,20 +12,21 @@ from kwokfast.controller.metrics import Metrics
 from kwokfast.controller.wiring import Parts
 from kwokfast.logs import log
 from kwokfast.server import listener
+from kwokfast.server.exposition import PROMETHEUS_TEXT
 from kwokfast.server.lookup import require_synced
 from kwokfast.server.replies import explaining
-from kwokfast.server.resource_metrics import PROMETHEUS_TEXT
-from kwokfast.server.tls import serving_context
+from kwokfast.server.tls import Tls
 
 
 def open_ports(parts: Parts) -> list[Coroutine[Any, Any, None]]:
     """Listen at once, so that a bad address fails before any write. Return the work to run."""
     settings, api = parts.settings, parts.dispatcher.server
     health, address = _health_routes(parts), settings.server_address
-    serve = functools.partial(listener.serve, middleware=explaining(parts.stats))
+    explain = explaining(parts.stats)
+    serve = functools.partial(listener.serve, middlewares=[explain])
     if api is None:
         return [serve(_bind(*address, "--server-address"), health)] if address else []
-    tls = serving_context(settings)
+    tls = Tls(settings)
     own = _bind(*address, "--server-address") if address else None
     host = settings.address or settings.node_ip
     if address in [(each, settings.node_port) for each in ("", "0.0.0.0", "::", host)]:
@@ -34,7 +35,7 @@ def open_ports(parts: Parts) -> list[Coroutine[Any, Any, None]]:
         flag = "--address" if settings.address else "--node-ip (or --address)"
         shared = _bind(host, settings.node_port, f"{flag} and --node-port")
     assert shared
-    work = [serve(shared, [*health, *api.routes], tls=tls)]
+    work = [listener.serve(shared, [*health, *api.routes], [explain, api.guard.middleware], tls)]
     return [*work, serve(own, health)] if own else work
 
 

@@ -125,7 +125,7 @@ def wire(
 
     server = None
     if settings.serves_kubelet:
-        server = _server(config, client, clocks, intake, nodes, pods, synced)
+        server = _server(config, client, clocks, intake, store, nodes, pods, synced)
     seed = random.getrandbits(63) if settings.seed is None else settings.seed
     player = Player(settings, client, store, nodes, events, simulated)
     theatre = Theatre(settings, lane, simulated, player, seed, config.live_stages, scope)
@@ -270,6 +270,7 @@ def _server(
     client: Client,
     clocks: Clocks,
     intake: Intake,
+    store: Store,
     nodes: NodeTable,
     pods: PodTable,
     synced: asyncio.Event,
@@ -278,4 +279,5 @@ def _server(
     from kwokfast.server.lookup import Lookup
     from kwokfast.server.routes import KubeletApi
 
-    return KubeletApi(config, Lookup(client, clocks.simulated, nodes, pods, synced), intake)
+    lookup = Lookup(client, clocks.simulated, nodes, pods, synced)
+    return KubeletApi(config, lookup, intake, store.disk_usage)

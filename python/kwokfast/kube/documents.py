@@ -24,7 +24,7 @@ class Documents(Generic[T]):
         noun: str,
         from_files: Sequence[T],
         parse: Callable[[Object, str], T],
-        changed: Callable[[], None],
+        changed: Callable[[], None] = lambda: None,
     ) -> None:
         self._noun, self._from_files, self._parse, self._changed = noun, from_files, parse, changed
         self._live: dict[tuple[str, str], tuple[object, T | None]] = {}  # the spec, and its meaning

@@ -13,6 +13,7 @@ from aiohttp import typedefs, web
 
 from kwokfast.clock import STEADY
 from kwokfast.logs import warn_sparingly
+from kwokfast.server.tls import Tls
 
 MAX_CONNECTIONS = 512
 STALL_SECONDS = 10.0
@@ -28,7 +29,10 @@ class _Connection(asyncio.Protocol):
     def __init__(self, inner: asyncio.Protocol) -> None:
         self.idle_since = STEADY.now()  # infinite while a handler has it
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._inner = inner
+        self._http = self._inner = inner
+
+    def switch_to(self, protocol: asyncio.Protocol) -> None:
+        self._inner = protocol
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._inner.connection_made(transport)
@@ -43,13 +47,15 @@ class _Connection(asyncio.Protocol):
         self._inner.resume_writing()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._inner.connection_lost(exc)
+        self._http.connection_lost(exc)
+        if self._inner is not self._http:
+            self._inner.connection_lost(exc)
         if not self.closed.done():
             self.closed.set_result(None)
 
 
 class _Listener:
-    def __init__(self, server: web.Server, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, server: web.Server, tls: Tls | None) -> None:
         self._server, self._tls = server, tls
         self._loop = asyncio.get_running_loop()
         self._open: dict[_Connection, asyncio.Task[None]] = {}
@@ -83,9 +89,16 @@ class _Listener:
             await self._readable(accepted)
             # As with kwok, probes speak HTTP and the API server TLS, to the same port.
             secure = accepted.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
-            transport, _ = await self._loop.connect_accepted_socket(
-                lambda: connection, accepted, ssl=self._tls if secure else None
-            )
+            peer, own = accepted.getpeername()[0], accepted.getsockname()[0]
+            tls = self._tls if secure else None
+            try:
+                transport, _ = await self._loop.connect_accepted_socket(
+                    lambda: connection, accepted, ssl=tls.context_for(peer) if tls else None
+                )
+            except ssl.SSLCertVerificationError as error:
+                if tls:
+                    tls.note_stranger(peer, error.verify_message, is_local=peer == own)
+                raise
             try:
                 await connection.closed
             finally:
@@ -115,6 +128,17 @@ async def take_turn(request: web.Request) -> None:
     """Let one handler go on in each round of the event loop, so that leases always get theirs."""
     async with request.app[_TURNS]:
         await asyncio.sleep(0)
+
+
+def take_over(request: web.Request) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """Return a request's connection, for a protocol that aiohttp does not know."""
+    transport = request.transport
+    if transport is None or not isinstance(connection := transport.get_protocol(), _Connection):
+        raise asyncio.CancelledError
+    protocol = asyncio.StreamReaderProtocol(reader := asyncio.StreamReader())
+    protocol.connection_made(transport)
+    connection.switch_to(protocol)
+    return reader, asyncio.StreamWriter(transport, protocol, reader, asyncio.get_running_loop())
 
 
 @web.middleware
@@ -164,10 +188,10 @@ async def _running(app: web.Application) -> AsyncIterator[web.Server]:
 async def serve(
     listening: socket.socket,
     routes: Iterable[web.RouteDef],
-    middleware: typedefs.Middleware,
-    tls: ssl.SSLContext | None = None,
+    middlewares: Iterable[typedefs.Middleware],
+    tls: Tls | None = None,
 ) -> None:
-    app = web.Application(middlewares=[_holding, middleware])
+    app = web.Application(middlewares=[_holding, *middlewares])
     app[_TURNS] = asyncio.Lock()
     app.add_routes(routes)
     async with _running(app) as server:

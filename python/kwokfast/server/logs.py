@@ -1,26 +1,32 @@
-"""`kubectl logs`."""
+"""`kubectl logs`: from the file that a Logs document names, or else from the container's status."""
 
-import asyncio
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 from aiohttp import web
 
 from kwokfast._core import pod_key
+from kwokfast.config.access import LOGS, LogEntry
 from kwokfast.config.units import MAX_INT64, parse_bool
 from kwokfast.config.values import one_of, whole_number
+from kwokfast.kube.errors import OddObject
 from kwokfast.kube.types import Object
 from kwokfast.rules.container_log import Line, NoLog, chosen_run, same_run
 from kwokfast.rules.times import parse_stamp, stamp
+from kwokfast.server import log_files
+from kwokfast.server.access import Access
+from kwokfast.server.auth import Guard
+from kwokfast.server.followers import Follower, Followers
+from kwokfast.server.log_files import Record
 from kwokfast.server.lookup import Lookup
 from kwokfast.server.replies import Refusal, begin, send
 
 T = TypeVar("T")
 
-MAX_FOLLOWERS = 128
+_TEXT = "text/plain; charset=utf-8"
 
 
 class _Options:
@@ -38,89 +44,103 @@ class _Options:
         self._timestamps = given("timestamps", parse_bool, False)
         age = given("sinceSeconds", whole_number(1, MAX_INT64), MAX_INT64)
         self._since = max(given("sinceTime", parse_stamp, 0.0), now - age)
-        if given("stream", one_of("All", "Stdout", "Stderr"), "All") == "Stderr":
-            self._since = math.inf
+        self._stream = given("stream", one_of("All", "Stdout", "Stderr"), "All")
+        self._is_mid_line = False
 
-    def render(self, lines: list[Line]) -> bytes:
-        text = "".join(
-            f"{stamp(at)[:-1]}.{round(at % 1 * 1000):03}000000Z {text}\n"
-            if self._timestamps
-            else f"{text}\n"
-            for at, text in lines
-            if at >= self._since
-        )
-        data = text.encode()[: self.bytes_left]
+    def render(self, records: Iterable[Record]) -> bytes:
+        parts = []
+        for at, is_stderr, text in records:
+            is_wanted = self._stream != ("Stdout" if is_stderr else "Stderr")
+            if is_wanted and (not self._since or _time_of(at) >= self._since):
+                is_stamped = self._timestamps and at and not self._is_mid_line
+                parts.append(f"{at} ".encode() + text if is_stamped else text)
+                self._is_mid_line = not text.endswith(b"\n")
+        data = b"".join(parts)[: self.bytes_left]
         self.bytes_left -= len(data)
         return data
 
 
-@dataclass(eq=False)
-class _Follower:
-    """Holds only the latest of its pod, however slowly it reads."""
-
-    name: tuple[str, str]
-    key: int = 0
-    pod: Object | None = None
-    gone: bool = False
-    changed: asyncio.Event = field(default_factory=asyncio.Event)
-
-
 class Logs:
-    def __init__(self, lookup: Lookup) -> None:
-        self._lookup = lookup
-        self._followers: set[_Follower] = set()
+    def __init__(
+        self,
+        lookup: Lookup,
+        followers: Followers,
+        access: Access,
+        guard: Guard,
+        directories: Sequence[Path],
+    ) -> None:
+        self._lookup, self._followers, self._access, self._guard = lookup, followers, access, guard
+        self._directories = directories
         route = "/containerLogs/{namespace}/{pod}/{container}"
         self.routes = [web.get(route, self._answer, allow_head=False)]
-
-    @property
-    def is_followed(self) -> bool:
-        return bool(self._followers)
-
-    def on_pod(self, key: int, pod: Object | None) -> None:
-        for follower in self._followers:
-            if pod and follower.name == (pod["metadata"]["namespace"], pod["metadata"]["name"]):
-                follower.pod, follower.key = pod, follower.key or key
-                follower.changed.set()
-            elif not pod and key == follower.key:
-                follower.gone = True
-                follower.changed.set()
 
     async def _answer(self, request: web.Request) -> web.StreamResponse:
         options = _Options(request.query, self._lookup.clock.now())
         container = request.match_info["container"]
-        follower = _Follower((request.match_info["namespace"], request.match_info["pod"]))
+        follower = Follower((request.match_info["namespace"], request.match_info["pod"]))
         # From before the lookup, so that no change falls between the two.
-        with self._following(follower) if options.follow else contextlib.nullcontext():
+        with self._followers.following(follower) if options.follow else contextlib.nullcontext():
             pod = await self._lookup.find_pod(*follower.name, container)
             follower.key = pod_key(pod["metadata"]["uid"])
-            try:
-                run = chosen_run(pod, container, previous=options.previous)
-            except NoLog as reason:
-                raise Refusal(400, str(reason)) from None
-            response = await begin(request, "text/plain; charset=utf-8")
-            skipped = max(len(run.lines) - options.tail, 0)
-            await send(request, response, [options.render(run.lines[skipped:])])
-            while options.follow and options.bytes_left and not run.ended:
-                await follower.changed.wait()
-                follower.changed.clear()
-                if follower.pod and _version(follower.pod) > _version(pod):
-                    if not (later := same_run(pod := follower.pod, container, run)):
-                        break
-                    await send(request, response, [options.render(later.lines[len(run.lines) :])])
-                    run = later
-                if follower.gone and not follower.changed.is_set():
+            if found := self._access.find(LOGS, pod, container):
+                await self._guard.admit(request)
+                return await self._from_file(request, options, follower, found[1])
+            return await _from_status(request, options, follower, pod)
+
+    async def _from_file(
+        self, request: web.Request, options: _Options, follower: Follower, entry: LogEntry
+    ) -> web.StreamResponse:
+        async def copy(descriptor: int, response: web.StreamResponse) -> None:
+            position = await log_files.start_of_last(descriptor, options.tail)
+            follow = options.follow and not options.previous
+            async for batch in log_files.records(descriptor, position, follow=follow):
+                await send(request, response, [options.render(batch)])
+                if not options.bytes_left:
                     break
+
+        name = entry.previous_logs_file if options.previous else entry.logs_file
+        with log_files.opened(name, self._directories) as descriptor:
+            response = await begin(request, _TEXT)
+            await follower.while_it_exists(copy(descriptor, response))
         return response
 
-    @contextlib.contextmanager
-    def _following(self, follower: _Follower) -> Iterator[None]:
-        if len(self._followers) >= MAX_FOLLOWERS:
-            raise Refusal(429, f"{MAX_FOLLOWERS} logs are being followed, which is the limit")
-        self._followers.add(follower)
-        try:
-            yield
-        finally:
-            self._followers.remove(follower)
+
+async def _from_status(
+    request: web.Request, options: _Options, follower: Follower, pod: Object
+) -> web.StreamResponse:
+    container = request.match_info["container"]
+    try:
+        run = chosen_run(pod, container, previous=options.previous)
+    except NoLog as reason:
+        raise Refusal(400, str(reason)) from None
+    response = await begin(request, _TEXT)
+    skipped = max(len(run.lines) - options.tail, 0)
+    await send(request, response, [options.render(map(_record, run.lines[skipped:]))])
+    while options.follow and options.bytes_left and not run.ended:
+        await follower.changed.wait()
+        follower.changed.clear()
+        if follower.pod and _version(follower.pod) > _version(pod):
+            if not (later := same_run(pod := follower.pod, container, run)):
+                break
+            new = map(_record, later.lines[len(run.lines) :])
+            await send(request, response, [options.render(new)])
+            run = later
+        if follower.gone.is_set() and not follower.changed.is_set():
+            break
+    return response
+
+
+def _record(line: Line) -> Record:
+    at = f"{stamp(line.at)[:-1]}.{round(line.at % 1 * 1000):03}000000Z"
+    return Record(at, False, f"{line.text}\n".encode())
+
+
+def _time_of(text: str) -> float:
+    """A line without a time is never too old."""
+    try:
+        return parse_stamp(text) or math.inf
+    except OddObject:
+        return math.inf
 
 
 def _version(pod: Object) -> int:

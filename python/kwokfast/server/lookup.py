@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import urlencode
 
+from aiohttp import web
+
 from kwokfast.clock import Clock
 from kwokfast.kube.client import Client
 from kwokfast.kube.types import Object
@@ -13,6 +15,7 @@ from kwokfast.server.replies import Refusal, quoted
 from kwokfast.state.node_table import NodeTable
 from kwokfast.state.pod_table import PodTable
 
+_PROXIED = re.compile(r"/api/v1/nodes/(?:https?:)?([^/:]+)(?::[0-9]*)?/proxy/")
 _NAME = re.compile(r"[a-z0-9][-.a-z0-9]{0,252}")
 
 
@@ -40,6 +43,25 @@ class Lookup:
             raise Refusal(404, f"node {quoted(name)} is not one that this process simulates")
         if not up:
             raise Refusal(503, f"node {quoted(name)} is down")
+
+    def node_asked_for(self, request: web.Request, route: str) -> str:
+        """Return the node that is named by the path, by an API server's proxy, or by the host."""
+        self.require_synced()
+        if (name := request.match_info.get("node")) is None:
+            proxied = _PROXIED.match(request.headers.get("X-Forwarded-Uri", ""))
+            name = proxied[1] if proxied else request.host.partition(":")[0]
+            if self.is_up(name) is None:
+                example = route.format(node="NAME")
+                raise Refusal(404, f"this port serves many nodes; ask for {example}")
+        self.require_node(name)
+        return name
+
+    async def pods_on(self, node: str) -> list[Object]:
+        """They come from the API server's cache, which is indexed by node."""
+        query = urlencode({"fieldSelector": f"spec.nodeName={node}", "resourceVersion": 0})
+        async with self._lookups:
+            page = await self.client.call("GET", f"/api/v1/pods?{query}", "pods")
+        return list(page["items"])
 
     async def find_node(self, name: str) -> Object:
         return await self._find("nodes", "node", name)

@@ -1,37 +1,50 @@
 """All that the kubelet's port serves, besides health."""
 
-from aiohttp import web
+import asyncio
+from collections.abc import Callable
 
 from kwokfast.config.load import Config
 from kwokfast.kube.types import Object
-from kwokfast.server import metrics_api, resource_metrics
+from kwokfast.server import metrics_api, resource_metrics, summary
+from kwokfast.server.access import Access
+from kwokfast.server.auth import Guard
+from kwokfast.server.followers import Followers
 from kwokfast.server.logs import Logs
 from kwokfast.server.lookup import Lookup
-from kwokfast.server.replies import Refusal
+from kwokfast.server.metric_pages import MetricPages
+from kwokfast.server.sessions.routes import Sessions
 from kwokfast.server.usage import UsageKeeper
 from kwokfast.state.node_table import Node
 from kwokfast.work.intake import Intake
 
-_SESSIONS = {
-    "/exec/{namespace}/{pod}/{container}": "there is no container to run a command in",
-    "/attach/{namespace}/{pod}/{container}": "there is no process to attach to",
-    "/portForward/{namespace}/{pod}": "there is no port to forward",
-}
-
 
 class KubeletApi:
-    def __init__(self, config: Config, lookup: Lookup, intake: Intake) -> None:
-        self.usage = UsageKeeper(config, lookup, intake)
-        self._logs, self._lookup = Logs(lookup), lookup
-        self.routes = [*resource_metrics.routes(lookup, self.usage), *self._logs.routes]
-        self.routes += [
-            route for path, why in _SESSIONS.items() for route in self._refusing(path, why)
+    def __init__(
+        self,
+        config: Config,
+        lookup: Lookup,
+        intake: Intake,
+        disk_usage: Callable[[str], int | None],
+    ) -> None:
+        settings = config.settings
+        self.usage = usage = UsageKeeper(config, lookup, intake)
+        self.guard = guard = Guard(settings, lookup.client)
+        self._access = access = Access(config, lookup.client, intake)
+        self._followers = followers = Followers()
+        pages = MetricPages(lookup, usage, access)
+        self.routes = [
+            *resource_metrics.routes(lookup, usage, pages.answer),
+            *pages.routes(),
+            *summary.routes(lookup, usage, disk_usage, settings.image_disk_capacity),
+            *Logs(lookup, followers, access, guard, settings.allow_log_files).routes,
+            *Sessions(settings, lookup, followers, access, guard).routes(),
+            *(metrics_api.routes(lookup, usage) if settings.metrics_api else ()),
         ]
-        if config.settings.metrics_api:
-            self.routes += metrics_api.routes(lookup, self.usage)
 
     async def run(self) -> None:
-        await self.usage.run()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self.usage.run())
+            group.create_task(self._access.run())
 
     def on_node(self, node: Node) -> None:
         if not node.uid:
@@ -39,16 +52,8 @@ class KubeletApi:
 
     def follows_pods(self) -> bool:
         """Until this is true, `on_pod` may be spared any event but a deletion."""
-        return self.usage.is_wanted or self._logs.is_followed
+        return self.usage.is_wanted or bool(self._followers)
 
     def on_pod(self, key: int, pod: Object | None) -> None:
-        self._logs.on_pod(key, pod)
+        self._followers.on_pod(key, pod)
         self.usage.on_pod(key, pod)
-
-    def _refusing(self, path: str, why: str) -> list[web.RouteDef]:
-        async def refuse(request: web.Request) -> web.StreamResponse:
-            names = request.match_info
-            await self._lookup.find_pod(names["namespace"], names["pod"], names.get("container"))
-            raise Refusal(400, f"this node is simulated by kwokfast, so {why}")
-
-        return [web.get(path, refuse, allow_head=False), web.post(path, refuse)]

@@ -37,6 +37,7 @@ class NodeReading(NamedTuple):
     at: float
     total: Reading
     pods: list[PodReading]
+    started: int  # containers, since usage was first asked for
 
 
 class UsageKeeper:
@@ -121,7 +122,8 @@ class UsageKeeper:
             if not number % _PODS_PER_TURN:
                 await take_turn(request)
         cpu, memory = sum(pod.total.cpu for pod in pods), sum(pod.total.memory for pod in pods)
-        return NodeReading(now, Reading(cpu, memory, self._meter.cpu_seconds(name)), pods)
+        total = Reading(cpu, memory, self._meter.cpu_seconds(name))
+        return NodeReading(now, total, pods, self._meter.started(name))
 
     async def read_pod(self, uid: str, nodes: dict[str, Object]) -> PodReading | None:
         """`nodes` is a cache for the length of one request."""

@@ -28,6 +28,7 @@ class PodReading(NamedTuple):
     name: str
     total: Reading
     containers: list[ContainerReading]
+    uid: str = ""
 
 
 @dataclass(slots=True)
@@ -43,12 +44,14 @@ class _Node:
     name: str
     pods: dict[int, None] = field(default_factory=dict)
     cpu_seconds: float = 0.0
+    started: int = 0
 
 
 @dataclass(slots=True)
 class _Pod:
     namespace: str
     name: str
+    uid: str
     node: _Node
     containers: dict[str, _Container] = field(default_factory=dict)
     cpu_seconds: float = 0.0
@@ -74,16 +77,19 @@ class Meter:
         metadata, name = pod["metadata"], pod["spec"]["nodeName"]
         if record is None:
             node = self._nodes.get(name) or self._nodes.setdefault(name, _Node(name))
-            record = self._pods[key] = _Pod(metadata["namespace"], metadata["name"], node)
+            record = self._pods[key] = _Pod(
+                metadata["namespace"], metadata["name"], metadata["uid"], node
+            )
             node.pods[key] = None
         before, record.containers = record.containers, {}
         for _, status in running_containers(pod):
             stamp = (status["state"]["running"] or {}).get("startedAt")
             started_at = read_id(status.get("containerID", ""), stamp)[0]
             run, known = (status.get("restartCount", 0), started_at), before.get(status["name"])
-            record.containers[status["name"]] = (
-                known if known and known.run == run else _Container(run, started_at or now)
-            )
+            if known is None or known.run != run:
+                known = _Container(run, started_at or now)
+                record.node.started += 1
+            record.containers[status["name"]] = known
         if self._lazy:
             slim = pod | {"metadata": metadata | {"managedFields": None}}
             record.body, record.priced_by = orjson.dumps(slim), None
@@ -105,6 +111,9 @@ class Meter:
         """Return a node's counter, as of the last reading of each of its pods."""
         return self._nodes[name].cpu_seconds if name in self._nodes else 0.0
 
+    def started(self, name: str) -> int:
+        return self._nodes[name].started if name in self._nodes else 0
+
     def read(self, key: int, node: Object, now: float) -> PodReading | None:
         """Return None for a pod in which nothing runs."""
         record = self._pods.get(key)
@@ -122,7 +131,7 @@ class Meter:
             sum(each.reading.memory for each in containers),
             record.cpu_seconds,
         )
-        return PodReading(record.namespace, record.name, total, containers)
+        return PodReading(record.namespace, record.name, total, containers, record.uid)
 
     def _price(self, record: _Pod, pod: Object, node: Object, now: float) -> None:
         record.priced_by = self.source
