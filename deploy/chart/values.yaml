@@ -12,7 +12,11 @@ profile: instant  # or realistic
 watchConfig: false
 shards: 1
 standbys: 0  # for each shard
-nodePort: 0  # such as 10247, to serve usage and logs to whoever can reach the pod
+nodePort: 0  # such as 10247, to serve usage and logs
+# How that port knows its callers. Sessions and log files always need one that is known.
+auth:
+  anonymous: true  # whoever can reach the pod may read usage and the built-in logs
+  clientCA: ""  # PEM; by default the cluster's own CA, which on most signs the API server's certificate
 
 args: []
 catalog: {}  # an ImageCatalog's `images` and `preload`

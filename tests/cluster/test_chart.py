@@ -42,6 +42,7 @@ def run_pod(world, monkeypatch, ordinal=0, name="sim"):
     monkeypatch.setenv(container["env"][0]["name"], str(ordinal))
     arguments = [
         each.replace("=/etc/", f"={world.folder}/")
+        .replace("/var/run/secrets/kubernetes.io/serviceaccount", str(world.api.pki))
         .replace("=:8080", "=127.0.0.1:0")
         .replace("$(POD_IP)", "127.0.0.1")
         for each in container["args"]
@@ -161,6 +162,21 @@ def test_logs_usage_and_claims_need_no_more_permissions(world, monkeypatch):
     world.add_pod(volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "none"}}])
     eventually(lambda: world.events("FailedMount"))
     assert logged(controller, "denies permission") == []
+
+
+def test_a_closed_port_still_serves_the_api_server_and_secrets_are_granted_on_request(
+    world, monkeypatch
+):
+    auth = {"anonymous": False, "clientCA": (world.api.pki / "ca.crt").read_text()}
+    install(world, nodePort=(port := free_port()), auth=auth, profile="realistic")
+    world.add_node(addresses=[])
+    controller = run_pod(world, monkeypatch)
+    world.await_phase(pod := world.add_pod("r.io/pause:1"))
+    assert "Started container c0" in kubectl(world, "logs", pod)
+    assert fetch(f"http://127.0.0.1:{port}/containerLogs/{world.id}/{pod}/c0")[0] == 401
+    assert logged(controller, "denies permission") == [] and not may(world, "list", "secrets")
+    granted = helm("template", "sim", DEPLOY / "chart", "--set=profile=realistic,watchConfig=true")
+    assert "[configmaps, secrets]" in granted and "--wait-for-config=false" not in granted
 
 
 def test_static_pods_are_mounted_and_may_be_mirrored(world, monkeypatch):

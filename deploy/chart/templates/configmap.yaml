@@ -5,6 +5,9 @@ metadata:
 data:
   config.yaml: |
     {{- include "kwokfast.config" . | nindent 4 }}
+  {{- with .Values.auth.clientCA }}
+  client-ca.crt: {{ quote . }}
+  {{- end }}
 {{- if .Values.staticPods }}
 {{- if eq .Values.mode "images-only" }}
 {{- fail "staticPods needs a kubelet; set mode to kubelet or stages" }}

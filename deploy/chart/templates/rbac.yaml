@@ -25,6 +25,10 @@ rules:
 {{- if eq .Values.profile "realistic" }}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
 {{- end }}
+{{- if .Values.nodePort }}
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+{{- end }}
 {{- if .Values.watchConfig }}
 - {apiGroups: [""], resources: [configmaps, secrets], verbs: [list, watch]}
 {{- end }}

@@ -23,7 +23,7 @@ spec:
         {{- include "kwokfast.labels" . | nindent 8 }}
         kwokfast.io/copy: {{ $copy | quote }}
       annotations:
-        kwokfast.io/config-checksum: {{ include "kwokfast.config" . | sha256sum | quote }}
+        kwokfast.io/config-checksum: {{ print (include "kwokfast.config" .) .Values.auth.clientCA | sha256sum | quote }}
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
       # A Service named kwokfast would otherwise set variables that look like our flags.
@@ -63,6 +63,14 @@ spec:
         {{- if .Values.nodePort }}
         - --node-ip=$(POD_IP)
         - --node-port={{ int .Values.nodePort }}
+        {{- if .Values.auth.clientCA }}
+        - --client-ca-file=/etc/kwokfast/client-ca.crt
+        {{- else }}
+        - --client-ca-file=/var/run/secrets/kubernetes.io/serviceaccount/ca.crt
+        {{- end }}
+        - --authentication-token-webhook
+        - --authorization-mode=Webhook
+        - --anonymous-auth={{ .Values.auth.anonymous }}
         {{- end }}
         {{- if .Values.staticPods }}
         - --pod-manifest-path=/etc/kwokfast-static-pods
