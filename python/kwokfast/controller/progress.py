@@ -2,7 +2,7 @@
 
 import asyncio
 
-from kwokfast.config.settings import FAKE_NODE_ANNOTATION
+from kwokfast.config.settings import FAKE_NODE_ANNOTATION, Settings
 from kwokfast.controller.wiring import Parts
 from kwokfast.logs import log
 
@@ -27,12 +27,7 @@ async def report_progress(parts: Parts) -> None:
     store, last, last_at = parts.store, figures(parts), parts.clocks.steady.now()
     log.info("synced", **last)
     if not last["nodes"]:
-        log.warning(
-            f"no node matches yet; annotate nodes with {FAKE_NODE_ANNOTATION}=fake, choose them "
-            "with --manage-all-nodes or --manage-nodes-with-label-selector, or make some with "
-            "`kwokfast scale nodes 10`",
-            nodes_in_cluster=store.counts()["cluster_nodes"],
-        )
+        _say_why_no_node(parts.settings, store.counts()["cluster_nodes"])
     hint_due = parts.settings.sync_node_images
     while True:
         if hint_due and (image := store.unmatched_spelling()):
@@ -48,3 +43,16 @@ async def report_progress(parts: Parts) -> None:
             if current != last or quiet >= _QUIET_SECONDS:
                 last, last_at = current, parts.clocks.steady.now()
                 log.info("progress", **current)
+
+
+def _say_why_no_node(settings: Settings, in_cluster: int) -> None:
+    if not in_cluster:
+        # That is how every new cluster begins, and whoever made it is about to add some.
+        log.info("the cluster has no nodes yet")
+    elif settings.shard_count == 1:
+        remedy = (
+            f"annotate nodes with {FAKE_NODE_ANNOTATION}=fake, or choose them with a --manage flag"
+        )
+        if settings.selection != Settings().selection:
+            remedy = "check the --manage flag against the nodes' names, labels and annotations"
+        log.warning(f"no node matches yet; {remedy}", nodes_in_cluster=in_cluster)
