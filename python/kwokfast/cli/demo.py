@@ -5,7 +5,7 @@ import tempfile
 import click
 import orjson
 
-from kwokfast.cli.cluster import export_line
+from kwokfast.cli.cluster.location import export_line
 from kwokfast.cli.common import plain_failures
 from kwokfast.config.errors import ConfigError
 from kwokfast.embedded.binaries import cache_directory

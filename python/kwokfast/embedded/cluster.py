@@ -13,20 +13,25 @@ from typing import IO, Self
 
 import orjson
 
+from kwokfast.config import values
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.schema import suggestion
+from kwokfast.embedded.binaries import find_binaries, parse_version
 from kwokfast.embedded.components import (
     API_SERVER,
+    CLIENT_RATES,
     CONTROLLER_MANAGER,
     ETCD,
     KUBELET,
     NODE_PORT,
     SCHEDULER,
+    chosen_ports,
     free_ports,
     plan_components,
     provisions_volumes,
     read_scheduler_config,
     serves_metrics,
+    version_text,
 )
 from kwokfast.embedded.directory import STOP_SECONDS, ClusterDirectory
 from kwokfast.embedded.errors import StartupError
@@ -43,6 +48,8 @@ class Cluster:
     `directory` keeps the cluster's data for a later start; without it, nothing is left behind.
     `kubelet` also runs kwokfast for all nodes, with metrics and a StorageClass. `flags` adds flags
     by program name, as in `{"kube-apiserver": ["--feature-gates=ImageVolume=true"]}`.
+    `kubernetes_version`, such as "1.33", is installed from conda-forge. With `client_rates` of
+    "default", the scheduler and the controllers send no more than Kubernetes ships them to.
     """
 
     def __init__(
@@ -54,7 +61,14 @@ class Cluster:
         kubelet: bool = False,
         scheduler_config: str | os.PathLike[str] | None = None,
         flags: Mapping[str, Sequence[str]] | None = None,
+        kubernetes_version: str | None = None,
+        client_rates: str = "raised",
     ) -> None:
+        try:
+            self._version = parse_version(kubernetes_version) if kubernetes_version else None
+            self._client_rates = values.one_of(*CLIENT_RATES)(client_rates)
+        except ValueError as error:
+            raise ConfigError(str(error)) from None
         wanted = {
             ETCD: True,
             API_SERVER: True,
@@ -158,13 +172,20 @@ class Cluster:
             write_pki(unfinished := directory.pki.with_suffix(".new"))
             shutil.rmtree(directory.pki, ignore_errors=True)
             unfinished.rename(directory.pki)
+        binaries = find_binaries((name for name in self._names if name != KUBELET), self._version)
         for attempts_left in reversed(range(_PORT_ATTEMPTS)):
             earlier = (directory.read_state() or {}).get("ports", {})
-            ports = free_ports([*self._names[1:], NODE_PORT], earlier)
+            ports = free_ports([*self._names[1:], NODE_PORT], earlier) | chosen_ports(self._flags)
             directory.write_state(ports=ports)
             directory.write_kubeconfig(f"https://127.0.0.1:{ports[API_SERVER]}")
             components = plan_components(
-                directory, self._names, self._flags, self._scheduler_config, ports
+                directory,
+                self._names,
+                self._flags,
+                self._scheduler_config,
+                ports,
+                binaries,
+                self._client_rates,
             )
             answer = self._launch(orjson.dumps(components), lock)
             if answer == "ready":
@@ -173,6 +194,10 @@ class Cluster:
             # Another process can take a port between our look and the program's start.
             if "address already in use" not in answer.lower() or not attempts_left:
                 raise StartupError(answer)
+        programs = {"kubernetes": API_SERVER, ETCD: ETCD}
+        directory.write_state(
+            versions={it: version_text(binaries[programs[it]]) for it in programs}
+        )
         flags, kubelet = self._flags.get(KUBELET, ()), KUBELET in self._names
         install_addons(
             directory.kubeconfig,

@@ -16,7 +16,6 @@ import orjson
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import read_documents
 from kwokfast.config.units import FALSE_TEXTS
-from kwokfast.embedded.binaries import find_binaries
 from kwokfast.embedded.directory import ClusterDirectory
 from kwokfast.embedded.errors import StartupError
 from kwokfast.embedded.go_memory import go_settings
@@ -28,7 +27,10 @@ NODE_PORT = "node"  # among the ports, which otherwise have their programs' name
 # etcd takes a socket's file name for a host and port. In the private directory, no other user of
 # the machine can reach it.
 _ETCD_CLIENTS, _ETCD_PEERS = "unix://etcd:0", "unix://etcd-peers:0"
-_CLIENT_RATE = 5000
+CLIENT_RATES = ("raised", "default")
+# Kubernetes' own, as requests a second and a burst.
+DEFAULT_RATES = {SCHEDULER: (50, 100), CONTROLLER_MANAGER: (20, 30)}
+_RAISED_RATES = dict.fromkeys(DEFAULT_RATES, (5000, 5000))
 _MEMORY_SHARES = {API_SERVER: 0.4, ETCD: 0.1, SCHEDULER: 0.1, CONTROLLER_MANAGER: 0.1}
 
 
@@ -50,8 +52,10 @@ def plan_components(
     flags: Mapping[str, Sequence[str]],
     scheduler_config: dict[str, Any] | None,
     ports: Mapping[str, int],
+    binaries: Mapping[str, str],
+    client_rates: str,
 ) -> list[Component]:
-    binaries = find_binaries(name for name in names if name != KUBELET)
+    rates = DEFAULT_RATES if client_rates == "default" else _RAISED_RATES
     pki, run = directory.pki, directory.path / "run"
     run.mkdir(exist_ok=True)
     etcd = version_of(binaries[ETCD])
@@ -98,6 +102,11 @@ def plan_components(
             f"--service-account-signing-key-file={pki}/service-account.key",
             "--authorization-mode=Node,RBAC",
             "--allow-privileged=true",
+            # For the kubelet's port, directly and as the server of metrics.k8s.io.
+            f"--kubelet-client-certificate={pki}/admin.crt",
+            f"--kubelet-client-key={pki}/admin.key",
+            f"--proxy-client-cert-file={pki}/admin.crt",
+            f"--proxy-client-key-file={pki}/admin.key",
             "--kubelet-preferred-address-types=InternalIP",
             # Only the controller-manager makes service accounts and lifts the not-ready taint.
             *(
@@ -118,7 +127,9 @@ def plan_components(
     }
     if SCHEDULER in names:
         config = run / "scheduler.json"
-        config.write_bytes(orjson.dumps(_connected(scheduler_config, directory.kubeconfig)))
+        config.write_bytes(
+            orjson.dumps(_connected(scheduler_config, directory.kubeconfig, *rates[SCHEDULER]))
+        )
         commands[SCHEDULER] = [*serving(SCHEDULER), *delegated, f"--config={config}"]
         has_readyz = version_of(binaries[SCHEDULER]) >= (1, 31)
         ready[SCHEDULER] = [url(SCHEDULER, "/readyz" if has_readyz else "/healthz")]
@@ -131,8 +142,8 @@ def plan_components(
             f"--root-ca-file={pki}/ca.crt",
             f"--flex-volume-plugin-dir={run}/volume-plugins",
             "--leader-elect=false",
-            f"--kube-api-qps={_CLIENT_RATE}",
-            f"--kube-api-burst={_CLIENT_RATE}",
+            f"--kube-api-qps={rates[CONTROLLER_MANAGER][0]}",
+            f"--kube-api-burst={rates[CONTROLLER_MANAGER][1]}",
         ]
         ready[CONTROLLER_MANAGER] = [url(CONTROLLER_MANAGER, "/healthz")]
         if not any(flag.startswith("--controllers") for flag in flags.get(CONTROLLER_MANAGER, ())):
@@ -146,6 +157,7 @@ def plan_components(
             f"--server-address=127.0.0.1:{ports[KUBELET]}",
             *([] if chosen else ["--manage-all-nodes"]),
             f"--node-port={ports[NODE_PORT]}",
+            *(f"--client-ca-file={pki}/ca.crt", "--authentication-token-webhook"),
             *(["--metrics-api"] if serves_metrics(own) else []),
             *(["--provision-volumes"] if provisions_volumes(own) else []),
         ]
@@ -181,6 +193,17 @@ def _left_on(kubelet_flags: Sequence[str], switch: str) -> bool:
     return given.get(switch) not in FALSE_TEXTS and given.get("--images-only", "0") in FALSE_TEXTS
 
 
+def chosen_ports(flags: Mapping[str, Sequence[str]]) -> dict[str, int]:
+    """Return those that the user's flags set, which beat ours."""
+    chosen: dict[str, int] = {}
+    for program, own in flags.items():
+        line = "\n".join(own)
+        names = {"--secure-port": program, "--server-address": program, "--node-port": NODE_PORT}
+        for flag, port in re.findall(r"^(--[-a-z]+)[=\n](?:.*:)?([1-9][0-9]{0,4})$", line, re.M):
+            chosen |= {names[flag]: int(port)} if flag in names else {}
+    return chosen
+
+
 def free_ports(names: Sequence[str], preferred: Mapping[str, int]) -> dict[str, int]:
     """A restarted cluster keeps its ports where it can, so copies of its kubeconfig stay good."""
     ports = {}
@@ -207,6 +230,10 @@ def version_of(binary: str) -> tuple[int, ...]:
     return tuple(map(int, match.groups()))
 
 
+def version_text(binary: str) -> str:
+    return ".".join(map(str, version_of(binary)))
+
+
 def read_scheduler_config(path: Path) -> dict[str, Any]:
     documents = read_documents(path)
     config = documents[0] if len(documents) == 1 else None
@@ -221,7 +248,9 @@ def _notifies_progress(etcd: tuple[int, ...]) -> bool:
     return etcd >= (3, 5, 13) or (3, 4, 31) <= etcd < (3, 5)
 
 
-def _connected(config: dict[str, Any] | None, kubeconfig: Path) -> dict[str, Any]:
+def _connected(
+    config: dict[str, Any] | None, kubeconfig: Path, qps: int, burst: int
+) -> dict[str, Any]:
     """With a configuration file, the scheduler takes its kubeconfig from there alone."""
     defaults = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
@@ -229,7 +258,5 @@ def _connected(config: dict[str, Any] | None, kubeconfig: Path) -> dict[str, Any
         "leaderElection": {"leaderElect": False},
     }
     config = defaults | (config or {})
-    connection = {"qps": _CLIENT_RATE, "burst": _CLIENT_RATE} | (
-        config.get("clientConnection") or {}
-    )
+    connection = {"qps": qps, "burst": burst} | (config.get("clientConnection") or {})
     return config | {"clientConnection": connection | {"kubeconfig": str(kubeconfig)}}

@@ -127,7 +127,7 @@ class ClusterDirectory:
     def remove(self) -> None:
         """Delete what we made. A file that the user has put here stays, with the directory."""
         self.read_state()
-        for name in ("etcd", "pki", "pki.new", "logs", "run"):
+        for name in ("etcd", "etcd.old", "pki", "pki.new", "logs", "run"):
             shutil.rmtree(self.path / name, ignore_errors=True)
         for name in ("kubeconfig", "lock", _SCRATCH, _STATE):
             (self.path / name).unlink(missing_ok=True)
@@ -136,5 +136,13 @@ class ClusterDirectory:
 
 
 def named_directory(name: str) -> ClusterDirectory:
+    return ClusterDirectory(_home() / name)
+
+
+def named_directories() -> list[ClusterDirectory]:
+    return [ClusterDirectory(each.parent) for each in sorted(_home().glob(f"*/{_STATE}"))]
+
+
+def _home() -> Path:
     state_home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
-    return ClusterDirectory(state_home.absolute() / "kwokfast" / "clusters" / name)
+    return state_home.absolute() / "kwokfast" / "clusters"

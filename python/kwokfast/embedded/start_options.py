@@ -14,15 +14,36 @@ class StartOptions(Excerpt, frozen=True):
     flags: list[tuple[str, str]] = []  # each a program and its flag
     scheduler_config: str = ""
     directory: str = ""  # where relative paths in the flags begin
+    kubernetes_version: str = ""
+    client_rates: str = ""
 
 
 def with_earlier(
-    given: StartOptions, cluster: ClusterDirectory, say: Callable[[str], None]
+    given: StartOptions, cluster: ClusterDirectory, say: Callable[[str], None], *, forget: bool
 ) -> StartOptions:
-    """Fill in what was not given this time, and say what becomes of the earlier options."""
-    stored = (cluster.read_state() or {}).get("options", {})
-    earlier = convert(stored, StartOptions, f"{cluster.path}: cluster.json: options")
+    """Fill in what was not given this time, and say what becomes of the earlier options.
+
+    The version belongs to the data, and is kept even with `forget`.
+    """
+    state = cluster.read_state() or {}
+    try:
+        earlier = convert(
+            state.get("options", {}), StartOptions, f"{cluster.path}: cluster.json: options"
+        )
+    except ConfigError:
+        if not forget:
+            raise
+        earlier = StartOptions()
+    _refuse_downgrade(given.kubernetes_version, state.get("versions", {}).get("kubernetes", ""))
     used = given
+    if earlier.kubernetes_version and not given.kubernetes_version:
+        say(f"Using the last start's Kubernetes, {earlier.kubernetes_version}.")
+        used = msgspec.structs.replace(used, kubernetes_version=earlier.kubernetes_version)
+    if forget:
+        return used
+    if earlier.client_rates and not given.client_rates:
+        say(f"Using the last start's client rates, {earlier.client_rates}.")
+        used = msgspec.structs.replace(used, client_rates=earlier.client_rates)
     if earlier.scheduler_config and not given.scheduler_config:
         say(f"Using the last start's scheduler configuration, {earlier.scheduler_config}.")
         used = msgspec.structs.replace(used, scheduler_config=earlier.scheduler_config)
@@ -40,6 +61,14 @@ def remember(options: StartOptions, cluster: ClusterDirectory) -> None:
         cluster.write_state(options=msgspec.to_builtins(options))
     except OSError as error:
         raise ConfigError(f"{cluster.path}: cannot keep a cluster here: {error.strerror}") from None
+
+
+def _refuse_downgrade(wanted: str, last: str) -> None:
+    if wanted and last and int(wanted.split(".")[1]) < int(last.split(".")[1]):
+        raise ConfigError(
+            f"this cluster's data is from Kubernetes {last}, which {wanted} cannot read; "
+            "choose another --name, or delete it with `kwokfast cluster down`"
+        )
 
 
 def _names(flags: list[tuple[str, str]]) -> str:

@@ -11,6 +11,7 @@ from kwokfast.config.stages import NODE, POD
 from kwokfast.embedded.components import (
     API_SERVER,
     CONTROLLER_MANAGER,
+    DEFAULT_RATES,
     ETCD,
     SCHEDULER,
     read_scheduler_config,
@@ -26,9 +27,7 @@ from kwokfast.study.design.settings import check_settings, read_settings
 from kwokfast.study.design.workloads import read_workload
 
 _PROGRAMS = (ETCD, API_SERVER, SCHEDULER, CONTROLLER_MANAGER)
-# Kubernetes' own defaults.
-_SCHEDULER_RATE = {"qps": 50, "burst": 100}
-_MANAGER_RATE = ["--kube-api-qps=20", "--kube-api-burst=30"]
+_SCHEDULER_RATE = dict(zip(("qps", "burst"), DEFAULT_RATES[SCHEDULER], strict=True))
 
 
 def overlaid(under: Any, over: Any) -> Any:
@@ -137,9 +136,7 @@ def _control_plane(given: ControlPlaneFields, folder: Path, place: str) -> Contr
         raise ConfigError(f"{place}.schedulerConfig: clientConnection: expected a qps and a burst")
     for program in given.flags.keys() - set(_PROGRAMS):
         raise ConfigError(f"{place}.flags: {program[:64]!r}: {suggestion(program, _PROGRAMS)}")
-    flags = dict(given.flags)
     config = {"kind": "KubeSchedulerConfiguration"} | config
     if given.rates == "default":
         config["clientConnection"] = _SCHEDULER_RATE | connection
-        flags[CONTROLLER_MANAGER] = [*_MANAGER_RATE, *flags.get(CONTROLLER_MANAGER, ())]
-    return ControlPlane(rates=given.rates, scheduler_config=config, flags=flags)
+    return ControlPlane(rates=given.rates, scheduler_config=config, flags=given.flags)

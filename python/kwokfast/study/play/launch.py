@@ -13,9 +13,8 @@ import orjson
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.load import load_config
 from kwokfast.embedded.addons import install_addons
-from kwokfast.embedded.binaries import find_binaries
 from kwokfast.embedded.cluster import Cluster
-from kwokfast.embedded.components import CONTROLLER_MANAGER, ETCD, SCHEDULER, version_of
+from kwokfast.embedded.components import CONTROLLER_MANAGER, ETCD, SCHEDULER
 from kwokfast.embedded.directory import ClusterDirectory
 from kwokfast.embedded.errors import StartupError
 from kwokfast.embedded.processes import end_all
@@ -38,12 +37,11 @@ def launch(plan: RunPlan, tell: Callable[[float, int, int], None]) -> Run:
         restarted = [
             f"{name} died and was restarted" for name in pids if cluster.pids[name] != pids[name]
         ]
-        etcd = ".".join(map(str, version_of(find_binaries([ETCD])[ETCD])))
         return msgspec.structs.replace(
             run,
             invalid=restarted + run.invalid,
             notes=run.notes + _warnings(log),
-            versions=run.versions | {ETCD: etcd},
+            versions=run.versions | {ETCD: state["versions"][ETCD]},
         )
 
 
@@ -53,15 +51,16 @@ def _started(
     variant, given = plan.variant, plan.variant.control_plane
     ours = [_WITHOUT_TTL, *([] if variant.changes_nodes else _NEVER_GIVES_UP)]
     flags = given.flags | {CONTROLLER_MANAGER: [*ours, *given.flags.get(CONTROLLER_MANAGER, ())]}
+    rates = "default" if given.rates == "default" else "raised"
     with tempfile.NamedTemporaryFile() as file:
         file.write(orjson.dumps(given.scheduler_config))
         file.flush()
-        cluster = Cluster(flags=flags, scheduler_config=file.name)
+        cluster = Cluster(flags=flags, scheduler_config=file.name, client_rates=rates)
     try:
         stack.enter_context(cluster)
     except StartupError as error:
         program = str(error).partition(" exited")[0]
-        if program == SCHEDULER or program in given.flags.keys() - {CONTROLLER_MANAGER}:
+        if program == SCHEDULER or program in given.flags:
             raise ConfigError(f"variant {variant.name!r}: controlPlane: {error}") from None
         raise
     if load_config(variant.settings, {}).settings.provision_volumes:

@@ -1,0 +1,14 @@
+"""`kwokfast cluster`."""
+
+import click
+
+from kwokfast.cli.cluster import inspection, life, snapshots
+
+command = click.Group(
+    "cluster",
+    help="Run a real control plane on loopback.",
+    commands=[
+        *(life.up, life.down, snapshots.snapshot),
+        *(inspection.kubeconfig, inspection.list_clusters, inspection.status, inspection.logs),
+    ],
+)

@@ -1,0 +1,141 @@
+"""`kwokfast cluster up` and `down`."""
+
+import contextlib
+import functools
+from pathlib import Path
+
+import click
+
+from kwokfast.cli.cluster.location import directory_of, export_line, location
+from kwokfast.cli.common import Parsed, plain_failures
+from kwokfast.embedded.binaries import parse_version
+from kwokfast.embedded.cluster import Cluster
+from kwokfast.embedded.components import CLIENT_RATES, CONTROLLER_MANAGER, KUBELET, SCHEDULER
+from kwokfast.embedded.directory import ClusterDirectory
+from kwokfast.embedded.first_nodes import add_nodes
+from kwokfast.embedded.start_options import StartOptions, remember, with_earlier
+
+PROGRAMS = {"scheduler": SCHEDULER, "controller_manager": CONTROLLER_MANAGER, "kubelet": KUBELET}
+_MAX_NODES = 1_000_000
+
+
+def _component_flag(text: str) -> tuple[str, str]:
+    program, _, flag = text.partition("=")
+    if not flag.startswith("-"):
+        raise ValueError("write PROGRAM=--flag=value, as in kube-scheduler=--v=4")
+    return program, flag
+
+
+@click.command()
+@location
+@click.option(
+    "--nodes", type=click.IntRange(0, _MAX_NODES), metavar="N", help="Have this many Ready nodes."
+)
+@click.option(
+    "--kubernetes-version",
+    type=Parsed("VERSION", parse_version),
+    help="Such as 1.33 or 1.33.4, from conda-forge. Default: the programs on PATH, else 1.34.",
+)
+@click.option(
+    "--client-rates",
+    type=click.Choice(CLIENT_RATES),
+    help="The requests a second of the scheduler and the controllers: raised to 5,000, "
+    "which is the default here, or Kubernetes' own default of 50 and 20.",
+)
+@click.option("--scheduler/--no-scheduler", default=True, help="Leave it out to bring your own.")
+@click.option(
+    "--controller-manager/--no-controller-manager", default=True, help="Run the controllers."
+)
+@click.option("--kubelet/--no-kubelet", default=True, help="Run kwokfast for all nodes.")
+@click.option(
+    "--profile",
+    type=click.Choice(["instant", "realistic"]),
+    help="The kubelet's profile. Short for --flag kwokfast=--profile=NAME.",
+)
+@click.option("--scheduler-config", type=Path, metavar="FILE", help="A KubeSchedulerConfiguration.")
+@click.option(
+    "--flag",
+    "flags",
+    type=Parsed("PROGRAM=FLAG", _component_flag),
+    multiple=True,
+    help="An extra flag for etcd, kube-apiserver, kube-scheduler, "
+    "kube-controller-manager or kwokfast. Repeatable.",
+)
+@click.option(
+    "--forget-flags", is_flag=True, help="Do not use the flags of a kept cluster's last start."
+)
+def up(
+    name: str,
+    path: Path | None,
+    nodes: int | None,
+    kubernetes_version: str | None,
+    client_rates: str | None,
+    profile: str | None,
+    scheduler_config: Path | None,
+    flags: list[tuple[str, str]],
+    forget_flags: bool,
+    **parts: bool,
+) -> None:
+    """Start a cluster and leave it running. Prints the line that points kubectl at it."""
+    directory = directory_of(name, path)
+    given = StartOptions(
+        flags=[*([(KUBELET, f"--profile={profile}")] if profile else []), *flags],
+        scheduler_config=str(scheduler_config.absolute()) if scheduler_config else "",
+        directory=str(Path.cwd()),
+        kubernetes_version=kubernetes_version or "",
+        client_rates=client_rates or "",
+    )
+    with plain_failures():
+        start(directory, given, parts, forget=forget_flags)
+        click.echo(export_line(directory.kubeconfig))
+        if nodes is not None:
+            # With these flags, the nodes may be slow on purpose, or somebody else's.
+            unusual = ("--node-ready-delay", "--manage-", "--images-only", "--shard-count")
+            is_usual = not any(it == KUBELET and flag.startswith(unusual) for it, flag in flags)
+            add_nodes(directory.kubeconfig, nodes, wait=parts["kubelet"] and is_usual)
+
+
+def start(
+    directory: ClusterDirectory,
+    given: StartOptions,
+    parts: dict[str, bool],
+    *,
+    forget: bool = False,
+) -> None:
+    used = with_earlier(given, directory, functools.partial(click.echo, err=True), forget=forget)
+    # Earlier flags for a program that is now left out are kept for a later start.
+    left_out = {program for part, program in PROGRAMS.items() if not parts[part]}
+    by_program: dict[str, list[str]] = {}
+    for program, flag in used.flags:
+        if given.flags or program not in left_out:
+            by_program.setdefault(program, []).append(flag)
+    cluster = Cluster(
+        directory.path,
+        scheduler_config=(used if parts["scheduler"] else given).scheduler_config or None,
+        flags=by_program,
+        kubernetes_version=used.kubernetes_version or None,
+        client_rates=used.client_rates or CLIENT_RATES[0],
+        **parts,
+    )
+    with contextlib.chdir(used.directory), cluster:
+        remember(used, directory)
+        cluster._detach()
+    click.echo(
+        f"The cluster is up; its logs are in {directory.path / 'logs'}. To use it:", err=True
+    )
+
+
+@click.command()
+@location
+@click.option("--keep-data", is_flag=True, help="Keep its objects for the next `cluster up`.")
+def down(name: str, path: Path | None, keep_data: bool) -> None:
+    """Stop a cluster and delete its directory."""
+    directory = directory_of(name, path)
+    if directory.read_state() is None:
+        click.echo(f"There is no cluster in {directory.path}.", err=True)
+        return
+    with plain_failures():
+        directory.stop()
+    if not keep_data:
+        directory.remove()
+    click.echo("The cluster is down.", err=True)

@@ -1,0 +1,90 @@
+"""`kwokfast cluster snapshot save` and `restore`."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+
+import click
+
+from kwokfast.cli.cluster.life import PROGRAMS, start
+from kwokfast.cli.cluster.location import directory_of, existing, export_line, location
+from kwokfast.cli.common import plain_failures
+from kwokfast.config.errors import ConfigError
+from kwokfast.embedded import snapshot as archive
+from kwokfast.embedded.binaries import DEFAULT_VERSION, find_binaries, minor_of
+from kwokfast.embedded.components import ETCD, version_text
+from kwokfast.embedded.directory import ClusterDirectory
+from kwokfast.embedded.errors import StartupError
+from kwokfast.embedded.start_options import StartOptions
+
+
+@click.group()
+def snapshot() -> None:
+    """Save all of a cluster's objects to a file, or go back to them."""
+
+
+@snapshot.command()
+@location
+@click.argument("file", type=Path)
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+def save(name: str, path: Path | None, file: Path, force: bool) -> None:
+    """Save a running or a kept cluster. The file has its Secrets too."""
+    directory = existing(name, path)
+    if file.exists() and not (force and file.is_file()):
+        raise ConfigError(f"{file} exists; name another file, or replace it with --force")
+    with plain_failures():
+        archive.save(directory, file)
+    click.echo(f"Saved the cluster to {file}.", err=True)
+
+
+@snapshot.command()
+@location
+@click.argument("file", type=Path)
+def restore(name: str, path: Path | None, file: Path) -> None:
+    """Replace a cluster's objects with a snapshot's, and start it. It need not exist yet."""
+    directory = directory_of(name, path)
+    state = directory.read_state()
+    ran = (state or {}).get("ports") or PROGRAMS.values()
+    parts = {part: program in ran for part, program in PROGRAMS.items()}
+    with plain_failures(), contextlib.ExitStack() as on_failure:
+        try:
+            directory.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if state is None:
+                on_failure.callback(directory.remove)
+                directory.write_state()
+            scratch = tempfile.TemporaryDirectory(dir=directory.path)
+        except OSError as error:
+            raise ConfigError(f"{directory.path}: cannot write here: {error.strerror}") from None
+        with scratch:
+            description = archive.unpack(file, unpacked := Path(scratch.name, "etcd"))
+            options = _options_for(description, directory, file, is_new=state is None)
+            if directory.running():
+                directory.stop()
+                on_failure.callback(_start_as_before, directory, parts)
+            with archive.data_replaced(directory, unpacked):
+                start(directory, options, parts)
+        on_failure.pop_all()
+    click.echo(export_line(directory.kubeconfig))
+
+
+def _options_for(
+    description: archive.Description, directory: ClusterDirectory, file: Path, *, is_new: bool
+) -> StartOptions:
+    """Neither etcd nor Kubernetes can be trusted with the data of another minor version."""
+    own = {ETCD: version_text(find_binaries([ETCD])[ETCD])}
+    own |= (directory.read_state() or {}).get("versions", {})
+    for program, saved in ((ETCD, description.etcd), ("kubernetes", description.kubernetes)):
+        if saved and minor_of(own.get(program, saved)) != minor_of(saved):
+            remedy = "put that etcd on PATH" if program == ETCD else "restore it under a new --name"
+            raise ConfigError(
+                f"{file} is from {program} {saved}, and this cluster has {own[program]}; {remedy}"
+            )
+    minor = minor_of(description.kubernetes)
+    version = minor if is_new and minor != DEFAULT_VERSION else ""
+    return StartOptions(directory=str(Path.cwd()), kubernetes_version=version)
+
+
+def _start_as_before(directory: ClusterDirectory, parts: dict[str, bool]) -> None:
+    click.echo("The restore failed, so the cluster goes on with its earlier objects.", err=True)
+    with contextlib.suppress(ConfigError, StartupError):
+        start(directory, StartOptions(directory=str(Path.cwd())), parts)

@@ -1,0 +1,130 @@
+"""`kwokfast cluster`'s options and commands around `up` and `down`."""
+
+import io
+import json
+import os
+import signal
+import stat
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.api import Api
+from tests.support.world import cli, condition, free_port
+
+BARE = ("--no-scheduler", "--no-controller-manager", "--no-kubelet")
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """Runs a command of `kwokfast cluster`, among named clusters of the test's own."""
+    env = {"XDG_STATE_HOME": str(tmp_path)}
+
+    def run(*arguments, code=0):
+        result = cli("cluster", *arguments, env=env)
+        assert result.returncode == code, result.stderr
+        return result.stderr if code == 2 else result.stdout
+
+    run.api = lambda name="default": Api(tmp_path / "kwokfast/clusters" / name / "kubeconfig")
+    yield run
+    for each in tmp_path.glob("kwokfast/clusters/*"):
+        cli("cluster", "down", "--dir", each)
+
+
+def status(cluster, code=0):
+    return json.loads(cluster("status", "-o", "json", code=code))
+
+
+def test_a_first_cluster_has_its_nodes_and_can_be_looked_into(cluster):
+    assert cluster("list") == "" and "cluster list" in cluster("status", code=2)
+    own = {"kube-apiserver": free_port(), "kwokfast": free_port()}
+    flags = [f"--flag=kube-apiserver=--secure-port={own['kube-apiserver']}"]
+    flags += [f"--flag=kwokfast=--server-address=127.0.0.1:{own['kwokfast']}"]
+    cluster("up", "--nodes=3", "--client-rates=default", "--kubernetes-version=v1.33", *flags)
+    api = cluster.api()
+    assert api.get("/version")["minor"] == "33"
+    nodes = api.items("/api/v1/nodes")
+    assert [(condition(it, "Ready")["status"], it["spec"].get("taints")) for it in nodes] == [
+        ("True", None)
+    ] * 3
+    assert "Nodes: 3 Ready\nPods: none" in cluster("status")
+    assert cluster("list").split()[4:6] == ["default", "running"]
+
+    programs = status(cluster)["programs"]
+    assert {name: programs[name]["port"] for name in own} == own
+    manager = Path(f"/proc/{programs['kube-controller-manager']['pid']}/cmdline").read_text()
+    assert "--kube-api-qps=20\0" in manager
+    scheduler = json.loads((api.pki.parent / "run/scheduler.json").read_text())
+    assert scheduler["clientConnection"]["qps"] == 50
+
+    log = cluster("logs")
+    assert "synced" in log and "warn" not in log.lower() and "--" not in log
+    assert len(cluster("logs", "kube-apiserver", "--tail=2").splitlines()) == 2
+    assert "kube-scheduler" in cluster("logs", "kube-schedulr", code=2)
+
+    os.kill(stuck := programs["kube-scheduler"]["pid"], signal.SIGSTOP)
+    try:
+        found = status(cluster, code=1)["programs"]
+    finally:
+        os.kill(stuck, signal.SIGCONT)
+    assert [name for name, it in found.items() if not it["healthy"]] == ["kube-scheduler"]
+
+    cluster("down", "--keep-data")
+    assert status(cluster, code=1)["state"] == "stopped"
+    assert cluster("logs", "-f", "--tail=0") == ""
+    cluster("up", *BARE)
+    assert cluster.api().get("/version")["minor"] == "33"
+
+
+def test_a_snapshot_opens_in_a_new_cluster_and_a_bad_one_costs_nothing(cluster, tmp_path):
+    cluster("up", *BARE)
+    cluster.api().create("/api/v1/nodes", {"metadata": {"name": "saved"}})
+    cluster("snapshot", "save", file := tmp_path / "good")
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert "--force" in cluster("snapshot", "save", file, code=2)
+    cluster.api().create("/api/v1/nodes", {"metadata": {"name": "later"}})
+
+    def archive(description, *names):
+        with tarfile.open(fileobj=(out := io.BytesIO()), mode="w:gz") as made:
+            for name in ("snapshot.json", *names):
+                entry = tarfile.TarInfo(name)
+                entry.size = len(text := json.dumps(description).encode())
+                made.addfile(entry, io.BytesIO(text))
+        return out.getvalue()
+
+    ours, whole = {"kind": "KwokfastSnapshot", "version": 1}, ("member/snap/db", "member/wal/0.wal")
+    pids = status(cluster)["programs"]
+    for content, cause in (
+        (file.read_bytes()[:-9], "damaged"),
+        (b"apiVersion: v1\n", "not a snapshot"),
+        (archive(ours | {"version": 2}), "upgrade kwokfast"),
+        (archive(ours, "../kubeconfig"), "does not belong"),
+        (archive(ours | {"kubernetes": "1.29.0"}, *whole), "under a new --name"),
+    ):
+        (bad := tmp_path / "bad").write_bytes(content)
+        assert cause in cluster("snapshot", "restore", bad, code=2)
+    assert status(cluster)["programs"] == pids
+
+    bad.write_bytes(archive(ours, *whole))
+    cluster("snapshot", "restore", bad, code=1)
+    assert len(cluster.api().items("/api/v1/nodes")) == 2
+    cluster("down")
+
+    cluster("snapshot", "restore", file, "--name=copy")
+    assert [it["metadata"]["name"] for it in cluster.api("copy").items("/api/v1/nodes")] == [
+        "saved"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--kubernetes-version=latest", "such as 1.33"),
+        ("--kubernetes-version=1.20", "too old"),
+        ("--nodes=-1", "range"),
+    ],
+)
+def test_a_bad_option_starts_nothing(cluster, flag, cause):
+    assert cause in cluster("up", flag, code=2)
+    assert cluster("list") == ""
