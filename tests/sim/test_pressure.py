@@ -1,6 +1,7 @@
 """Eviction takes minutes, and its order shows best on a clock that can jump."""
 
 import asyncio
+import itertools
 
 from tests.sim.loop import until
 from tests.sim.world import simulated
@@ -72,8 +73,9 @@ async def test_a_full_disk_loses_unused_images_first_and_then_pods_with_theirs(w
     async def run(name, **spec):
         await world.await_phase(add(world, name, image=f"r.io/{name}:1", **spec), seconds=200)
 
-    await run("gone")
-    world.delete_pod("gone")
+    await run("done", restartPolicy="Never")
+    world.patch_pod("done", {"metadata": {"annotations": {"kwokfast.io/run-time": "1s"}}})
+    await world.await_phase("done", phase="Succeeded")
     await run("low", priority=1)
     await run("high", priority=9)
     await until(lambda: shows(world, "DiskPressure"))
@@ -88,6 +90,9 @@ async def test_a_full_disk_loses_unused_images_first_and_then_pods_with_theirs(w
     listed = {each["names"][-1] for each in world.node()["status"]["images"]}
     assert (evicted(world), listed) == (["late", "low"], {"r.io/high:1", "r.io/third:1"})
     assert not shows(world, "DiskPressure")
+    versions = (node["status"].get("images") or () for _, _, node in world.objects.history["nodes"])
+    has_it = ("r.io/done:1" in (each["names"][-1] for each in it) for it in versions)
+    assert [key for key, _ in itertools.groupby(has_it)] == [False, True, False]
 
 
 @simulated

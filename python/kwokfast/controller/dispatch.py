@@ -21,6 +21,7 @@ from kwokfast.pods.refetch import Refetcher
 from kwokfast.pods.runner import PodRunner
 from kwokfast.pods.shapes import Shapes
 from kwokfast.pods.static_pods import StaticPods
+from kwokfast.rules.objects import is_terminal
 from kwokfast.rules.reading import read_node, read_pod
 from kwokfast.stages.kinds import NodeStages, PodStages
 from kwokfast.state.admissions import Admissions
@@ -148,7 +149,9 @@ class Dispatcher:
             self.admissions.update(key, record, pod)
         if self.mounts and "volumes" in pod["spec"]:
             self.mounts.update(key, record.node, pod)
-        if self.pulls and self.restores_images and record.node.uid:
+        # An ended pod's images may have been reclaimed since.
+        is_witness = self.restores_images and not (self.evictions and is_terminal(pod))
+        if self.pulls and is_witness and record.node.uid:
             self.pulls.restore(pod)
         if self.evictions:
             self.evictions.on_pod(key, record.node, pod)

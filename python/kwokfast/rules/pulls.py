@@ -53,12 +53,8 @@ def acquire(context: Context, need: Need, policy: str | None, shown: Object) -> 
 def images_in_place(pod: Object) -> list[str]:
     """Return the images that the pod's status shows its node to have."""
     status = pod.get("status") or {}
-    # A running container whose image was just changed has yet to pull the new one, and an evicted
-    # pod's images may have been reclaimed.
-    if status.get("reason") == "Evicted" or status.get("observedGeneration") not in (
-        None,
-        pod["metadata"].get("generation"),
-    ):
+    # A running container whose image was just changed has yet to pull the new one.
+    if status.get("observedGeneration") not in (None, pod["metadata"].get("generation")):
         return []
     specs, statuses = by_container(pod["spec"]), by_container(status, "Statuses")
     ran = [name for name, each in statuses.items() if name in specs and _has_started(each)]
