@@ -10,6 +10,7 @@ from tests.sim.objects import Failure
 from tests.sim.server import Fate
 from tests.sim.stages import NODE_STAGES, POD_STAGES, SCOPED_POD_STAGES
 from tests.sim.world import FAKE, NAMESPACE
+from tests.support.port import document
 
 NODES, CPUS, GIGABYTES, STATE = "abcd", 4, 8, "kwokfast.io/state"
 ORDERS, PRESSURE = "kwokfast.io/containers", "kwokfast.io/pressure"
@@ -45,6 +46,14 @@ _ORDERS = [
     {"startTime": "4s", "stopTime": "3s"},
     {"stopTime": "1h"},
 ]
+_POD_BYTES = {
+    "name": "bytes",
+    "kind": "gauge",
+    "dimension": "pod",
+    "labels": [{"name": "pod", "value": "pod.metadata.name"}],
+    "value": 'pod.Usage("memory")',
+}
+_METRIC = document("Metric", path="/metrics/nodes/{nodeName}/own", metrics=[_POD_BYTES])
 _EVERY_SECOND = {"periodSeconds": 1, "failureThreshold": 9, "tcpSocket": {"port": 1}}
 _PROCESSES = [
     {"readinessProbe": _EVERY_SECOND | {"initialDelaySeconds": 3}, "livenessProbe": _EVERY_SECOND},
@@ -368,6 +377,7 @@ class Scenario:
             documents += SCOPED_POD_STAGES
             flags.append("--stage-scope=selected")
         documents += NODE_STAGES if "node stages" in self.features else []
+        documents += [_METRIC] if "usage" in self.features else []
         flags.append(f"--config={self.world.write('config.yaml', *documents)}")
         if "static pods" in self.features:
             self.edit_manifest()

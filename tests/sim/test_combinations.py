@@ -1,7 +1,9 @@
 """Any combination of features converges, under any order of faults. SIM_SEEDS=0-999 draws more."""
 
 import asyncio
+import json
 import os
+import re
 
 import pytest
 
@@ -66,20 +68,23 @@ def is_heartbeat(call):
 async def check_usage(scenario):
     for node in nodes_up(scenario) if "usage" in scenario.features else ():
         name = node["metadata"]["name"]
-        (usage,) = [
-            process.parts.dispatcher.server.usage
+        (process,) = [
+            process
             for process in scenario.world.processes
             if process.parts.client.term.open
             and process.parts.dispatcher.server.usage._lookup.is_up(name)
         ]
-        async with usage.reading(name):
-            reading = await usage.read_node(None, name)
         running = [
-            pod for pod in pods_on(scenario.objects, node) if pod["status"]["phase"] == "Running"
+            pod["metadata"]["name"]
+            for pod in pods_on(scenario.objects, node)
+            if pod["status"]["phase"] == "Running"
         ]
-        assert sorted(pod.name for pod in reading.pods) == [
-            pod["metadata"]["name"] for pod in running
-        ]
+        summary = json.loads(await process.get(f"/stats/nodes/{name}/stats/summary"))
+        used = {it["podRef"]["name"]: it["memory"]["workingSetBytes"] for it in summary["pods"]}
+        assert sorted(used) == running
+        page = await process.get(f"/metrics/nodes/{name}/own")
+        listed = re.findall(r'^bytes\{pod="(.*)"\} ([1-9].*)', page, re.MULTILINE)
+        assert {pod: round(float(value)) for pod, value in listed} == used
 
 
 async def check_nothing_is_left(world):

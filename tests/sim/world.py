@@ -7,12 +7,17 @@ import inspect
 import itertools
 import json
 import random
+from unittest import mock
+
+from aiohttp import web
+from aiohttp.test_utils import make_mocked_request
 
 from kwokfast.config.load import load_config
 from kwokfast.controller import main
 from kwokfast.controller.wiring import wire
 from kwokfast.kube.client import Client
 from kwokfast.rules.times import CALENDAR
+from kwokfast.server.listener import _TURNS
 from kwokfast.study.play.clock import SkippingClock
 from tests.sim.loop import clocks, run_paused, until
 from tests.sim.server import Access, Server
@@ -57,6 +62,19 @@ class Process:
         self.parts = wire(config, client, own, name)
         self.parts.node_rules.heartbeats = skipping is None
         self.task = asyncio.create_task(main.run(self.parts))
+
+    async def get(self, path):
+        """Return the answer of the kubelet's port, with no socket."""
+        app, writer = (
+            web.Application(),
+            mock.Mock(write=mock.AsyncMock(), write_headers=mock.AsyncMock()),
+        )
+        app[_TURNS] = asyncio.Lock()
+        app.add_routes(self.parts.dispatcher.server.routes)
+        found = await app.router.resolve(make_mocked_request("GET", path))
+        request = make_mocked_request("GET", path, match_info=found, writer=writer, app=app)
+        await found.handler(request)
+        return b"".join(call.args[0] for call in writer.write.call_args_list).decode()
 
     async def stop(self, *, kill=False):
         if kill:
