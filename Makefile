@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 LOWEST := $(VENV)/lowest
 SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
 
-.PHONY: build demo test test-lowest lock lint format bench soak fuzz manifests clean
+.PHONY: build demo test test-slow test-lowest lock lint format bench soak fuzz manifests clean
 
 build: $(VENV)/.built
 
@@ -14,7 +14,10 @@ demo: build
 
 test: build
 	cargo test --release --locked --workspace --exclude kwokfast-py
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile -m 'not slow'
+
+test-slow: build
+	$(BIN)/pytest -n 3 -m slow
 
 # A short suite that touches every run-time requirement, at the lowest version that we allow.
 test-lowest: build
@@ -26,7 +29,8 @@ test-lowest: build
 	PYTHONPATH=$(abspath python) $(LOWEST)/bin/pytest -n 2 --dist loadfile tests/released tests/registry \
 		tests/unit/test_catalogs.py tests/unit/test_usage.py tests/unit/test_study_files.py \
 		tests/unit/test_study_answers.py tests/cluster/test_command.py \
-		tests/cluster/test_credentials.py tests/cluster/test_kubelet_port.py tests/cluster/test_scale.py
+		tests/cluster/test_credentials.py tests/cluster/test_kubelet_port.py tests/cluster/test_scale.py \
+		tests/cluster/test_sessions.py tests/cluster/test_port_auth.py
 
 lock: build
 	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[cluster,dev]'

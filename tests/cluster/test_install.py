@@ -7,9 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_an_install_with_no_extra_does_the_job_outside_the_checkout(world, tmp_path):
     dockerfile, source, prefix = (
         (ROOT / "Dockerfile").read_text(),

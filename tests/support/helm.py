@@ -8,8 +8,12 @@ from kwokfast.embedded.binaries import installed_directory
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
 
+def helm_directory():
+    return installed_directory(["helm"], "helm-4.2", ["kubernetes-helm 4.2.*"])
+
+
 def helm(*arguments):
-    binary = installed_directory(["helm"], "helm-4.2", ["kubernetes-helm 4.2.*"]) / "helm"
+    binary = helm_directory() / "helm"
     result = subprocess.run(
         [binary, *map(str, arguments)], capture_output=True, text=True, timeout=120
     )

@@ -1,0 +1,97 @@
+"""Runs the first example of every page as it is written, and follows every link."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from kwokfast.embedded.binaries import installed_directory
+from tests.support.helm import helm_directory
+from tests.support.world import cli
+
+ROOT = Path(__file__).parents[2]
+PAGES = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("*.md")])
+# What the first example of each page must print.
+PRINTS = {
+    "README": r"registry.example/app:v\d+.*node-99 ",
+    "accuracy": "Spegel",
+    "architecture": r"\d passed",
+    "containers": r"job +0/1 +Error.*web +\d/1 +\w+ +1 ",
+    "controller": "node/node-2 condition met",
+    "deployment": "replicas: 2.*replicas: 2",
+    "images": "docker.io/library/nginx:1.27",
+    "kubelet": r"once-\w+ +0/1 +Completed.* node-\d",
+    "kwok": "registry.example/app:v1",
+    "local": "Nodes: 10 Ready\nPods: 50 ",
+    "metrics": r'kwokfast_objects\{kind="nodes"\} 3',
+    "performance": "pod events a second",
+    "port": "Linux|Darwin",
+    "pulls": 'Successfully pulled image "nginx:1.27" in',
+    "pytest": "1 passed",
+    "studies": "Bottleneck +download +download +unpack",
+    "usage": "Started container web.*autoscaled",
+}
+
+
+def blocks(page, language):
+    text = next(each for each in PAGES if each.stem == page).read_text()
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture
+def shell(tmp_path):
+    """Runs a script in a stand-in for the checkout, with clusters of its own."""
+    for name in ("benches", "deploy", "examples", "tests", "pyproject.toml"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    programs = (Path(sys.executable).parent, installed_directory(["kubectl"]), helm_directory())
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    env |= {"XDG_STATE_HOME": str(tmp_path), "KUBECONFIG": str(tmp_path / "none")}
+    env |= {"PATH": os.pathsep.join([*map(str, programs), env["PATH"]]), "no_proxy": "127.0.0.1"}
+    env["KUBECACHEDIR"] = str(tmp_path / "cache")
+
+    def run(script):
+        # A job that a failed script leaves would hold its output open.
+        command = ["bash", "-euc", f"trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n{script}"]
+        result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    yield run
+    cli("cluster", "down", env=env)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["README", *(it.stem for it in PAGES if it.parent != ROOT)])
+def test_the_first_example_runs(page, shell, tmp_path):
+    if page == "pytest":
+        (tmp_path / "test_mine.py").write_text(blocks(page, "python")[0])
+        script = "pytest -q test_mine.py"
+    elif page == "README":
+        script = next(it for it in blocks(page, "sh") if "cluster up" in it).partition("\n")[2]
+    else:
+        script = blocks(page, "sh")[0]
+    if page == "studies":
+        (tmp_path / "storm.yaml").write_text(blocks(page, "yaml")[0])
+        (tmp_path / "catalog.yaml").symlink_to(ROOT / "examples/studies/catalog.yaml")
+        # A busy machine makes a run invalid, and the same command then makes it again.
+        script = f"for _ in 1 2 3; do {script.strip()} && break; [ $? = 3 ]; done\n"
+    if page in ("studies", "local"):
+        (tmp_path / "mine.py").write_text(blocks(page, "python")[0])
+        script += "python mine.py"
+    printed = shell(script)
+    assert re.search(PRINTS[page], printed, re.DOTALL), printed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_every_link_leads_somewhere(page):
+    links = re.findall(r"\]\(([^):]*?)(?:#([^)]+))?\)", page.read_text())
+    assert links
+    for file, anchor in links:
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^-\w]", "", each.replace(" ", "-")) for each in titles]
