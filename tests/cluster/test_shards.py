@@ -101,6 +101,23 @@ def test_a_standby_is_ready_and_silent_and_a_clean_exit_hands_over(world):
     assert logged(standby, "leading") and not logged(standby, "another kwokfast")
 
 
+def test_a_renewal_that_lands_during_the_exit_does_not_keep_the_lease(world):
+    leader = shard(world, 0, 1, "--leader-elect")
+    eventually(lambda: logged(leader, "leading"))
+    leases = f"/apis/coordination.k8s.io/v1/namespaces/{world.id}/leases"
+    overtaken = []
+
+    async def renew_first(call, _request, _forward):
+        if call.method == "PUT" and not call.json["spec"]["holderIdentity"] and not overtaken:
+            late = {"spec": {"renewTime": "2030-01-01T00:00:00.000000Z"}}
+            overtaken.append(world.api.merge(call.path, late))
+
+    world.proxy.rule = renew_first
+    leader.__exit__()
+    (lease,) = world.api.items(leases)
+    assert (len(overtaken), lease["spec"]["holderIdentity"]) == (1, "")
+
+
 def test_a_leader_that_cannot_renew_stops_writing_before_its_term_ends_and_returns(world):
     world.add_node()
     leader = shard(world, 0, 1, "--leader-elect", QUICK)

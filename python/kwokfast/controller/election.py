@@ -39,6 +39,7 @@ class Election:
         self._name = f"kwokfast-{self._group}-{settings.shard_index}"
         self._seen: dict[str, tuple[str, float]] = {}  # each lease's version, and since when
         self._holder: str | None = None
+        self._may_hold = False  # since a claim was sent, whether or not its answer came
 
     async def run(self) -> None:
         term, leading = self._client.term, False
@@ -88,9 +89,11 @@ class Election:
         holder = self._holder = current["spec"].get("holderIdentity") if current else self._holder
         if self._elects and holder and holder != self._identity:
             client.term.close()
+            self._may_hold = False
             duration = current and current["spec"].get("leaseDurationSeconds")
             if now < self._seen[self._name][1] + (duration or LEASE_SECONDS):
                 return
+        self._may_hold = True
         await self._write(current, self._identity)
         if self._elects:
             client.term.extend(started + DEADLINE_SECONDS)
@@ -136,14 +139,22 @@ class Election:
 
     async def _release(self) -> None:
         """Stop writing first, then let a standby in without waiting for the lease to run out."""
-        client = self._client
         if self._elects:
-            client.term.close()
+            self._client.term.close()
+        if not self._may_hold:
+            return
         with contextlib.suppress(Unavailable, Refused, TimeoutError):
-            if self._holder == self._identity:
-                async with asyncio.timeout(RETRY_SECONDS):
-                    current = await client.call(
-                        "GET", f"{self._path}/{self._name}", "leases", exempt=True
-                    )
-                    if current["spec"].get("holderIdentity") == self._identity:
-                        await self._write(current, "")
+            async with asyncio.timeout(DEADLINE_SECONDS / 2):
+                while not await self._try_to_release():
+                    pass
+
+    async def _try_to_release(self) -> bool:
+        """A renewal that the exit cut off may still reach the server, and get in between."""
+        path = f"{self._path}/{self._name}"
+        current = await self._client.call("GET", path, "leases", exempt=True)
+        try:
+            if current["spec"].get("holderIdentity") == self._identity:
+                await self._write(current, "")
+        except Refused as error:
+            return error.status != 409
+        return True
