@@ -99,7 +99,9 @@ def test_an_expression_of_time_is_evaluated_at_each_reading():
         ({"usage": {"cpu": {"value": "lots"}}}, r"usages\[0\].usage.cpu: 'lots' is not a quantity"),
         ({"usage": {"cpu": {}}}, "give a value or an expression"),
         (cpu("self.x"), "expected `pod`, `container`, `node`"),
-        (cpu("Usage(pod)"), 'unknown function "Usage"'),
+        (cpu("Weight(pod)"), 'unknown function "Weight"'),
+        (cpu("pod.Usage('cpu')"), r"Usage\(\) reads usage, so only a Metric"),
+        (cpu("CumulativeUsage(node, 'cpu')"), "only a Metric"),
     ],
 )
 def test_a_bad_document_names_its_field(usage, message):
@@ -144,9 +146,16 @@ def test_names_in_labels_stay_text():
     name = 'a"} 1\nfake_metric{x="\\'
     pod = PodReading(name, name, Reading(), [ContainerReading(name, 1.0, Reading())])
     families = list(
-        text_string_to_metric_families("".join(render(NodeReading(1.0, Reading(), [pod]))))
+        text_string_to_metric_families("".join(render(NodeReading(1.0, Reading(), [pod], 0))))
     )
     assert len(families) == 8
     assert {
         value for family in families for each in family.samples for value in each.labels.values()
     } == {name}
+
+
+def test_kwoks_older_name_for_the_clock_is_read_anew_too():
+    meter = metered(rule(cpu("UnixSecond(now()) - UnixSecond(pod.metadata.creationTimestamp)")))
+    meter.update(1, running().pod, T0)
+    first, second = (meter.read(1, {}, T0 + age).total.cpu for age in (100, 300))
+    assert second - first == pytest.approx(200)

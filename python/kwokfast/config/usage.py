@@ -12,6 +12,7 @@ from kwokfast.config.units import parse_amount
 
 USAGE_KINDS = ("ResourceUsage", "ClusterResourceUsage")
 _VARIABLES = ("pod", "container", "node")
+_FIGURE_CALL = re.compile(r"\b((?:Cumulative)?Usage|[Ss]tartedContainersTotal)\s*\(")
 _TEXT = re.compile(r""" "(?:[^"\\]|\\.)*" | '(?:[^'\\]|\\.)*' """, re.VERBOSE)
 
 
@@ -113,6 +114,9 @@ def _amount(amount: _Amount, place: str) -> float | Formula:
         expression = Expression.cel(amount.expression, True, _VARIABLES)
     except ValueError as error:
         raise ConfigError(f"{place}: {error}") from None
-    names = set(re.findall(r"\w+", _TEXT.sub("", amount.expression)))
-    varies = not names.isdisjoint(("node", "Now", "Rand", "SinceSecond"))
+    code = _TEXT.sub("", amount.expression)
+    if call := _FIGURE_CALL.search(code):
+        raise ConfigError(f"{place}: {call[1]}() reads usage, so only a Metric may call it")
+    names = set(re.findall(r"\w+", code))
+    varies = not names.isdisjoint(("node", "Now", "now", "Rand", "SinceSecond"))
     return Formula(expression, "node" in names, varies)
