@@ -32,7 +32,7 @@ def test_with_no_matching_node_it_says_how_to_choose_some_and_adopts_one_later(w
     world.add_pod()
     controller = world.start("--images-only")
     (hint,) = eventually(lambda: logged(controller, "no node matches"))
-    assert "--manage-all-nodes" in hint["msg"] and hint["nodes_in_cluster"] == 1
+    assert "a --manage flag" in hint["msg"] and hint["nodes_in_cluster"] == 1
     world.annotate(FAKE)
     world.await_tags("r.io/app:1")
 
