@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.support.waiting import eventually
-from tests.support.world import entry, kill, tags
+from tests.support.world import complaints, entry, kill, tags
 
 DIGEST = "sha256:" + "a" * 64
 NGINX = "docker.io/library/nginx:latest"
@@ -191,7 +191,7 @@ def test_6_an_entry_added_while_our_write_is_in_flight_is_kept(world):
         key: node["metadata"][key] for key in ("uid", "resourceVersion")
     }
     assert held.status == 409
-    assert [record for record in controller.logs() if record["level"] != "info"] == []
+    assert complaints(controller) == []
 
 
 def test_7_no_write_without_a_change_or_to_a_node_that_is_not_ours(world):

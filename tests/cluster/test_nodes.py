@@ -5,7 +5,18 @@ import datetime
 import kwokfast
 from tests.support.api import Api
 from tests.support.waiting import eventually
-from tests.support.world import FAKE, LEASES, World, condition, fetch, free_port, kill, logged, tags
+from tests.support.world import (
+    FAKE,
+    LEASES,
+    World,
+    complaints,
+    condition,
+    fetch,
+    free_port,
+    kill,
+    logged,
+    tags,
+)
 
 QUICK = "--node-lease-duration-seconds=2"
 
@@ -135,7 +146,7 @@ def test_a_lease_is_owned_by_its_node_and_returns_when_either_is_deleted(world):
     uid = world.add_node()["metadata"]["uid"]
     eventually(lambda: world.lease()["metadata"]["ownerReferences"][0]["uid"] == uid)
     await_renewals(world, 2)
-    assert [record for record in controller.logs() if record["level"] != "info"] == []
+    assert complaints(controller) == []
 
 
 def test_a_re_created_node_keeps_its_lease_fresh_where_owners_may_not_be_changed(tmp_path):

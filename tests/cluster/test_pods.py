@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.kubelet import behaving
 from tests.support.waiting import eventually
-from tests.support.world import condition, kill, logged
+from tests.support.world import complaints, condition, kill, logged
 
 TINY_RANGE = "--cidr=10.9.0.0/30"
 
@@ -32,14 +32,6 @@ def address(world, name):
 
 def first_container(status):
     return status["containerStatuses"][0]
-
-
-def complaints(controller):
-    return [
-        record
-        for record in controller.logs()
-        if record["level"] != "info" and "as-written" not in record["msg"]
-    ]
 
 
 def test_pending_to_running_is_one_write_whose_image_ids_match_the_nodes_list(running):
@@ -109,7 +101,7 @@ def test_start_delay_run_time_exit_code_and_crash_loop(world):
         "Running",
         1,
     )
-    assert complaints(controller) == []
+    assert complaints(controller, but="as-written") == []
 
 
 def test_a_bad_annotation_gives_a_warning_and_the_default(running):
@@ -208,8 +200,9 @@ def test_a_scale_down_under_our_writes_logs_nothing(running):
     running.api.delete(running.node_path("a"))
     gate.opened.set()
     running.barrier()
+    eventually(lambda: all(call.status for call in gate.held))
     assert {call.status for call in gate.held} == {404}
-    assert complaints(running.controller) == []
+    assert complaints(running.controller, but="as-written") == []
 
 
 def test_addresses_come_from_the_nodes_ranges_in_both_families(world):
@@ -281,7 +274,7 @@ def test_a_debug_container_starts_and_a_new_image_restarts_a_container(running):
     running.await_tags("r.io/app:1", "r.io/app:2", "r.io/debug:1")
     running.api.delete(path)
     eventually(lambda: running.pod(name) is None)
-    assert complaints(running.controller) == []
+    assert complaints(running.controller, but="as-written") == []
 
 
 def test_resize_is_admitted_deferred_retried_and_refused(running):

@@ -8,7 +8,7 @@ import yaml
 
 from tests.support.stages import stage
 from tests.support.waiting import eventually
-from tests.support.world import FAKE, entry, logged
+from tests.support.world import FAKE, complaints, entry, logged
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 STAGES = "/apis/kwok.x-k8s.io/v1alpha1/stages"
@@ -375,7 +375,7 @@ def test_kwoks_general_and_chaos_sets(world, corpus):
     world.await_tags("r.io/app:1", "r.io/init:1")
     world.api.delete(f"{world.pods}/{pod}")
     eventually(lambda: world.pod(pod) is None and world.events("Created"))
-    assert [record for record in controller.logs() if record["level"] != "info"] == []
+    assert complaints(controller) == []
 
 
 def test_kwoks_volume_set(full_world, corpus):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.waiting import eventually
-from tests.support.world import condition, kubectl
+from tests.support.world import complaints, condition, kubectl
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_roll_out_scale_and_delete(cluster, kind):
     )
     cluster.api.delete(path)
     eventually(lambda: cluster.api.items(cluster.pods) == [])
-    assert [record for record in cluster.controller.logs() if record["level"] != "info"] == []
+    assert complaints(cluster.controller) == []
 
 
 def test_a_job_completes_scales_and_is_deleted(cluster):

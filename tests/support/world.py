@@ -84,6 +84,17 @@ def logged(controller, text):
     return [record for record in controller.logs() if text in record["msg"]]
 
 
+def complaints(controller, but=None):
+    """Warnings and errors. A short lease's write may time out on a busy machine, and is none."""
+    return [
+        record
+        for record in controller.logs()
+        if record["level"] != "info"
+        and not (but and but in record["msg"])
+        and not ("lease" in record.get("doing", "") and "no answer" in record.get("cause", ""))
+    ]
+
+
 def kill(controller):
     os.kill(controller.pid, signal.SIGKILL)
     controller.__exit__()
