@@ -12,8 +12,9 @@ demo: build
 	rm -rf $(VENV)/demo
 	$(BIN)/kwokfast study examples/studies/demo.yaml -o $(VENV)/demo
 
+# With the whole workspace, the dependencies get the features that `build` compiled them with.
 test: build
-	cargo test --release --locked --workspace --exclude kwokfast-py
+	cargo test --release --locked --workspace
 	$(BIN)/pytest -n 3 --dist loadfile -m 'not slow'
 
 test-slow: build

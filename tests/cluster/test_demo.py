@@ -1,10 +1,13 @@
 import re
 
+import pytest
+
 from tests.support.api import Api
 from tests.support.waiting import eventually
 from tests.support.world import cli, condition
 
 
+@pytest.mark.slow
 def test_the_demo_shows_what_locality_buys_and_keeps_a_living_cluster(tmp_path):
     env = {"XDG_STATE_HOME": str(tmp_path)}
     try:

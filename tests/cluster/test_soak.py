@@ -212,6 +212,7 @@ class Soak:
             assert not logged(controller, "Traceback")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc").is_dir(), reason="memory is read from /proc")
 def test_everything_recovers_from_every_fault(tmp_path):
     with kwokfast.Cluster(scheduler=False, controller_manager=False) as cluster:

@@ -26,6 +26,7 @@ def means(results, variant, workload):
     return {name: each["mean"] for name, each in results["variants"][variant][workload].items()}
 
 
+@pytest.mark.slow
 def test_skipping_time_agrees_with_real_time(tmp_path):
     rollout = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
     for version in (1, 2):
