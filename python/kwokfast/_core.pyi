@@ -171,6 +171,15 @@ class Store:
     def take_ended(self) -> list[tuple[Any, ...]]:
         """Return each pull that has ended, with the fields of `images.ended.Ended`."""
 
+    def keep_rests(self) -> None:
+        """From now on, note what lazy pulls fetch after their ends, for `finish_rests`."""
+
+    def finish_rests(self) -> list[tuple[int, tuple[int, int]]]:
+        """Return each lazy pull's id, and what it fetches after its end: in all, and from peers.
+
+        This is for the end of a run, as other transfers under way never end after it.
+        """
+
     def pulls_under_way(self) -> int:
         """Return how many pulls are queued or active."""
 

@@ -61,6 +61,19 @@ def test_skipping_time_agrees_with_real_time(tmp_path):
     assert means(skipped, "baseline", "train")["bytesFromRegistry"] == 3_200_000_000
 
 
+def test_a_lazy_pull_is_ready_early_and_its_bytes_count_whole(tmp_path):
+    settings = {
+        "image-catalog": catalog(tmp_path, {"names": ["r.io/a:1"], "size": "100G"}),
+        "image-pull-bandwidth": "100M",
+        "image-lazy-fraction": 0.1,
+    }
+    fields = study(nodes=[{"count": 1}], settings=settings, **ANY_LAG)
+    results = kwokfast.run_study(write(tmp_path, "study.yaml", fields))
+    figures = means(results, "baseline", "w")
+    assert 100 <= figures["lastReady"] <= results["runs"][0]["simulatedSeconds"] < 1000
+    assert figures["bytesFromRegistry"] == 100_000_000_000
+
+
 def test_time_waits_for_every_controller_and_for_the_scheduler(tmp_path):
     """A jump that came too soon would add one of the long steps here to an answer."""
     timed = {"restartPolicy": "Never"}

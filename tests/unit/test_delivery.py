@@ -159,6 +159,17 @@ def test_the_rest_of_a_lazy_pull_takes_bandwidth_and_serves_no_peer_until_it_is_
     assert pulls.sources() == (280, 20)
 
 
+@pytest.mark.parametrize("stop", [2, 5, 100])
+def test_the_rest_of_a_lazy_pull_is_the_same_whenever_a_run_stops(fleet, stop):
+    images = image("a", FOUR[0], lazyFraction=0.2), image("b", {"digest": "big", "size": 10**6})
+    pulls = fleet(*images, pull_bandwidth=10)
+    pulls.store.keep_rests()
+    pulls.pull("n").pull("m", "b").at(stop)
+    ((number, *_, fetched),), before = pulls.store.take_ended(), pulls.sources()
+    assert (fetched, pulls.store.finish_rests()) == ((20, 0), [(number, (80, 0))])
+    assert pulls.sources() == before
+
+
 def test_a_kubelet_fails_the_pulls_that_are_over_its_rate(fleet):
     images = [image(name, {"digest": name, "size": 1}) for name in "abcd"]
     pulls = fleet(*images, registry_qps=0.5, registry_burst=2, max_parallel_image_pulls=9)

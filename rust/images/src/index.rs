@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::catalog::CatalogEntry;
-use crate::delivery::{Availability, Delivery, Ended, PullOptions};
+use crate::delivery::{Availability, Bytes, Delivery, Ended, PullOptions};
 use crate::disk::Disk;
 use crate::entry::{Entry, Fingerprint, Listed, Naming};
 use crate::fleet::Fleet;
@@ -254,6 +254,16 @@ impl Index {
     /// The pulls that have ended since the last call.
     pub fn take_ended(&mut self) -> Vec<Ended> {
         self.delivery.take_ended()
+    }
+
+    /// From now on, notes what lazy pulls fetch after their ends, for [`Index::finish_rests`].
+    pub fn keep_rests(&mut self) {
+        self.delivery.keep_rests();
+    }
+
+    /// What each lazy pull fetches after its end, by id. Other transfers under way never end then.
+    pub fn finish_rests(&mut self) -> Vec<(u64, Bytes)> {
+        self.delivery.finish_rests(self.fleet.now)
     }
 
     /// How many pulls are queued or active.

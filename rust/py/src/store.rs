@@ -230,6 +230,15 @@ impl Store {
         rows.collect()
     }
 
+    fn keep_rests(&mut self) {
+        self.0.index.keep_rests();
+    }
+
+    fn finish_rests(&mut self) -> Vec<(u64, (i64, i64))> {
+        let rests = self.0.index.finish_rests().into_iter();
+        rests.map(|(id, bytes)| (id, (bytes.total, bytes.from_peers))).collect()
+    }
+
     fn pulls_under_way(&self) -> usize {
         self.0.index.pulls_under_way()
     }

@@ -140,11 +140,6 @@ def _notes(variant: Variant, real_time: bool) -> list[str]:
         notes.append(f"No time was skipped in runs with {timers}, whose timers cannot jump.")
     if variant.instant_pulls:
         notes.append(f"In {variant.name}, no rate is set for pulls, so their bytes take no time.")
-    if variant.lazy_pulls:
-        notes.append(
-            f"In {variant.name}, bytes count only until a container starts. The rest of a lazily "
-            "pulled image still follows, so the traffic in all is no less."
-        )
     if variant.control_plane.rates == "unlimited":
         notes.append(
             "With unlimited rates, creation and scheduling show the speed of the machine that "

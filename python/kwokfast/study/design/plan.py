@@ -70,7 +70,6 @@ class Variant(Struct, frozen=True, kw_only=True):
     wall_timers: list[str]  # what depends on a timer that cannot jump
     open_ended: bool  # more pods can come at any time, so a run lasts until its timeout
     instant_pulls: bool
-    lazy_pulls: bool
     changes_nodes: bool  # a manifest does, so the node controller must be as it always is
 
 

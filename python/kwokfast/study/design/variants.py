@@ -79,10 +79,6 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
     ]
     if config.stage_driven(POD) or config.stage_driven(NODE):
         timers.append("the Stages")
-    shares = [
-        config.settings.image_lazy_fraction,
-        *(it.lazy_fraction for it in config.index.catalog),
-    ]
     return Variant(
         name=name,
         nodes=nodes,
@@ -93,7 +89,6 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
         wall_timers=list(dict.fromkeys(timers)),
         open_ended=any(each["kind"] in ON_TIMERS for each in objects),
         instant_pulls=not config.index.has_rates,
-        lazy_pulls=any(share is not None and share < 1 for share in shares),
         changes_nodes=any(each["kind"] == "Node" for each in objects),
     )
 

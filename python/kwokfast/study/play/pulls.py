@@ -12,6 +12,7 @@ from kwokfast.study.run_record import Pulled
 
 @dataclass(slots=True)
 class _Pull:
+    number: int
     node: str
     image: str
     asked: float
@@ -28,9 +29,11 @@ class PullLog:
         self._under_way: dict[int, _Pull] = {}
         self._by_pod: defaultdict[int, list[_Pull]] = defaultdict(list)
         self._fetches: defaultdict[tuple[str, str], list[Ended]] = defaultdict(list)
+        # What lazy pulls fetch after their ends, by number: in all, and from peers.
+        self.rests: dict[int, tuple[int, int]] = {}
 
     def on_pull(self, number: int, pod_key: int, node_name: str, reference: str) -> None:
-        pull = self._under_way[number] = _Pull(node_name, _key(reference), self._now())
+        pull = self._under_way[number] = _Pull(number, node_name, _key(reference), self._now())
         self._by_pod[pod_key].append(pull)
 
     def on_ended(self, ended: Ended) -> None:
@@ -61,6 +64,7 @@ class PullLog:
             download += phases["download"] + shared[0]
             unpack += phases["unpack"] + shared[1]
         fetched = [pull.ended.fetched for pull in pulls if pull.ended and pull.has_bytes]
+        fetched += [self.rests[pull.number] for pull in pulls if pull.number in self.rests]
         total, from_peers = sum(it[0] for it in fetched), sum(it[1] for it in fetched)
         hits = len(needed - missed)
         return Pulled(len(needed), hits, queue, download, unpack, total - from_peers, from_peers)

@@ -80,6 +80,7 @@ class _Player:
         self._pulls = PullLog(clock.now) if config.kubelet_runs(POD) else None
         own = Client(self._client.credentials, settings.kube_api_qps, settings.kube_api_burst)
         self.kubelet = wire(config, own, clocks, "study", self._pulls)
+        self.kubelet.store.keep_rests()
         self.kubelet.node_rules.heartbeats = plan.variant.changes_nodes
         limit = plan.variant.control_plane.scheduler_config.get("clientConnection") or {}
         rate = limit.get("qps", 0), limit.get("burst", 0)
@@ -96,6 +97,7 @@ class _Player:
 
     async def play(self) -> Run:
         plan, driver = self._plan, self._driver
+        server = await self._client.server_version()
         await self._set_up()
         began, driver.start = STEADY.now(), self._clock.now()
         timeout = plan.variant.timeout or driver.last_step + _DEFAULT_TIMEOUT
@@ -106,9 +108,10 @@ class _Player:
             await self._pacer.run_until(self._is_over, driver.start + timeout, skips)
             acting.cancel()
         end = self._clock.now()
+        if self._pulls:
+            self._pulls.rests.update(self.kubelet.store.finish_rests())
         outcome = Outcome(self._observer, driver, self._pulls, end)
         lags = list(outcome.lags(self._meter, plan))
-        server = await self._client.server_version()
         return Run(
             variant=plan.variant.name,
             seed=plan.seed,

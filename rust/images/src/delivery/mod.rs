@@ -93,6 +93,8 @@ pub(crate) struct Delivery {
     last_number: u64,
     failures: Failures,
     ended: Vec<Ended>,
+    /// What lazy pulls fetched after their ends, by id. Kept only for one who will take it.
+    rests: Option<Vec<(u64, Bytes)>>,
 }
 
 impl Delivery {
@@ -108,6 +110,7 @@ impl Delivery {
             last_number: 0,
             failures: Failures::new(seed),
             ended: Vec::new(),
+            rests: None,
         }
     }
 
@@ -157,6 +160,25 @@ impl Delivery {
 
     pub fn take_ended(&mut self) -> Vec<Ended> {
         std::mem::take(&mut self.ended)
+    }
+
+    pub fn keep_rests(&mut self) {
+        self.rests.get_or_insert_default();
+    }
+
+    /// Plays the transfers on apart from the fleet, whose disks and figures stay as they are.
+    pub fn finish_rests(&mut self, mut now: f64) -> Vec<(u64, Bytes)> {
+        let mut transfers = std::mem::replace(&mut self.transfers, Transfers::new(&self.options));
+        let (mut rests, mut open) = (self.rests.take().unwrap_or_default(), transfers.in_use());
+        while !open.is_empty()
+            && let Some(due) = transfers.next_time().filter(|due| due.is_finite())
+        {
+            now = now.max(due);
+            transfers.step(now);
+            let over = transfers.news.drain(..).filter(|news| open.remove(&news.pull));
+            rests.extend(over.map(|news| (news.pull, news.bytes)));
+        }
+        rests
     }
 
     pub fn availability(&self, fleet: &mut Fleet, node: &str, image: &Name) -> Availability {
@@ -324,7 +346,12 @@ impl Delivery {
         let News { pull, node, image, bytes, downloaded_at } = news;
         fleet.tally.count(image, downloaded_at.is_some().into(), bytes.total, bytes.from_peers);
         fleet.touch(node);
-        let Some(downloaded_at) = downloaded_at else { return };
+        let Some(downloaded_at) = downloaded_at else {
+            if let Some(rests) = &mut self.rests {
+                rests.push((*pull, *bytes));
+            }
+            return;
+        };
         self.deliver(fleet, node, image);
         let stored = fleet.nodes.get(node).zip(image.key());
         let entry = stored.and_then(|(node, key)| node.disk.entry(key));

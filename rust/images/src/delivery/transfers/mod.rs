@@ -4,7 +4,7 @@ mod routing;
 
 use std::sync::Arc;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::agenda::Agenda;
 use super::bandwidth::Network;
@@ -160,6 +160,11 @@ impl Transfers {
         self.pulls.insert(pull, transfer);
         self.stations.entry(node).and_modify(|station| station.pulls.push(pull));
         self.move_on(now, pull);
+    }
+
+    /// The lazy pulls whose images are in use while their rests still come.
+    pub fn in_use(&self) -> HashSet<u64> {
+        self.pulls.iter().filter(|(_, it)| it.announced).map(|(pull, _)| *pull).collect()
     }
 
     pub fn next_time(&self) -> Option<f64> {
