@@ -15,7 +15,7 @@ from kwokfast.server.followers import MAX_FOLLOWERS
 from kwokfast.server.listener import MAX_CONNECTIONS
 from tests.support.stages import stage
 from tests.support.waiting import eventually
-from tests.support.world import fetch, free_port, logged
+from tests.support.world import complaints, fetch, free_port, logged
 
 CPU, MEMORY = "kwok.x-k8s.io/usage-cpu", "kwok.x-k8s.io/usage-memory"
 BYTES, SECONDS = "memory_working_set_bytes", "cpu_usage_seconds_total"
@@ -284,7 +284,7 @@ def test_a_bad_request_gets_a_4xx_that_names_the_cause(world):
     assert port.open(b"\x16 is no handshake").recv(20)[:4] != b"HTTP"
     world.annotate({"kwokfast.io/state": "down"})
     eventually(lambda: port.get(port.route()) == (503, f'node "{world.name("a")}" is down'))
-    assert {record["level"] for record in port.controller.logs()} == {"info"}
+    assert complaints(port.controller) == []
 
 
 def test_followers_are_limited_and_an_abandoned_one_frees_its_place(world):
@@ -319,7 +319,7 @@ def test_readers_that_never_read_cost_bounded_memory_and_stop_no_lease(world):
     assert port.get("/healthz") == (200, "ok")
     assert silent[0].recv(1) == b""
     assert memory() < before + (64 << 20)
-    assert {record["level"] for record in port.controller.logs()} == {"info"}
+    assert complaints(port.controller) == []
 
 
 @pytest.mark.skipif(not Path("/proc").is_dir(), reason="sockets are counted in /proc")
@@ -342,4 +342,4 @@ def test_connections_cut_at_any_step_leave_no_socket_and_no_noise(world):
     assert port.get("/healthz") == (200, "ok")
     # Lookups leave a few connections to the API server open.
     eventually(lambda: sockets() <= before + 10)
-    assert {record["level"] for record in port.controller.logs()} == {"info"}
+    assert complaints(port.controller) == []

@@ -171,7 +171,9 @@ def test_a_re_created_node_keeps_its_lease_fresh_where_owners_may_not_be_changed
             # As the garbage collector would.
             world.api.delete(f"{LEASES}/{world.name('a')}")
             assert eventually(world.lease)["metadata"]["ownerReferences"][0]["uid"] == uid
-            assert [each for each in controller.logs() if "lease" in each.get("doing", "")] == []
+            assert [
+                each for each in complaints(controller) if "lease" in each.get("doing", "")
+            ] == []
 
 
 def test_a_settled_lease_is_renewed_no_more_often_than_a_quarter_of_its_duration(world):
