@@ -6,7 +6,9 @@ SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.t
 
 .PHONY: build demo test test-slow test-lowest lock lint format bench soak fuzz manifests clean
 
+# The tests start hundreds of processes. Where Python may write no bytecode, each would compile us anew.
 build: $(VENV)/.built
+	@$(BIN)/python -m compileall -q python
 
 demo: build
 	rm -rf $(VENV)/demo
