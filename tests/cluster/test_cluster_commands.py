@@ -77,6 +77,7 @@ def test_a_first_cluster_has_its_nodes_and_can_be_looked_into(cluster):
     assert cluster.api().get("/version")["minor"] == "33"
 
 
+@pytest.mark.slow
 def test_a_snapshot_opens_in_a_new_cluster_and_a_bad_one_costs_nothing(cluster, tmp_path):
     cluster("up", *BARE)
     cluster.api().create("/api/v1/nodes", {"metadata": {"name": "saved"}})

@@ -191,6 +191,7 @@ def test_binaries_come_from_the_assets_first_and_a_failed_install_says_which_to_
         find_binaries(["etcd", "kube-apiserver"])
 
 
+@pytest.mark.slow
 def test_a_kept_cluster_remembers_its_flags_and_a_damaged_description_stops_nothing(directory):
     def up(*more):
         result = cli("cluster", "up", "--dir", directory, *BARE, *more)

@@ -295,6 +295,7 @@ def test_slices_follow_the_count_and_go_with_their_nodes(world):
     assert "128" in cli("scale", "nodes", 1, "--devices", 129).stderr
 
 
+@pytest.mark.slow
 def test_a_kept_cluster_moves_its_metrics_to_a_new_port_or_drops_them(tmp_path):
     def start(**more):
         return kwokfast.Cluster(tmp_path / "c", scheduler=False, controller_manager=False, **more)

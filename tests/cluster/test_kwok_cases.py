@@ -252,6 +252,7 @@ def test_workable(case, directory):
     assert succeed("cluster", "kubeconfig", f"--dir={directory}") == case.api.kubeconfig.read_text()
 
 
+@pytest.mark.slow
 def test_benchmark(case):
     """At a tenth of kwok's size, and with no limit on time, for which there are benchmarks."""
     where = f"--kubeconfig={case.api.kubeconfig}"

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 EXAMPLES = Path(__file__).parents[2] / "examples/test_faults.py"
 OWN_TESTS = """
 import os, pathlib, pytest
@@ -68,6 +70,7 @@ def run_pytest(folder, *arguments):
     ).stdout
 
 
+@pytest.mark.slow
 def test_workers_share_one_cluster_and_a_failed_wait_shows_the_last_state(tmp_path):
     shutil.copy(EXAMPLES, tmp_path)
     (tmp_path / "test_own.py").write_text(OWN_TESTS)

@@ -181,6 +181,7 @@ def cluster_in(scratch):
     return eventually(find, 120)
 
 
+@pytest.mark.slow
 def test_an_interrupted_study_leaves_no_process_and_goes_on_from_its_finished_runs(tmp_path):
     # Creating these takes the Job controller a few seconds.
     slow = {"workloads": [{"name": "w", "pods": 120}], "settings": {"image-pull-latency": "9s"}}
