@@ -75,8 +75,12 @@ class _Link(asyncio.Protocol):
 
 
 class _PodWatch(_Link):
-    def data_received(self, data: bytes) -> None:
-        for kind, number, metadata in _EVENT.findall(data):
+    _unfinished = b""
+
+    def on_body(self, data: bytes) -> None:
+        """A busy server's chunks end in the middle of events."""
+        lines, _, self._unfinished = (self._unfinished + data).rpartition(b"\n")
+        for kind, number, metadata in _EVENT.findall(lines):
             if kind == b"ADDED":
                 self.floor.start_pod(int(number), with_images=True)
             elif b'"deletionGracePeriodSeconds":30' in metadata:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from benches import floor
+
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="benchmarks read /proc")
@@ -36,3 +38,20 @@ def test_benchmark(name, tmp_path):
     (table,) = json.loads((tmp_path / "out.json").read_text())["results"].values()
     assert table and all(runs[0] for runs in table.values())
     assert ("Running without kwok" in result.stdout) == (name in ("cold-start", "idle", "churn"))
+
+
+@pytest.mark.parametrize("size", [1, 7, 40, 4096])
+def test_the_floor_sees_each_event_wherever_the_chunks_end(size):
+    events = b"".join(
+        b'{"type":"ADDED","object":{"metadata":{"name":"pod-%d"}}}\n' % number
+        for number in range(5)
+    )
+    writer = floor._Floor(["app"])
+    writer.nodes = 1
+    watch = floor._PodWatch(writer)
+    watch.data_received(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+    for start in range(0, len(events), size):
+        chunk = events[start : start + size]
+        watch.data_received(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+    paths = [request.split()[1].decode() for request in writer.waiting]
+    assert paths[::2] == [f"/api/v1/namespaces/default/pods/pod-{n}/status" for n in range(5)]
