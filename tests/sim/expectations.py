@@ -127,7 +127,7 @@ def _check_pod(scenario, node, pod, neighbours):
     if metadata["name"].startswith("pod-") and "resources" not in pod["spec"]["containers"][0]:
         assert metadata["labels"]["replica"] == "yes", pod
     if "deletionTimestamp" in metadata:
-        assert metadata["deletionGracePeriodSeconds"] == 0, pod
+        assert metadata["deletionGracePeriodSeconds"] == 0 and metadata.get("finalizers"), pod
         assert scenario.mode != "kubelet" or has_ended(pod), pod
     elif status.get("reason") == "Chaos":
         assert "kwokfast.io/staged" in metadata.get("annotations", {}) or not any(

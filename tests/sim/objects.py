@@ -102,19 +102,20 @@ class Objects:
         released = metadata.get("deletionGracePeriodSeconds") == 0 and "finalizers" not in metadata
         return self._store(resource, key, new, "DELETED" if released else "MODIFIED")
 
-    def delete(self, resource, key, grace=0, uid=None):
-        old = self.get(resource, key)
+    def delete(self, resource, key, grace=0, uid=None, *, halfway=False):
+        """A pod goes in two writes, a mark and the removal. `halfway` dies between them."""
+        new = old = self.get(resource, key)
         if uid not in (None, old["metadata"]["uid"]):
             raise Failure(409, "Precondition failed: UID in precondition")
-        if old["metadata"].get("deletionGracePeriodSeconds", grace + 1) <= grace:
-            return old
-        new = copied(old)
-        new["metadata"]["deletionTimestamp"] = timestamp(now() + grace)[:19] + "Z"
-        new["metadata"]["deletionGracePeriodSeconds"] = grace
-        if resource == "pods":
-            new["metadata"]["generation"] += "deletionTimestamp" not in old["metadata"]
-            new = self._store(resource, key, new, "MODIFIED")
-        if grace or "finalizers" in new["metadata"]:
+        if grace < old["metadata"].get("deletionGracePeriodSeconds", grace + 1):
+            new = copied(old)
+            new["metadata"]["deletionTimestamp"] = timestamp(now() + grace)[:19] + "Z"
+            new["metadata"]["deletionGracePeriodSeconds"] = grace
+            if resource == "pods":
+                new["metadata"]["generation"] += "deletionTimestamp" not in old["metadata"]
+                new = self._store(resource, key, new, "MODIFIED")
+        metadata = new["metadata"]
+        if halfway or metadata["deletionGracePeriodSeconds"] or "finalizers" in metadata:
             return new
         return self._store(resource, key, copied(new), "DELETED")
 

@@ -237,7 +237,8 @@ class Scenario:
 
     def delete_pod(self):
         for pod in self.random.choices(self.objects.all("pods"), k=self.random.choice([1, 1, 3])):
-            self.world.delete_pod(pod["metadata"]["name"], self.random.choice([0, 30, 30]))
+            grace, halfway = self.random.choice([0, 30, 30]), self.random.random() < 0.3
+            self.world.delete_pod(pod["metadata"]["name"], grace, halfway=halfway)
 
     def resize(self):
         self._edit_container(
@@ -426,10 +427,12 @@ class Scenario:
             pod["metadata"]["name"], {"spec": {"containers": [first | fields, *others]}}
         )
 
-    def _fate(self, _call):
+    def _fate(self, call):
         """Unequal delays reorder replies, and let a write's event overtake its reply."""
         fate = Fate(min(self.random.expovariate(40), 0.3), self.random.expovariate(15))
-        if self.random.random() < 0.12:
+        if call.method == "DELETE" and self.random.random() < 0.3:
+            fate.cut = "halfway"
+        elif self.random.random() < 0.12:
             fault = self.random.choice(
                 [403, 429, 429, 500, 503, "before", "after", "after", "slow"]
             )

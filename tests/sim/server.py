@@ -51,7 +51,7 @@ class Fate:
     to_client: float = 0.001
     status: int = 0  # an answer in place of the real one
     retry_after: int = 0
-    cut: str = ""  # "before" or "after" the server has acted
+    cut: str = ""  # "before" or "after" the server has acted, or "halfway" through a delete
 
 
 class Server:
@@ -77,7 +77,7 @@ class Server:
         self._pages.clear()
         self.cut_connections()
 
-    def answer(self, call):
+    def answer(self, call, *, halfway=False):
         objects, resource, key = self.objects, call.resource, call.key
         if call.path == "/version":
             return {"gitVersion": "v1.34.0"}
@@ -96,7 +96,7 @@ class Server:
             return objects.replace(resource, key, call.body)
         if call.method == "PATCH":
             return objects.patch(resource, key, call.body, "strategic" in call.content_type)
-        return objects.delete(resource, key, 0, call.body["preconditions"]["uid"])
+        return objects.delete(resource, key, 0, call.body["preconditions"]["uid"], halfway=halfway)
 
     def _page(self, call):
         if token := call.query.get("continue"):
@@ -225,10 +225,10 @@ class Link(asyncio.Transport):
                 raise Failure(fate.status, "a fault of the test's")
             if call.is_watch:
                 return self._watch(call)
-            call.status, reply = 200, self.server.answer(call)
+            call.status, reply = 200, self.server.answer(call, halfway=fate.cut == "halfway")
         except Failure as failure:
             call.status, reply = failure.code, {"kind": "Status", "message": str(failure)}
-        if fate.cut == "after":
+        if fate.cut:
             return self.abort()
         body = _encoded(reply)
         head = f"HTTP/1.1 {call.status} X\r\nRetry-After: {fate.retry_after}\r\nContent-Length: {len(body)}"

@@ -250,3 +250,43 @@ async def test_pods_that_come_and_go_leave_nothing_behind_with_every_feature_on(
     )
     async with process.parts.dispatcher.server.usage.reading():
         assert await tables_after(3) == await tables_after(200)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("flags", [[], ["--skip-terminal-status"], ["--config={stages}"]])
+@simulated
+async def test_a_delete_that_the_server_died_in_is_finished(world, flags, restarts):
+    world.add_node()
+    flags = [each.format(stages=world.write("stages.yaml", *POD_STAGES)) for each in flags]
+    process = await world.start(*flags)
+    await world.await_phase(pod := world.add_pod())
+    world.server.fate = lambda call: Fate(cut="halfway") if call.method == "DELETE" else None
+    world.delete_pod(pod, grace=30)
+    await until(lambda: world.pod(pod)["metadata"]["deletionGracePeriodSeconds"] == 0)
+    if restarts:
+        await world.stop(process, kill=True)
+        await world.start(*flags)
+    world.server.fate = lambda call: None
+    await until(lambda: not world.objects.all("pods"))
+
+
+@simulated
+async def test_a_pod_that_a_restore_brings_back_outlives_the_retry_of_its_old_write(world):
+    world.add_node()
+    await world.start()
+    await world.await_phase(world.add_pod(), world.add_pod())
+    pod = world.add_pod()
+    backup = world.objects.backup()
+    await world.await_phase(pod)
+    world.server.fate = lambda call: Fate(to_client=8, status=503) if "pod-" in call.path else None
+    world.delete_pod(pod, grace=30)
+    await asyncio.sleep(1)
+    world.delete_pod(pod)
+    await asyncio.sleep(1)
+    world.server.fate = lambda call: Fate(to_client=15) if "pod-" in call.path else None
+    world.objects.restore(backup, bump=True)
+    for link in list(world.server.links):
+        if link._listener:
+            link.abort()
+    await asyncio.sleep(30)
+    assert world.phase(pod) == "Running"

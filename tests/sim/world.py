@@ -155,8 +155,8 @@ class World:
     def patch_pod(self, name, patch):
         self.objects.patch("pods", (NAMESPACE, name), patch)
 
-    def delete_pod(self, name, grace=0):
-        self.objects.delete("pods", (NAMESPACE, name), grace)
+    def delete_pod(self, name, grace=0, *, halfway=False):
+        self.objects.delete("pods", (NAMESPACE, name), grace, halfway=halfway)
 
     def add_claim(self, name, owner=None, annotations=None):
         owners = (

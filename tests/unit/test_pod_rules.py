@@ -132,7 +132,9 @@ def test_deletion_ends_the_pod_whatever_its_policy(metadata, started, phase, exi
     pod = Played(metadata).at(0) if started else Played(metadata)
     pod.delete().at(1)
     assert (pod.phase, pod.state(), pod.plan.delete) == (phase, exit_code, True)
-    assert not pod.delete(grace=0).at(2).plan.delete
+    assert pod.delete(grace=0).at(2).plan.delete
+    pod.pod["metadata"]["finalizers"] = ["example.com/hold"]
+    assert not pod.at(3).plan.delete
 
 
 def test_a_terminal_pod_never_moves_again():

@@ -55,8 +55,7 @@ def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> Pod
     if settings.disregards_any and is_disregarded(metadata, settings):
         return PodPlan()
     deleting = "deletionTimestamp" in metadata
-    # At grace 0 only finalizers hold the pod, and those are their owners' to remove.
-    plan = PodPlan(delete=deleting and metadata.get("deletionGracePeriodSeconds") != 0)
+    plan = PodPlan(delete=awaits_final_delete(metadata))
     ended_by_others = old.get("phase") in TERMINAL_PHASES
     if ended_by_others and not _seems_alive(old):
         return plan
@@ -152,6 +151,17 @@ def _cause_to_stop(
         return None
     ends = (each.status["state"].get("terminated", {}).get("finishedAt") for each in containers)
     return Cause("finished", grace_of(spec), max(map(parse_stamp, ends)))
+
+
+def awaits_final_delete(metadata: Object) -> bool:
+    """Whether the pod is being deleted, and will stay until its kubelet deletes it too.
+
+    At grace 0, finalizers are their owners' to remove. Without any, the pod is still there only
+    if the API server died between the two writes of a delete, so that must be sent again.
+    """
+    if "deletionTimestamp" not in metadata:
+        return False
+    return metadata.get("deletionGracePeriodSeconds") != 0 or not metadata.get("finalizers")
 
 
 def is_admitted(pod: Object) -> bool:

@@ -8,7 +8,7 @@ from kwokfast._core import pod_key
 from kwokfast.kube.types import Object
 from kwokfast.populate.templates import GPU
 from kwokfast.rules.objects import by_container, conditions_by_type
-from kwokfast.rules.pod import MIRROR_ANNOTATION
+from kwokfast.rules.pod import MIRROR_ANNOTATION, awaits_final_delete
 from kwokfast.rules.resources import wanted_requests
 
 CREATING = "Its containers were still being created"
@@ -70,7 +70,7 @@ class PodLog:
         seen, metadata, status = self.pods[key], pod["metadata"], pod.get("status") or {}
         conditions, phase = conditions_by_type(status), status.get("phase")
         deleting, was_lingering = "deletionTimestamp" in metadata, seen.is_lingering
-        seen.is_lingering = deleting and metadata.get("deletionGracePeriodSeconds") != 0
+        seen.is_lingering = awaits_final_delete(metadata)
         verdict = pod["spec"].get("nodeName") or conditions.get("PodScheduled")
         judged = verdict != seen.verdict
         if judged and not is_new:
