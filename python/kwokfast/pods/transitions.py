@@ -24,7 +24,8 @@ Signals from the watch:
 
 Signals from a worker:
 
-    taken          It has taken the pod's key.
+    taken          It has taken the pod's key. That can come in any state, as the retry of a
+                   write from before the pod was deleted and then restored from a backup.
     hand over      The form did not fit, or its write did not land. The rules must decide.
     blocked        The decision is to wait.
     send           The decision is to write.
@@ -60,6 +61,7 @@ TABLE: dict[State, dict[Signal, tuple[State, Action]]] = {
     "new": {
         "changed": ("due", "queue"),
         "idle": ("settled", "forget"),
+        "taken": ("new", ""),
         "send": ("starting", ""),
         "hand over": ("due", "queue"),
         "relist": ("new", ""),
@@ -68,6 +70,7 @@ TABLE: dict[State, dict[Signal, tuple[State, Action]]] = {
     "starting": {
         "changed": ("overtaken", ""),
         "echo": ("settled", ""),
+        "taken": ("starting", ""),
         "landed": ("awaiting echo", ""),
         "hand over": ("due", "queue"),
         "relist": ("starting", ""),
@@ -102,6 +105,7 @@ TABLE: dict[State, dict[Signal, tuple[State, Action]]] = {
     "overtaken": {
         "changed": ("overtaken", ""),
         "echo": ("settled", "forget"),
+        "taken": ("overtaken", ""),
         "hand over": ("due", "queue"),
         "landed": ("due", "queue"),
         "no effect": ("due", "queue"),
