@@ -86,8 +86,12 @@ class Dispatcher:
             if stages := self.pod_stages if resource == "pods" else self.node_stages:
                 stages.before_relist()
 
-        mirrors = self.static_pods if resource == "pods" else None
-        after_list = mirrors.review_all if mirrors else lambda: None
+        def after_list() -> None:
+            if resource == "pods" and self.pod_runner:
+                self.pod_runner.after_list()
+            if resource == "pods" and self.static_pods:
+                self.static_pods.review_all()
+
         return StoreSink(self.store, resource, self.clock, self.drain, before_list, after_list)
 
     def drain(self) -> None:

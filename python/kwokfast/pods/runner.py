@@ -22,7 +22,7 @@ from kwokfast.rules.objects import Event, is_terminal
 from kwokfast.rules.pod import plan_pod, predates_shutdown
 from kwokfast.state.node_table import Node
 from kwokfast.state.pod_table import Pod, PodTable
-from kwokfast.state.waiters import Waiters, for_address, for_node, for_room
+from kwokfast.state.waiters import FOR_THE_LIST, Waiters, for_address, for_node, for_room
 from kwokfast.work.events import EventRecorder
 from kwokfast.work.lane import Lane
 
@@ -51,6 +51,7 @@ class PodRunner:
         self._settings, self._client, self._clock, self._events = settings, client, clock, events
         self._table, self._waiters, self._supplies = table, waiters, supplies
         self._is_followed, self._is_staged = is_followed, is_staged
+        self._is_listing = False
         self._queue = lane.queue("pods", self._sync, clock)
         self._starter = Starter(
             settings, client, lane, self._queue, clock, table, waiters, supplies, is_followed
@@ -79,7 +80,12 @@ class PodRunner:
             self._waiters.call_all(for_node(node))
             self._waiters.call_all(for_room(node))
 
+    def after_list(self) -> None:
+        self._is_listing = False
+        self._waiters.call_all(FOR_THE_LIST)
+
     def before_relist(self) -> None:
+        self._is_listing = True
         for key, record in self._table.pods.items():
             if record.work:
                 self._step(key, record, "relist")
@@ -154,7 +160,17 @@ class PodRunner:
             self._step(key, record, "blocked" if node.uid else "idle")
             return None
         plan = self._plan(key, record, pod, pod["metadata"])
+        admissions = self._supplies.admissions
+        if admissions and plan.is_rejected and self._is_listing:
+            # The pods that seem to fill its node may have gone, which shows at the list's end.
+            admissions.remove(key)
+            self._waiters.wait(key, [FOR_THE_LIST])
+            self._step(key, record, "blocked")
+            return None
         self._keep_promises(key, record, pod, plan)
+        if admissions and plan.has_ended:
+            # The scheduler may bind another pod here before the reply to our write has come.
+            admissions.remove(key)
         # Until claims have been listed, a pod's own may only seem to be missing.
         unsure = plan.is_unsure or (plan.unmounted and self._supplies.mounts.undecided(key))
         if (plan.status or plan.delete) and not unsure:

@@ -110,6 +110,8 @@ class PodPlan:
 
     status: Object = field(default_factory=dict)  # a strategic patch; empty for no write
     delete: bool = False
+    has_ended: bool = False  # all its containers have stopped for good, so its room is free
+    is_rejected: bool = False
     wake_at: float = math.inf
     granted: Requests | None = None  # the pod's new requests, if a resize was admitted
     deferred: tuple[float, ...] | None = None  # a waiting resize's rank; the lowest goes first

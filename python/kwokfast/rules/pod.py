@@ -86,14 +86,16 @@ def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> Pod
         extra.pop(RESIZE_PENDING, None)
         if not stop_containers(context, containers, cause):
             sandbox, plan.delete = True, False
-        elif plan.delete and settings.skip_terminal_status and not _is_awaited(metadata):
-            return plan
-        elif verdict:
-            phase = "Failed"
-            _pass_verdict(context, verdict, status, conditions, extra)
         else:
-            # The phase of a pod that has ended never changes.
-            phase = old["phase"] if ended_by_others else _last_phase(containers)
+            plan.has_ended = True
+            if plan.delete and settings.skip_terminal_status and not _is_awaited(metadata):
+                return plan
+            if verdict:
+                phase = "Failed"
+                _pass_verdict(context, verdict, status, conditions, extra)
+            else:
+                # The phase of a pod that has ended never changes.
+                phase = old["phase"] if ended_by_others else _last_phase(containers)
 
     status |= _container_statuses(containers)
     status |= {"phase": phase, "observedGeneration": context.generation}
@@ -188,6 +190,7 @@ def _reject(context: Context) -> bool:
     if not (rejection := rejection_under_pressure(pod, view.pressures) or view.admit(pod)):
         return False
     context.event("Warning", *rejection)
+    context.plan.is_rejected = True
     context.plan.status = {
         "phase": "Failed",
         "reason": rejection.reason,

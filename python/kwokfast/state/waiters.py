@@ -7,6 +7,8 @@ from kwokfast.rules.addresses import Bounds
 from kwokfast.state.node_table import Node
 from kwokfast.work.memory import shrink_if_empty
 
+FOR_THE_LIST = "the list"  # the group of pods that wait until all pods have been listed again
+
 
 def for_node(node: Node) -> Hashable:
     """The group of pods that wait for their node to be up."""
