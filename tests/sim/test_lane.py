@@ -5,6 +5,7 @@ from kwokfast.kube.pacing import backoff
 from kwokfast.kube.term import Term
 from kwokfast.work.lane import Lane
 from kwokfast.work.stats import Stats
+from kwokfast.work.timers import Timers
 from tests.sim.loop import clocks, now, run_paused, until
 
 
@@ -172,3 +173,17 @@ def test_backoff_is_jittered_and_stops_at_five_seconds_unless_asked():
     assert len(late) > 40 and min(late) >= 2.5 and max(late) <= 5
     assert backoff(1) <= 0.1
     assert backoff(1, retry_after=30) >= 30
+
+
+def test_a_timer_that_raises_stops_no_other():
+    fired, errors = [], []
+
+    async def main():
+        asyncio.get_running_loop().set_exception_handler(lambda _, it: errors.append(it))
+        timers = Timers(clocks().simulated, lambda key: fired.append(6 // key))
+        for key, delay in ((0, 1), (1, 1), (2, 5)):
+            timers.set(key, now() + delay)
+        await asyncio.sleep(6)
+
+    run_paused(main())
+    assert (fired, len(errors)) == ([6, 3], 1)

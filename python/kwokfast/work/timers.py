@@ -37,10 +37,13 @@ class Timers(Generic[K]):
 
     def _ring(self) -> None:
         now = self._clock.now()
-        while self._heap and self._heap[0][0] <= now:
-            at, _, key = heapq.heappop(self._heap)
-            if self.due.get(key) == at:
-                del self.due[key]
-                self._fire(key)
-        if self._heap:
-            self._alarm.set(self._heap[0][0])
+        try:
+            while self._heap and self._heap[0][0] <= now:
+                at, _, key = heapq.heappop(self._heap)
+                if self.due.get(key) == at:
+                    del self.due[key]
+                    self._fire(key)
+        finally:
+            # The event loop reports a callback's exception. The other keys must still fire.
+            if self._heap:
+                self._alarm.set(self._heap[0][0])
