@@ -187,3 +187,46 @@ def test_a_timer_that_raises_stops_no_other():
 
     run_paused(main())
     assert (fired, len(errors)) == ([6, 3], 1)
+
+
+def test_429s_of_one_moment_halve_concurrency_once_and_it_soon_recovers():
+    throttled = set(range(5))
+
+    async def sync(key):
+        await asyncio.sleep(0.01)
+        if key in throttled:
+            throttled.remove(key)
+            raise Unavailable("busy", "429", "wait", 429, retry_after=1)
+
+    async def scenario(lane, queue):
+        for key in range(5):
+            queue.add(key)
+        await until(lambda: not queue)
+        assert 32 <= lane.concurrency <= 32 + 5 / 4
+        for key in range(5, 5 + 128):
+            queue.add(key)
+        await until(lambda: not queue)
+        assert lane.concurrency == 64
+
+    drive(64, sync, scenario)
+
+
+def test_429s_that_go_on_take_concurrency_down_to_what_the_server_allows():
+    active, refused = set(), []
+
+    async def sync(key):
+        if len(active) >= 4:
+            refused.append(key)
+            await asyncio.sleep(0.01)
+            raise Unavailable("busy", "429", "wait", 429)
+        active.add(key)
+        await asyncio.sleep(0.01)
+        active.remove(key)
+
+    async def scenario(lane, queue):
+        for key in range(5000):
+            queue.add(key)
+        await until(lambda: not queue)
+
+    drive(64, sync, scenario)
+    assert 0 < len(refused) < 5000 / 10

@@ -22,12 +22,15 @@ from kwokfast.work.timers import K
 # Keys that need no request never yield by themselves.
 _TURN_SECONDS = 0.002
 _MIN_CONCURRENCY = 2
+# The 429s of one such spell are answers to the same burst, and count as one.
+_THROTTLE_SECONDS = 1.0
+_GROWTH_PER_SUCCESS = 0.25
 
 _Line = WorkQueue[Any] | Batches[Any]
 
 
 class Lane:
-    """Concurrency halves on a 429 and grows back by one per round of successes."""
+    """Concurrency halves for each second that has a 429, and grows back in the others."""
 
     def __init__(
         self,
@@ -46,6 +49,7 @@ class Lane:
         self._spare: list[WorkQueue[Any]] = []
         self._idle: list[asyncio.Future[None]] = []
         self._busy = self._turn = 0
+        self._throttled_until = -math.inf
 
     def queue(
         self,
@@ -86,7 +90,8 @@ class Lane:
         error.report(f"write {queue.name}")
         # A 403 may be about this one object, as when a policy forbids it.
         queue.failed(key, error.retry_after, any_key_would=error.status != 403)
-        if error.status == 429:
+        if error.status == 429 and (now := self._steady.now()) >= self._throttled_until:
+            self._throttled_until = now + _THROTTLE_SECONDS
             self.concurrency = max(self.concurrency / 2, _MIN_CONCURRENCY)
 
     @property
@@ -167,7 +172,7 @@ class Lane:
             queue.failed(key)
             return False
         queue.done(key)
-        self._widen()
+        self._widen(1)
         return wrote
 
     async def _sync_batch(self, line: Batches[T], keys: list[T], ready_since: float) -> bool:
@@ -179,10 +184,11 @@ class Lane:
         line.done(keys)
         if writes:
             self._stats.write_latency[line.name].observe(self._steady.now() - ready_since, writes)
-            self._widen()
+            self._widen(writes)
         return writes > 0
 
-    def _widen(self) -> None:
-        if self.concurrency < self._workers:
-            self.concurrency = min(self.concurrency + 1 / self.concurrency, self._workers)
+    def _widen(self, successes: int) -> None:
+        if self.concurrency < self._workers and self._steady.now() >= self._throttled_until:
+            grown = self.concurrency + successes * _GROWTH_PER_SUCCESS
+            self.concurrency = min(grown, self._workers)
             self._wake()
