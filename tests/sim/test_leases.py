@@ -107,3 +107,17 @@ async def test_a_standby_waits_for_the_duration_that_the_leader_wrote(world):
     standby, began = await world.start("--leader-elect"), now()
     await until(lambda: standby.parts.client.term.open, seconds=65)
     assert now() - began > 59
+
+
+@simulated
+async def test_a_shards_lease_that_lost_its_label_keeps_its_one_leader(world):
+    world.add_node()
+    leader = await world.start("--leader-elect")
+    await world.await_phase(world.add_pod())
+    standby = await world.start("--leader-elect")
+    (key,) = (key for key in world.objects.stored["leases"] if key[0] == "kube-system")
+    labels = world.objects.get("leases", key)["metadata"]["labels"]
+    world.objects.patch("leases", key, {"metadata": {"labels": None}})
+    await asyncio.sleep(60)
+    assert [each.parts.client.term.open for each in (leader, standby)] == [True, False]
+    assert world.objects.get("leases", key)["metadata"]["labels"] == labels

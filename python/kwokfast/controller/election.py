@@ -74,6 +74,9 @@ class Election:
             each["metadata"]["name"]: each
             async for each in list_objects(client, self._path, query, exempt=True)
         }
+        if self._name not in leases and (unlabelled := await self._read_own()):
+            # Somebody has taken its label off. The next write puts that back.
+            leases[self._name] = unlabelled
         for name, lease in leases.items():
             version = lease["metadata"]["resourceVersion"]
             if (before := self._seen.get(name)) is None or before[0] != version:
@@ -97,6 +100,16 @@ class Election:
         await self._write(current, self._identity)
         if self._elects:
             client.term.extend(started + DEADLINE_SECONDS)
+
+    async def _read_own(self) -> Object | None:
+        path = f"{self._path}/{self._name}"
+        try:
+            lease: Object = await self._client.call("GET", path, "leases", exempt=True)
+        except Refused as error:
+            if error.status != 404:
+                raise
+            return None
+        return lease
 
     def _check_rival(self, name: str, lease: Object) -> None:
         ours, theirs = (
@@ -150,10 +163,9 @@ class Election:
 
     async def _try_to_release(self) -> bool:
         """A renewal that the exit cut off may still reach the server, and get in between."""
-        path = f"{self._path}/{self._name}"
-        current = await self._client.call("GET", path, "leases", exempt=True)
+        current = await self._read_own()
         try:
-            if current["spec"].get("holderIdentity") == self._identity:
+            if current and current["spec"].get("holderIdentity") == self._identity:
                 await self._write(current, "")
         except Refused as error:
             return error.status != 409
