@@ -80,7 +80,7 @@ class Server:
     def answer(self, call, *, halfway=False):
         objects, resource, key = self.objects, call.resource, call.key
         if call.path == "/version":
-            return {"gitVersion": "v1.34.0"}
+            return {"gitVersion": "v1.34.3"}
         if call.path in _DISCOVERY:
             listed = dict(zip(("kind", "name", "namespaced"), _DISCOVERY[call.path], strict=True))
             return {"resources": [listed]}

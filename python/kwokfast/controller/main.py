@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 import secrets
 import signal
@@ -19,9 +20,13 @@ from kwokfast.controller.report_writer import ReportWriter
 from kwokfast.controller.wiring import Parts, wire
 from kwokfast.kube.client import Client
 from kwokfast.kube.credentials import find_credentials
+from kwokfast.kube.errors import Unavailable
+from kwokfast.kube.pacing import backoff
 from kwokfast.kube.ticks import Ticks
 from kwokfast.logs import log, log_fault
 from kwokfast.report.file import own_report_file
+
+_VERSION_SECONDS = 5.0
 
 
 class _Unreported(Exception):
@@ -63,13 +68,28 @@ async def run(parts: Parts) -> None:
         await parts.node_watcher.synced.wait()
         for task in (parts.pod_watcher.run, *parts.once_nodes_synced):
             group.create_task(task())
-        if not parts.settings.images_only and (version := await parts.client.server_version()):
-            parts.node_rules.kubelet_version = version
-            parts.server_fields.assume_version(version)
+        if not parts.settings.images_only:
+            # Nodes keep the version that they are first given, so it is worth a short wait.
+            learning = group.create_task(_learn_version(parts))
+            await asyncio.wait([learning], timeout=_VERSION_SECONDS)
         await parts.pod_watcher.synced.wait()
         for task in parts.once_pods_synced:
             group.create_task(task())
         parts.synced.set()
+
+
+async def _learn_version(parts: Parts) -> None:
+    for failures in itertools.count(1):
+        try:
+            version = await parts.client.server_version()
+        except Unavailable as error:
+            error.report("ask for the server's version")
+            await asyncio.sleep(backoff(failures, error.retry_after))
+        else:
+            if version:
+                parts.node_rules.kubelet_version = version
+                parts.server_fields.assume_version(version)
+            return
 
 
 async def _serve(config: Config) -> None:

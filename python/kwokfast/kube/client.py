@@ -239,9 +239,10 @@ class Client:
             raise self.not_kubernetes("the answer is not JSON") from None
 
     async def server_version(self) -> str | None:
+        """Return None if the server will not say. Raise Unavailable if it may yet."""
         try:
             return str((await self.call("GET", "/version", "version"))["gitVersion"])
-        except (Unavailable, Refused, LookupError, TypeError):
+        except (Refused, LookupError, TypeError):
             return None
 
     def close(self) -> None:

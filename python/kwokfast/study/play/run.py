@@ -16,6 +16,7 @@ from kwokfast.embedded.components import API_SERVER, CONTROLLER_MANAGER, SCHEDUL
 from kwokfast.embedded.errors import StartupError
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect, for_each
+from kwokfast.kube.pacing import patiently
 from kwokfast.rules.times import CALENDAR
 from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.play.clock import SkippingClock
@@ -97,7 +98,7 @@ class _Player:
 
     async def play(self) -> Run:
         plan, driver = self._plan, self._driver
-        server = await self._client.server_version()
+        server = await patiently(self._client.server_version)
         await self._set_up()
         began, driver.start = STEADY.now(), self._clock.now()
         timeout = plan.variant.timeout or driver.last_step + _DEFAULT_TIMEOUT
