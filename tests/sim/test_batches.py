@@ -120,3 +120,19 @@ async def test_pods_are_patched_where_updates_are_refused(world, status):
     for _ in range(10):
         await world.await_phase(world.add_pod(), seconds=0.1)
     assert [call.method for call in world.server.writes("pods")].count("PUT") == 1
+
+
+@simulated
+async def test_a_webhook_that_fails_on_updates_has_pods_started_by_patches_for_a_while(world):
+    world.add_node()
+    await world.start()
+    world.server.fate = lambda call: (
+        Fate(status=500) if (call.method, call.resource) == ("PUT", "pods") else None
+    )
+    for _ in range(20):
+        await world.await_phase(world.add_pod())
+    assert [call.method for call in world.server.writes("pods")].count("PUT") == 1
+    world.server.fate = lambda call: None
+    await asyncio.sleep(600)
+    await world.await_phase(world.add_pod())
+    assert world.server.writes("pods")[-1].method == "PUT"

@@ -26,6 +26,8 @@ from kwokfast.work.lane import Lane
 from kwokfast.work.queue import WorkQueue
 
 _MAX_KINDS = 4096
+# An update that fails may have met a passing fault, so one is tried again after this long.
+_PATCHING_SECONDS = 600.0
 
 
 class _Kind(NamedTuple):
@@ -53,7 +55,7 @@ class Starter:
         self._client, self._lane, self._queue, self._clock = client, lane, queue, clock
         self._table, self._waiters, self._supplies = table, waiters, supplies
         self._is_followed = is_followed
-        self._updates = settings.pod_start_write == "update"
+        self._patch_until = -math.inf if settings.pod_start_write == "update" else math.inf
         self._kinds: dict[tuple[Shape, str], _Kind] = {}
         self.line = lane.batches(queue, self._start, self._is_new, spread=math.inf)
 
@@ -76,6 +78,7 @@ class Starter:
         sent: list[tuple[int, Pod]] = []
         requests: list[Request] = []
         started = done = 0
+        as_update = self._client.steady.now() >= self._patch_until
         try:
             for key in keys:
                 record = pods.get(key)
@@ -83,7 +86,7 @@ class Starter:
                     continue
                 if record.node.uid and not record.node.held:
                     self._waiters.wait(key, [for_node(record.node)])
-                elif request := self._request(key, record, work, now):
+                elif request := self._request(key, record, work, now, as_update):
                     transitions.step(record, "send")
                     store.hold_pod(key)
                     sent.append((key, record))
@@ -106,7 +109,9 @@ class Starter:
             self._supplies.notify()
         return started
 
-    def _request(self, key: int, record: Pod, work: PodWork, now: float) -> Request | None:
+    def _request(
+        self, key: int, record: Pod, work: PodWork, now: float, as_update: bool
+    ) -> Request | None:
         node, (shape, metadata) = record.node, work.kind
         facts, supplies, kept = node.facts, self._supplies, self._supplies.kept
         if not node.up or facts.ready_at > now or record.seen_at > now:
@@ -117,11 +122,11 @@ class Starter:
         except RangeFull:
             return None
         fields = kept.container_resources, kept.observed_generation
-        form = shape.form((len(facts.host_ips), len(ips), *fields, self._updates))
+        form = shape.form((len(facts.host_ips), len(ips), *fields, as_update))
         given = given_values(now, record.seen_at, metadata, facts.host_ips, ips)
         if not (filled := form and form.fill(supplies.images, node.name, work.body, given, now)):
             return None
-        method, content_type = ("PUT", JSON) if self._updates else ("PATCH", STRATEGIC_PATCH)
+        method, content_type = ("PUT", JSON) if as_update else ("PATCH", STRATEGIC_PATCH)
         return Request(method, filled[0], "pods/status", filled[1], content_type, METADATA_ONLY)
 
     def _finish(
@@ -140,9 +145,9 @@ class Starter:
             return True
         self._hand_over(key, record)
         if request.method == "PUT" and _forbids_updates(outcome):
-            if self._updates:
+            if self._patch_until == -math.inf:
                 log.info("pods/status may not be updated, so pods are started by patches")
-            self._updates = False
+            self._patch_until = self._client.steady.now() + _PATCHING_SECONDS
         elif isinstance(outcome, Unavailable):
             self._lane.back_off(self._queue, key, outcome)
         return bool(landed)
@@ -156,7 +161,7 @@ class Starter:
 
 
 def _forbids_updates(outcome: Outcome) -> bool:
-    """A role may lack the verb, and a policy or a proxy may refuse a pod without its spec."""
+    """A role may lack the verb, and a policy or a webhook may fail on a pod without its spec."""
     if isinstance(outcome, Response):
         return outcome.status >= 400 and not outdated(outcome)
-    return outcome is not None and outcome.status == 403
+    return outcome is not None and (outcome.status == 403 or outcome.status >= 500)
