@@ -3,8 +3,12 @@
 import asyncio
 import itertools
 
+import pytest
+
 from tests.sim.loop import until
+from tests.sim.server import Fate
 from tests.sim.world import simulated
+from tests.support.stages import stage
 
 USES, REALISTIC = "kwok.x-k8s.io/usage-memory", "--profile=realistic"
 
@@ -135,3 +139,24 @@ async def test_steady_probes_cost_no_timer_and_no_write(world):
     before = len(world.server.writes("pods|events"))
     await asyncio.sleep(600)
     assert len(world.server.writes("pods|events")) == before
+
+
+@pytest.mark.parametrize(("why", "seconds"), [("disregarded", 2), ("staged", 2), ("forbidden", 45)])
+@simulated
+async def test_a_pod_that_cannot_be_evicted_shields_no_other(world, why, seconds):
+    idle = stage(
+        when=[('.metadata.labels["staged"]', "Exists")], next={"statusTemplate": "message: m"}
+    )
+    world.add_node(capacity={"memory": "10Gi"})
+    await world.start(
+        "--enable-eviction",
+        "--disregard-status-with-label-selector=disregarded",
+        "--stage-scope=selected",
+        f"--config={world.write('stages.yaml', idle)}",
+    )
+    await world.await_phase(add(world, "first", "4Gi", priority=-1), add(world, "second", "4Gi"))
+    world.patch_pod("first", {"metadata": {"labels": {why: "yes"}}})
+    if why == "forbidden":
+        world.server.fate = lambda call: Fate(status=403) if "first" in call.path else None
+    world.patch_pod("second", {"metadata": {"annotations": {USES: "7Gi"}}})
+    assert await until(lambda: evicted(world), seconds) == ["second"]

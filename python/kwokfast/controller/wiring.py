@@ -152,7 +152,7 @@ def wire(
         if settings.enable_eviction:
             evictions = Evictions(
                 *(settings, store, simulated, usage, pressures, kubelet_events),
-                *(woken_nodes.add, refetcher.reread),
+                *(woken_nodes.add, refetcher.reread, is_staged),
             )
     own_rules = node_rules if config.kubelet_runs(NODE) and not settings.images_only else None
     node_status = NodeStatus(

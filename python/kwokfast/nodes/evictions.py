@@ -9,7 +9,7 @@ from kwokfast.clock import Clock
 from kwokfast.config.settings import Settings
 from kwokfast.kube.types import Object
 from kwokfast.rules import pressure
-from kwokfast.rules.objects import Event, annotations, is_terminal
+from kwokfast.rules.objects import Event, annotations, is_disregarded, is_terminal
 from kwokfast.rules.pod import MIRROR_ANNOTATION, is_admitted
 from kwokfast.rules.pressure import ContainerUse, PodUse, Shortage
 from kwokfast.rules.resources import granted_requests, load_of
@@ -21,6 +21,8 @@ from kwokfast.work.timers import Timers
 
 # A kubelet that has evicted a pod looks again as soon as it finds the pod gone.
 _CLEANUP_SECONDS = 1.0
+# It waits this long for that at most, and then goes on to another pod.
+_CLEANUP_TIMEOUT = 30.0
 
 
 @dataclass(slots=True)
@@ -30,7 +32,10 @@ class _Watched:
     varying: dict[int, Object] = field(default_factory=dict)  # pods whose use changes by itself
     ended: dict[int, str] = field(default_factory=dict)  # the uids of pods that have
     met_at: dict[str, float] = field(default_factory=dict)  # when each threshold last was
+    not_ours: set[int] = field(default_factory=set)  # pods whose status somebody else writes
+    passed_over: set[int] = field(default_factory=set)  # victims that did not end in time
     victim: int | None = None
+    victim_deadline: float = 0.0
     next_eviction: float = 0.0
     is_new: bool = True
 
@@ -48,10 +53,11 @@ class Evictions:
         events: EventRecorder | None,
         wake_node: Callable[[str], None],
         reread: Callable[[str], None],
+        is_staged: Callable[[Object], bool] | None,
     ) -> None:
         self._settings, self._store, self._clock, self._usage = settings, store, clock, usage
         self._pressures, self._events = pressures, events
-        self._wake_node, self._reread = wake_node, reread
+        self._wake_node, self._reread, self._is_staged = wake_node, reread, is_staged
         self._watched: dict[str, _Watched] = {}
         self._timers = Timers[str](clock, self._review)
 
@@ -72,11 +78,16 @@ class Evictions:
         watched = self._place(node)
         for table in (watched.uses, watched.varying, watched.ended):
             table.pop(key, None)
+        watched.not_ours.discard(key)
+        watched.passed_over.discard(key)
         if pod and is_terminal(pod):
             watched.ended[key] = pod["metadata"]["uid"]
         elif pod and is_admitted(pod):
             self._measure(watched, key, pod)
-        if key == watched.victim and key not in watched.uses:
+            is_staged = self._is_staged and self._is_staged(pod)
+            if is_staged or is_disregarded(pod["metadata"], self._settings):
+                watched.not_ours.add(key)
+        if key == watched.victim and (key not in watched.uses or key in watched.not_ours):
             self._acquit(watched)
             pause = RECHECK_SECONDS if node.facts.pressures_asked else _CLEANUP_SECONDS
             watched.next_eviction = self._clock.now() + pause
@@ -126,7 +137,11 @@ class Evictions:
         watched.met_at |= {each.kind: now for each in shortages if each.threshold is not None}
         if self._pressures.observe(name, frozenset(watched.met_at)):
             self._wake_node(name)
+        if watched.victim is not None and now >= watched.victim_deadline:
+            watched.passed_over.add(watched.victim)
+            self._acquit(watched)
         if not shortages:
+            watched.passed_over.clear()
             self._acquit(watched)
         elif watched.victim is None and now >= watched.next_eviction:
             self._relieve(watched, shortages[0])
@@ -160,19 +175,28 @@ class Evictions:
     def _relieve(self, watched: _Watched, shortage: Shortage) -> None:
         name, kind = watched.node.name, shortage.kind
         watched.next_eviction = self._clock.now() + RECHECK_SECONDS
-        keys = [it for it, use in watched.uses.items() if use.priority < pressure.CRITICAL_PRIORITY]
+        keys = [
+            key
+            for key, use in watched.uses.items()
+            if use.priority < pressure.CRITICAL_PRIORITY and key not in watched.not_ours
+        ]
         is_tried = bool(keys)
         if kind == "disk":
             for uid in watched.ended.values():
                 self._store.set_pod(uid, name, [])
             is_tried |= self._store.reclaim_images(name)
             self._wake_node(name)
-            keys *= any(each.kind == kind for each in self._shortages(watched))
+            if not any(each.kind == kind for each in self._shortages(watched)):
+                keys = []
         if self._events and is_tried:
             message = f"Attempting to reclaim {pressure.KINDS[kind].resource}"
             self._events.record_for_node(name, Event("Warning", "EvictionThresholdMet", message))
         if keys:
-            key = watched.victim = min(keys, key=lambda it: pressure.rank(watched.uses[it], kind))
+            if watched.passed_over.issuperset(keys):
+                watched.passed_over.clear()
+            candidates = (it for it in keys if it not in watched.passed_over)
+            key = min(candidates, key=lambda it: pressure.rank(watched.uses[it], kind))
+            watched.victim, watched.victim_deadline = key, self._clock.now() + _CLEANUP_TIMEOUT
             self._pressures.evictions[key] = pressure.eviction_message(watched.uses[key], shortage)
             self._reread(name)
 
