@@ -8,6 +8,7 @@ import pytest
 from tests.sim.loop import until
 from tests.sim.server import Fate
 from tests.sim.world import simulated
+from tests.support.port import document
 from tests.support.stages import stage
 
 USES, REALISTIC = "kwok.x-k8s.io/usage-memory", "--profile=realistic"
@@ -160,3 +161,24 @@ async def test_a_pod_that_cannot_be_evicted_shields_no_other(world, why, seconds
         world.server.fate = lambda call: Fate(status=403) if "first" in call.path else None
     world.patch_pod("second", {"metadata": {"annotations": {USES: "7Gi"}}})
     assert await until(lambda: evicted(world), seconds) == ["second"]
+
+
+@simulated
+async def test_usage_that_reads_the_node_counts_towards_limits_and_eviction(world, capfd):
+    usage = {
+        "cpu": {"expression": 'node.status.allocatable["cpu"] / 10.0'},
+        "memory": {"expression": 'node.status.allocatable["memory"] * 0.6'},
+    }
+    rule = document("ClusterResourceUsage", usages=[{"usage": usage}])
+    sizes = {"cpu": "4", "memory": "10Gi"}
+    world.add_node(capacity=sizes, allocatable=sizes)
+    await world.start("--enable-eviction", f"--config={world.write('u', rule)}")
+    limited = [{"name": "c", "image": "r.io/app:1", "resources": {"limits": {"memory": "5Gi"}}}]
+    await world.await_phase(
+        name := world.add_pod(containers=limited, restartPolicy="Never"), phase="Failed"
+    )
+    assert "OOMKilled" in str(world.pod(name)["status"])
+    await world.await_phase(world.add_pod(name="low", priority=1))
+    world.add_pod(name="high", priority=2)
+    assert await until(lambda: evicted(world)) == ["low"]
+    assert "bad usage" not in capfd.readouterr().err

@@ -58,8 +58,8 @@ class Played:
         self.image_orders, self.memory, self.present = ImageOrders(()), {}, set()
         self.storage, self.rejection, self.kept = Storage(), None, ServerFields()
 
-    def usage(self, container):
-        return Usage(memory=self.memory.get(container.spec["name"], 0))
+    def usage(self, _pod, spec, _status):
+        return Usage(memory=self.memory.get(spec["name"], 0))
 
     def offers(self, reference, _uid):
         return reference.name in self.present

@@ -52,6 +52,10 @@ class Config:
         return bool(served or (self.settings.enable_eviction and self.usage))
 
     @property
+    def eviction_reads_nodes(self) -> bool:
+        return self.settings.enable_eviction and any(rule.reads_node for rule in self.usage)
+
+    @property
     def shares_objects(self) -> bool:
         """Whether the built-in kubelet and Stages each run some nodes or pods."""
         return self.settings.stage_scope == "selected" and bool(self.stages or self.live_stages)

@@ -108,7 +108,9 @@ def wire(
         ServerFields(),
         Waiters(woken_pods.add),
     )
-    nodes = NodeTable(node_rules, needs_lease=needs_lease)
+    nodes = NodeTable(
+        node_rules, needs_lease=needs_lease, keeps_resources=config.eviction_reads_nodes
+    )
     pods = PodTable(nodes, stats.pod_start)
     capacity, pod_ips = (
         Capacity(waiters),
@@ -248,7 +250,7 @@ def wire(
 def _store(config: Config) -> Store:
     settings = config.settings
     whole = settings.admit_pods or (settings.disregards_any and not settings.images_only)
-    whole_nodes = whole or config.stage_driven(NODE)
+    whole_nodes = whole or config.stage_driven(NODE) or config.eviction_reads_nodes
     whole_pods = whole or config.stage_driven(POD) or config.has_usage_rules
     whole_pods = whole_pods or settings.reads_whole_pods
     readers = (stage.reads_managed_fields for stage in config.stages)

@@ -82,7 +82,8 @@ class Evictions:
         watched.passed_over.discard(key)
         if pod and is_terminal(pod):
             watched.ended[key] = pod["metadata"]["uid"]
-        elif pod and is_admitted(pod):
+        elif pod and is_admitted(pod) and node.uid:
+            # If the node becomes ours, its pods are read again.
             self._measure(watched, key, pod)
             is_staged = self._is_staged and self._is_staged(pod)
             if is_staged or is_disregarded(pod["metadata"], self._settings):
@@ -109,7 +110,7 @@ class Evictions:
                 del self._watched[name]
 
     def _measure(self, watched: _Watched, key: int, pod: Object) -> None:
-        containers, node = [], {"metadata": {"name": watched.node.name}}
+        containers, node = [], watched.node.resource or {}
         for spec, status in running_containers(pod):
             usage = self._usage.usage(Measured(pod, spec, status, node), self._clock.now())
             resources = status.get("resources", spec.get("resources")) or {}

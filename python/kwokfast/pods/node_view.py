@@ -81,8 +81,10 @@ class TableView:
     def image_orders(self) -> ImageOrders:
         return self._supplies.image_orders
 
-    def usage(self, container: Measured) -> Usage:
-        return self._supplies.usage.usage(container, self._now)
+    def usage(self, pod: Object, spec: Object, status: Object) -> Usage:
+        return self._supplies.usage.usage(
+            Measured(pod, spec, status, self._record.node.resource or {}), self._now
+        )
 
     def offers(self, reference: Reference, pod_uid: str) -> bool | None:
         return self._supplies.references.offers(reference, pod_uid)

@@ -28,7 +28,7 @@ from kwokfast.rules.references import Reference
 from kwokfast.rules.resources import Load, granted_requests
 from kwokfast.rules.server_fields import ServerFields
 from kwokfast.rules.times import stamp
-from kwokfast.rules.usage import Measured, Usage
+from kwokfast.rules.usage import Usage
 from kwokfast.rules.volumes import Storage
 
 _MAX_SHAPES = 4096
@@ -175,7 +175,7 @@ class _Probe:
     def availability(self, reference: str) -> str:
         return "instant"
 
-    def usage(self, container: Measured) -> Usage:
+    def usage(self, pod: Object, spec: Object, status: Object) -> Usage:
         return Usage()
 
     def offers(self, reference: Reference, pod_uid: str) -> bool | None:

@@ -15,7 +15,7 @@ from kwokfast.rules.pulls import acquire
 from kwokfast.rules.resources import load_of
 from kwokfast.rules.schedule import back_off
 from kwokfast.rules.times import refine, stamp
-from kwokfast.rules.usage import RECHECK_SECONDS, Measured
+from kwokfast.rules.usage import RECHECK_SECONDS
 
 _BACKOFF_RESET = 600
 _CONFIG_ERROR = "CreateContainerConfigError"
@@ -226,8 +226,7 @@ class Container:
         context, resources = self.context, self.status.get("resources") or {}
         if not (limit := load_of(resources.get("limits")).memory):
             return False
-        node = {"metadata": {"name": context.pod["spec"]["nodeName"]}}
-        usage = context.view.usage(Measured(context.pod, self.spec, self.status, node))
+        usage = context.view.usage(context.pod, self.spec, self.status)
         if usage.varies:
             context.plan.wake(context.now + RECHECK_SECONDS)
         return usage.memory > limit

@@ -14,7 +14,7 @@ from kwokfast.rules.pressure import Pressures
 from kwokfast.rules.references import Reference
 from kwokfast.rules.resources import Load, Requests
 from kwokfast.rules.server_fields import ServerFields
-from kwokfast.rules.usage import Measured, Usage
+from kwokfast.rules.usage import Usage
 from kwokfast.rules.volumes import Storage
 
 
@@ -80,7 +80,7 @@ class NodeView(Protocol):
     @property
     def image_orders(self) -> ImageOrders: ...
 
-    def usage(self, container: Measured) -> Usage: ...
+    def usage(self, pod: Object, spec: Object, status: Object) -> Usage: ...
 
     def offers(self, reference: Reference, pod_uid: str) -> bool | None:
         """Whether the object is there for the pod. None means that it is not known yet."""

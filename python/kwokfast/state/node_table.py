@@ -15,7 +15,18 @@ class Node:
     `cpu` and `memory` belong to `capacity`. They are kept here to spare a table.
     """
 
-    __slots__ = ("cpu", "deleted", "facts", "held", "memory", "name", "pods", "seen_at", "uid")
+    __slots__ = (
+        "cpu",
+        "deleted",
+        "facts",
+        "held",
+        "memory",
+        "name",
+        "pods",
+        "resource",
+        "seen_at",
+        "uid",
+    )
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -23,6 +34,7 @@ class Node:
         self.deleted = False  # we held it until it was deleted
         self.held = False  # it is ours, and no other kubelet has its lease
         self.facts = NodeFacts()
+        self.resource: Object | None = None  # kept only if a usage rule reads it
         self.seen_at = 0.0
         self.pods = self.cpu = self.memory = 0
 
@@ -35,9 +47,10 @@ class Node:
 class NodeTable:
     """With `needs_lease`, a node is held only once its lease has been looked at."""
 
-    def __init__(self, rules: NodeRules, *, needs_lease: bool) -> None:
+    def __init__(self, rules: NodeRules, *, needs_lease: bool, keeps_resources: bool) -> None:
         self.nodes: dict[str, Node] = {}
         self._rules, self._needs_lease = rules, needs_lease
+        self._keeps_resources = keeps_resources
 
     def update(self, resource: Object, now: float) -> Node:
         """Take a new version of one of our nodes. Any namesake has been released."""
@@ -50,6 +63,8 @@ class NodeTable:
             node.uid, node.deleted = resource["metadata"]["uid"], False
             node.held = not self._needs_lease
         node.facts, node.seen_at = facts, seen_at
+        if self._keeps_resources:
+            node.resource = resource
         _warn_of_annotations(node, annotations(resource))
         return node
 
