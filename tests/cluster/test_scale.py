@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
-from tests.support.world import cli
+from tests.support.waiting import eventually
+from tests.support.world import cli, condition, kubectl
 
 
 @pytest.fixture
@@ -85,3 +88,19 @@ def test_a_template_that_the_server_refuses_makes_nothing(world, scale):
     result = scale("pods", 50, "-n", world.id, "--template", template)
     assert result.returncode == 1 and "nodeSelectr" in result.stderr
     assert names(world, world.pods) == []
+
+
+def test_a_new_node_is_closed_to_pods_from_its_creation_until_it_is_ready(full_world):
+    world, address = full_world, "/api/v1/nodes"
+    since = world.api.get(address)["metadata"]["resourceVersion"]
+    made = cli("scale", "nodes", 20, "--name", world.id, "--kubeconfig", world.api.kubeconfig)
+    assert made.returncode == 0, made.stderr
+    world.start("--node-ready-delay=1s")
+    eventually(lambda: not any(it["spec"].get("taints") for it in world.api.items(address)))
+    history = f"{address}?watch=true&timeoutSeconds=1&resourceVersion={since}"
+    versions = [
+        json.loads(it)["object"] for it in kubectl(world, "get", "--raw", history).splitlines()
+    ]
+    open_ones = [it for it in versions if not it["spec"].get("taints")]
+    assert len({it["metadata"]["name"] for it in open_ones}) == 20
+    assert {condition(it, "Ready")["status"] for it in open_ones} == {"True"}

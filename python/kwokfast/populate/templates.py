@@ -12,7 +12,7 @@ from kwokfast.config.files import kind_of, read_objects
 from kwokfast.config.schema import Excerpt, convert
 from kwokfast.config.settings import FAKE_NODE_ANNOTATION
 from kwokfast.kube.types import Object
-from kwokfast.rules.node import NOMINAL_STORAGE
+from kwokfast.rules.node import NOMINAL_STORAGE, NOT_YET_READY
 from kwokfast.rules.registration import METRICS_PATH
 
 GROUP_LABEL = "kwokfast.io/scale-group"
@@ -167,7 +167,7 @@ def node_template(
     )
     if "ephemeral-storage" not in default | dict(resources):
         default["ephemeral-storage"] = metadata["annotations"][NOMINAL_STORAGE] = "1Ti"
-    node["status"] = {name: value for name, value in status.items() if name != "conditions"}
+    node["status"] = status | {"conditions": [NOT_YET_READY]}
     node["status"] |= {part: default | given[part] | dict(resources) for part in given}
     return Template(node, zones)
 

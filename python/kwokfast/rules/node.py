@@ -33,6 +33,11 @@ _NODE_EVENTS = {
     _READY: Event("Normal", "NodeReady", "Node {} status is now: NodeReady"),
     _SHUTTING_DOWN: Event("Normal", "Shutdown", "Shutdown manager detected shutdown event"),
 }
+# A kubelet registers with this. The node controller lifts the not-ready taint off a node that has
+# no Ready condition at all, and the scheduler would then bind pods to it.
+NOT_YET_READY = {"type": "Ready"} | dict(
+    zip(("status", "reason", "message"), _STARTING, strict=True)
+)
 
 
 class NodeFacts(NamedTuple):
@@ -148,8 +153,8 @@ class NodeRules:
         if _says(ready) == _STARTING:
             # Our first write follows the first sight closely, unless we have restarted since.
             written = ready.get("lastTransitionTime")
-            since = min(refine(written, seen_at), seen_at) if written else 0.0
-        elif not ready or ready.get("reason") == "NodeStatusNeverUpdated":
+            since = min(refine(written, seen_at), seen_at) if written else seen_at
+        elif _has_never_reported(ready):
             since = seen_at
         else:
             return 0.0
@@ -164,6 +169,12 @@ def _disk_size(quantity: str) -> int | None:
 @functools.cache
 def _pressure_conditions(pressures: Pressures) -> dict[str, tuple[str, str, str]]:
     return {own.condition: pressure.says(kind, pressures) for kind, own in pressure.KINDS.items()}
+
+
+def _has_never_reported(ready: Object) -> bool:
+    if ready.get("reason") == "NodeStatusNeverUpdated":
+        return True
+    return ready.get("status") != "True" and not ready.get("lastHeartbeatTime")
 
 
 def _says(condition: Object) -> tuple[str, str, str]:

@@ -49,7 +49,7 @@ class NodeStages(StageRunner[str]):
         return self._nodes.nodes[key].up
 
     def _note_unselected(self, body: bytes) -> None:
-        if b'"conditions"' not in body:
+        if b'"lastHeartbeatTime":"' not in body and b'"status":"True"' not in body:
             _warn_unselected("node", "is never Ready", orjson.loads(body))
 
     def _reread(self, key: str) -> None:
