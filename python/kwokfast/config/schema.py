@@ -61,10 +61,12 @@ def _without_nulls(value: Any, node: Any) -> Any:
     if getattr(inner, "includes_none", False):
         return value
     fields = {it.encode_name: it.type for each in options for it in getattr(each, "fields", ())}
+    # An unknown field must reach the check even if it has no value.
+    is_closed = any(getattr(each, "forbid_unknown_fields", False) for each in options)
     return {
         key: _without_nulls(item, fields.get(key, inner))
         for key, item in value.items()
-        if item is not None
+        if item is not None or (is_closed and key not in fields)
     }
 
 

@@ -31,6 +31,7 @@ _SLIPS = {
     re.compile(r"^[- ]*\t"): "it is indented with a tab; use spaces",
 }
 _MISREAD = re.compile(rf"(?:-|[\w./-]+:)?{_ODD_SPACE}|//\s")
+_COMMA_IN_A_WORD, _COLON = re.compile(r"[^\s\"'\]}],\S"), re.compile(r"\s*:")
 _JSON_STRING = r'"(?:[^"\\]++|\\.)*+"'
 
 # Takes an item of a document's `items` as soon as it is whole, and returns what is to be kept.
@@ -148,6 +149,8 @@ class _Builder:
             else:
                 is_list = (depth, key) == (1, "items")
                 value = self._value(event, depth + 1, self._shrink if is_list else None)
+            if value is None and built:
+                self._refuse_if_split_off(first, next(reversed(built)))
             if key is None:
                 sources = value if isinstance(value, list) else [value]
                 if not all(isinstance(source, dict) for source in sources):
@@ -212,6 +215,17 @@ class _Builder:
         suspect = not event.style and _MISREAD.match(event.value)
         if suspect and not self._text[mark.index - mark.column : mark.index].strip("- "):
             _refuse_slips(self._text, [mark.line])
+
+    def _refuse_if_split_off(self, key: Any, previous: str) -> None:
+        """In `{count: 2,500}` YAML sees a count of 2, and a key 500 that has no value."""
+        start, end = key.start_mark.index, key.end_mark.index
+        if _COMMA_IN_A_WORD.match(self._text, max(start - 2, 0)) and not _COLON.match(
+            self._text, end
+        ):
+            raise ConfigError(
+                f"line {key.start_mark.line + 1}: a comma cuts the value of {previous[:64]!r} in two; "
+                "write a number like 2500 or 2.5, and put any other text in quotes"
+            )
 
     def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
