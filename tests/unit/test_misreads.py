@@ -41,3 +41,25 @@ def test_commas_without_spaces_still_part_entries(tmp_path):
 def test_an_unknown_field_is_refused_though_it_has_no_value(tmp_path, entry):
     with pytest.raises(kwokfast.ConfigError, match=r"images\[0\]\.\w+: unknown field"):
         kwokfast.ImageIndex(catalogs=[saved(tmp_path, f"{CATALOG}images: [{entry}]")])
+
+
+@pytest.mark.parametrize(
+    ("more", "problem"),
+    [
+        ("variants: {a: , b: {settings: {image-peer: null}}}", "did you mean 'image-peers'"),
+        ("settings: {image-peer: }", "did you mean 'image-peers'"),
+        ("sweep: {image-peer: [null]}", "did you mean 'image-peers'"),
+        ("variants: {b: {timeot: null}}", "did you mean 'timeout'"),
+        (
+            "variants: {b: {workloads: [{name: wbe, omit: true}]}}",
+            "none to omit; did you mean 'web'",
+        ),
+        ("variants: {b: {nodes: [{name: gpus, omit: true}]}}", "none to omit; did you mean 'gpu'"),
+        ("variants: {b: {nodes: [{name: gpu, labels: {pol: null}}]}}", "did you mean 'pool'"),
+        ("variants: {b: {controlPlane: {flags: {etcd: null}}}}", "none to remove"),
+        ("settings: {image-peers: swarm, image_peers: none}", "twice, in two spellings"),
+    ],
+)
+def test_an_overlay_that_would_change_nothing_is_refused(tmp_path, more, problem):
+    with pytest.raises(kwokfast.ConfigError, match=problem):
+        read_study(saved(tmp_path, STUDY + NODES + WORKLOADS + more))

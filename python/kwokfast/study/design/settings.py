@@ -22,13 +22,17 @@ _REFUSED = {
 }
 
 
+def setting_name(key: str, place: str) -> str:
+    if (name := key.lstrip("-").replace("-", "_")) not in FLAGS:
+        known = (flag_name(each)[2:] for each in FLAGS)
+        raise ConfigError(f"{place}.{key[:64]}: unknown setting; {suggestion(key, known)}")
+    return name
+
+
 def read_settings(given: dict[str, Any], folder: Path, place: str) -> dict[str, list[str]]:
     settings = {}
     for key, value in given.items():
-        where, name = f"{place}.{key[:64]}", key.lstrip("-").replace("-", "_")
-        if name not in FLAGS:
-            known = (flag_name(each)[2:] for each in FLAGS)
-            raise ConfigError(f"{where}: unknown setting; {suggestion(key, known)}")
+        where, name = f"{place}.{key[:64]}", setting_name(key, place)
         if name in _REFUSED:
             raise ConfigError(f"{where}: leave it out, as {_REFUSED[name]}")
         if value is None:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +13,10 @@ from kwokfast.config.files import kind_of, read_documents
 from kwokfast.config.schema import convert, suggestion
 from kwokfast.study.design import fields
 from kwokfast.study.design.expect import Expectation, parse_expectation
+from kwokfast.study.design.overlays import overlaid, refuse_idle_removals, refuse_twins, respelt
 from kwokfast.study.design.plan import RunPlan, Variant
 from kwokfast.study.design.schema import KIND, MAX_RUNS, StudyFields, VariantFields
-from kwokfast.study.design.variants import overlaid, read_variant, refuse_twins
+from kwokfast.study.design.variants import read_variant
 from kwokfast.study.figures import FIGURES, READY_TIMES
 
 _LAYERED = ("nodes", "settings", "controlPlane", "workloads", "timeout")
@@ -58,7 +58,7 @@ def parse_study(document: Any, folder: Path, place: str, name: str) -> Study:
         raise ConfigError(f"{place}: kind: expected {KIND}")
     if document.get("apiVersion") != API_VERSION:
         raise ConfigError(f"{place}: apiVersion: this release reads {API_VERSION}")
-    document = _respelt(document)
+    document = respelt(document, place)
     given = convert(document, StudyFields, place)
     refuse_twins(given, place)
     count = max(len(given.variants), 1) * math.prod(map(len, given.sweep.values())) * given.repeats
@@ -66,7 +66,7 @@ def parse_study(document: Any, folder: Path, place: str, name: str) -> Study:
         raise ConfigError(f"{place}: its {count:,} runs are over the limit of {MAX_RUNS:,}")
     base = {key: document[key] for key in _LAYERED if document.get(key) is not None}
     variants: dict[str, Variant] = {}
-    for title, layers in _layers(given, place):
+    for title, layers in _layers(given, base, place):
         if title in variants:
             raise ConfigError(f"{place}: sweep: it makes the variant {title!r} twice")
         merged = base
@@ -94,46 +94,30 @@ def parse_study(document: Any, folder: Path, place: str, name: str) -> Study:
     )
 
 
-def _layers(given: StudyFields, place: str) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+def _layers(
+    given: StudyFields, base: dict[str, Any], place: str
+) -> Iterator[tuple[str, list[dict[str, Any]]]]:
     """Yield each variant's name and what it lays over the rest. A sweep multiplies them."""
     for name, own in (given.variants or {"baseline": None}).items():
         if not 0 < len(name) <= _MAX_NAME or not name.isprintable():
             raise ConfigError(
                 f"{place}: variants: a name needs 1 to {_MAX_NAME} printable characters"
             )
-        layer, where = _respelt(own or {}), f"{place}: variants.{name}"
+        where = f"{place}: variants.{name}"
+        layer = respelt(own or {}, where)
         refuse_twins(convert(layer, VariantFields, where), where)
+        refuse_idle_removals(base, layer, where)
         for values in itertools.product(*given.sweep.values()):
             swept = dict(zip(given.sweep, values, strict=True))
             words = [f"{key}={_shown(value)}" for key, value in swept.items()]
             title = ",".join([name, *words] if given.variants or not words else words)
-            yield title, [layer, _respelt({"settings": swept}) if swept else {}]
+            yield title, [layer, respelt({"settings": swept}, f"{place}: sweep") if swept else {}]
 
 
 def _shown(value: object) -> str:
     if isinstance(value, list):
         return "+".join(map(_shown, value))
     return "default" if value is None else fields.text_of(value)
-
-
-def _respelt(document: dict[str, Any]) -> dict[str, Any]:
-    """Give each key one spelling before merging: options may be written as their flags are."""
-
-    def camel(item: Any) -> Any:
-        if not isinstance(item, dict):
-            return item
-        return {re.sub(r"-(.)", lambda it: it[1].upper(), key): item[key] for key in item}
-
-    result = dict(document)
-    for field in ("nodes", "workloads"):
-        if isinstance(document.get(field), list):
-            result[field] = list(map(camel, document[field]))
-    for group in result["nodes"] if isinstance(result.get("nodes"), list) else ():
-        if isinstance(group, dict):
-            group.setdefault("name", "node")
-    if isinstance(settings := document.get("settings"), dict):
-        result["settings"] = {key.lstrip("-").replace("_", "-"): settings[key] for key in settings}
-    return result
 
 
 def _focus(text: str, baseline: Variant, place: str) -> tuple[str, str]:

@@ -1,6 +1,5 @@
-"""Lays a variant over the rest of a study, and works out the whole of it."""
+"""Works out the whole of one variant, once it has been laid over the rest of its study."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -28,26 +27,6 @@ from kwokfast.study.design.workloads import read_workload
 
 _PROGRAMS = (ETCD, API_SERVER, SCHEDULER, CONTROLLER_MANAGER)
 _SCHEDULER_RATE = dict(zip(("qps", "burst"), DEFAULT_RATES[SCHEDULER], strict=True))
-
-
-def overlaid(under: Any, over: Any) -> Any:
-    """Maps merge, a null removes a key, and lists of things with names merge by name."""
-    if isinstance(under, dict) and isinstance(over, dict):
-        merged = under | {key: overlaid(under.get(key), item) for key, item in over.items()}
-        return {key: item for key, item in merged.items() if over.get(key, ...) is not None}
-    if _is_named(under) and _is_named(over):
-        by_name = {item["name"]: item for item in under}
-        for item in over:
-            by_name[item["name"]] = overlaid(by_name.get(item["name"]), item)
-        return list(by_name.values())
-    return over
-
-
-def refuse_twins(given: VariantFields, place: str) -> None:
-    for field, items in (("nodes", given.nodes), ("workloads", given.workloads)):
-        for name, count in Counter(item.name for item in items).items():
-            if count > 1:
-                raise ConfigError(f"{place}: {field}: the name {name[:64]!r} is there twice")
 
 
 def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) -> Variant:
@@ -90,12 +69,6 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
         open_ended=any(each["kind"] in ON_TIMERS for each in objects),
         instant_pulls=not config.index.has_rates,
         changes_nodes=any(each["kind"] == "Node" for each in objects),
-    )
-
-
-def _is_named(items: object) -> bool:
-    return isinstance(items, list) and all(
-        isinstance(item, dict) and isinstance(item.get("name"), str) for item in items or [None]
     )
 
 
