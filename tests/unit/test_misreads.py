@@ -1,9 +1,12 @@
 """Slips in a file that once gave a wrong number without a word."""
 
+import json
+
 import pytest
 
 import kwokfast
 from kwokfast.config.files import read_documents
+from tests.support.studies import study
 
 STUDY = "apiVersion: kwokfast.io/v1alpha1\nkind: Study\n"
 NODES = "nodes: [{name: gpu, count: 2, labels: {pool: a}}]\n"
@@ -63,3 +66,20 @@ def test_an_unknown_field_is_refused_though_it_has_no_value(tmp_path, entry):
 def test_an_overlay_that_would_change_nothing_is_refused(tmp_path, more, problem):
     with pytest.raises(kwokfast.ConfigError, match=problem):
         read_study(saved(tmp_path, STUDY + NODES + WORKLOADS + more))
+
+
+@pytest.mark.parametrize("value", ["1.10", "010", "1e3", "yes", "0x1F", "1_000", "true", "7"])
+def test_a_label_stays_as_it_was_written(tmp_path, value):
+    nodes = f"nodes: [{{count: 1, labels: {{v: {value}}}}}]\n"
+    workloads = f"workloads:\n- name: w\n  pods: 1\n  image: a\n  nodeSelector:\n    v: {value}\n"
+    (variant,) = read_study(saved(tmp_path, STUDY + nodes + workloads)).variants
+    assert variant.nodes[0].template["metadata"]["labels"]["v"] == value
+    assert variant.workloads[0].objects[0][1]["spec"]["template"]["spec"]["nodeSelector"] == {
+        "v": value
+    }
+
+
+def test_a_label_in_json_stays_as_it_was_written(tmp_path):
+    text = json.dumps(study(nodes=[{"count": 1, "labels": {"v": 1.25}}]), indent="\t")
+    (variant,) = read_study(saved(tmp_path, text.replace("1.25", "1.10"))).variants
+    assert variant.nodes[0].template["metadata"]["labels"]["v"] == "1.10"

@@ -5,7 +5,7 @@ No error here quotes a value: kubeconfigs and manifests hold secrets.
 
 import codecs
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,7 @@ def read_documents(
     strict: bool = False,
     shrink: syntax.Shrink = lambda item: item,
     text: str | None = None,
+    text_maps: Collection[str] = (),
 ) -> list[Any]:
     """Return the non-empty documents of a JSON or YAML file, whose `text` may have been read.
 
@@ -61,7 +62,7 @@ def read_documents(
     """
     text = read_text(path) if text is None else text
     try:
-        documents, repeats = syntax.parse(text, shrink)
+        documents, repeats = syntax.parse(text, shrink, text_maps)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
     ours = {each.document for each in repeats if each.key == "kind" and each.lost in _OUR_KINDS}

@@ -5,7 +5,7 @@ No error here quotes a value: kubeconfigs and manifests hold secrets.
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import orjson
@@ -52,11 +52,13 @@ class Parsed(NamedTuple):
     repeats: list[Repeat]
 
 
-def parse(text: str, shrink: Shrink = lambda item: item) -> Parsed:
-    if (documents := _parse_json(text)) is not None:
+def parse(text: str, shrink: Shrink = lambda item: item, text_maps: Collection[str] = ()) -> Parsed:
+    """The values of a map under one of the keys `text_maps` stay as written: 1.10 is not 1.1."""
+    documents = _parse_json(text)
+    if documents is not None and not (text_maps and _has_floats_under(text_maps, documents)):
         return Parsed(documents, list(_repeats_in_json(text, documents)))
     try:
-        return _Builder(text, shrink).build()
+        return _Builder(text, shrink, text_maps).build()
     except ConfigError:
         raise
     except yaml.MarkedYAMLError as error:
@@ -99,8 +101,8 @@ class _Loader(yaml.CSafeLoader):
 class _Builder:
     """Builds values straight from the parser's events. PyYAML's own way holds a node for each."""
 
-    def __init__(self, text: str, shrink: Shrink) -> None:
-        self._text, self._shrink = text, shrink
+    def __init__(self, text: str, shrink: Shrink, text_maps: Collection[str]) -> None:
+        self._text, self._shrink, self._text_maps = text, shrink, text_maps
         self._loader: Any = _Loader(text)
         self._next: Callable[[], Any] = self._loader.get_event
         self._parsed = Parsed([], [])
@@ -117,7 +119,7 @@ class _Builder:
                 self._parsed.documents.append(self._value(self._next(), 1))
         return self._parsed
 
-    def _value(self, event: Any, depth: int, shrink: Shrink | None = None) -> Any:
+    def _value(self, event: Any, depth: int, key: str | None = None) -> Any:
         kind, anchor = type(event), event.anchor
         if kind is yaml.AliasEvent:
             return self._alias(event, depth)
@@ -131,12 +133,15 @@ class _Builder:
                 raise _fault(event, "it has a tag that is not JSON's")
             if anchor:
                 self._anchors[anchor] = None
-            value = self._map(depth) if is_map else self._list(depth, shrink)
+            if is_map:
+                value = self._map(depth, keeps_text=key in self._text_maps)
+            else:
+                value = self._list(depth, self._shrink if (depth, key) == (2, "items") else None)
         if anchor:
             self._anchors[anchor] = value, *_measure(value)
         return value
 
-    def _map(self, depth: int) -> dict[str, Any]:
+    def _map(self, depth: int, *, keeps_text: bool) -> dict[str, Any]:
         built: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         next_event, keys, plain = self._next, self._keys, self._plain
@@ -147,8 +152,9 @@ class _Builder:
             if _is_bare(event := next_event()) and (event.style or event.value in plain):
                 value = event.value if event.style else plain[event.value]
             else:
-                is_list = (depth, key) == (1, "items")
-                value = self._value(event, depth + 1, self._shrink if is_list else None)
+                value = self._value(event, depth + 1, key)
+            if keeps_text and value is not None and type(event) is yaml.ScalarEvent:
+                value = event.value
             if value is None and built:
                 self._refuse_if_split_off(first, next(reversed(built)))
             if key is None:
@@ -267,6 +273,13 @@ def _measure(value: Any) -> tuple[int, int]:
         size += sum(1 + len(key) // 64 for each in level if isinstance(each, dict) for key in each)
         height += any(isinstance(each, dict | list) for each in level)
     return size, height
+
+
+def _has_floats_under(keys: Collection[str], documents: list[Any]) -> bool:
+    """The JSON parser does not keep a number's text, so such a file takes the YAML parser."""
+    maps = (each for level in _levels(documents) for each in level if type(each) is dict)
+    inner = (each[key] for each in maps for key in keys if type(each.get(key)) is dict)
+    return any(type(value) is float for each in inner for value in each.values())
 
 
 def _parse_json(text: str) -> list[Any] | None:

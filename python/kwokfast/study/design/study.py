@@ -20,6 +20,7 @@ from kwokfast.study.design.variants import read_variant
 from kwokfast.study.figures import FIGURES, READY_TIMES
 
 _LAYERED = ("nodes", "settings", "controlPlane", "workloads", "timeout")
+_TEXT_MAPS = ("labels", "annotations", "nodeSelector", "node-selector")
 _MAX_NAME = 200
 
 
@@ -47,7 +48,7 @@ class Study:
 
 
 def read_study(path: Path) -> Study:
-    documents = read_documents(path, strict=True)
+    documents = read_documents(path, strict=True, text_maps=_TEXT_MAPS)
     if len(documents) != 1:
         raise ConfigError(f"{path}: expected one document, of kind {KIND}")
     return parse_study(documents[0], path.absolute().parent, str(path), path.stem)
