@@ -83,3 +83,15 @@ def test_a_label_in_json_stays_as_it_was_written(tmp_path):
     text = json.dumps(study(nodes=[{"count": 1, "labels": {"v": 1.25}}]), indent="\t")
     (variant,) = read_study(saved(tmp_path, text.replace("1.25", "1.10"))).variants
     assert variant.nodes[0].template["metadata"]["labels"]["v"] == "1.10"
+
+
+def test_a_manifest_may_repeat_a_label_but_may_not_lose_an_object(tmp_path, capfd):
+    manifest = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: c\n  labels: {a: x, a: y, b: z, b: z}\n"
+    file = saved(tmp_path, STUDY + NODES + "workloads: [{name: w, manifest: web.yaml}]")
+    saved(tmp_path, manifest, "web.yaml")
+    ((_, read),) = read_study(file).variants[0].workloads[0].objects
+    assert read["metadata"]["labels"] == {"a": "y", "b": "z"}
+    assert capfd.readouterr().err.count("only the last value of a repeated key counts") == 2
+    saved(tmp_path, manifest + manifest, "web.yaml")
+    with pytest.raises(kwokfast.ConfigError, match="line 6: .* put a line of --- between"):
+        read_study(file)

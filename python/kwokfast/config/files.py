@@ -18,6 +18,7 @@ from kwokfast.logs import warn_sparingly
 MAX_FILE_BYTES = 64 << 20
 STANDARD_INPUT = Path("/dev/stdin")
 
+_MAX_WARNINGS = 10
 _OUR_KINDS = ("ImageCatalog", "KwokfastReport", "Study")
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -51,6 +52,7 @@ def read_documents(
     path: Path,
     *,
     strict: bool = False,
+    whole_objects: bool = False,
     shrink: syntax.Shrink = lambda item: item,
     text: str | None = None,
     text_maps: Collection[str] = (),
@@ -58,7 +60,8 @@ def read_documents(
     """Return the non-empty documents of a JSON or YAML file, whose `text` may have been read.
 
     A repeated key loses a value. That is an error in our own kinds, and anywhere if `strict`. In
-    other projects' kinds it gives a warning, because those projects accept such a file.
+    other projects' kinds it gives a warning, because those projects accept such a file. With
+    `whole_objects` it is an error there too if two objects have run into one.
     """
     text = read_text(path) if text is None else text
     try:
@@ -67,14 +70,18 @@ def read_documents(
         raise ConfigError(f"{path}: {error}") from None
     ours = {each.document for each in repeats if each.key == "kind" and each.lost in _OUR_KINDS}
     ours |= {number for number, each in enumerate(documents) if kind_of(each) in _OUR_KINDS}
-    refused = [each for each in repeats if strict or each.document in ours]
-    for _, line, key, _ in (refused or repeats)[:1]:
-        joined = key in ("apiVersion", "kind")
-        remedy = "put a line of --- between documents" if joined else "is a dash missing above?"
+    problems = []
+    for document, line, key, _ in repeats:
+        joins_two = key in ("apiVersion", "kind")
+        remedy = "put a line of --- between documents" if joins_two else "is a dash missing above?"
         problem = f"{path}: line {line}: the key {key[:64]!r} is there twice; {remedy}"
-        if refused:
+        if strict or document in ours or (joins_two and whole_objects):
             raise ConfigError(problem)
+        problems.append(problem)
+    for problem in problems[:_MAX_WARNINGS]:
         warn_sparingly(problem, "only the last value of a repeated key counts", problem=problem)
+    if more := problems[_MAX_WARNINGS:]:
+        warn_sparingly(more[0], "more keys are repeated", file=path, count=len(more))
     return [document for document in documents if document is not None]
 
 
@@ -92,11 +99,14 @@ def read_objects(
     path: Path,
     *,
     strict: bool = False,
+    whole_objects: bool = False,
     shrink: syntax.Shrink = lambda item: item,
     text: str | None = None,
 ) -> Iterator[tuple[str, Any]]:
     """Yield each document, or each item of a List, with the words that locate it in errors."""
-    documents = read_documents(path, strict=strict, shrink=shrink, text=text)
+    documents = read_documents(
+        path, strict=strict, whole_objects=whole_objects, shrink=shrink, text=text
+    )
     for number, document in enumerate(documents, 1):
         place = f"{path}: document {number}" if len(documents) > 1 else str(path)
         if not (kind := kind_of(document) or "").endswith("List"):

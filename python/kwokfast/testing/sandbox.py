@@ -116,7 +116,9 @@ class Sandbox:
 
     def create_from(self, file: str | os.PathLike[str]) -> list[Handle]:
         __tracebackhide__ = True
-        return [self.create(manifest) for _, manifest in read_objects(Path(file), strict=True)]
+        return [
+            self.create(manifest) for _, manifest in read_objects(Path(file), whole_objects=True)
+        ]
 
     def get(self, api_version: str, kind: str, name: str) -> Handle:
         """The object need not exist yet."""

@@ -36,7 +36,7 @@ def read_manifests(path: Path) -> list[tuple[str, Object]]:
     inside = (it for it in sorted(path.glob("*")) if it.suffix in (".yaml", ".yml", ".json"))
     objects = []
     for file in inside if path.is_dir() else [path]:
-        for place, document in read_objects(file, strict=True):
+        for place, document in read_objects(file, whole_objects=True):
             metadata = convert(document, _Manifest, place).metadata
             if not metadata.name and not metadata.generate_name:
                 raise ConfigError(f"{place}: metadata.name: an object needs a name")
