@@ -6,6 +6,7 @@ import pytest
 
 import kwokfast
 from kwokfast.config.files import read_documents
+from kwokfast.study.design.study import read_study
 from tests.support.studies import study
 
 STUDY = "apiVersion: kwokfast.io/v1alpha1\nkind: Study\n"
