@@ -5,6 +5,7 @@ No error here quotes a value: kubeconfigs and manifests hold secrets.
 
 import codecs
 import os
+import stat
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -131,6 +132,8 @@ def replace_file(path: Path, content: bytes) -> None:
         target = path.resolve()
         scratch = target.with_name(f".{target.name}.{os.getpid()}")
         try:
+            # A file that only its owner may read stays so, from its first byte.
+            scratch.touch(stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o666)
             scratch.write_bytes(content)
             scratch.replace(target)
         finally:

@@ -10,8 +10,9 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from kwokfast.kube import oidc
 from kwokfast.kube.kubeconfig import Target
-from kwokfast.kube.secrets import CredentialError, Secrets
+from kwokfast.kube.secrets import CredentialError, Secrets, read_secret_file
 
 _PACKAGE = "kubernetes_asyncio"
 _WITHHELD = ("exec", "tokenFile", "-data", "-certificate", "-key", "-authority")
@@ -22,9 +23,12 @@ async def kubeconfig_secrets(target: Target) -> Secrets:
     """Read certificates, and the static token, password or auth provider."""
     ca = _pem(target.cluster, "certificate-authority")
     certificate, key = _pem(target.user, "client-certificate"), _pem(target.user, "client-key")
+    if oidc.uses_oidc(target.user):
+        token, lifetime = await oidc.id_token(target)
+        return Secrets(f"Bearer {token}", ca, certificate, key, lifetime)
     if not target.user.keys() & {"auth-provider", "username"}:
         # The library would only copy the token, and its loader takes 9 MiB.
-        token = target.user.get("token")
+        token = target.user.get("token", "")
         return Secrets(f"Bearer {token}" if token else "", ca, certificate, key)
     # Token files and exec plugins are ours to run, as the library never reads them again.
     # Inline certificates are ours to decode, as it would leave them in temporary files.
@@ -60,14 +64,6 @@ def in_cluster_secrets(environ: Mapping[str, str]) -> tuple[str, Secrets]:
     except (library.ConfigException, OSError) as error:
         raise CredentialError(f"{error} Mount the pod's service account token") from None
     return loaded.host, Secrets(loaded.api_key["BearerToken"].strip(), read_secret_file(ca, "CA"))
-
-
-def read_secret_file(path: Path, what: str) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(4 << 20)
-    except OSError as error:
-        raise CredentialError(f"{what}: cannot read {path}: {error.strerror}") from None
 
 
 def _pem(fields: dict[str, Any], name: str) -> bytes:

@@ -33,6 +33,8 @@ class Target:
     namespace: str = ""
     context: str = ""
     files: tuple[Path, ...] = ()
+    user_name: str = ""
+    user_file: Path | None = None  # the one of `files` that the user comes from
 
 
 class _Named(Excerpt, frozen=True):
@@ -55,11 +57,14 @@ def find_target(kubeconfig: str, context: str, environ: Mapping[str, str]) -> Ta
     paths = _paths(kubeconfig, environ)
     source = os.pathsep.join(map(str, paths))
     merged: dict[str, dict[str, dict[str, Any]]] = {"cluster": {}, "user": {}, "context": {}}
+    user_files: dict[str, Path] = {}
     for path in paths:
         file = convert(next(iter(read_documents(path)), {}), _File, str(path))
         if file.kind != "Config":
             raise ConfigError(f"{path}: kind: expected Config; this file is no kubeconfig")
         context = context or file.current_context
+        for entry in file.users:
+            user_files.setdefault(str(entry.name), path)
         for kind, entries in merged.items():
             for entry in getattr(file, f"{kind}s"):
                 place = f"{path}: {kind} {entry.name!r}"
@@ -77,13 +82,22 @@ def find_target(kubeconfig: str, context: str, environ: Mapping[str, str]) -> Ta
 
     chosen = lookup("context", context)
     cluster = lookup("cluster", chosen.get("cluster", ""))
-    if (name := chosen.get("user")) and name not in merged["user"]:
+    if (name := chosen.get("user", "")) and name not in merged["user"]:
         # kubectl goes on too, which suits a server that asks for no login.
         warn_sparingly(
             "user", "the kubeconfig lacks its context's user, so none logs in", user=name
         )
-    user, namespace = merged["user"].get(name or "", {}), chosen.get("namespace", "")
-    return Target(f"{source}: context {context!r}", cluster, user, namespace, context, tuple(paths))
+    user, namespace = merged["user"].get(name, {}), chosen.get("namespace", "")
+    return Target(
+        f"{source}: context {context!r}",
+        cluster,
+        user,
+        namespace,
+        context,
+        tuple(paths),
+        name,
+        user_files.get(name),
+    )
 
 
 def _paths(kubeconfig: str, environ: Mapping[str, str]) -> list[Path]:

@@ -9,7 +9,7 @@ from kwokfast.config.errors import ConfigError
 from kwokfast.kube import client_library
 from kwokfast.kube.exec_plugin import ExecPlugin
 from kwokfast.kube.kubeconfig import Target
-from kwokfast.kube.secrets import CredentialError, Secrets
+from kwokfast.kube.secrets import CredentialError, Secrets, read_secret_file
 from kwokfast.logs import warn_sparingly
 
 
@@ -25,7 +25,7 @@ class KubeconfigLogin:
         user = self._target.user
         secrets = await client_library.kubeconfig_secrets(self._served(self._target))
         if "tokenFile" in user:
-            token = client_library.read_secret_file(Path(user["tokenFile"]), "tokenFile")
+            token = read_secret_file(Path(user["tokenFile"]), "tokenFile")
             if not (text := token.decode("utf-8-sig", "replace").strip()):
                 raise CredentialError(f"tokenFile: {user['tokenFile']} is empty")
             secrets = dataclasses.replace(secrets, authorization=f"Bearer {text}")

@@ -1,6 +1,7 @@
 """What a credential source hands over."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 REREAD_SECONDS = 60.0
 
@@ -16,3 +17,11 @@ class Secrets:
     certificate: bytes = field(default=b"", repr=False)
     key: bytes = field(default=b"", repr=False)
     lifetime: float = REREAD_SECONDS
+
+
+def read_secret_file(path: Path, what: str) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(4 << 20)
+    except OSError as error:
+        raise CredentialError(f"{what}: cannot read {path}: {error.strerror}") from None
