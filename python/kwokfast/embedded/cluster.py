@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Self
@@ -36,6 +35,7 @@ from kwokfast.embedded.components import (
 from kwokfast.embedded.directory import STOP_SECONDS, ClusterDirectory
 from kwokfast.embedded.errors import StartupError
 from kwokfast.embedded.processes import end_all, log_tail
+from kwokfast.leftovers import scratch_directory
 
 _PORT_ATTEMPTS = 3
 
@@ -90,7 +90,7 @@ class Cluster:
         self._scheduler_config = (
             read_scheduler_config(Path(scheduler_config)) if scheduler_config else None
         )
-        self._temporary = directory is None
+        self._temporary, self._scratch = directory is None, contextlib.ExitStack()
         self._directory = ClusterDirectory(Path(directory or "").expanduser().absolute())
         self._supervisor: subprocess.Popen[bytes] | None = None
 
@@ -110,7 +110,9 @@ class Cluster:
         if self._supervisor:
             raise StartupError("this cluster is already running")
         if self._temporary:
-            self._directory = ClusterDirectory(Path(tempfile.mkdtemp(prefix="kwokfast-")))
+            self._directory = ClusterDirectory(
+                self._scratch.enter_context(scratch_directory()) / "cluster"
+            )
         directory = self._directory
         new = directory.read_state() is None
         lock = None
@@ -121,6 +123,7 @@ class Cluster:
             # Without the lock, the directory may be that of a cluster which has just started.
             with contextlib.suppress(OSError):
                 self._stop(remove=new and (lock is not None or isinstance(error, OSError)))
+            self._scratch.close()
             if isinstance(error, OSError):
                 cause = error.strerror or error
                 raise ConfigError(
@@ -130,8 +133,9 @@ class Cluster:
         return self
 
     def __exit__(self, *_exception: object) -> None:
-        if self._supervisor:
-            self._stop(remove=self._temporary)
+        with self._scratch:
+            if self._supervisor:
+                self._stop(remove=False)
 
     def _detach(self) -> None:
         """Leave the cluster running for `kwokfast cluster down`."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import msgspec
 
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import replace_file
+from kwokfast.leftovers import scratch_directory
 from kwokfast.study.answer.page import render_page
 from kwokfast.study.answer.pods_csv import render_pods
 from kwokfast.study.answer.results import Results, summarise
@@ -42,7 +42,7 @@ def run_study(
     else:
         parsed = read_study(Path(study))
     with contextlib.ExitStack() as stack:
-        folder = Path(output or stack.enter_context(tempfile.TemporaryDirectory()))
+        folder = Path(output or stack.enter_context(scratch_directory()))
         results = conduct(parsed, folder, real_time=real_time, is_shown=progress)
     plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(results))
     return plain

@@ -3,9 +3,10 @@
 import contextlib
 import json
 import socket
-import tempfile
 import threading
 from pathlib import Path
+
+from kwokfast.leftovers import scratch_directory
 
 # A test must not wait ten seconds for a restart, or a minute for a silent node to be noticed.
 _KUBELET = ("--max-container-restart-period=200ms", "--node-lease-duration-seconds=8")
@@ -45,7 +46,7 @@ class Host:
     def listen(self) -> str:
         """Return the path of a socket, in a directory that only this user can enter."""
         if not self._address:
-            self._address = f"{self._stack.enter_context(tempfile.TemporaryDirectory())}/host"
+            self._address = f"{self._stack.enter_context(scratch_directory())}/host"
             listener = self._stack.enter_context(socket.socket(socket.AF_UNIX))
             listener.bind(self._address)
             listener.listen()
