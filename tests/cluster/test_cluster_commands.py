@@ -5,6 +5,8 @@ import json
 import os
 import signal
 import stat
+import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -129,3 +131,46 @@ def test_a_snapshot_opens_in_a_new_cluster_and_a_bad_one_costs_nothing(cluster, 
 def test_a_bad_option_starts_nothing(cluster, flag, cause):
     assert cause in cluster("up", flag, code=2)
     assert cluster("list") == ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGHUP])
+def test_a_killed_save_or_restore_leaves_the_cluster_as_it_was(cluster, tmp_path, number):
+    def killed_in(function, *arguments):
+        """Run the command until it calls that function."""
+        code = f"""
+import os, shutil, kwokfast.cli, kwokfast.cli.cluster.life as life
+original = {function}
+def die(*_):
+    {function} = original
+    os.kill(os.getpid(), {int(number)})
+{function} = die
+kwokfast.cli.main()
+"""
+        command = [sys.executable, "-c", code, "cluster", "snapshot", *arguments, f"--dir={home}"]
+        assert subprocess.run(command).returncode in (-signal.SIGKILL, 130)
+
+    def nodes():
+        return [each["metadata"]["name"] for each in cluster.api().items("/api/v1/nodes")]
+
+    cluster("up", *BARE)
+    home, file = cluster.api().kubeconfig.parent, tmp_path / "out/snapshot"
+    file.parent.mkdir()
+    killed_in("shutil.copyfile", "save", file)
+    cluster.api().create("/api/v1/nodes", {"metadata": {"name": "a"}})
+    cluster("snapshot", "save", file)
+    assert list(file.parent.iterdir()) == [file]
+
+    cluster.api().create("/api/v1/nodes", {"metadata": {"name": "b"}})
+    killed_in("life.remember", "restore", file)
+    if number == signal.SIGKILL:
+        assert "has its earlier objects again" in cli("cluster", "up", *BARE, "--dir", home).stderr
+    assert nodes() == ["a", "b"]
+
+    killed_in("life.remember", "restore", file)
+    assert (
+        "Restart any program" in cli("cluster", "snapshot", "restore", file, "--dir", home).stderr
+    )
+    assert nodes() == ["a"]
+    cluster("down")
+    assert not home.exists()

@@ -84,8 +84,10 @@ def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
 
 @contextlib.contextmanager
 def plain_failures() -> Iterator[None]:
-    """Turn expected failures into one message, and let SIGTERM clean up as Ctrl-C does."""
+    """Turn expected failures into one message, and let SIGTERM and SIGHUP act as Ctrl-C does."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     sys.unraisablehook = _interrupt_again
     try:
         yield

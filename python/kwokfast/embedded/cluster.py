@@ -107,6 +107,9 @@ class Cluster:
         return dict((self._directory.read_state() or {}).get("pids", {}))
 
     def __enter__(self) -> Self:
+        return self._enter(is_data_locked=False)
+
+    def _enter(self, *, is_data_locked: bool) -> Self:
         if self._supervisor:
             raise StartupError("this cluster is already running")
         if self._temporary:
@@ -117,7 +120,11 @@ class Cluster:
         new = directory.read_state() is None
         lock = None
         try:
-            with self._take_lock() as lock:
+            with contextlib.ExitStack() as stack:
+                directory.path.mkdir(parents=True, exist_ok=True)
+                if not is_data_locked:
+                    stack.enter_context(directory.data_locked())
+                lock = stack.enter_context(self._take_lock())
                 self._start(lock)
         except BaseException as error:
             # Without the lock, the directory may be that of a cluster which has just started.
@@ -151,7 +158,6 @@ class Cluster:
 
     def _take_lock(self) -> IO[str]:
         directory = self._directory
-        directory.path.mkdir(parents=True, exist_ok=True)
         directory.path.chmod(0o700)
         if directory.read_state() is None:
             directory.write_state()

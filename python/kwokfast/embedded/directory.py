@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,14 @@ import orjson
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import to_yaml
 from kwokfast.embedded.errors import StartupError
+from kwokfast.leftovers import locked
+from kwokfast.logs import log
 
 FORMAT_VERSION = 1
 _STATE, _SCRATCH = "cluster.json", "cluster.json.new"
+_WORK = "snapshot.work"
+# Earlier releases went on with the restored data and left this, so it is never put back unasked.
+_OLD_DATA = "etcd.old"
 STOP_SECONDS = 30.0
 
 
@@ -38,6 +44,15 @@ class ClusterDirectory:
     def lock(self) -> Path:
         """Held by the supervisor for as long as it lives, so a stale pid is never signalled."""
         return self.path / "lock"
+
+    @property
+    def data(self) -> Path:
+        return self.path / "etcd"
+
+    @property
+    def earlier_data(self) -> Path:
+        """Where a restore keeps the data that it replaces, until the cluster is up on the new."""
+        return self.path / "etcd.before-restore"
 
     def log(self, component: str) -> Path:
         return self.path / "logs" / f"{component}.log"
@@ -124,10 +139,59 @@ class ClusterDirectory:
         if self.running():
             raise StartupError(f"the cluster still runs; end the process that has {self.lock} open")
 
+    @contextlib.contextmanager
+    def data_locked(self) -> Iterator[None]:
+        """Keep snapshots and other starts off the data, and first mend what killed ones left."""
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(locked(self.path))
+            except BlockingIOError:
+                raise StartupError(
+                    f"another command is starting, saving or restoring the cluster in {self.path}"
+                ) from None
+            shutil.rmtree(self.path / _WORK, ignore_errors=True)
+            if self.earlier_data.exists():
+                # Any cluster that still runs is the killed restore's, and is on its way down.
+                self.stop()
+                self.undo_restore()
+                log.warning(
+                    "a restore was interrupted, so the cluster has its earlier objects again"
+                )
+            if (kept := self.path / _OLD_DATA).exists():
+                log.warning(
+                    "an interrupted restore left the cluster's earlier objects aside; "
+                    "delete them, or stop the cluster and rename them to etcd",
+                    directory=kept,
+                )
+            yield
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """Yield an empty directory beside the data, for whoever has that locked."""
+        (path := self.path / _WORK).mkdir()
+        try:
+            yield path
+        finally:
+            shutil.rmtree(path, ignore_errors=True)
+
+    def undo_restore(self) -> None:
+        if self.earlier_data.exists():
+            shutil.rmtree(self.data, ignore_errors=True)
+            self.earlier_data.rename(self.data)
+
     def remove(self) -> None:
         """Delete what we made. A file that the user has put here stays, with the directory."""
         self.read_state()
-        for name in ("etcd", "etcd.old", "pki", "pki.new", "logs", "run"):
+        for name in (
+            "etcd",
+            self.earlier_data.name,
+            _OLD_DATA,
+            _WORK,
+            "pki",
+            "pki.new",
+            "logs",
+            "run",
+        ):
             shutil.rmtree(self.path / name, ignore_errors=True)
         for name in ("kubeconfig", "lock", _SCRATCH, _STATE):
             (self.path / name).unlink(missing_ok=True)

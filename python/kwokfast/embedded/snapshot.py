@@ -10,10 +10,9 @@ import re
 import shutil
 import signal
 import tarfile
-import tempfile
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -21,6 +20,7 @@ import msgspec
 from kwokfast.config.errors import ConfigError
 from kwokfast.embedded.components import ETCD
 from kwokfast.embedded.directory import ClusterDirectory
+from kwokfast.leftovers import signal_if_we_die
 
 FORMAT_VERSION = 1
 KIND = "KwokfastSnapshot"
@@ -37,18 +37,20 @@ class Description(msgspec.Struct, frozen=True):
 
 
 def save(directory: ClusterDirectory, file: Path) -> None:
-    state, data = directory.read_state() or {}, directory.path / "etcd"
+    state, data = directory.read_state() or {}, directory.data
     if not (data / "member").is_dir():
         raise ConfigError(f"there is no cluster with data in {directory.path}")
     versions = state.get("versions", {})
     description = Description(
         KIND, FORMAT_VERSION, *(versions.get(it, "") for it in ("kubernetes", ETCD))
     )
-    scratch = file.with_name(f".{file.name}.{os.getpid()}")
+    # The name is always the same, so that the next save replaces what a killed one has left.
+    scratch = file.with_name(f".{file.name}.unfinished")
     try:
+        scratch.unlink(missing_ok=True)
         # It has the cluster's Secrets.
-        scratch.touch(mode=0o600)
-        with tempfile.TemporaryDirectory(dir=directory.path) as copy:
+        scratch.touch(mode=0o600, exist_ok=False)
+        with directory.scratch() as copy:
             with _paused(state["pids"][ETCD]) if directory.running() else contextlib.nullcontext():
                 names = [str(each.relative_to(data)) for each in sorted(data.glob("member/*/*"))]
                 names = list(filter(_ETCD_FILE.fullmatch, names))
@@ -96,25 +98,21 @@ def unpack(file: Path, target: Path) -> Description:
 
 
 @contextlib.contextmanager
-def data_replaced(directory: ClusterDirectory, unpacked: Path) -> Iterator[None]:
-    """The old data goes only once the block has ended well, and otherwise comes back."""
-    data, old = directory.path / "etcd", directory.path / "etcd.old"
-    if old.exists():
-        raise ConfigError(
-            f"an interrupted restore left the cluster's earlier data in {old}; "
-            "delete that, or move it back to etcd"
-        )
-    if data.exists():
-        data.rename(old)
+def data_replaced(directory: ClusterDirectory, unpacked: Path) -> Iterator[Callable[[], None]]:
+    """Yield the call that makes it final. Without that call, the earlier data comes back."""
+    if directory.data.exists():
+        directory.data.rename(directory.earlier_data)
+
+    def make_final() -> None:
+        # One rename, so that a kill cannot leave half of the earlier data to come back.
+        if directory.earlier_data.exists():
+            directory.earlier_data.rename(unpacked)
+
     try:
-        unpacked.rename(data)
-        yield
-    except BaseException:
-        shutil.rmtree(data, ignore_errors=True)
-        if old.exists():
-            old.rename(data)
-        raise
-    shutil.rmtree(old, ignore_errors=True)
+        unpacked.rename(directory.data)
+        yield make_final
+    finally:
+        directory.undo_restore()
 
 
 def _described(archive: tarfile.TarFile, first: tarfile.TarInfo | None, file: Path) -> Description:
@@ -134,16 +132,17 @@ def _described(archive: tarfile.TarFile, first: tarfile.TarInfo | None, file: Pa
 @contextlib.contextmanager
 def _paused(pid: int) -> Iterator[None]:
     """Files that are copied while etcd stands still are as after a crash, which it survives."""
-    try:
-        os.kill(pid, signal.SIGSTOP)
-        # Its threads stop one by one, each after the write that it is in.
-        deadline = time.monotonic() + 5
-        while not _has_stopped(pid) and time.monotonic() < deadline:
-            time.sleep(0.001)
-        yield
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGCONT)
+    with signal_if_we_die("CONT", pid):
+        try:
+            os.kill(pid, signal.SIGSTOP)
+            # Its threads stop one by one, each after the write that it is in.
+            deadline = time.monotonic() + 5
+            while not _has_stopped(pid) and time.monotonic() < deadline:
+                time.sleep(0.001)
+            yield
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
 
 
 def _has_stopped(pid: int) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -101,7 +102,9 @@ def start(
     parts: dict[str, bool],
     *,
     forget: bool = False,
+    finish_restore: Callable[[], None] | None = None,
 ) -> None:
+    """A restore has the data locked already, and `finish_restore` is called once it is up."""
     used = with_earlier(given, directory, functools.partial(click.echo, err=True), forget=forget)
     # Earlier flags for a program that is now left out are kept for a later start.
     left_out = {program for part, program in PROGRAMS.items() if not parts[part]}
@@ -117,8 +120,11 @@ def start(
         client_rates=used.client_rates or CLIENT_RATES[0],
         **parts,
     )
-    with contextlib.chdir(used.directory), cluster:
+    with contextlib.chdir(used.directory), contextlib.ExitStack() as stack:
+        stack.push(cluster._enter(is_data_locked=finish_restore is not None))
         remember(used, directory)
+        if finish_restore:
+            finish_restore()
         cluster._detach()
     click.echo(
         f"The cluster is up; its logs are in {directory.path / 'logs'}. To use it:", err=True

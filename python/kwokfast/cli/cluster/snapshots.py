@@ -1,7 +1,6 @@
 """`kwokfast cluster snapshot save` and `restore`."""
 
 import contextlib
-import tempfile
 from pathlib import Path
 
 import click
@@ -32,7 +31,7 @@ def save(name: str, path: Path | None, file: Path, force: bool) -> None:
     directory = existing(name, path)
     if file.exists() and not (force and file.is_file()):
         raise ConfigError(f"{file} exists; name another file, or replace it with --force")
-    with plain_failures():
+    with plain_failures(), directory.data_locked():
         archive.save(directory, file)
     click.echo(f"Saved the cluster to {file}.", err=True)
 
@@ -52,18 +51,23 @@ def restore(name: str, path: Path | None, file: Path) -> None:
             if state is None:
                 on_failure.callback(directory.remove)
                 directory.write_state()
-            scratch = tempfile.TemporaryDirectory(dir=directory.path)
         except OSError as error:
             raise ConfigError(f"{directory.path}: cannot write here: {error.strerror}") from None
-        with scratch:
-            description = archive.unpack(file, unpacked := Path(scratch.name, "etcd"))
+        with directory.data_locked(), directory.scratch() as scratch:
+            description = archive.unpack(file, unpacked := scratch / "etcd")
             options = _options_for(description, directory, file, is_new=state is None)
             if directory.running():
                 directory.stop()
                 on_failure.callback(_start_as_before, directory, parts)
-            with archive.data_replaced(directory, unpacked):
-                start(directory, options, parts)
+            with archive.data_replaced(directory, unpacked) as make_final:
+                start(directory, options, parts, finish_restore=make_final)
         on_failure.pop_all()
+    if state is not None:
+        click.echo(
+            "Restart any program of yours that watches this cluster: resourceVersions have gone "
+            "back, so its watches would miss changes without an error.",
+            err=True,
+        )
     click.echo(export_line(directory.kubeconfig))
 
 
