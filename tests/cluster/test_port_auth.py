@@ -1,9 +1,11 @@
 """Who may use the kubelet's port."""
 
+import socket
+
 import pytest
 
 from kwokfast.embedded.pki import write_pki
-from tests.support.port import GuardedPort, document
+from tests.support.port import GuardedPort, Running, document
 from tests.support.waiting import eventually
 from tests.support.world import fetch, kubectl, logged
 
@@ -82,3 +84,18 @@ def test_a_certificate_of_another_ca_gets_nothing_but_the_open_routes(world, tmp
     eventually(lambda: logged(port.controller, "refused a client certificate"))
     assert statuses(port, **stranger) == {"usage": 200, "stats": 200, "log": 200, "exec": 401}
     assert kubectl(world, "exec", "p", "--", "true") == ""
+
+
+def test_anonymous_followers_cannot_shut_an_administrator_out(world):
+    port = GuardedPort(world, "--allow-exec=true", documents=[ANY_EXEC])
+
+    def follow():
+        caller = world.cleanup.enter_context(socket.create_connection(("127.0.0.1", port.number)))
+        caller.sendall(
+            f"GET {routes(world)['log']}?follow=true HTTP/1.1\r\nHost: a\r\n\r\n".encode()
+        )
+        return int(caller.recv(12).split()[1])
+
+    assert [follow() for _ in range(129)] == [200] * 128 + [429]
+    assert kubectl(world, "exec", "p", "--", "true") == ""
+    Running(world, "logs", "-f", "p").await_text("Started container c0")

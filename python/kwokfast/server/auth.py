@@ -9,6 +9,7 @@ from aiohttp import typedefs, web
 
 from kwokfast.config.settings import Settings
 from kwokfast.kube.client import Client
+from kwokfast.kube.errors import Refused, Unavailable
 from kwokfast.kube.types import Object
 from kwokfast.server.replies import Refusal
 
@@ -58,6 +59,14 @@ class Guard:
         if not (await self._review(_ACCESS_REVIEWS, spec)).get("allowed"):
             raise Refusal(403, f"{user.name!r} may not {verb} nodes/{subresource}")
         return user.name
+
+    async def would_admit(self, request: web.Request) -> bool:
+        """For a route that is open to anybody, and so must not fail with a review."""
+        try:
+            await self.admit(request)
+        except (Refusal, Refused, Unavailable):
+            return False
+        return True
 
     def _certified(self, request: web.Request) -> _User | None:
         """The handshake has failed for any certificate that our CA did not sign."""

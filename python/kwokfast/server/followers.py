@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass, field
 
 from kwokfast.kube.types import Object
+from kwokfast.server.listener import connection_limit
 from kwokfast.server.replies import Refusal
 
 MAX_FOLLOWERS = 128
@@ -28,6 +29,7 @@ class Follower:
 class Followers:
     def __init__(self) -> None:
         self._all: set[Follower] = set()
+        self._counts = [0, 0]  # of anonymous callers, and of admitted ones
 
     def __bool__(self) -> bool:
         return bool(self._all)
@@ -42,14 +44,18 @@ class Followers:
                 follower.changed.set()
 
     @contextlib.contextmanager
-    def following(self, follower: Follower) -> Iterator[None]:
-        if len(self._all) >= MAX_FOLLOWERS:
-            raise Refusal(429, f"{MAX_FOLLOWERS} logs and sessions are open, which is the limit")
+    def following(self, follower: Follower, *, is_admitted: bool) -> Iterator[None]:
+        """Anonymous callers have places of their own, so that they cannot shut out the others."""
+        limit = MAX_FOLLOWERS if is_admitted else min(MAX_FOLLOWERS, connection_limit() // 2)
+        if self._counts[is_admitted] >= limit:
+            raise Refusal(429, f"{limit} logs and sessions are open, which is the limit")
         self._all.add(follower)
+        self._counts[is_admitted] += 1
         try:
             yield
         finally:
             self._all.remove(follower)
+            self._counts[is_admitted] -= 1
 
 
 async def first_to_end(*works: Awaitable[object]) -> None:

@@ -59,8 +59,7 @@ class _Listener:
         self._server, self._tls = server, tls
         self._loop = asyncio.get_running_loop()
         self._open: dict[_Connection, asyncio.Task[None]] = {}
-        # Leases need sockets too.
-        self._most = min(MAX_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
+        self._most = connection_limit()
 
     async def accept(self, listening: socket.socket) -> None:
         async with asyncio.TaskGroup() as group:
@@ -122,6 +121,11 @@ class _Listener:
         for connection, task in self._open.items():
             if connection.idle_since < before:
                 task.cancel()
+
+
+def connection_limit() -> int:
+    """Leases need sockets too."""
+    return min(MAX_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
 
 
 async def take_turn(request: web.Request) -> None:

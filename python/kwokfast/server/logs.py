@@ -78,8 +78,11 @@ class Logs:
         options = _Options(request.query, self._lookup.clock.now())
         container = request.match_info["container"]
         follower = Follower((request.match_info["namespace"], request.match_info["pod"]))
-        # From before the lookup, so that no change falls between the two.
-        with self._followers.following(follower) if options.follow else contextlib.nullcontext():
+        with contextlib.ExitStack() as stack:
+            if options.follow:
+                # From before the lookup, so that no change falls between the two.
+                is_admitted = await self._guard.would_admit(request)
+                stack.enter_context(self._followers.following(follower, is_admitted=is_admitted))
             pod = await self._lookup.find_pod(*follower.name, container)
             follower.key = pod_key(pod["metadata"]["uid"])
             if found := self._access.find(LOGS, pod, container):

@@ -61,7 +61,7 @@ class Sessions:
             remedy = f"{flag_name(setting)} and a Cluster{family} document can stand in"
             raise Refusal(400, f"this node is simulated by kwokfast, so {_LACKS[family]}; {remedy}")
         user = await self._guard.admit(request)
-        with self._followers.following(follower):
+        with self._followers.following(follower, is_admitted=True):
             pod = await self._lookup.find_pod(*follower.name, container)
             follower.key = pod_key(pod["metadata"]["uid"])
             # A pod that Stages run may show nothing of its containers.
