@@ -12,13 +12,14 @@ import subprocess
 import termios
 import threading
 from pathlib import Path
+from urllib.parse import urlencode
 
 import aiohttp
 import pytest
 
-from tests.support.port import KWOK, GuardedPort, Running, document, forward, install_crds
+from tests.support.port import KWOK, GuardedPort, Running, document, forward, install_crds, tls
 from tests.support.waiting import eventually
-from tests.support.world import fetch, kubectl, kubectl_command, logged
+from tests.support.world import fetch, kill, kubectl, kubectl_command, logged
 
 ANY_EXEC = document("ClusterExec", execs=[{"local": {}}])
 STAMP = "2027-01-01T00:00:0{}.5Z"
@@ -29,6 +30,13 @@ def run(world, *arguments, data=None, websockets="true"):
     command = kubectl_command(world, *arguments)
     result = subprocess.run(command, input=data or b"", capture_output=True, env=env, timeout=90)
     return result.returncode, result.stdout, result.stderr
+
+
+def has_ended(command_line):
+    try:
+        return not command_line.read_bytes()
+    except OSError:
+        return True
 
 
 def append(path, text):
@@ -110,7 +118,7 @@ def test_exec_with_a_terminal_has_its_size(world):
         assert process.wait(45) == 5
 
 
-@pytest.mark.parametrize("ending", ["kubectl", "pod", "kwokfast"])
+@pytest.mark.parametrize("ending", ["kubectl", "pod", "kwokfast", "kill -9"])
 def test_no_process_outlives_its_session(world, ending):
     port = GuardedPort(world, "--allow-exec=sh", documents=[ANY_EXEC])
     session = Running(world, "exec", "p", "--", "sh", "-c", "sleep 600 & echo $! started; wait")
@@ -120,16 +128,40 @@ def test_no_process_outlives_its_session(world, ending):
         "kubectl": session.process.kill,
         "pod": lambda: world.remove_pod("p"),
         "kwokfast": port.controller.__exit__,
+        "kill -9": lambda: kill(port.controller),
     }[ending]()
-
-    def has_ended():
-        try:
-            return not child.read_bytes()
-        except OSError:
-            return True
-
-    eventually(has_ended)
+    eventually(lambda: has_ended(child))
     session.process.wait(45)
+
+
+def test_a_session_that_stalls_either_way_is_dropped_with_its_command(world, tmp_path):
+    port = GuardedPort(world, "--allow-exec=sh", documents=[ANY_EXEC])
+
+    def script(name, command):
+        return f"echo $$ > {tmp_path}/{name}; exec {command}"
+
+    def command_of(name):
+        pid = eventually(lambda: (tmp_path / name).exists() and (tmp_path / name).read_text())
+        return Path("/proc", pid.strip(), "cmdline")
+
+    # Over SPDY, kubectl never has its output read, or floods a command that takes no input.
+    Running(world, "exec", "p", "--", "sh", "-c", script("loud", "yes"))
+    with Path("/dev/zero").open() as zeros:
+        Running(
+            world, "exec", "-i", "p", "--", "sh", "-c", script("deaf", "sleep 600"), stdin=zeros
+        )
+    words = [("command", each) for each in ("sh", "-c", script("websocket", "yes"))]
+    request = (
+        f"GET /exec/{world.id}/p/c0?output=1&{urlencode(words)} HTTP/1.1\r\nHost: a\r\n"
+        "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
+        "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
+    )
+    with tls(port.admin).wrap_socket(
+        socket.create_connection(("127.0.0.1", port.number))
+    ) as caller:
+        caller.sendall(request.encode())
+        commands = list(map(command_of, ("loud", "deaf", "websocket")))
+        eventually(lambda: all(map(has_ended, commands)))
 
 
 def test_a_client_of_websockets_can_exec_and_forward(world, echo_port):

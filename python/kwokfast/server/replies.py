@@ -2,7 +2,7 @@
 
 import asyncio
 import http
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 
 import orjson
 from aiohttp import typedefs, web
@@ -73,18 +73,23 @@ async def begin(request: web.Request, content_type: str) -> web.StreamResponse:
 
 
 async def send(request: web.Request, response: web.StreamResponse, parts: Iterable[bytes]) -> None:
-    """Drop the connection of a reader that has stopped."""
     chunk = bytearray()
+    for part in parts:
+        chunk += part
+        if len(chunk) >= _CHUNK_BYTES:
+            await unless_stalled(request.transport, response.write(bytes(chunk)))
+            await take_turn(request)
+            chunk.clear()
+    if chunk:
+        await unless_stalled(request.transport, response.write(bytes(chunk)))
+
+
+async def unless_stalled(transport: asyncio.WriteTransport | None, step: Awaitable[None]) -> None:
+    """Drop the connection if one step of moving its bytes takes too long."""
     try:
-        for part in parts:
-            chunk += part
-            if len(chunk) >= _CHUNK_BYTES:
-                await asyncio.wait_for(response.write(bytes(chunk)), STALL_SECONDS)
-                await take_turn(request)
-                chunk.clear()
-        if chunk:
-            await asyncio.wait_for(response.write(bytes(chunk)), STALL_SECONDS)
+        async with asyncio.timeout(STALL_SECONDS):
+            await step
     except TimeoutError:
-        if request.transport:
-            request.transport.abort()
+        if transport:
+            transport.abort()
         raise ConnectionAbortedError from None

@@ -17,6 +17,7 @@ import msgspec
 from kwokfast.config.access import Identity, Local
 from kwokfast.config.allowances import ANY
 from kwokfast.config.settings import Settings
+from kwokfast.leftovers import signal_if_we_die
 from kwokfast.server.followers import first_to_end
 from kwokfast.server.replies import Refusal, quoted
 from kwokfast.server.sessions.streams import Stream
@@ -90,8 +91,9 @@ async def run_process(command: Command, ends: Ends) -> int:
                 outputs = [(ours(pipes[1][0]), ends.stdout), (ours(pipes[2][0]), ends.stderr)]
             process = _start(command, standard, ends.is_terminal)
         try:
-            copies = asyncio.gather(*(_copy_out(*each) for each in outputs))
-            await first_to_end(_until_exit(process, copies), _feed(feed, ends))
+            with signal_if_we_die("KILL", -process.pid):
+                copies = asyncio.gather(*(_copy_out(*each) for each in outputs))
+                await first_to_end(_until_exit(process, copies), _feed(feed, ends))
         finally:
             _end_group(process)
             await asyncio.to_thread(process.wait)

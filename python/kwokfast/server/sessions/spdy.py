@@ -10,6 +10,7 @@ import struct
 import zlib
 from collections.abc import Callable
 
+from kwokfast.server.replies import unless_stalled
 from kwokfast.server.sessions.streams import Stream
 
 _SYN_STREAM, _SYN_REPLY, _RST_STREAM, _PING, _GO_AWAY, _HEADERS = 1, 2, 3, 6, 7, 8
@@ -77,7 +78,7 @@ class Spdy:
         while length:
             length -= len(piece := await self._reader.readexactly(min(length, _PIECE)))
             if stream:
-                await stream.receive(piece)
+                await unless_stalled(self._writer.transport, stream.receive(piece))
         if stream and flags & _FIN:
             stream.receive_end()
 
@@ -128,4 +129,4 @@ class Spdy:
         if self._writer.is_closing():
             raise ConnectionResetError
         self._writer.write(frame)
-        await self._writer.drain()
+        await unless_stalled(self._writer.transport, self._writer.drain())

@@ -10,6 +10,7 @@ class Stream:
     """`send` takes some bytes, and whether they are the last.
 
     A stream that is not read holds up its whole connection, which is what bounds its memory.
+    Nothing then shows whether the client is still there, so the connection is soon dropped.
     """
 
     def __init__(

@@ -15,7 +15,7 @@ from aiohttp import WSMsgType, web
 
 from kwokfast.server.followers import first_to_end
 from kwokfast.server.listener import take_over
-from kwokfast.server.replies import Refusal
+from kwokfast.server.replies import Refusal, unless_stalled
 from kwokfast.server.sessions.spdy import Spdy
 from kwokfast.server.sessions.streams import Stream
 
@@ -83,9 +83,10 @@ async def _over_websocket(
 
     async def send(channel: int, data: bytes, is_last: bool) -> None:
         if is_text and not is_last:
-            await socket.send_str(f"{channel}{base64.b64encode(data).decode()}")
+            text = f"{channel}{base64.b64encode(data).decode()}"
+            await unless_stalled(request.transport, socket.send_str(text))
         elif not is_last:
-            await socket.send_bytes(bytes([channel]) + data)
+            await unless_stalled(request.transport, socket.send_bytes(bytes([channel]) + data))
 
     streams = {it: Stream(channels[it], functools.partial(send, it)) for it in channels}
 
@@ -100,7 +101,7 @@ async def _over_websocket(
             if channel == _CLOSE_CHANNEL and data and data[0] in streams:
                 streams[data[0]].receive_end()
             elif channel in streams:
-                await streams[channel].receive(data)
+                await unless_stalled(request.transport, streams[channel].receive(data))
 
     for stream in streams.values():
         session.streams.put_nowait(stream)
