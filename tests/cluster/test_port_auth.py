@@ -2,10 +2,11 @@
 
 import socket
 
-import pytest
+from cryptography import x509
 
 from kwokfast.embedded.pki import write_pki
-from tests.support.port import GuardedPort, Running, document
+from kwokfast.kube.certificates import issue, server_extensions
+from tests.support.port import GuardedPort, Running, document, tls
 from tests.support.waiting import eventually
 from tests.support.world import fetch, kubectl, logged
 
@@ -78,12 +79,48 @@ def test_a_token_counts_only_over_tls(world):
 def test_a_certificate_of_another_ca_gets_nothing_but_the_open_routes(world, tmp_path):
     port = GuardedPort(world, "--allow-exec=true", documents=[ANY_EXEC])
     write_pki(tmp_path / "other")
+    # Both call from one host, as an API server does for its aggregator and for its sessions.
     stranger = {"certificate": tmp_path / "other/admin", "source": "127.0.0.2"}
-    with pytest.raises(OSError):
-        port.get("/healthz", **stranger)
-    eventually(lambda: logged(port.controller, "refused a client certificate"))
     assert statuses(port, **stranger) == {"usage": 200, "stats": 200, "log": 200, "exec": 401}
+    eventually(lambda: logged(port.controller, "counts as anonymous"))
+    assert statuses(port, certificate=port.admin, source="127.0.0.2")["exec"] == 400
     assert kubectl(world, "exec", "p", "--", "true") == ""
+
+
+def test_an_intermediate_ca_vouches_for_its_own_callers_and_for_no_others(world, tmp_path):
+    def saved(name, issued, *chain):
+        pem = b"".join(each.certificate_pem for each in (issued, *chain))
+        (tmp_path / f"{name}.crt").write_bytes(pem)
+        (tmp_path / f"{name}.key").write_bytes(issued.key_pem)
+        return tmp_path / name
+
+    is_ca = [x509.BasicConstraints(True, None)]
+    root = issue("root", None, is_ca)
+    ours, sibling = issue("cluster", root, is_ca), issue("sibling", root, is_ca)
+    flags = f"--client-ca-file={saved('ca', ours)}.crt", "--allow-exec=true"
+    port = GuardedPort(world, *flags, documents=[ANY_EXEC])
+    leaf = issue("leaf", ours, [])
+    callers = {
+        saved("own", leaf): 400,
+        saved("own-with-chain", leaf, ours, root): 400,
+        saved("of-a-sibling", issue("a", sibling, []), sibling, root): 401,
+        saved("of-a-namesake", issue("a", issue("cluster", None, is_ca), [])): 401,
+        saved("of-a-leaf", issue("a", leaf, []), leaf): 401,
+        saved("for-serving", issue("a", ours, server_extensions("127.0.0.1"))): 401,
+    }
+    assert {it: statuses(port, certificate=it)["exec"] for it in callers} == callers
+
+
+def test_a_resumed_session_does_not_make_a_stranger_known(world, tmp_path):
+    port = GuardedPort(world, "--allow-exec=true", documents=[ANY_EXEC])
+    write_pki(tmp_path / "other")
+    context, session = tls(tmp_path / "other/admin"), None
+    for _ in range(2):
+        plain = socket.create_connection(("127.0.0.1", port.number))
+        with context.wrap_socket(plain, session=session) as caller:
+            caller.sendall(f"GET {routes(world)['exec']} HTTP/1.1\r\nHost: a\r\n\r\n".encode())
+            assert caller.recv(12) == b"HTTP/1.1 401"
+            session = caller.session
 
 
 def test_anonymous_followers_cannot_shut_an_administrator_out(world):

@@ -15,7 +15,7 @@ from kwokfast.server import listener
 from kwokfast.server.exposition import PROMETHEUS_TEXT
 from kwokfast.server.lookup import require_synced
 from kwokfast.server.replies import explaining
-from kwokfast.server.tls import Tls
+from kwokfast.server.tls import server_context
 
 
 def open_ports(parts: Parts) -> list[Coroutine[Any, Any, None]]:
@@ -26,7 +26,7 @@ def open_ports(parts: Parts) -> list[Coroutine[Any, Any, None]]:
     serve = functools.partial(listener.serve, middlewares=[explain])
     if api is None:
         return [serve(_bind(*address, "--server-address"), health)] if address else []
-    tls = Tls(settings)
+    tls = server_context(settings)
     own = _bind(*address, "--server-address") if address else None
     host = settings.address or settings.node_ip
     if address in [(each, settings.node_port) for each in ("", "0.0.0.0", "::", host)]:

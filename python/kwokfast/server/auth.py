@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import orjson
 from aiohttp import typedefs, web
@@ -12,6 +12,9 @@ from kwokfast.kube.client import Client
 from kwokfast.kube.errors import Refused, Unavailable
 from kwokfast.kube.types import Object
 from kwokfast.server.replies import Refusal
+
+if TYPE_CHECKING:
+    from kwokfast.server.client_certificates import Subject
 
 _TOKEN_REVIEWS = "/apis/authentication.k8s.io/v1/tokenreviews"
 _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
@@ -69,12 +72,10 @@ class Guard:
         return True
 
     def _certified(self, request: web.Request) -> _User | None:
-        """The handshake has failed for any certificate that our CA did not sign."""
-        certificate = request.transport.get_extra_info("peercert") if request.transport else None
-        subject = [pair for part in (certificate or {}).get("subject", ()) for pair in part]
-        names = [value for key, value in subject if key == "commonName"]
-        groups = [value for key, value in subject if key == "organizationName"]
-        return _User(names[-1], [*groups, "system:authenticated"], {}) if names else None
+        subject: Subject | None = request.get_extra_info("peercert")
+        if not subject or not subject.common_names:
+            return None
+        return _User(subject.common_names[-1], [*subject.organizations, "system:authenticated"], {})
 
     async def _by_token(self, request: web.Request) -> _User | None:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")

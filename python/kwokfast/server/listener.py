@@ -13,7 +13,6 @@ from aiohttp import typedefs, web
 
 from kwokfast.clock import STEADY
 from kwokfast.logs import warn_sparingly
-from kwokfast.server.tls import Tls
 
 MAX_CONNECTIONS = 512
 STALL_SECONDS = 10.0
@@ -55,7 +54,7 @@ class _Connection(asyncio.Protocol):
 
 
 class _Listener:
-    def __init__(self, server: web.Server, tls: Tls | None) -> None:
+    def __init__(self, server: web.Server, tls: ssl.SSLContext | None) -> None:
         self._server, self._tls = server, tls
         self._loop = asyncio.get_running_loop()
         self._open: dict[_Connection, asyncio.Task[None]] = {}
@@ -88,16 +87,9 @@ class _Listener:
             await self._readable(accepted)
             # As with kwok, probes speak HTTP and the API server TLS, to the same port.
             secure = accepted.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
-            peer, own = accepted.getpeername()[0], accepted.getsockname()[0]
-            tls = self._tls if secure else None
-            try:
-                transport, _ = await self._loop.connect_accepted_socket(
-                    lambda: connection, accepted, ssl=tls.context_for(peer) if tls else None
-                )
-            except ssl.SSLCertVerificationError as error:
-                if tls:
-                    tls.note_stranger(peer, error.verify_message, is_local=peer == own)
-                raise
+            transport, _ = await self._loop.connect_accepted_socket(
+                lambda: connection, accepted, ssl=self._tls if secure else None
+            )
             try:
                 await connection.closed
             finally:
@@ -193,7 +185,7 @@ async def serve(
     listening: socket.socket,
     routes: Iterable[web.RouteDef],
     middlewares: Iterable[typedefs.Middleware],
-    tls: Tls | None = None,
+    tls: ssl.SSLContext | None = None,
 ) -> None:
     app = web.Application(middlewares=[_holding, *middlewares])
     app[_TURNS] = asyncio.Lock()

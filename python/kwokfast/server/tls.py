@@ -1,50 +1,30 @@
-"""The certificate of the kubelet's port, and the check of its callers' ones."""
+"""The TLS settings of the kubelet's port."""
 
 import ssl
 from pathlib import Path
 
-from kwokfast.clock import STEADY
 from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import read_text
 from kwokfast.config.settings import Settings
 from kwokfast.kube.credentials import load_pair
-from kwokfast.logs import warn_sparingly
-
-_STRANGER_SECONDS, _MOST_STRANGERS = 3600.0, 1024
 
 
-class Tls:
-    """OpenSSL ends a handshake at a certificate that it cannot verify, where a kubelet would go on.
+def server_context(settings: Settings) -> ssl.SSLContext:
+    pair = _own_pair(settings)
+    plain = _context(pair)
+    if not settings.client_ca_file:
+        return plain
 
-    An API server that has such a one must keep the open routes, so its host is not asked again.
-    """
+    from cryptography import x509
 
-    def __init__(self, settings: Settings) -> None:
-        pair = _own_pair(settings)
-        self._asking = self._not_asking = _context(pair)
-        self._strangers: dict[str, float] = {}
-        if settings.client_ca_file:
-            self._asking = _context(pair)
-            self._asking.verify_mode = ssl.CERT_OPTIONAL
-            authorities = _read("--client-ca-file", settings.client_ca_file)
-            try:
-                self._asking.load_verify_locations(
-                    cadata=authorities.encode("ascii", "ignore").decode()
-                )
-            except (ssl.SSLError, ValueError):
-                raise ConfigError("--client-ca-file: it holds no PEM certificate") from None
+    from kwokfast.server.client_certificates import AskingContext
 
-    def context_for(self, peer: str) -> ssl.SSLContext:
-        return self._not_asking if STEADY.now() < self._strangers.get(peer, 0) else self._asking
-
-    def note_stranger(self, peer: str, why: str, *, is_local: bool) -> None:
-        """On our own host one address is every caller's, and none may lock the others out."""
-        message = "refused a client certificate; is --client-ca-file its signer's?"
-        warn_sparingly("client certificate", message, caller=peer, cause=why)
-        if not is_local:
-            if len(self._strangers) >= _MOST_STRANGERS:
-                del self._strangers[next(iter(self._strangers))]
-            self._strangers[peer] = STEADY.now() + _STRANGER_SECONDS
+    text = _read("--client-ca-file", settings.client_ca_file)
+    try:
+        authorities = x509.load_pem_x509_certificates(text.encode())
+    except ValueError:
+        raise ConfigError("--client-ca-file: it holds no PEM certificate") from None
+    return AskingContext(pair, authorities)
 
 
 def _own_pair(settings: Settings) -> bytes:
