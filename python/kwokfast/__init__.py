@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from kwokfast.embedded.controller_process import Controller
     from kwokfast.embedded.errors import StartupError
     from kwokfast.image_index import ImageIndex
+    from kwokfast.kube.errors import ApiError
     from kwokfast.study.runner import run_study
 
 __all__ = [
+    "ApiError",
     "Cluster",
     "ConfigError",
     "Controller",
@@ -28,6 +30,7 @@ __all__ = [
 
 # Loaded on first use, so that the controller and `--help` do not pay for them.
 _HOMES = {
+    "ApiError": "kube.errors",
     "Cluster": "embedded.cluster",
     "ConfigError": "config.errors",
     "Controller": "embedded.controller_process",

@@ -90,3 +90,47 @@ def test_a_bad_flag_is_named_and_a_project_that_needs_no_cluster_gets_none(tmp_p
     (tmp_path / "pytest.ini").write_text("[pytest]\nkwokfast_flags = --image-peers=many\n")
     assert "1 passed" in run_pytest(tmp_path, "-k", "plain")
     assert "--image-peers: 'many' is not one of" in run_pytest(tmp_path, "-k", "kube")
+
+
+CUSTOM_TESTS = """
+import kwokfast, pytest
+
+def crd(kind):
+    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
+    names = {"plural": f"{kind.lower()}s", "kind": kind}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{names['plural']}.example.com"},
+        "spec": {"group": "example.com", "scope": "Namespaced", "names": names, "versions": [version]},
+    }
+
+def custom(kind, **metadata):
+    return {"apiVersion": "example.com/v1", "kind": kind, "metadata": {"name": "a"} | metadata}
+
+@pytest.fixture(scope="module")
+def shared(kwokfast_cluster):
+    return [kwokfast_cluster.create(crd("Gadget")) for _ in range(2)][1]
+
+@pytest.mark.parametrize("maker", ["the test", "an operator", "the test"])
+def test_a_crd_serves_at_once_and_goes_whatever_its_objects_hold(fake_kube, kwokfast_cluster, maker):
+    fake_kube.create(crd("Widget"))
+    made = (fake_kube if maker == "the test" else kwokfast_cluster).create(custom("Widget", finalizers=["example.com/f"]))
+    assert made.exists
+
+@pytest.mark.parametrize("number", range(2))
+def test_a_shared_crd_stays_and_a_tests_own_objects_go(fake_kube, shared, number):
+    assert shared.condition("Established") == "True"
+    assert fake_kube.create(custom("Gadget", namespace="default", finalizers=["example.com/f"])).exists
+
+def test_a_refusal_is_a_public_error(fake_kube):
+    with pytest.raises(kwokfast.ApiError, match="Invalid value") as refusal:
+        fake_kube.add_pod(name="Not_A_Name")
+    assert refusal.value.status == 422
+"""
+
+
+@pytest.mark.slow
+def test_custom_objects_come_and_go_with_each_test(tmp_path):
+    (tmp_path / "test_own.py").write_text(CUSTOM_TESTS)
+    assert "= 6 passed in" in (printed := run_pytest(tmp_path)), printed

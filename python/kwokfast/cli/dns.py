@@ -11,7 +11,7 @@ from kwokfast.config.errors import ConfigError
 from kwokfast.config.files import read_text
 from kwokfast.kube.client import segment
 from kwokfast.kube.commands import connect
-from kwokfast.kube.errors import Refused
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.pacing import patiently
 from kwokfast.kube.types import Object
 from kwokfast.rules.dns import Resolver, parse_resolver, pod_resolver
@@ -97,7 +97,7 @@ async def _look_up(
             path = f"/api/v1/nodes/{segment(node)}"
             try:
                 return pod, annotations(await patiently(lambda: client.call("GET", path, "nodes")))
-            except Refused as error:
+            except ApiError as error:
                 if error.status != 404:
                     raise
         return pod, {}

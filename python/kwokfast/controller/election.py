@@ -11,7 +11,7 @@ import random
 from kwokfast.clock import Clocks
 from kwokfast.config.settings import Settings
 from kwokfast.kube.client import Client
-from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.kube.errors import ApiError, Unavailable
 from kwokfast.kube.types import Object
 from kwokfast.kube.watch import list_objects
 from kwokfast.logs import log, warn_sparingly
@@ -51,7 +51,7 @@ class Election:
                         await self._try_once(started)
                 except Unavailable as error:
                     error.report("renew the shard's lease")
-                except (Refused, TimeoutError) as error:
+                except (ApiError, TimeoutError) as error:
                     if getattr(error, "status", 0) != 409:
                         warn_sparingly(
                             "election",
@@ -105,7 +105,7 @@ class Election:
         path = f"{self._path}/{self._name}"
         try:
             lease: Object = await self._client.call("GET", path, "leases", exempt=True)
-        except Refused as error:
+        except ApiError as error:
             if error.status != 404:
                 raise
             return None
@@ -156,7 +156,7 @@ class Election:
             self._client.term.close()
         if not self._may_hold:
             return
-        with contextlib.suppress(Unavailable, Refused, TimeoutError):
+        with contextlib.suppress(Unavailable, ApiError, TimeoutError):
             async with asyncio.timeout(DEADLINE_SECONDS / 2):
                 while not await self._try_to_release():
                     pass
@@ -167,6 +167,6 @@ class Election:
         try:
             if current and current["spec"].get("holderIdentity") == self._identity:
                 await self._write(current, "")
-        except Refused as error:
+        except ApiError as error:
             return error.status != 409
         return True

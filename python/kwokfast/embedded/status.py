@@ -10,7 +10,7 @@ from kwokfast.embedded.components import API_SERVER, ETCD, KUBELET
 from kwokfast.embedded.directory import ClusterDirectory
 from kwokfast.kube.client import Request
 from kwokfast.kube.commands import connect
-from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.kube.errors import ApiError, Unavailable
 from kwokfast.kube.watch import list_objects
 from kwokfast.rules.objects import conditions_by_type
 
@@ -46,7 +46,7 @@ async def full(directory: ClusterDirectory) -> dict[str, Any]:
         for (name, pid), is_healthy in zip(pids.items(), health, strict=True)
     }
     if status["programs"].get(API_SERVER, {}).get("healthy"):
-        with contextlib.suppress(Unavailable, Refused):
+        with contextlib.suppress(Unavailable, ApiError):
             status |= await _counts(directory)
     return status
 

@@ -19,7 +19,7 @@ from kwokfast.histogram import Histogram
 from kwokfast.kube.credentials import Credentials
 from kwokfast.kube.dry_run import print_write
 from kwokfast.kube.endpoint import Endpoint
-from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.kube.errors import ApiError, Unavailable
 from kwokfast.kube.http import Connection, Response
 from kwokfast.kube.pacing import TokenBucket
 from kwokfast.kube.pipelining import PATIENCE_SECONDS, Pipelining
@@ -223,7 +223,7 @@ class Client:
         exempt: bool = False,
         fenced: bool = True,
     ) -> Any:
-        """Exchange JSON, for low rates. Any failure raises Unavailable or Refused."""
+        """Exchange JSON, for low rates. Any failure raises Unavailable or ApiError."""
         data = b"" if body is None else orjson.dumps(body)
         content_type = MERGE_PATCH if method == "PATCH" else JSON
         response = await self.send(
@@ -242,7 +242,7 @@ class Client:
         """Return None if the server will not say. Raise Unavailable if it may yet."""
         try:
             return str((await self.call("GET", "/version", "version"))["gitVersion"])
-        except (Refused, LookupError, TypeError):
+        except (ApiError, LookupError, TypeError):
             return None
 
     def close(self) -> None:
@@ -298,15 +298,15 @@ def _reuse(idle: list[_Idle], tls: ssl.SSLContext | None, now: float) -> Connect
     return None
 
 
-def refusal(response: Response) -> Refused:
+def refusal(response: Response) -> ApiError:
     message = reply_message(response.body) or response.body.decode(errors="replace").strip()
-    return Refused(response.status, message[:500])
+    return ApiError(response.status, message[:500])
 
 
 def segment(name: str) -> str:
     """Return an object's name as one part of a path."""
     if name in (".", ".."):
-        raise Refused(400, f"{name!r} cannot be a name")
+        raise ApiError(400, f"{name!r} cannot be a name")
     return name if _PLAIN_NAME(name) else quote(name, safe="")
 
 

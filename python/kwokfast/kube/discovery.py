@@ -1,9 +1,13 @@
 """Finds the path of any kind of object."""
 
+import asyncio
+import contextlib
 from typing import NamedTuple
 
 from kwokfast.kube.client import Client, segment
-from kwokfast.kube.errors import Refused
+from kwokfast.kube.errors import ApiError
+
+_CRD_SECONDS = 5.0
 
 
 class Resource(NamedTuple):
@@ -26,14 +30,23 @@ class Discovery:
             ("v1", "Pod"): Resource("/api/v1", "pods", True),
         }
 
+    async def find_once_served(self, api_version: str, kind: str) -> Resource:
+        """A CRD that has just been created takes a moment to be served."""
+        deadline = self._client.steady.now() + _CRD_SECONDS
+        while self._client.steady.now() < deadline:
+            with contextlib.suppress(ApiError):
+                return await self.find(api_version, kind)
+            await asyncio.sleep(0.05)
+        return await self.find(api_version, kind)
+
     async def find(self, api_version: str, kind: str) -> Resource:
-        """Raise Refused if the server has no such kind. Only what is found is remembered."""
+        """Raise ApiError if the server has no such kind. Only what is found is remembered."""
         if (api_version, kind) not in self._found:
             root = "/apis/" if "/" in api_version else "/api/"
             base = root + "/".join(map(segment, api_version.split("/", 1)))
             try:
                 listed = (await self._client.call("GET", base, "discovery")).get("resources", ())
-            except Refused:
+            except ApiError:
                 listed = ()
             for each in listed:
                 if "/" not in each["name"]:
@@ -41,5 +54,7 @@ class Discovery:
                         base, each["name"], each["namespaced"]
                     )
         if (api_version, kind) not in self._found:
-            raise Refused(404, f"it has no kind {kind!r} in {api_version!r}; is its CRD installed?")
+            raise ApiError(
+                404, f"it has no kind {kind!r} in {api_version!r}; is its CRD installed?"
+            )
         return self._found[api_version, kind]

@@ -23,7 +23,7 @@ class Unavailable(Exception):
         )
 
 
-class Refused(Exception):
+class ApiError(Exception):
     """The server understood the request and will not do it."""
 
     def __init__(self, status: int, message: str) -> None:

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 import orjson
 
 from kwokfast.kube.client import JSON, METADATA_EVENTS, METADATA_LIST, Client, Request, refusal
-from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.kube.errors import ApiError, Unavailable
 from kwokfast.kube.http import Response
 from kwokfast.kube.pacing import backoff, patiently
 from kwokfast.logs import log, warn_sparingly
@@ -81,7 +81,7 @@ class Watcher:
                 error.report(doing)
                 retry_after = error.retry_after
                 interrupted = interrupted or error.status == 0
-            except Refused as error:
+            except ApiError as error:
                 warn_sparingly(doing, "the API server refuses; retrying", doing=doing, cause=error)
             else:
                 if self._client.steady.now() - started > _HEALTHY_SECONDS:

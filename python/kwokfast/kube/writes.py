@@ -4,7 +4,7 @@ import orjson
 
 from kwokfast._core import reply_version
 from kwokfast.kube.client import METADATA_ONLY, STRATEGIC_PATCH, Client, Request, refusal
-from kwokfast.kube.errors import Refused
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.http import Response
 from kwokfast.kube.types import Object
 
@@ -35,7 +35,7 @@ async def create_if_absent(client: Client, path: str, resource: Object) -> bool:
     """Create an object unless its name is taken. Return whether it is new."""
     try:
         await client.call("POST", path, path.rpartition("/")[2], resource)
-    except Refused as error:
+    except ApiError as error:
         if error.status != 409:
             raise
         return False

@@ -15,7 +15,7 @@ from kwokfast._core import reply_version
 from kwokfast.clock import Clocks
 from kwokfast.config.settings import Settings
 from kwokfast.kube.client import JSON, METADATA_ONLY, Client, Request, refusal
-from kwokfast.kube.errors import OddObject, Refused, Unavailable
+from kwokfast.kube.errors import ApiError, OddObject, Unavailable
 from kwokfast.kube.pacing import backoff
 from kwokfast.kube.watch import list_objects
 from kwokfast.logs import log, warn_sparingly
@@ -112,7 +112,7 @@ class Leases:
                 error.report("list leases")
                 await asyncio.sleep(backoff(failures := failures + 1, error.retry_after))
                 continue
-            except (Refused, OddObject):
+            except (ApiError, OddObject):
                 # Each lease is then read by itself, where need be.
                 return
             for name in self._tenures.keys() - self._listed.keys():
@@ -203,7 +203,7 @@ class Leases:
                 lease = await self._client.call("GET", f"{_PATH}/{name}", "leases", exempt=True)
         except TimeoutError:
             raise Unavailable("a lease read hangs", "no answer", "check the API server") from None
-        except Refused as error:
+        except ApiError as error:
             if error.status == 404:
                 return None
             raise

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kwokfast.clock import Clock
 from kwokfast.kube.client import Client
-from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.kube.errors import ApiError, Unavailable
 from kwokfast.kube.types import Object
 from kwokfast.kube.writes import delete_now, pod_path
 from kwokfast.logs import log, warn_sparingly
@@ -139,9 +139,9 @@ class StaticPods:
         pod = mirror_pod(manifest, node_name, node_uid, self._clock.now())
         try:
             await self._client.call("POST", path, "pods", pod)
-        except Refused as error:
+        except ApiError as error:
             if error.status != 409 or not dry_run:
-                raise Refused(error.status, f"{manifest.file}: {error.message}") from None
+                raise ApiError(error.status, f"{manifest.file}: {error.message}") from None
         except Unavailable as error:
             error.cause = f"{manifest.file}: {error.cause}"
             raise

@@ -2,7 +2,7 @@
 
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import ensure, for_each
-from kwokfast.kube.errors import Refused
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.pacing import patiently
 from kwokfast.kube.types import Object
 from kwokfast.kube.watch import list_objects
@@ -21,10 +21,10 @@ async def add_device_class(client: Client) -> None:
     device_class = {"metadata": {"name": DRIVER}, "spec": {"selectors": [selector]}}
     try:
         await ensure(client, f"{_API}/deviceclasses", device_class)
-    except Refused as error:
+    except ApiError as error:
         if error.status != 404:
             raise
-        raise Refused(404, "--devices needs resource.k8s.io/v1, from Kubernetes 1.34 on") from None
+        raise ApiError(404, "--devices needs resource.k8s.io/v1, from Kubernetes 1.34 on") from None
 
 
 async def set_devices(client: Client, group: str, count: int) -> None:

@@ -9,7 +9,7 @@ import orjson
 
 from kwokfast.kube.client import METADATA_ONLY, Client, Request, refusal
 from kwokfast.kube.commands import for_each
-from kwokfast.kube.errors import Refused
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.pacing import patiently
 from kwokfast.kube.watch import list_objects
 from kwokfast.kube.writes import delete_now
@@ -56,7 +56,9 @@ async def scale(
             # Ours, if an earlier attempt landed and only its answer was lost.
             existing = await client.call("GET", f"{path}/{group}-{index}", resource)
             if existing["metadata"].get("labels", {}).get(GROUP_LABEL) != group:
-                raise Refused(409, f"{group}-{index} exists and is not ours; choose another --name")
+                raise ApiError(
+                    409, f"{group}-{index} exists and is not ours; choose another --name"
+                )
         elif response.status >= 300:
             raise refusal(response)
         progress(next(done), total)

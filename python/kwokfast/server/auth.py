@@ -9,7 +9,7 @@ from aiohttp import typedefs, web
 
 from kwokfast.config.settings import Settings
 from kwokfast.kube.client import Client
-from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.kube.errors import ApiError, Unavailable
 from kwokfast.kube.types import Object
 from kwokfast.server.replies import Refusal
 
@@ -67,7 +67,7 @@ class Guard:
         """For a route that is open to anybody, and so must not fail with a review."""
         try:
             await self.admit(request)
-        except (Refusal, Refused, Unavailable):
+        except (Refusal, ApiError, Unavailable):
             return False
         return True
 

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Iterable
 import orjson
 from aiohttp import typedefs, web
 
-from kwokfast.kube.errors import OddObject, Refused, Unavailable
+from kwokfast.kube.errors import ApiError, OddObject, Unavailable
 from kwokfast.server.listener import STALL_SECONDS, take_turn
 from kwokfast.work.stats import Stats
 
@@ -36,7 +36,7 @@ async def _explained(
         status, message = refusal.status, refusal.message
     except web.HTTPException as error:
         status, message = error.status, f"{request.method} {quoted(request.path)} is not served"
-    except Refused as error:
+    except ApiError as error:
         status, message = error.status, error.message
     except Unavailable as error:
         error.report("answer a request")

@@ -13,7 +13,7 @@ from kwokfast.config.load import Config
 from kwokfast.config.stages import API_VERSION
 from kwokfast.config.usage import parse_usage
 from kwokfast.kube.documents import Documents
-from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.kube.errors import ApiError, Unavailable
 from kwokfast.kube.objects import watch_named
 from kwokfast.kube.pacing import backoff
 from kwokfast.kube.types import Object
@@ -146,7 +146,7 @@ class UsageKeeper:
                     key = pod_key(pod["metadata"]["uid"])
                     self._intake.apply("a Pod", (self, key), self._on_listed, key, pod)
                 return
-            except (Unavailable, Refused) as error:
+            except (Unavailable, ApiError) as error:
                 warn_sparingly("usage", "cannot list pods for their usage; retrying", cause=error)
                 await asyncio.sleep(backoff(failures))
 

@@ -8,7 +8,7 @@ from kwokfast.config.load import Config
 from kwokfast.config.stages import API_VERSION, NODE, POD, Kind, Stage, parse_stage
 from kwokfast.kube.client import Client
 from kwokfast.kube.documents import Documents
-from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.kube.errors import ApiError, Unavailable
 from kwokfast.kube.objects import ObjectSink, by_name
 from kwokfast.kube.pacing import backoff
 from kwokfast.kube.types import Object
@@ -77,7 +77,7 @@ class Assigner:
                 break
             except Unavailable as error:
                 error.report(f"find {kind.name}")
-            except Refused as error:
+            except ApiError as error:
                 warn_sparingly(kind, "cannot watch a kind yet; retrying", cause=error)
             await asyncio.sleep(backoff(failures := failures + 1))
         await Watcher(self._client, resource.path(), sink).run()

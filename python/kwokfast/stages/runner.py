@@ -10,7 +10,7 @@ from kwokfast._core import Subject
 from kwokfast.clock import Clock
 from kwokfast.config.settings import Settings
 from kwokfast.config.stages import NODE, POD, Kind, Stage
-from kwokfast.kube.errors import Refused
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.types import Object
 from kwokfast.logs import log, warn_sparingly
 from kwokfast.rules.annotations import STAGED
@@ -132,7 +132,7 @@ class StageRunner(Generic[K]):
             tracked.play, tracked.played_at = None, play.version
             self._queue.add(key)
             return False
-        except (StageError, Refused) as error:
+        except (StageError, ApiError) as error:
             # As in kwok, it is tried again only when the object changes.
             where = "/".join(filter(None, (tracked.namespace, tracked.name)))
             warn_sparingly(play.stage.place, "a Stage failed", object=where, cause=error)

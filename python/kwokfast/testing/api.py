@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from kwokfast.kube.client import Client
 from kwokfast.kube.credentials import find_credentials
 from kwokfast.kube.discovery import Discovery
-from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.kube.errors import ApiError, Unavailable
 from kwokfast.kube.types import Object
 
 T = TypeVar("T")
@@ -32,10 +32,7 @@ class Api:
         try:
             return asyncio.run_coroutine_threadsafe(work, self._loop).result()
         except Unavailable as error:
-            # We may do anything, so a 403 is admission's answer and no matter of permissions.
-            if error.status == 403:
-                raise Refused(403, error.cause.partition(" ")[2]) from None
-            raise
+            raise ApiError(error.status, error.cause.removeprefix(f"{error.status} ")) from None
 
     def call(self, method: str, path: str, body: object = None) -> Object:
         __tracebackhide__ = True
@@ -63,6 +60,6 @@ class Api:
 def absent_is_fine() -> Iterator[None]:
     try:
         yield
-    except Refused as error:
+    except ApiError as error:
         if error.status != 404:
             raise

@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from kwokfast.config.schema import suggestion
-from kwokfast.kube.errors import Refused
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.types import Object
 from kwokfast.rules.annotations import CONTAINERS, PRESSURE, STATE
 from kwokfast.rules.behaviour import parse_entries, read_orders
@@ -113,7 +113,7 @@ class Pod(Handle):
                 return self.patch(
                     {"metadata": {"resourceVersion": version, "annotations": {CONTAINERS: text}}}
                 )
-            except Refused as error:
+            except ApiError as error:
                 if error.status != 409:
                     raise
 

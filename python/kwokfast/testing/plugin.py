@@ -1,5 +1,6 @@
 """The options, the marker and the fixtures."""
 
+import contextlib
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 if TYPE_CHECKING:
     from kwokfast.testing.host import Host
+    from kwokfast.testing.objects import SharedObjects
     from kwokfast.testing.sandbox import Sandbox
 
 _HOST = pytest.StashKey["Host"]()
@@ -49,6 +51,15 @@ def kwokfast_kubeconfig(pytestconfig: pytest.Config) -> Path:
     if problem:
         pytest.fail(f"kwokfast's cluster did not start: {problem}", pytrace=False)
     return Path(kubeconfig)
+
+
+@pytest.fixture(scope="session")
+def kwokfast_cluster(kwokfast_kubeconfig: Path) -> Iterator["SharedObjects"]:
+    """Makes objects that all tests share, such as CRDs. They stay until the run ends."""
+    from kwokfast.testing.objects import SharedObjects
+
+    with contextlib.closing(SharedObjects(kwokfast_kubeconfig, "default")) as objects:
+        yield objects
 
 
 @pytest.fixture

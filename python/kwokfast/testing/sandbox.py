@@ -2,52 +2,49 @@
 
 import contextlib
 import itertools
-import os
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from urllib.parse import urlencode
 
-from kwokfast.config.files import read_documents, read_objects, to_yaml
+from kwokfast.config.files import read_documents, to_yaml
 from kwokfast.kube.commands import ensure
+from kwokfast.kube.discovery import Resource
 from kwokfast.kube.types import Object
 from kwokfast.populate.options import resources_of
 from kwokfast.populate.templates import DEFAULT_IMAGE, GROUP_LABEL, node_template
 from kwokfast.rules.objects import conditions_by_type
-from kwokfast.testing.api import Api, absent_is_fine
+from kwokfast.testing.api import absent_is_fine
 from kwokfast.testing.handles import Handle, Node, Pod
-from kwokfast.testing.waiting import wait_for
-
-T = TypeVar("T")
+from kwokfast.testing.objects import CRD, ClusterObjects, served_collections
 
 _NODES = "/api/v1/nodes"
-_HANDLES: dict[tuple[str, str], type[Handle]] = {("v1", "Pod"): Pod, ("v1", "Node"): Node}
 
 
-class Sandbox:
+class Sandbox(ClusterObjects):
     """`kubeconfig` has this test's `namespace` as its default, for the program under test."""
 
     def __init__(self, cluster_kubeconfig: Path, folder: Path) -> None:
-        self.namespace = f"test-{secrets.token_hex(4)}"
-        self.kubeconfig = folder / "kubeconfig"
-        self.nodes: list[Node] = []
+        namespace, kubeconfig = f"test-{secrets.token_hex(4)}", folder / "kubeconfig"
         (config,) = read_documents(cluster_kubeconfig)
-        config["contexts"][0]["context"]["namespace"] = self.namespace
-        self.kubeconfig.touch(mode=0o600)
-        self.kubeconfig.write_text(to_yaml(config))
-        self._home, self._numbers = f"/api/v1/namespaces/{self.namespace}", itertools.count()
+        config["contexts"][0]["context"]["namespace"] = namespace
+        kubeconfig.touch(mode=0o600)
+        kubeconfig.write_text(to_yaml(config))
+        super().__init__(kubeconfig, namespace)
+        self.nodes: list[Node] = []
+        self._home, self._numbers = f"/api/v1/namespaces/{namespace}", itertools.count()
         self._at_exit = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
-            self._api = api = stack.enter_context(contextlib.closing(Api(self.kubeconfig)))
+            stack.callback(self.close)
             own_nodes = {"scheduler.alpha.kubernetes.io/node-selector": self._selector}
             metadata = {"name": self.namespace, "annotations": own_nodes}
-            api.call("POST", "/api/v1/namespaces", {"metadata": metadata})
+            self._api.call("POST", "/api/v1/namespaces", {"metadata": metadata})
             stack.callback(self._clean_up)
             account = {"metadata": {"name": "default"}}
-            api.run(ensure(api.client, f"{self._home}/serviceaccounts", account))
+            self._api.run(ensure(self._api.client, f"{self._home}/serviceaccounts", account))
             self._at_exit = stack.pop_all()
         return self
 
@@ -102,30 +99,6 @@ class Sandbox:
             self.wait_for(lambda: pod.ready)
         return pod
 
-    def create(self, manifest: Object) -> Handle:
-        """Create any object. One that is not in this namespace is also deleted after the test."""
-        __tracebackhide__ = True
-        api, names = self._api, (manifest["apiVersion"], manifest["kind"])
-        kind = api.run(api.discovery.find(*names))
-        namespace = manifest["metadata"].get("namespace", self.namespace)
-        made = api.call("POST", f"{kind.path(namespace)}?fieldValidation=Strict", manifest)
-        handle = _HANDLES.get(names, Handle)(api, kind.path(namespace, made["metadata"]["name"]))
-        if not kind.namespaced or namespace != self.namespace:
-            self._at_exit.callback(handle.delete)
-        return handle
-
-    def create_from(self, file: str | os.PathLike[str]) -> list[Handle]:
-        __tracebackhide__ = True
-        return [
-            self.create(manifest) for _, manifest in read_objects(Path(file), whole_objects=True)
-        ]
-
-    def get(self, api_version: str, kind: str, name: str) -> Handle:
-        """The object need not exist yet."""
-        resource = self._api.run(self._api.discovery.find(api_version, kind))
-        path = resource.path(self.namespace, name)
-        return _HANDLES.get((api_version, kind), Handle)(self._api, path)
-
     def pods(self, selector: str = "") -> list[Pod]:
         """Return the namespace's pods whose labels match, by name."""
         listed = self._api.call(
@@ -135,14 +108,34 @@ class Sandbox:
         self._api.seen |= found
         return [Pod(self._api, path) for path in found]
 
-    def wait_for(self, probe: Callable[[], T], timeout: float = 30.0) -> T:
-        """Return the first true result of `probe`. A failed assertion or lookup means "not yet"."""
-        __tracebackhide__ = True
-        return wait_for(self._api, self.namespace, probe, timeout)
-
     @property
     def _selector(self) -> str:
         return f"{GROUP_LABEL}={self.namespace}"
+
+    def _on_created(self, handle: Handle, made: Object) -> None:
+        is_own = made["metadata"].get("namespace") == self.namespace
+        # A custom object must go too, or a later test that lists all namespaces would see it.
+        if not is_own or "." in made["apiVersion"]:
+            self._at_exit.callback(self._remove, handle, made)
+
+    def _remove(self, handle: Handle, made: Object) -> None:
+        """Return once its name is free. Whoever would have removed its finalizers has stopped."""
+        handle.delete(grace=0)
+
+        def is_gone() -> bool:
+            for collection in served_collections(made)[:1] if made["kind"] == CRD else ():
+                for each in (self._api.find(collection) or {}).get("items", ()):
+                    self._release(_path_in(collection, each["metadata"]))
+            # The API server's own finalizer on a CRD is what removes the CRD's objects.
+            if made["kind"] != CRD:
+                self._release(handle.path)
+            return not handle.exists
+
+        self.wait_for(is_gone, timeout=60)
+
+    def _release(self, path: str) -> None:
+        with absent_is_fine():
+            self._api.call("PATCH", path, {"metadata": {"finalizers": None}})
 
     def _clean_up(self) -> None:
         """Nothing here waits. The namespace controller finishes in its own time."""
@@ -150,6 +143,11 @@ class Sandbox:
             self._api.call("DELETE", self._home)
         self._api.call("DELETE", f"{self._home}/pods?gracePeriodSeconds=0")
         self._api.call("DELETE", f"{_NODES}?{urlencode({'labelSelector': self._selector})}")
+
+
+def _path_in(collection: str, metadata: Object) -> str:
+    base, _, plural = collection.rpartition("/")
+    return Resource(base, plural, True).path(metadata.get("namespace", ""), metadata["name"])
 
 
 def _container(given: str | Object) -> Object:

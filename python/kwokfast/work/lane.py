@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from kwokfast.clock import Clock
-from kwokfast.kube.errors import OddObject, Refused, Unavailable
+from kwokfast.kube.errors import ApiError, OddObject, Unavailable
 from kwokfast.kube.pacing import TokenBucket
 from kwokfast.kube.pipelining import Pipelining
 from kwokfast.kube.term import Term
@@ -158,7 +158,7 @@ class Lane:
         except Unavailable as error:
             self.back_off(queue, key, error)
             return False
-        except Refused as error:
+        except ApiError as error:
             # An admission policy can change its mind without any event on the object.
             warn_sparingly(
                 (queue.name, error.status), "a write was refused", kind=queue.name, cause=error

@@ -1,6 +1,5 @@
 """Creates a run's nodes and applies its workloads, each at its time."""
 
-import asyncio
 import functools
 import heapq
 import itertools
@@ -14,8 +13,8 @@ from kwokfast.clock import Clock
 from kwokfast.config.errors import ConfigError
 from kwokfast.kube.client import JSON, Client, Request, refusal
 from kwokfast.kube.commands import ensure, for_each
-from kwokfast.kube.discovery import Discovery, Resource
-from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.kube.discovery import Discovery
+from kwokfast.kube.errors import ApiError, Unavailable
 from kwokfast.kube.pacing import patiently
 from kwokfast.kube.types import Object
 from kwokfast.populate.devices import add_device_class, set_devices
@@ -25,7 +24,6 @@ from kwokfast.study.design.plan import Job, NodeGroup, RunPlan, Workload
 from kwokfast.study.design.workloads import jobs_of, pod_of, priority_class
 
 _APPLY = "application/apply-patch+yaml"
-_CRD_ATTEMPTS, _CRD_PAUSE = 50, 0.1
 
 
 class Applied(NamedTuple):
@@ -122,7 +120,7 @@ class Driver:
             if group.devices:
                 await add_device_class(self._client)
                 await set_devices(self._client, group.name, group.devices)
-        except Refused as error:
+        except ApiError as error:
             raise ConfigError(f"nodes[{group.name}]: {error}") from None
         listed = await self._client.call("GET", "/api/v1/nodes?limit=1", "nodes")
         self._wrote("Node", max((_version(each) for each in listed["items"]), default=0))
@@ -143,7 +141,7 @@ class Driver:
     async def _write(self, place: str, resource: Object, applied: Applied | None = None) -> None:
         metadata = resource["metadata"]
         try:
-            kind = await self._find(resource["apiVersion"], resource["kind"])
+            kind = await self._discovery.find_once_served(resource["apiVersion"], resource["kind"])
             name = metadata.get("name") or ""
             path = kind.path(metadata.get("namespace") or "default", name)
             path += "?fieldValidation=Strict&fieldManager=kwokfast-study" + "&force=true" * bool(
@@ -152,7 +150,7 @@ class Driver:
             method, content_type = ("PATCH", _APPLY) if name else ("POST", JSON)
             request = Request(method, path, kind.plural, orjson.dumps(resource), content_type)
             response = await patiently(lambda: self._send(request))
-        except Refused as error:
+        except ApiError as error:
             raise ConfigError(f"{place}: {error}") from None
         if applied:
             self.applied[response["metadata"]["uid"]].append(applied)
@@ -164,21 +162,12 @@ class Driver:
         except Unavailable as error:
             # We may do anything, so it is the object that admission or an apply has turned down.
             if error.status == 403 or "typed patch object" in error.cause:
-                raise Refused(error.status, error.cause.partition(" ")[2]) from None
+                raise ApiError(error.status, error.cause.partition(" ")[2]) from None
             raise
         if response.status >= 300:
             raise refusal(response)
         written: Object = orjson.loads(response.body)
         return written
-
-    async def _find(self, api_version: str, kind: str) -> Resource:
-        """A CRD that has just been applied takes a moment to be served."""
-        for _ in range(_CRD_ATTEMPTS):
-            try:
-                return await self._discovery.find(api_version, kind)
-            except Refused:
-                await asyncio.sleep(_CRD_PAUSE)
-        return await self._discovery.find(api_version, kind)
 
 
 def _version(resource: Object) -> int:

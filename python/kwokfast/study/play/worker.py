@@ -12,7 +12,7 @@ import uvloop
 from kwokfast import logs
 from kwokfast.config.errors import ConfigError
 from kwokfast.embedded.errors import StartupError
-from kwokfast.kube.errors import Refused, Unavailable
+from kwokfast.kube.errors import ApiError, Unavailable
 from kwokfast.study.play.messages import Message, Order
 from kwokfast.study.play.run import play
 
@@ -33,7 +33,7 @@ def main() -> None:
         _say(Message(run=uvloop.run(play(order.plan, order.kubeconfig, order.ports, tell))))
     except ConfigError as error:
         _say(Message(bad_input=str(error)))
-    except (StartupError, Unavailable, Refused) as error:
+    except (StartupError, Unavailable, ApiError) as error:
         _say(Message(failure=str(error)))
 
 
