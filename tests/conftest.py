@@ -78,6 +78,16 @@ def corpus():
     return path
 
 
+@pytest.fixture(params=["made up", "real"])
+def node_lists(request):
+    """Files with a `status.images` in the style of each of three container runtimes."""
+    is_real = request.param == "real"
+    folder = request.getfixturevalue("corpus") if is_real else Path(__file__).parent / "fixtures"
+    files = sorted((folder / "node-images").iterdir())
+    assert len(files) >= 3
+    return files
+
+
 @pytest.fixture
 def stage_crd(world):
     """Call it to install the CRD, which goes again with its Stages when the test ends."""

@@ -264,8 +264,8 @@ def test_later_changes_wait_for_the_update_frequency_and_go_out_together(world):
     assert 1 < len(times) < 20
 
 
-def test_real_nodes_lists_come_through_whole(world, corpus):
-    lists = {path.stem: json.loads(path.read_text()) for path in (corpus / "node-images").iterdir()}
+def test_any_runtimes_list_comes_through_whole(world, node_lists):
+    lists = {path.stem: json.loads(path.read_text()) for path in node_lists}
     for node, images in lists.items():
         world.add_node(node, images)
         world.add_pod("r.io/tiny:1", images[0]["names"][0], node=node)

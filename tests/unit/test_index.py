@@ -217,16 +217,15 @@ def test_selectors_match_as_the_servers_do(selector, matches):
     assert (store.images("n") is not None) == matches
 
 
-@pytest.mark.parametrize("name", ["kind-containerd", "openshift-crio", "gke-dockershim"])
-def test_real_nodes_lists_come_through_whole(corpus, name):
-    path = corpus / "node-images" / f"{name}.json"
-    real = json.loads(path.read_text())
-    references = [image["names"][0] for image in real]
-    index = kwokfast.ImageIndex()
-    assert listed(index, *references, seeded=real) == real
-    assert index.changed_nodes() == []
-    fresh = listed(kwokfast.ImageIndex(catalogs=[path]), *references)
-    assert [image["sizeBytes"] for image in fresh] == [image["sizeBytes"] for image in real]
+def test_any_runtimes_list_comes_through_whole(node_lists):
+    for path in node_lists:
+        real = json.loads(path.read_text())
+        references = [image["names"][0] for image in real]
+        index = kwokfast.ImageIndex()
+        assert listed(index, *references, seeded=real) == real
+        assert index.changed_nodes() == []
+        fresh = listed(kwokfast.ImageIndex(catalogs=[path]), *references)
+        assert [image["sizeBytes"] for image in fresh] == [image["sizeBytes"] for image in real]
 
 
 def test_importing_the_package_loads_nothing_heavy():

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 import yaml
@@ -78,6 +79,25 @@ def test_every_file_of_the_corpus_loads(corpus):
     ]
     stages = load_config({"config": [str(path) for path in files]}, {}).stages
     assert len(stages) == sum(path.read_text().count("kind: Stage\n") for path in files) > 20
+
+
+def test_a_directory_of_our_own_sets_loads_and_gives_the_expected_steps():
+    config = load_config({"config": [str(Path(__file__).parents[1] / "fixtures/stages")]}, {})
+    assert (len(config.stages), config.unimplemented) == (10, ("StorageClass",))
+    metadata = {
+        "name": "p",
+        "labels": {"chaos": "yes"},
+        "annotations": {"example.com/phase": "Unknown"},
+    }
+    pod = yaml.safe_load(POD) | {
+        "metadata": metadata,
+        "status": {"phase": "Running", "podIP": "10.0.0.1"},
+    }
+    (shown,) = previews.Preview(config, [pod], 0, NOW).of(pod)["stages"]
+    assert (shown["stage"], shown["weight"]) == ("chaos", 1000)
+    assert shown["next"][0]["data"] == {
+        "status": {"phase": "Unknown", "conditions": [{"type": "Ready", "status": "False"}]}
+    }
 
 
 def test_a_flag_beats_its_variable_which_beats_the_file(tmp_path):
