@@ -146,7 +146,7 @@ def test_a_lease_is_owned_by_its_node_and_returns_when_either_is_deleted(world):
     uid = world.add_node()["metadata"]["uid"]
     eventually(lambda: world.lease()["metadata"]["ownerReferences"][0]["uid"] == uid)
     await_renewals(world, 2)
-    assert complaints(controller) == []
+    assert complaints(controller, short_leases=True) == []
 
 
 def test_a_re_created_node_keeps_its_lease_fresh_where_owners_may_not_be_changed(tmp_path):
@@ -172,7 +172,9 @@ def test_a_re_created_node_keeps_its_lease_fresh_where_owners_may_not_be_changed
             world.api.delete(f"{LEASES}/{world.name('a')}")
             assert eventually(world.lease)["metadata"]["ownerReferences"][0]["uid"] == uid
             assert [
-                each for each in complaints(controller) if "lease" in each.get("doing", "")
+                each
+                for each in complaints(controller, short_leases=True)
+                if "lease" in each.get("doing", "")
             ] == []
 
 

@@ -60,7 +60,7 @@ def test_roll_out_scale_and_delete(cluster, kind):
     )
     cluster.api.delete(path)
     eventually(lambda: cluster.api.items(cluster.pods) == [])
-    assert complaints(cluster.controller) == []
+    assert complaints(cluster.controller, short_leases=True) == []
 
 
 def test_a_job_completes_scales_and_is_deleted(cluster):

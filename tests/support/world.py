@@ -84,15 +84,14 @@ def logged(controller, text):
     return [record for record in controller.logs() if text in record["msg"]]
 
 
-def complaints(controller, but=None):
-    """Warnings and errors. A short lease's write may time out on a busy machine, and is none."""
-    return [
-        record
-        for record in controller.logs()
-        if record["level"] != "info"
-        and not (but and but in record["msg"])
-        and not ("lease" in record.get("doing", "") and "no answer" in record.get("cause", ""))
-    ]
+def complaints(controller, but=None, *, short_leases=False):
+    """Warnings and errors. With `short_leases`, a busy machine may have a lease's write time out."""
+
+    def is_excused(record):
+        timed_out = "lease" in record.get("doing", "") and "no answer" in record.get("cause", "")
+        return (but and but in record["msg"]) or (short_leases and timed_out)
+
+    return [it for it in controller.logs() if it["level"] != "info" and not is_excused(it)]
 
 
 def kill(controller):
