@@ -389,6 +389,8 @@ def test_a_start_by_update_leaves_what_a_start_by_patch_does(world):
                 world.await_phase(name)
         assert world.proxy.writes(name)[-1].method == method
         pod = world.pod(name)
+        # The server sorts these by their time, in whole seconds, and only then by their manager.
+        pod["metadata"]["managedFields"].sort(key=lambda entry: entry["manager"])
         own = (name, pod["metadata"]["uid"], pod["status"]["podIP"])
         varying = r'containerd://\w+|20[-\d]+T[:\d]+Z|"resourceVersion": "\d+"|kube-api-access-\w+'
         return re.sub("|".join([*map(re.escape, own), varying]), "", json.dumps(pod, indent=1))
