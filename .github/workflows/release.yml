@@ -9,10 +9,7 @@ permissions:
 
 jobs:
   test:
-    runs-on: ubuntu-24.04
-    steps:
-    - uses: actions/checkout@v4
-    - run: .ci/run
+    uses: ./.github/workflows/test.yml
 
   wheels:
     needs: test
