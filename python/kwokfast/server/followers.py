@@ -28,8 +28,7 @@ class Follower:
 
 class Followers:
     def __init__(self) -> None:
-        self._all: set[Follower] = set()
-        self._counts = [0, 0]  # of anonymous callers, and of admitted ones
+        self._all: dict[Follower, bool] = {}  # whether each one's caller was admitted
 
     def __bool__(self) -> bool:
         return bool(self._all)
@@ -47,15 +46,13 @@ class Followers:
     def following(self, follower: Follower, *, is_admitted: bool) -> Iterator[None]:
         """Anonymous callers have places of their own, so that they cannot shut out the others."""
         limit = MAX_FOLLOWERS if is_admitted else min(MAX_FOLLOWERS, connection_limit() // 2)
-        if self._counts[is_admitted] >= limit:
+        if list(self._all.values()).count(is_admitted) >= limit:
             raise Refusal(429, f"{limit} logs and sessions are open, which is the limit")
-        self._all.add(follower)
-        self._counts[is_admitted] += 1
+        self._all[follower] = is_admitted
         try:
             yield
         finally:
-            self._all.remove(follower)
-            self._counts[is_admitted] -= 1
+            del self._all[follower]
 
 
 async def first_to_end(*works: Awaitable[object]) -> None:
