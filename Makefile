@@ -28,10 +28,10 @@ test-lowest: build
 	sed -n '/^dependencies/,/^]/s/^ *"\([^>]*\)>=\([^,"]*\).*/\1==\2/p' pyproject.toml > $(LOWEST)/requirements.txt
 	grep -E '^pytest(-xdist|-timeout)?==' requirements-dev.txt >> $(LOWEST)/requirements.txt
 	$(LOWEST)/bin/pip install --quiet --requirement $(LOWEST)/requirements.txt
-	$(BIN)/python -c 'from kwokfast.embedded.binaries import installed_directory as it; it(["kubectl"])'
+	$(BIN)/python -c 'from kwokfast.cluster.binaries import installed_directory as it; it(["kubectl"])'
 	PYTHONPATH=$(abspath python) $(LOWEST)/bin/pytest -n 2 --dist loadfile tests/released tests/registry \
-		tests/unit/test_catalogs.py tests/unit/test_usage.py tests/unit/test_study_files.py \
-		tests/unit/test_study_answers.py tests/cluster/test_command.py \
+		tests/unit/config/test_catalogs.py tests/unit/cli/test_usage.py tests/unit/study/test_files.py \
+		tests/unit/study/test_answers.py tests/cluster/test_command.py \
 		tests/cluster/test_credentials.py tests/cluster/test_kubelet_port.py tests/cluster/test_scale.py \
 		tests/cluster/test_sessions.py tests/cluster/test_port_auth.py
 

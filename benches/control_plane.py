@@ -17,8 +17,8 @@ import orjson
 import kwokfast
 from benches import objects
 from benches.measure import check
-from kwokfast.embedded.binaries import find_binaries
-from kwokfast.embedded.components import version_of
+from kwokfast.cluster.binaries import find_binaries
+from kwokfast.cluster.components import version_of
 from kwokfast.kube.client import METADATA_ONLY, Client, Request
 from kwokfast.kube.commands import connect, for_each
 

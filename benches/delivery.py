@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from benches.measure import Figures, check
-from kwokfast.calibration.replay import Ask, replay
-from kwokfast.calibration.search import minimise
-from kwokfast.config.catalog import CatalogImage
+from kwokfast.catalog.calibration.replay import Ask, replay
+from kwokfast.catalog.calibration.search import minimise
 from kwokfast.config.index import IndexOptions, Layering, Pulls
+from kwokfast.config.kinds.catalog import CatalogImage
 
 MB, GIB = 10**6, 1 << 30
 IMAGE = "registry.example/image:1"

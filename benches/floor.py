@@ -16,8 +16,8 @@ import orjson
 import uvloop
 
 from benches.objects import SIDECAR
+from kwokfast.kube.auth.credentials import find_credentials
 from kwokfast.kube.client import METADATA_ONLY, STRATEGIC_PATCH, Client
-from kwokfast.kube.credentials import find_credentials
 from kwokfast.kube.ticks import LONGEST_TICK
 from kwokfast.kube.watch import list_objects
 

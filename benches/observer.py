@@ -10,7 +10,7 @@ from benches import objects
 from benches.contenders import Contender
 from benches.control_plane import PODS, ControlPlane
 from kwokfast.kube.client import Client
-from kwokfast.kube.objects import ObjectSink
+from kwokfast.kube.informer import ObjectSink
 from kwokfast.kube.watch import Watcher
 
 

@@ -17,11 +17,11 @@ from benches.contenders import Contender
 from benches.control_plane import PODS, ControlPlane, writes
 from benches.measure import Figures, WrongResult, check, cpu_seconds, memory_mib
 from benches.observer import Observer
-from kwokfast.embedded.processes import log_tail
+from kwokfast.cluster.processes import log_tail
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect
 from kwokfast.kube.watch import list_objects
-from kwokfast.rules.times import parse_stamp
+from kwokfast.timestamps import parse_stamp
 
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _STALL_SECONDS = 90

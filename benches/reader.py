@@ -9,8 +9,8 @@ import sys
 
 import uvloop
 
+from kwokfast.kube.auth.credentials import find_credentials
 from kwokfast.kube.client import Client
-from kwokfast.kube.credentials import find_credentials
 from kwokfast.kube.watch import Watcher
 
 

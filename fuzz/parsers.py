@@ -10,7 +10,8 @@ import atheris
 
 with atheris.instrument_imports(include=["kwokfast"]):
     import kwokfast
-    from kwokfast.config import catalog, units
+    from kwokfast.config import units
+    from kwokfast.config.kinds import catalog
     from kwokfast.config.selectors import parse_selector
 
 SCRATCH = tempfile.TemporaryDirectory()

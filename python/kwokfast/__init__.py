@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 from kwokfast._core import VERSION as __version__
 
 if TYPE_CHECKING:
-    from kwokfast.config.errors import ConfigError
-    from kwokfast.embedded.cluster import Cluster
-    from kwokfast.embedded.controller_process import Controller
-    from kwokfast.embedded.errors import StartupError
+    from kwokfast.cluster.cluster import Cluster
+    from kwokfast.cluster.controller_process import Controller
+    from kwokfast.errors import ConfigError, StartupError
     from kwokfast.image_index import ImageIndex
     from kwokfast.kube.errors import ApiError
     from kwokfast.study.runner import run_study
@@ -31,11 +30,11 @@ __all__ = [
 # Loaded on first use, so that the controller and `--help` do not pay for them.
 _HOMES = {
     "ApiError": "kube.errors",
-    "Cluster": "embedded.cluster",
-    "ConfigError": "config.errors",
-    "Controller": "embedded.controller_process",
+    "Cluster": "cluster.cluster",
+    "ConfigError": "errors",
+    "Controller": "cluster.controller_process",
     "ImageIndex": "image_index",
-    "StartupError": "embedded.errors",
+    "StartupError": "errors",
     "run_study": "study.runner",
 }
 

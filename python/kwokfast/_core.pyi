@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, final
 
 from kwokfast.config.index import IndexOptions
+from kwokfast.config.kinds.stages import Rule
 from kwokfast.config.selectors import Selection, Term
-from kwokfast.config.stages import Rule
-from kwokfast.stages.render import Facts
+from kwokfast.kubelet.stages.render import Facts
 
 __all__ = [
     "DEBUG_BUILD",

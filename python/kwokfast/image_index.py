@@ -8,8 +8,8 @@ from typing import Any, Literal
 import orjson
 
 from kwokfast._core import Store
-from kwokfast.config.catalog import read_catalogs
 from kwokfast.config.index import IndexOptions
+from kwokfast.config.kinds.catalog import read_catalogs
 from kwokfast.config.selectors import Selection
 
 

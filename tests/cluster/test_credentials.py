@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 import pytest
 from aiohttp import web
 
-from kwokfast.kube import client_library
+from kwokfast.kube.auth import client_library
+from kwokfast.kube.auth.credentials import find_credentials
 from kwokfast.kube.client import Client
-from kwokfast.kube.credentials import find_credentials
 from kwokfast.kube.endpoint import Endpoint
 from kwokfast.kube.errors import Unavailable
 from kwokfast.kube.pacing import patiently

@@ -11,9 +11,9 @@ from kwokfast._core import Store
 from kwokfast.clock import WALL
 from kwokfast.config.index import IndexOptions
 from kwokfast.config.selectors import Selection
-from kwokfast.controller.dispatch import StoreSink
 from kwokfast.kube import watch
 from kwokfast.kube.commands import connect
+from kwokfast.kubelet.controller.dispatch import StoreSink
 from tests.support.waiting import eventually
 from tests.support.world import logged
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from kwokfast.server.followers import MAX_FOLLOWERS
-from kwokfast.server.listener import MAX_CONNECTIONS
+from kwokfast.kubelet.server.followers import MAX_FOLLOWERS
+from kwokfast.kubelet.server.listener import MAX_CONNECTIONS
 from tests.support.stages import stage
 from tests.support.waiting import eventually
 from tests.support.world import complaints, fetch, free_port, logged

@@ -4,8 +4,8 @@ import socket
 
 from cryptography import x509
 
-from kwokfast.embedded.pki import write_pki
-from kwokfast.kube.certificates import issue, server_extensions
+from kwokfast.cluster.pki import write_pki
+from kwokfast.kube.auth.certificates import issue, server_extensions
 from tests.support.port import GuardedPort, Running, document, tls
 from tests.support.waiting import eventually
 from tests.support.world import fetch, kubectl, logged

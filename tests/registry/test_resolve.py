@@ -11,8 +11,8 @@ from urllib.parse import unquote
 import pytest
 
 import kwokfast
-from kwokfast.registry.credentials import Keychain, Login, docker_config
-from kwokfast.registry.platforms import parse_platform, preference
+from kwokfast.catalog.registry.credentials import Keychain, Login, docker_config
+from kwokfast.catalog.registry.platforms import parse_platform, preference
 
 
 def login(registry, host=None):

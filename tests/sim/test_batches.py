@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from kwokfast.controller import dispatch
+from kwokfast.kubelet.controller import dispatch
 from tests.sim.loop import now, until
 from tests.sim.server import Fate
 from tests.sim.world import simulated

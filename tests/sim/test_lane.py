@@ -1,11 +1,12 @@
 import asyncio
 
-from kwokfast.kube.errors import OddObject, Unavailable
+from kwokfast.errors import OddObject
+from kwokfast.kube.errors import Unavailable
 from kwokfast.kube.pacing import backoff
 from kwokfast.kube.term import Term
-from kwokfast.work.lane import Lane
-from kwokfast.work.stats import Stats
-from kwokfast.work.timers import Timers
+from kwokfast.kubelet.work.lane import Lane
+from kwokfast.kubelet.work.stats import Stats
+from kwokfast.kubelet.work.timers import Timers
 from tests.sim.loop import clocks, now, run_paused, until
 
 

@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from kwokfast.pods import transitions
+from kwokfast.kubelet.pods import transitions
 from tests.sim.loop import now, until
 from tests.sim.server import Fate
 from tests.sim.stages import NODE_STAGES, POD_STAGES
@@ -171,7 +171,9 @@ async def test_a_change_that_we_fail_on_is_applied_again(world, take_faults, mon
     world.add_node()
     process = await world.start()
     with monkeypatch.context() as broken:
-        broken.setattr("kwokfast.state.capacity.granted_requests", lambda pod: pod["no such key"])
+        broken.setattr(
+            "kwokfast.kubelet.state.capacity.granted_requests", lambda pod: pod["no such key"]
+        )
         pod = world.add_pod()
         await until(lambda: process.parts.stats.faults >= 2)
     await world.await_phase(pod)

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from kwokfast.clock import Clock
-from kwokfast.rules.times import parse_stamp
 from kwokfast.study.play.clock import SkippingClock
 from kwokfast.study.play.lag import LagMeter
 from kwokfast.study.play.owners import Work
 from kwokfast.study.play.pacer import PATIENCE_SECONDS, Pacer
+from kwokfast.timestamps import parse_stamp
 from tests.sim.loop import clocks, now, run_paused
 from tests.sim.world import simulated
 

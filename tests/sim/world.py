@@ -13,12 +13,12 @@ from aiohttp import web
 from aiohttp.test_utils import make_mocked_request
 
 from kwokfast.config.load import load_config
-from kwokfast.controller import main
-from kwokfast.controller.wiring import wire
 from kwokfast.kube.client import Client
-from kwokfast.rules.times import CALENDAR
-from kwokfast.server.listener import _TURNS
+from kwokfast.kubelet.controller import main
+from kwokfast.kubelet.controller.wiring import wire
+from kwokfast.kubelet.server.listener import _TURNS
 from kwokfast.study.play.clock import SkippingClock
+from kwokfast.timestamps import CALENDAR
 from tests.sim.loop import clocks, run_paused, until
 from tests.sim.server import Access, Server
 

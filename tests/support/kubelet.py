@@ -3,17 +3,17 @@
 import copy
 
 from kwokfast._core import parse_reference
-from kwokfast.config.behaviour import ImageOrders
+from kwokfast.config.kinds.behaviour import ImageOrders
 from kwokfast.config.settings import Settings
-from kwokfast.rules.addresses import parse_range
-from kwokfast.rules.node import NodeFacts
-from kwokfast.rules.node_view import Image, Pull, RangeFull
-from kwokfast.rules.pod import plan_pod
-from kwokfast.rules.resources import Load
-from kwokfast.rules.server_fields import ServerFields
-from kwokfast.rules.times import stamp
-from kwokfast.rules.usage import Usage
-from kwokfast.rules.volumes import Storage
+from kwokfast.kube.objects.resources import Load
+from kwokfast.kubelet.rules.node.addresses import parse_range
+from kwokfast.kubelet.rules.node.status import NodeFacts
+from kwokfast.kubelet.rules.node_view import Image, Pull, RangeFull
+from kwokfast.kubelet.rules.pod.status import plan_pod
+from kwokfast.kubelet.rules.server_fields import ServerFields
+from kwokfast.kubelet.rules.spec.usage import Usage
+from kwokfast.kubelet.rules.spec.volumes import Storage
+from kwokfast.timestamps import stamp
 
 T0 = 1_800_000_000.25
 JOB = {"ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job"}]}

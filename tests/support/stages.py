@@ -1,8 +1,8 @@
 from kwokfast.config.index import IndexOptions
+from kwokfast.config.kinds.stages import parse_stage
 from kwokfast.config.load import Config
 from kwokfast.config.settings import Settings
-from kwokfast.config.stages import parse_stage
-from kwokfast.stages.preview import Preview
+from kwokfast.kubelet.stages.preview import Preview
 
 NOW = 1_800_000_000.5  # 2027-01-15T08:00:00.5Z
 

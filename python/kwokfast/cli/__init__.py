@@ -8,8 +8,8 @@ import click
 
 from kwokfast._core import VERSION
 from kwokfast.cli.controller import controller_options, run
-from kwokfast.config.errors import ConfigError
-from kwokfast.config.schema import suggestion
+from kwokfast.config.files.schema import suggestion
+from kwokfast.errors import ConfigError
 
 _COMMANDS = ("catalog", "cluster", "demo", "dns", "images", "report", "scale", "stages", "study")
 

@@ -5,35 +5,34 @@ import functools
 import math
 import operator
 import os
-import ssl
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
+from kwokfast.catalog.census import catalog_entries
 from kwokfast.cli.common import Parsed, connection_options, plain_failures
 from kwokfast.cli.images import census, selector_option
 from kwokfast.config import values
-from kwokfast.config.catalog import API_VERSION, CatalogImage, read_catalogs
-from kwokfast.config.errors import ConfigError
-from kwokfast.config.files import STANDARD_INPUT, read_documents, replace_file, to_yaml
+from kwokfast.config.files.documents import to_yaml
+from kwokfast.config.files.text import STANDARD_INPUT, replace_file
+from kwokfast.config.kinds.catalog import API_VERSION, CatalogImage, read_catalogs
+from kwokfast.errors import ConfigError
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect
 from kwokfast.kube.pacing import patiently
 from kwokfast.kube.watch import list_objects
-from kwokfast.report.census import catalog_entries
 
-_CONCURRENCY = 8
 _output = click.option(
     "-o", "--output", type=Path, metavar="FILE", help="Default: standard output."
 )
 
 
 def _platform(text: str) -> Any:
-    from kwokfast.registry.platforms import parse_platform
+    from kwokfast.catalog.registry.platforms import parse_platform
 
     return parse_platform(text)
 
@@ -76,13 +75,13 @@ def resolve(
     images: tuple[str, ...], files: tuple[Path, ...], output: Path | None, **options: Any
 ) -> None:
     """Ask registries for images' sizes and layers. Exits 1 if any cannot be resolved."""
-    wanted = list(
-        dict.fromkeys([*images, *(image for path in files for image in _images_in(path))])
-    )
+    from kwokfast.catalog.resolve import images_in, resolve_all
+
+    wanted = list(dict.fromkeys([*images, *(image for path in files for image in images_in(path))]))
     if not wanted:
         raise ConfigError("no image was named; pass some, or manifests with -f")
     _check_output(output)
-    entries, problems = asyncio.run(_resolve_all(wanted, **options))
+    entries, problems = asyncio.run(resolve_all(wanted, **options))
     if entries:
         _write({"images": entries}, output)
     for problem in problems:
@@ -124,7 +123,7 @@ def calibrate(
     **connection: str,
 ) -> None:
     """Fit the rates of pulls to a real cluster's Pulled Events."""
-    from kwokfast.calibration import events, settings
+    from kwokfast.catalog.calibration import events, settings
 
     _check_output(output)
     images = [item for item in read_catalogs(catalogs) if isinstance(item, CatalogImage)]
@@ -154,79 +153,6 @@ async def _pulled_events(connection: dict[str, str]) -> list[tuple[str, Any]]:
 
     async with connect(**connection) as client:
         return await patiently(lambda: read(client))
-
-
-async def _resolve_all(
-    images: list[str], platform: Any, plain_http: Sequence[str], ca_file: Path | None
-) -> tuple[list[dict[str, Any]], list[str]]:
-    import aiohttp
-
-    from kwokfast.registry import manifests
-    from kwokfast.registry.credentials import Keychain, default_providers
-    from kwokfast.registry.errors import RegistryError
-    from kwokfast.registry.session import Session
-
-    tls = ssl.create_default_context()
-    try:
-        if ca_file:
-            tls.load_verify_locations(ca_file)
-    except OSError:
-        raise ConfigError(f"--ca-file: {ca_file} is not a readable PEM file") from None
-    entries: dict[str, dict[str, Any]] = {}
-    problems: dict[str, str] = {}
-    remaining = iter(images)
-
-    async def work(session: Session) -> None:
-        for image in remaining:
-            try:
-                names, size, layers = await manifests.resolve(session, image, platform)
-            except RegistryError as error:
-                problems[image] = f"{image!r}: {error}"
-            else:
-                listed = [{"digest": digest, "sizeBytes": each} for digest, each in layers.items()]
-                entries[image] = {"names": names, "sizeBytes": size, "layers": listed}
-
-    connector, timeout = aiohttp.TCPConnector(ssl=tls), aiohttp.ClientTimeout(total=60)
-    async with aiohttp.ClientSession(
-        connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()
-    ) as http:
-        session = Session(http, Keychain(default_providers(os.environ)), plain_http)
-        await asyncio.gather(*(work(session) for _ in range(_CONCURRENCY)))
-    return [entries[each] for each in images if each in entries], [
-        problems[each] for each in images if each in problems
-    ]
-
-
-def _images_in(path: Path) -> Iterator[str]:
-    if path == Path("-"):
-        path = STANDARD_INPUT
-    inside = (
-        file
-        for file in sorted(path.rglob("*"))
-        if file.suffix in (".yaml", ".yml", ".json") and file.is_file()
-    )
-    for file in inside if path.is_dir() else [path]:
-        yield from _images_of(read_documents(file))
-
-
-def _images_of(value: object, field: str = "") -> Iterator[str]:
-    """Find pod specs at any depth, so that every workload and custom resource is covered."""
-    if isinstance(value, list):
-        for item in value:
-            yield from _images_of(item, field)
-    elif isinstance(value, dict):
-        image = value.get("image")
-        if field == "volumes" and isinstance(image, dict):
-            image = image.get("reference")
-        if isinstance(image, str) and field in (
-            "containers",
-            "initContainers",
-            "ephemeralContainers",
-            "volumes",
-        ):
-            yield image
-        for key, item in value.items():
-            yield from _images_of(item, key)
 
 
 def _check_output(output: Path | None) -> None:

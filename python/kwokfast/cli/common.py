@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from kwokfast.config import values
-from kwokfast.embedded.errors import StartupError
+from kwokfast.errors import StartupError
 from kwokfast.kube.errors import ApiError, Unavailable
 
 F = TypeVar("F", bound=Callable[..., Any])

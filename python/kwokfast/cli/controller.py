@@ -52,6 +52,6 @@ def run(context: click.Context, /, **given: tuple[str, ...]) -> None:
 
     import uvloop
 
-    from kwokfast.controller.main import run_until_stopped
+    from kwokfast.kubelet.controller.main import run_until_stopped
 
     uvloop.run(run_until_stopped(config))

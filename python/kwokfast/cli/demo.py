@@ -7,10 +7,10 @@ import orjson
 
 from kwokfast.cli.cluster.location import export_line
 from kwokfast.cli.common import plain_failures
-from kwokfast.config.errors import ConfigError
-from kwokfast.embedded.binaries import cache_directory
-from kwokfast.embedded.cluster import Cluster
-from kwokfast.embedded.directory import named_directory
+from kwokfast.cluster.binaries import cache_directory
+from kwokfast.cluster.cluster import Cluster
+from kwokfast.cluster.directory import named_directory
+from kwokfast.errors import ConfigError
 from kwokfast.study.demo import SCHEDULER_CONFIG, run_demo
 
 

@@ -7,16 +7,16 @@ import click
 
 from kwokfast.cli.common import Parsed, connection_options, plain_failures
 from kwokfast.config import values
-from kwokfast.config.errors import ConfigError
-from kwokfast.config.files import read_text
+from kwokfast.config.annotations import CLUSTER_DNS, CLUSTER_DOMAIN
+from kwokfast.config.files.text import read_text
+from kwokfast.errors import ConfigError
 from kwokfast.kube.client import segment
 from kwokfast.kube.commands import connect
 from kwokfast.kube.errors import ApiError
+from kwokfast.kube.objects.accessors import annotations
+from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import patiently
-from kwokfast.kube.types import Object
-from kwokfast.rules.dns import Resolver, parse_resolver, pod_resolver
-from kwokfast.rules.objects import annotations
-from kwokfast.rules.registration import CLUSTER_DNS, CLUSTER_DOMAIN
+from kwokfast.kubelet.rules.pod.dns import Resolver, parse_resolver, pod_resolver
 
 
 def _pod_name(text: str) -> tuple[str, str]:

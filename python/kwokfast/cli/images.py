@@ -6,12 +6,12 @@ from collections.abc import Callable
 import click
 import orjson
 
+from kwokfast.catalog.census import Found, take_census
 from kwokfast.cli.common import Parsed, connection_options, plain_failures
 from kwokfast.config.selectors import parse_selector
 from kwokfast.config.units import format_size
 from kwokfast.kube.commands import connect
 from kwokfast.kube.pacing import patiently
-from kwokfast.report.census import Found, take_census
 from kwokfast.report.table import columns
 
 _ORDERS: dict[str, Callable[[Found], tuple[int, int]]] = {

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from kwokfast.config.errors import ConfigError
-from kwokfast.config.files import replace_file
+from kwokfast.config.files.text import replace_file
+from kwokfast.errors import ConfigError
 from kwokfast.report.page import render_page
 from kwokfast.report.runs import read_summary
 from kwokfast.report.table import render_table

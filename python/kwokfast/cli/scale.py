@@ -9,16 +9,10 @@ import click
 from tqdm import tqdm
 
 from kwokfast.cli.common import NAME, F, Parsed, connection_options, options, plain_failures
-from kwokfast.config import values
-from kwokfast.config.settings import FAKE_NODE_ANNOTATION
-from kwokfast.kube.client import Client, segment
-from kwokfast.kube.commands import connect
-from kwokfast.kube.pacing import patiently
-from kwokfast.kube.watch import list_objects
-from kwokfast.populate.devices import MAX_DEVICES, add_device_class, set_devices
-from kwokfast.populate.options import parse_label, parse_request, parse_zones, resources_of
-from kwokfast.populate.scale import scale
-from kwokfast.populate.templates import (
+from kwokfast.cluster.populate.devices import MAX_DEVICES, add_device_class, set_devices
+from kwokfast.cluster.populate.options import parse_label, parse_request, parse_zones, resources_of
+from kwokfast.cluster.populate.scale import scale
+from kwokfast.cluster.populate.templates import (
     GPU,
     GROUP_LABEL,
     Template,
@@ -26,7 +20,13 @@ from kwokfast.populate.templates import (
     pod_template,
     read_template,
 )
-from kwokfast.rules.objects import annotations
+from kwokfast.config import values
+from kwokfast.config.settings import FAKE_NODE_ANNOTATION
+from kwokfast.kube.client import Client, segment
+from kwokfast.kube.commands import connect
+from kwokfast.kube.objects.accessors import annotations
+from kwokfast.kube.pacing import patiently
+from kwokfast.kube.watch import list_objects
 
 MAX_COUNT = 10_000_000
 

@@ -9,11 +9,11 @@ from typing import Any
 import click
 import orjson
 
-from kwokfast.config.errors import ConfigError
-from kwokfast.config.files import read_objects, to_yaml
+from kwokfast.config.files.documents import read_objects, to_yaml
+from kwokfast.config.files.schema import Excerpt, convert
 from kwokfast.config.load import load_config
-from kwokfast.config.schema import Excerpt, convert
-from kwokfast.stages.preview import Preview
+from kwokfast.errors import ConfigError
+from kwokfast.kubelet.stages.preview import Preview
 
 _CONFIG_KINDS = ("Stage", "KwokConfiguration", "ImageCatalog")
 

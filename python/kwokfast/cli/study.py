@@ -7,9 +7,10 @@ from pathlib import Path
 import click
 
 from kwokfast.cli.common import Parsed, connection_options, plain_failures
-from kwokfast.config.errors import ConfigError
-from kwokfast.config.files import STANDARD_INPUT, read_objects, replace_file
+from kwokfast.config.files.documents import read_objects
+from kwokfast.config.files.text import STANDARD_INPUT, replace_file
 from kwokfast.config.units import parse_duration
+from kwokfast.errors import ConfigError
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect
 from kwokfast.kube.pacing import patiently

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kwokfast.config.behaviour import ImageOrder
-from kwokfast.config.catalog import CatalogImage, CatalogItem, NodeGroup, Preload, Registry
-from kwokfast.config.errors import ConfigError
+from kwokfast.config.kinds.behaviour import ImageOrder
+from kwokfast.config.kinds.catalog import CatalogImage, CatalogItem, NodeGroup, Preload, Registry
 from kwokfast.config.settings import Settings
+from kwokfast.errors import ConfigError
 from kwokfast.logs import log
 
 _UNLIMITED = 2**31

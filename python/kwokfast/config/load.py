@@ -5,17 +5,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kwokfast.config.access import ALLOWED_BY, AccessRule, family_of, parse_access
-from kwokfast.config.catalog import read_catalogs
-from kwokfast.config.documents import PORT_KINDS, read_config_files
-from kwokfast.config.errors import ConfigError
+from kwokfast.config.files.schema import suggestion
 from kwokfast.config.index import IndexOptions, index_options
-from kwokfast.config.metrics import METRIC, MetricPage, parse_metric
+from kwokfast.config.kinds.access import ALLOWED_BY, AccessRule, family_of, parse_access
+from kwokfast.config.kinds.catalog import read_catalogs
+from kwokfast.config.kinds.config_files import PORT_KINDS, read_config_files
+from kwokfast.config.kinds.metrics import METRIC, MetricPage, parse_metric
+from kwokfast.config.kinds.stages import POD, Kind, Stage
+from kwokfast.config.kinds.usage import USAGE_KINDS, UsageRule
 from kwokfast.config.profiles import needs_the_kubelet, profile_texts
-from kwokfast.config.schema import suggestion
 from kwokfast.config.settings import FLAGS, Settings, flag_name
-from kwokfast.config.stages import POD, Kind, Stage
-from kwokfast.config.usage import USAGE_KINDS, UsageRule
+from kwokfast.errors import ConfigError
 from kwokfast.logs import log
 
 _UNIMPLEMENTED_FLAGS = ("tracing_endpoint", "experimental_enable_cni")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kwokfast._core import selects
 from kwokfast.config import allowances, values
 from kwokfast.config.selectors import Selection, Term, parse_selector
 from kwokfast.config.units import parse_bool, parse_duration
@@ -384,6 +385,16 @@ class Settings:
     def disregards_any(self) -> bool:
         labels = self.disregard_status_with_label_selector
         return bool(labels or self.disregard_status_with_annotation_selector)
+
+    def disregards(self, metadata: dict[str, Any]) -> bool:
+        """As in kwok, an object with no labels matches no label selector, and so for annotations."""
+        if not self.disregards_any:
+            return False
+        pairs = (
+            (self.disregard_status_with_label_selector, metadata.get("labels")),
+            (self.disregard_status_with_annotation_selector, metadata.get("annotations")),
+        )
+        return any(terms and values and selects(terms, values) for terms, values in pairs)
 
     @property
     def selection(self) -> Selection:

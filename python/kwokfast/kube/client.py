@@ -16,7 +16,7 @@ import orjson
 from kwokfast._core import VERSION, reply_message
 from kwokfast.clock import STEADY, WALL, Clock
 from kwokfast.histogram import Histogram
-from kwokfast.kube.credentials import Credentials
+from kwokfast.kube.auth.credentials import Credentials
 from kwokfast.kube.dry_run import print_write
 from kwokfast.kube.endpoint import Endpoint
 from kwokfast.kube.errors import ApiError, Unavailable

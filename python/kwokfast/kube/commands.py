@@ -7,10 +7,10 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import TypeVar
 
+from kwokfast.kube.auth.credentials import find_credentials
 from kwokfast.kube.client import Client
-from kwokfast.kube.credentials import find_credentials
+from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import patiently
-from kwokfast.kube.types import Object
 from kwokfast.kube.writes import create_if_absent
 
 T = TypeVar("T")

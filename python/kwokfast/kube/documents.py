@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Generic, Protocol, TypeVar
 
-from kwokfast.config.errors import ConfigError
-from kwokfast.kube.types import Object
+from kwokfast.errors import ConfigError
+from kwokfast.kube.objects.types import Object
 from kwokfast.logs import log
 
 

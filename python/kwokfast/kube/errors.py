@@ -29,7 +29,3 @@ class ApiError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"the API server answered {status}: {message}")
         self.status, self.message = status, message
-
-
-class OddObject(ValueError):
-    """A field of an object is not what the API promises. Only its next version can help."""

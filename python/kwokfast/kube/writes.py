@@ -6,7 +6,7 @@ from kwokfast._core import reply_version
 from kwokfast.kube.client import METADATA_ONLY, STRATEGIC_PATCH, Client, Request, refusal
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.http import Response
-from kwokfast.kube.types import Object
+from kwokfast.kube.objects.types import Object
 
 
 def pod_path(namespace: str, name: str) -> str:

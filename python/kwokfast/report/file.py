@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from kwokfast.config.errors import ConfigError
+from kwokfast.errors import ConfigError
 from kwokfast.logs import log
 from kwokfast.report.runs import read_summary
 

@@ -1,6 +1,6 @@
 """A run's summary, as `--report` stores it."""
 
-from kwokfast.config.schema import Excerpt
+from kwokfast.config.files.schema import Excerpt
 
 FORMAT_VERSION = 1
 KIND = "KwokfastReport"

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from kwokfast.config.errors import ConfigError
-from kwokfast.config.files import read_documents
-from kwokfast.config.schema import convert
+from kwokfast.config.files.documents import read_documents
+from kwokfast.config.files.schema import convert
 from kwokfast.config.units import format_size
+from kwokfast.errors import ConfigError
 from kwokfast.histogram import FineHistogram
 from kwokfast.report.format import FORMAT_VERSION, KIND, PULL_PHASES, Spread, Summary
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import orjson
 
-from kwokfast.config.catalog import API_VERSION
-from kwokfast.config.files import replace_file
+from kwokfast.cluster.controller_process import Controller
+from kwokfast.config.files.text import replace_file
+from kwokfast.config.kinds.catalog import API_VERSION
 from kwokfast.config.units import format_size
-from kwokfast.embedded.controller_process import Controller
 from kwokfast.kube.commands import connect
-from kwokfast.kube.types import Object
+from kwokfast.kube.objects.types import Object
 from kwokfast.report.page import render_page
 from kwokfast.report.runs import read_summary
 from kwokfast.report.table import render_table

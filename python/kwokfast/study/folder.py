@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 
 from kwokfast._core import VERSION
-from kwokfast.config.errors import ConfigError
-from kwokfast.config.files import replace_file
+from kwokfast.config.files.text import replace_file
+from kwokfast.errors import ConfigError
 from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.design.settings import is_path
 from kwokfast.study.run_record import FORMAT_VERSION, KIND, Run

@@ -7,15 +7,15 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from kwokfast.embedded.errors import StartupError
+from kwokfast.cluster.populate.scale import scale
+from kwokfast.cluster.populate.templates import node_template, pod_template
+from kwokfast.errors import StartupError
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import for_each
-from kwokfast.kube.types import Object
+from kwokfast.kube.objects.accessors import conditions_by_type
+from kwokfast.kube.objects.types import Object
 from kwokfast.kube.watch import list_objects
 from kwokfast.kube.writes import delete_now, pod_path
-from kwokfast.populate.scale import scale
-from kwokfast.populate.templates import node_template, pod_template
-from kwokfast.rules.objects import conditions_by_type
 
 T = TypeVar("T")
 

@@ -11,22 +11,25 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from kwokfast.config.catalog import API_VERSION
-from kwokfast.config.errors import ConfigError
-from kwokfast.config.files import to_yaml
-from kwokfast.config.schema import Excerpt
-from kwokfast.kube.errors import OddObject
-from kwokfast.kube.fields import check
-from kwokfast.kube.types import Object
-from kwokfast.populate.templates import GPU, GROUP_LABEL
-from kwokfast.report.census import Census, catalog_entries, image_key
-from kwokfast.rules.objects import annotations, by_container, is_terminal
-from kwokfast.rules.pod import MIRROR_ANNOTATION
-from kwokfast.rules.reading import NodeFields, UnboundPodFields
-from kwokfast.rules.resources import amount_of, wanted_requests
-from kwokfast.rules.times import parse_stamp
+from kwokfast.catalog.census import Census, catalog_entries, image_key
+from kwokfast.cluster.populate.templates import GPU, GROUP_LABEL
+from kwokfast.config.files.documents import to_yaml
+from kwokfast.config.files.schema import Excerpt
+from kwokfast.config.kinds.catalog import API_VERSION
+from kwokfast.errors import ConfigError, OddObject
+from kwokfast.kube.objects.accessors import (
+    MIRROR_ANNOTATION,
+    annotations,
+    by_container,
+    is_terminal,
+)
+from kwokfast.kube.objects.fields import check
+from kwokfast.kube.objects.resources import amount_of, wanted_requests
+from kwokfast.kube.objects.schemas import NodeFields, UnboundPodFields
+from kwokfast.kube.objects.types import Object
 from kwokfast.study.design.jobs_csv import COLUMNS
 from kwokfast.study.design.schema import KIND, MAX_PODS
+from kwokfast.timestamps import parse_stamp
 
 STUDY_FILE = "study.yaml"
 _POOL_LABELS = (

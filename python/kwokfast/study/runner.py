@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from kwokfast.config.errors import ConfigError
-from kwokfast.config.files import replace_file
+from kwokfast.config.files.text import replace_file
+from kwokfast.errors import ConfigError
 from kwokfast.leftovers import scratch_directory
 from kwokfast.study.answer.page import render_page
 from kwokfast.study.answer.pods_csv import render_pods

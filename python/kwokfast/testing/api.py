@@ -7,11 +7,11 @@ from collections.abc import Coroutine, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from kwokfast.kube.auth.credentials import find_credentials
 from kwokfast.kube.client import Client
-from kwokfast.kube.credentials import find_credentials
 from kwokfast.kube.discovery import Discovery
 from kwokfast.kube.errors import ApiError, Unavailable
-from kwokfast.kube.types import Object
+from kwokfast.kube.objects.types import Object
 
 T = TypeVar("T")
 

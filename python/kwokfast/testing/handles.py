@@ -5,14 +5,12 @@ from typing import Any
 
 import orjson
 
-from kwokfast.config.schema import suggestion
+from kwokfast.config.annotations import CONTAINERS, DOWN, PRESSURE, PRESSURE_KINDS, SHUTDOWN, STATE
+from kwokfast.config.files.schema import suggestion
+from kwokfast.config.kinds.behaviour import parse_entries, read_orders
 from kwokfast.kube.errors import ApiError
-from kwokfast.kube.types import Object
-from kwokfast.rules.annotations import CONTAINERS, PRESSURE, STATE
-from kwokfast.rules.behaviour import parse_entries, read_orders
-from kwokfast.rules.node import DOWN, SHUTDOWN
-from kwokfast.rules.objects import annotations, by_container, conditions_by_type
-from kwokfast.rules.pressure import KINDS
+from kwokfast.kube.objects.accessors import annotations, by_container, conditions_by_type
+from kwokfast.kube.objects.types import Object
 from kwokfast.testing.api import Api, absent_is_fine
 
 Duration = str | float  # such as "2s", or seconds
@@ -67,8 +65,8 @@ class Node(Handle):
 
     def pressure(self, *kinds: str) -> None:
         """Put it under "disk", "memory" or "pid" pressure. With none of them, lift the pressure."""
-        for kind in set(kinds) - KINDS.keys():
-            raise ValueError(f"{kind!r} is no pressure; {suggestion(kind, KINDS)}")
+        for kind in set(kinds) - set(PRESSURE_KINDS):
+            raise ValueError(f"{kind!r} is no pressure; {suggestion(kind, PRESSURE_KINDS)}")
         self._annotate(PRESSURE, ",".join(kinds) or None)
 
     def down(self) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from kwokfast.config.files import read_objects
+from kwokfast.config.files.documents import read_objects
 from kwokfast.kube.discovery import Resource
 from kwokfast.kube.errors import ApiError
-from kwokfast.kube.types import Object
+from kwokfast.kube.objects.types import Object
 from kwokfast.testing.api import Api
 from kwokfast.testing.handles import Handle, Node, Pod
 from kwokfast.testing.waiting import wait_for

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlencode
 
-from kwokfast.config.files import read_documents, to_yaml
+from kwokfast.cluster.populate.options import resources_of
+from kwokfast.cluster.populate.templates import DEFAULT_IMAGE, GROUP_LABEL, node_template
+from kwokfast.config.files.documents import read_documents, to_yaml
 from kwokfast.kube.commands import ensure
 from kwokfast.kube.discovery import Resource
-from kwokfast.kube.types import Object
-from kwokfast.populate.options import resources_of
-from kwokfast.populate.templates import DEFAULT_IMAGE, GROUP_LABEL, node_template
-from kwokfast.rules.objects import conditions_by_type
+from kwokfast.kube.objects.accessors import conditions_by_type
+from kwokfast.kube.objects.types import Object
 from kwokfast.testing.api import absent_is_fine
 from kwokfast.testing.handles import Handle, Node, Pod
 from kwokfast.testing.objects import CRD, ClusterObjects, served_collections

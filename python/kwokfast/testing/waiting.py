@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import yaml
 
-from kwokfast.kube.types import Object
+from kwokfast.kube.objects.types import Object
 from kwokfast.testing.api import Api
 
 T = TypeVar("T")

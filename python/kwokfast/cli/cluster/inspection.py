@@ -10,11 +10,11 @@ import click
 import orjson
 
 from kwokfast.cli.cluster.location import directory_of, existing, location
-from kwokfast.config.errors import ConfigError
-from kwokfast.config.schema import suggestion
-from kwokfast.embedded.components import KUBELET
-from kwokfast.embedded.directory import named_directories
-from kwokfast.embedded.status import brief, full
+from kwokfast.cluster.components import KUBELET
+from kwokfast.cluster.directory import named_directories
+from kwokfast.cluster.status import brief, full
+from kwokfast.config.files.schema import suggestion
+from kwokfast.errors import ConfigError
 from kwokfast.report.table import columns
 
 _output = click.option(

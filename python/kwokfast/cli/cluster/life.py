@@ -9,12 +9,12 @@ import click
 
 from kwokfast.cli.cluster.location import directory_of, export_line, location
 from kwokfast.cli.common import Parsed, plain_failures
-from kwokfast.embedded.binaries import parse_version
-from kwokfast.embedded.cluster import Cluster
-from kwokfast.embedded.components import CLIENT_RATES, CONTROLLER_MANAGER, KUBELET, SCHEDULER
-from kwokfast.embedded.directory import ClusterDirectory
-from kwokfast.embedded.first_nodes import add_nodes
-from kwokfast.embedded.start_options import StartOptions, remember, with_earlier
+from kwokfast.cluster.binaries import parse_version
+from kwokfast.cluster.cluster import Cluster
+from kwokfast.cluster.components import CLIENT_RATES, CONTROLLER_MANAGER, KUBELET, SCHEDULER
+from kwokfast.cluster.directory import ClusterDirectory
+from kwokfast.cluster.first_nodes import add_nodes
+from kwokfast.cluster.start_options import StartOptions, remember, with_earlier
 
 PROGRAMS = {"scheduler": SCHEDULER, "controller_manager": CONTROLLER_MANAGER, "kubelet": KUBELET}
 _MAX_NODES = 1_000_000

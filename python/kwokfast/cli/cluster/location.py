@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from kwokfast.cli.common import NAME, options
-from kwokfast.config.errors import ConfigError
-from kwokfast.embedded.directory import ClusterDirectory, named_directory
+from kwokfast.cluster.directory import ClusterDirectory, named_directory
+from kwokfast.errors import ConfigError
 
 location = options(
     click.option(

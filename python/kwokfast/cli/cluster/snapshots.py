@@ -8,13 +8,12 @@ import click
 from kwokfast.cli.cluster.life import PROGRAMS, start
 from kwokfast.cli.cluster.location import directory_of, existing, export_line, location
 from kwokfast.cli.common import plain_failures
-from kwokfast.config.errors import ConfigError
-from kwokfast.embedded import snapshot as archive
-from kwokfast.embedded.binaries import DEFAULT_VERSION, find_binaries, minor_of
-from kwokfast.embedded.components import ETCD, version_text
-from kwokfast.embedded.directory import ClusterDirectory
-from kwokfast.embedded.errors import StartupError
-from kwokfast.embedded.start_options import StartOptions
+from kwokfast.cluster import snapshot as archive
+from kwokfast.cluster.binaries import DEFAULT_VERSION, find_binaries, minor_of
+from kwokfast.cluster.components import ETCD, version_text
+from kwokfast.cluster.directory import ClusterDirectory
+from kwokfast.cluster.start_options import StartOptions
+from kwokfast.errors import ConfigError, StartupError
 
 
 @click.group()

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import orjson
 
+from kwokfast.cluster.populate.templates import GPU
 from kwokfast.config.settings import flag_name
-from kwokfast.populate.templates import GPU
 from kwokfast.study.answer.words import span
 from kwokfast.study.design.plan import Variant
 from kwokfast.study.design.settings import is_path

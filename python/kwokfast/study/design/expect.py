@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kwokfast.config.schema import suggestion
+from kwokfast.config.files.schema import suggestion
 from kwokfast.config.units import parse_duration, parse_quantity
 
 Reference = tuple[str, str, str]  # a variant, a workload and a figure

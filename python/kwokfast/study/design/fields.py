@@ -7,11 +7,11 @@ from typing import TypeVar
 
 import msgspec
 
-from kwokfast.config.errors import ConfigError
+from kwokfast.cluster.populate.options import parse_label, parse_request, resources_of
+from kwokfast.cluster.populate.templates import read_template
 from kwokfast.config.units import parse_duration
-from kwokfast.kube.types import Object
-from kwokfast.populate.options import parse_label, parse_request, resources_of
-from kwokfast.populate.templates import read_template
+from kwokfast.errors import ConfigError
+from kwokfast.kube.objects.types import Object
 from kwokfast.study.design.schema import NodeFields, WorkloadFields
 
 T = TypeVar("T")

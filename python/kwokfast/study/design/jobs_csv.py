@@ -11,12 +11,12 @@ from typing import TypeVar
 import msgspec
 
 from kwokfast._core import parse_reference
+from kwokfast.cluster.populate.options import parse_request, resources_of
 from kwokfast.config import values
-from kwokfast.config.errors import ConfigError
-from kwokfast.config.files import read_text
-from kwokfast.config.schema import suggestion
+from kwokfast.config.files.schema import suggestion
+from kwokfast.config.files.text import read_text
 from kwokfast.config.units import parse_duration
-from kwokfast.populate.options import parse_request, resources_of
+from kwokfast.errors import ConfigError
 from kwokfast.study.design.fields import parsed
 from kwokfast.study.design.plan import Job
 from kwokfast.study.design.schema import MAX_PODS

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import msgspec
 
 from kwokfast.config import values
-from kwokfast.config.errors import ConfigError
-from kwokfast.config.files import read_objects
-from kwokfast.config.schema import Excerpt, convert
-from kwokfast.kube.types import Object
+from kwokfast.config.files.documents import read_objects
+from kwokfast.config.files.schema import Excerpt, convert
+from kwokfast.errors import ConfigError
+from kwokfast.kube.objects.types import Object
 from kwokfast.study.design.fields import parsed
 
 _Word = Annotated[str, msgspec.Meta(min_length=1)]

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from kwokfast.config.errors import ConfigError
-from kwokfast.config.schema import suggestion
+from kwokfast.config.files.schema import suggestion
+from kwokfast.errors import ConfigError
 from kwokfast.study.design.schema import VariantFields
 from kwokfast.study.design.settings import setting_name
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from kwokfast.kube.types import Object
+from kwokfast.kube.objects.types import Object
 
 
 class NodeGroup(Struct, frozen=True, kw_only=True):

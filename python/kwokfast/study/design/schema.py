@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from kwokfast.config.schema import Model
-from kwokfast.populate.devices import MAX_DEVICES
+from kwokfast.cluster.populate.devices import MAX_DEVICES
+from kwokfast.config.files.schema import Model
 
 KIND = "Study"
 MAX_NODES, MAX_PODS, MAX_RUNS = 50_000, 100_000, 1_000

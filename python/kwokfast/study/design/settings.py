@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from kwokfast.config.errors import ConfigError
+from kwokfast.config.files.schema import suggestion
 from kwokfast.config.load import Config, load_config
-from kwokfast.config.schema import suggestion
 from kwokfast.config.settings import FLAGS, flag_name
+from kwokfast.errors import ConfigError
 from kwokfast.study.design.fields import beside, located, text_of
 
 _OWN_CLUSTER = "a study runs on clusters of its own"

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kwokfast.config.catalog import API_VERSION
-from kwokfast.config.errors import ConfigError
-from kwokfast.config.files import kind_of, read_documents
-from kwokfast.config.schema import convert, suggestion
+from kwokfast.config.files.documents import kind_of, read_documents
+from kwokfast.config.files.schema import convert, suggestion
+from kwokfast.config.kinds.catalog import API_VERSION
+from kwokfast.errors import ConfigError
 from kwokfast.study.design import fields
 from kwokfast.study.design.expect import Expectation, parse_expectation
 from kwokfast.study.design.overlays import overlaid, refuse_idle_removals, refuse_twins, respelt

@@ -3,11 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from kwokfast.config import values
-from kwokfast.config.errors import ConfigError
-from kwokfast.config.schema import convert, suggestion
-from kwokfast.config.stages import NODE, POD
-from kwokfast.embedded.components import (
+from kwokfast.cluster.components import (
     API_SERVER,
     CONTROLLER_MANAGER,
     DEFAULT_RATES,
@@ -15,8 +11,12 @@ from kwokfast.embedded.components import (
     SCHEDULER,
     read_scheduler_config,
 )
-from kwokfast.populate.options import parse_zones
-from kwokfast.populate.templates import node_template
+from kwokfast.cluster.populate.options import parse_zones
+from kwokfast.cluster.populate.templates import node_template
+from kwokfast.config import values
+from kwokfast.config.files.schema import convert, suggestion
+from kwokfast.config.kinds.stages import NODE, POD
+from kwokfast.errors import ConfigError
 from kwokfast.study.design import fields
 from kwokfast.study.design.fields import beside, located, parsed
 from kwokfast.study.design.manifests import ON_TIMERS, wall_timers

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import msgspec
 
+from kwokfast.cluster.populate.templates import GROUP_LABEL, pod_template
 from kwokfast.config import values
-from kwokfast.config.errors import ConfigError
-from kwokfast.kube.types import Object
-from kwokfast.populate.templates import GROUP_LABEL, pod_template
-from kwokfast.rules.annotations import RUN_TIME
+from kwokfast.config.annotations import RUN_TIME
+from kwokfast.errors import ConfigError
+from kwokfast.kube.objects.types import Object
 from kwokfast.study.design import fields
 from kwokfast.study.design.fields import beside, located, parsed
 from kwokfast.study.design.jobs_csv import parse_images, read_jobs

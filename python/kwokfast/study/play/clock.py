@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from kwokfast.clock import Alarm, Clock, Timer
-from kwokfast.rules.times import Calendar
+from kwokfast.timestamps import Calendar
 
 
 class _Timer:

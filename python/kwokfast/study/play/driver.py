@@ -10,16 +10,16 @@ from typing import NamedTuple
 import orjson
 
 from kwokfast.clock import Clock
-from kwokfast.config.errors import ConfigError
+from kwokfast.cluster.populate.devices import add_device_class, set_devices
+from kwokfast.cluster.populate.scale import scale
+from kwokfast.cluster.populate.templates import Template
+from kwokfast.errors import ConfigError
 from kwokfast.kube.client import JSON, Client, Request, refusal
 from kwokfast.kube.commands import ensure, for_each
 from kwokfast.kube.discovery import Discovery
 from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import patiently
-from kwokfast.kube.types import Object
-from kwokfast.populate.devices import add_device_class, set_devices
-from kwokfast.populate.scale import scale
-from kwokfast.populate.templates import Template
 from kwokfast.study.design.plan import Job, NodeGroup, RunPlan, Workload
 from kwokfast.study.design.workloads import jobs_of, pod_of, priority_class
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from kwokfast.clock import Clock
 from kwokfast.kube.client import Client, Request
 from kwokfast.kube.errors import Unavailable
-from kwokfast.rules.times import Calendar
 from kwokfast.study.play.pods import SeenPod
+from kwokfast.timestamps import Calendar
 
 _LOOK_SECONDS, _PROBE_SECONDS = 0.05, 0.25
 _LEAST_SECONDS = 0.1  # shorter delays are everyday ones

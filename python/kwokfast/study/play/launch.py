@@ -10,14 +10,13 @@ from typing import IO
 import msgspec
 import orjson
 
-from kwokfast.config.errors import ConfigError
+from kwokfast.cluster.addons import install_addons
+from kwokfast.cluster.cluster import Cluster
+from kwokfast.cluster.components import CONTROLLER_MANAGER, ETCD, SCHEDULER
+from kwokfast.cluster.directory import ClusterDirectory
+from kwokfast.cluster.processes import end_all
 from kwokfast.config.load import load_config
-from kwokfast.embedded.addons import install_addons
-from kwokfast.embedded.cluster import Cluster
-from kwokfast.embedded.components import CONTROLLER_MANAGER, ETCD, SCHEDULER
-from kwokfast.embedded.directory import ClusterDirectory
-from kwokfast.embedded.errors import StartupError
-from kwokfast.embedded.processes import end_all
+from kwokfast.errors import ConfigError, StartupError
 from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.play.messages import Message, Order
 from kwokfast.study.run_record import Run

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from kwokfast.kube.types import Object
-from kwokfast.rules.objects import conditions_by_type
+from kwokfast.kube.objects.accessors import conditions_by_type
+from kwokfast.kube.objects.types import Object
 
 NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 

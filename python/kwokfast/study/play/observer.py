@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Iterator
 
 from kwokfast.clock import Clocks
-from kwokfast.controller.wiring import Parts
 from kwokfast.kube.client import Client, Request
 from kwokfast.kube.errors import Unavailable
-from kwokfast.kube.objects import Handler, ObjectSink
+from kwokfast.kube.informer import Handler, ObjectSink
 from kwokfast.kube.watch import Watcher
+from kwokfast.kubelet.controller.wiring import Parts
 from kwokfast.study.play.nodes import NodeLog
 from kwokfast.study.play.owners import PATHS, Owners, Work
 from kwokfast.study.play.pods import PodLog, SeenPod

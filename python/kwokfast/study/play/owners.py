@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from kwokfast.kube.types import Object
+from kwokfast.kube.objects.types import Object
 from kwokfast.study.play.pods import controller_of
 
 PATHS = {

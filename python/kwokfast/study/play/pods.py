@@ -5,11 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from kwokfast._core import pod_key
-from kwokfast.kube.types import Object
-from kwokfast.populate.templates import GPU
-from kwokfast.rules.objects import by_container, conditions_by_type
-from kwokfast.rules.pod import MIRROR_ANNOTATION, awaits_final_delete
-from kwokfast.rules.resources import wanted_requests
+from kwokfast.cluster.populate.templates import GPU
+from kwokfast.kube.objects.accessors import (
+    MIRROR_ANNOTATION,
+    awaits_final_delete,
+    by_container,
+    conditions_by_type,
+)
+from kwokfast.kube.objects.resources import wanted_requests
+from kwokfast.kube.objects.types import Object
 
 CREATING = "Its containers were still being created"
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")

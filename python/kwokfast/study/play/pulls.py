@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from kwokfast.images.ended import Ended
-from kwokfast.report.census import image_key
+from kwokfast.catalog.census import image_key
+from kwokfast.kubelet.images.ended import Ended
 from kwokfast.study.run_record import Pulled
 
 

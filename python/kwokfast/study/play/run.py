@@ -8,16 +8,15 @@ from typing import Any
 
 from kwokfast._core import VERSION
 from kwokfast.clock import STEADY, WALL, Clocks
+from kwokfast.cluster.components import API_SERVER, CONTROLLER_MANAGER, SCHEDULER
+from kwokfast.config.kinds.stages import POD
 from kwokfast.config.load import Config, load_config
-from kwokfast.config.stages import POD
-from kwokfast.controller import main
-from kwokfast.controller.wiring import wire
-from kwokfast.embedded.components import API_SERVER, CONTROLLER_MANAGER, SCHEDULER
-from kwokfast.embedded.errors import StartupError
+from kwokfast.errors import StartupError
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect, for_each
 from kwokfast.kube.pacing import patiently
-from kwokfast.rules.times import CALENDAR
+from kwokfast.kubelet.controller import main
+from kwokfast.kubelet.controller.wiring import wire
 from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.play.clock import SkippingClock
 from kwokfast.study.play.driver import Driver
@@ -27,6 +26,7 @@ from kwokfast.study.play.outcome import Outcome
 from kwokfast.study.play.pacer import PATIENCE_SECONDS, Pacer
 from kwokfast.study.play.pulls import PullLog
 from kwokfast.study.run_record import Run
+from kwokfast.timestamps import CALENDAR
 
 # Gets the simulated seconds so far, the pods that are Ready and all pods.
 Tell = Callable[[float, int, int], None]

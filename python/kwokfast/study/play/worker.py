@@ -10,8 +10,7 @@ import msgspec
 import uvloop
 
 from kwokfast import logs
-from kwokfast.config.errors import ConfigError
-from kwokfast.embedded.errors import StartupError
+from kwokfast.errors import ConfigError, StartupError
 from kwokfast.kube.errors import ApiError, Unavailable
 from kwokfast.study.play.messages import Message, Order
 from kwokfast.study.play.run import play

@@ -1,0 +1,1 @@
+"""A real control plane on loopback, and the nodes and pods that fill it."""

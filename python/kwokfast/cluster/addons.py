@@ -1,0 +1,90 @@
+"""The objects through which the embedded cluster's kubelet gives it metrics and storage."""
+
+import asyncio
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from kwokfast.config.annotations import VOLUME_DRIVER
+from kwokfast.errors import StartupError
+from kwokfast.kube.client import Client
+from kwokfast.kube.commands import connect, ensure
+from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.objects.types import Object
+from kwokfast.kube.pacing import patiently
+
+_API_SERVICES, _METRICS = "/apis/apiregistration.k8s.io/v1/apiservices", "v1beta1.metrics.k8s.io"
+_METRICS_ROUTE = "/apis/metrics.k8s.io/v1beta1"
+_DISCOVERY = ",".join(
+    f"application/json;g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList"
+    for version in ("v2", "v2beta1")  # Kubernetes 1.29 has only the second
+)
+_OURS = {"app.kubernetes.io/managed-by": "kwokfast"}
+_AVAILABLE_SECONDS = 60.0
+_SERVICE = {
+    "metadata": {"name": "kwokfast", "labels": _OURS},
+    "spec": {"type": "ExternalName", "externalName": "127.0.0.1"},
+}
+_STORAGE_CLASS = {
+    "metadata": {
+        "name": "standard",
+        "labels": _OURS,
+        "annotations": {"storageclass.kubernetes.io/is-default-class": "true"},
+    },
+    "provisioner": VOLUME_DRIVER,
+}
+
+
+def install_addons(kubeconfig: Path, metrics_port: int | None, *, storage: bool) -> None:
+    async def install() -> None:
+        async with connect(str(kubeconfig)) as client:
+            await patiently(lambda: _register_metrics(client, metrics_port))
+            if storage:
+                await ensure(client, "/apis/storage.k8s.io/v1/storageclasses", _STORAGE_CLASS)
+
+    # In a thread of its own, because the caller may be inside an event loop.
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            pool.submit(asyncio.run, install()).result()
+        except (Unavailable, ApiError) as error:
+            raise StartupError(f"cannot set up metrics and storage: {error}") from None
+        except TimeoutError:
+            raise StartupError("the API server cannot reach kwokfast's metrics.k8s.io") from None
+
+
+async def _register_metrics(client: Client, port: int | None) -> None:
+    # One left from an earlier start has a dead port, and would stall discovery. Others' stay.
+    selector = "labelSelector=" + "%3D".join(*_OURS.items())
+    await client.call("DELETE", f"{_API_SERVICES}?{selector}", "apiservices")
+    if port is None:
+        return
+    await ensure(client, "/api/v1/namespaces/kube-system/services", _SERVICE)
+    if await ensure(client, _API_SERVICES, _api_service(port)):
+        async with asyncio.timeout(_AVAILABLE_SECONDS):
+            while not await _served(client):
+                await asyncio.sleep(0.05)
+
+
+async def _served(client: Client) -> bool:
+    """kubectl asks discovery first, which learns of a group a little after its route works."""
+    with contextlib.suppress(Unavailable, ApiError):
+        groups = await client.call("GET", "/apis", "discovery", accept=_DISCOVERY)
+        for group in groups["items"]:
+            if group["metadata"]["name"] == "metrics.k8s.io":
+                current = group["versions"][0].get("freshness") == "Current"
+                return current and bool(await client.call("GET", _METRICS_ROUTE, "metrics"))
+    return False
+
+
+def _api_service(port: int) -> Object:
+    return {
+        "metadata": {"name": _METRICS, "labels": _OURS},
+        "spec": {
+            "group": "metrics.k8s.io",
+            "version": "v1beta1",
+            "groupPriorityMinimum": 100,
+            "versionPriority": 100,
+            "service": {"namespace": "kube-system", "name": "kwokfast", "port": port},
+            "insecureSkipTLSVerify": True,
+        },
+    }

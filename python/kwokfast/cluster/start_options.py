@@ -1,0 +1,76 @@
+"""What `cluster up` was told, kept for the next start of the same data."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from kwokfast.cluster.directory import ClusterDirectory
+from kwokfast.config.files.schema import Excerpt, convert
+from kwokfast.errors import ConfigError
+
+
+class StartOptions(Excerpt, frozen=True):
+    flags: list[tuple[str, str]] = []  # each a program and its flag
+    scheduler_config: str = ""
+    directory: str = ""  # where relative paths in the flags begin
+    kubernetes_version: str = ""
+    client_rates: str = ""
+
+
+def with_earlier(
+    given: StartOptions, cluster: ClusterDirectory, say: Callable[[str], None], *, forget: bool
+) -> StartOptions:
+    """Fill in what was not given this time, and say what becomes of the earlier options.
+
+    The version belongs to the data, and is kept even with `forget`.
+    """
+    state = cluster.read_state() or {}
+    try:
+        earlier = convert(
+            state.get("options", {}), StartOptions, f"{cluster.path}: cluster.json: options"
+        )
+    except ConfigError:
+        if not forget:
+            raise
+        earlier = StartOptions()
+    _refuse_downgrade(given.kubernetes_version, state.get("versions", {}).get("kubernetes", ""))
+    used = given
+    if earlier.kubernetes_version and not given.kubernetes_version:
+        say(f"Using the last start's Kubernetes, {earlier.kubernetes_version}.")
+        used = msgspec.structs.replace(used, kubernetes_version=earlier.kubernetes_version)
+    if forget:
+        return used
+    if earlier.client_rates and not given.client_rates:
+        say(f"Using the last start's client rates, {earlier.client_rates}.")
+        used = msgspec.structs.replace(used, client_rates=earlier.client_rates)
+    if earlier.scheduler_config and not given.scheduler_config:
+        say(f"Using the last start's scheduler configuration, {earlier.scheduler_config}.")
+        used = msgspec.structs.replace(used, scheduler_config=earlier.scheduler_config)
+    if earlier.flags and not given.flags:
+        say(f"Using the last start's flags ({_names(earlier.flags)}); --forget-flags drops them.")
+        start = earlier.directory if Path(earlier.directory).is_dir() else given.directory
+        used = msgspec.structs.replace(used, flags=earlier.flags, directory=start)
+    elif dropped := [each for each in earlier.flags if each not in given.flags]:
+        say(f"These flags of the last start no longer apply: {_names(dropped)}.")
+    return used
+
+
+def remember(options: StartOptions, cluster: ClusterDirectory) -> None:
+    try:
+        cluster.write_state(options=msgspec.to_builtins(options))
+    except OSError as error:
+        raise ConfigError(f"{cluster.path}: cannot keep a cluster here: {error.strerror}") from None
+
+
+def _refuse_downgrade(wanted: str, last: str) -> None:
+    if wanted and last and int(wanted.split(".")[1]) < int(last.split(".")[1]):
+        raise ConfigError(
+            f"this cluster's data is from Kubernetes {last}, which {wanted} cannot read; "
+            "choose another --name, or delete it with `kwokfast cluster down`"
+        )
+
+
+def _names(flags: list[tuple[str, str]]) -> str:
+    """Leave the values out, as one may be a secret."""
+    return ", ".join(f"{program} {flag.partition('=')[0]}" for program, flag in flags)

@@ -1,0 +1,74 @@
+"""Finds out how a cluster is doing, from its directory and its programs."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from typing import Any
+
+from kwokfast.cluster.components import API_SERVER, ETCD, KUBELET
+from kwokfast.cluster.directory import ClusterDirectory
+from kwokfast.errors import ConfigError
+from kwokfast.kube.client import Request
+from kwokfast.kube.commands import connect
+from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.objects.accessors import conditions_by_type
+from kwokfast.kube.watch import list_objects
+
+_PATIENCE_SECONDS = 3.0
+
+
+def brief(directory: ClusterDirectory) -> dict[str, Any]:
+    """This asks no program, and so is quick for any number of clusters."""
+    try:
+        state = directory.read_state() or {}
+        condition = "running" if directory.running() else "stopped"
+    except ConfigError:
+        state, condition = {}, "unreadable"
+    port = state.get("ports", {}).get(API_SERVER)
+    return {
+        "name": directory.path.name,
+        "state": condition,
+        "kubernetes": state.get("versions", {}).get("kubernetes"),
+        "server": f"https://127.0.0.1:{port}" if port and condition == "running" else None,
+        "directory": str(directory.path),
+    }
+
+
+async def full(directory: ClusterDirectory) -> dict[str, Any]:
+    status, state = brief(directory), directory.read_state() or {}
+    if status["state"] != "running":
+        return status | {"healthy": False, "programs": {}}
+    pids, ports = state.get("pids", {}), state.get("ports", {})
+    health = await asyncio.gather(*(_is_healthy(directory, name, ports) for name in pids))
+    status["healthy"] = bool(health) and all(health)
+    status["programs"] = {
+        name: {"pid": pid, "port": ports.get(name), "healthy": is_healthy}
+        for (name, pid), is_healthy in zip(pids.items(), health, strict=True)
+    }
+    if status["programs"].get(API_SERVER, {}).get("healthy"):
+        with contextlib.suppress(Unavailable, ApiError):
+            status |= await _counts(directory)
+    return status
+
+
+async def _is_healthy(directory: ClusterDirectory, name: str, ports: dict[str, int]) -> bool:
+    """etcd has no port, so the API server speaks for it."""
+    path = {ETCD: "/readyz/etcd", API_SERVER: "/readyz", KUBELET: "/readyz"}.get(name, "/healthz")
+    port = ports.get(API_SERVER if name == ETCD else name)
+    server = f"{'http' if name == KUBELET else 'https'}://127.0.0.1:{port}"
+    with contextlib.suppress(Unavailable, ConfigError):
+        async with connect(str(directory.kubeconfig), master=server) as client:
+            request = Request("GET", path, "health", timeout=_PATIENCE_SECONDS)
+            return (await client.send(request)).status == 200
+    return False
+
+
+async def _counts(directory: ClusterDirectory) -> dict[str, Any]:
+    nodes, pods = Counter[str](), Counter[str]()
+    async with connect(str(directory.kubeconfig)) as client:
+        async for node in list_objects(client, "/api/v1/nodes"):
+            is_ready = conditions_by_type(node["status"]).get("Ready", {}).get("status") == "True"
+            nodes["Ready" if is_ready else "NotReady"] += 1
+        async for pod in list_objects(client, "/api/v1/pods"):
+            pods[pod["status"].get("phase", "Pending")] += 1
+    return {"nodes": dict(nodes), "pods": dict(pods)}

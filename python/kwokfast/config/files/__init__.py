@@ -1,0 +1,1 @@
+"""Reads users' JSON and YAML files, and checks them against models."""

@@ -1,0 +1,350 @@
+"""Image catalogs: our ImageCatalog, nodes from `kubectl get`, or a bare `status.images` array."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+import msgspec
+
+from kwokfast._core import parse_reference
+from kwokfast.config import values
+from kwokfast.config.files.documents import kind_of, read_objects
+from kwokfast.config.files.schema import Excerpt, Model, convert
+from kwokfast.config.kinds.behaviour import ImageOrder, OrderFields, read_order
+from kwokfast.config.selectors import Selection, Term, check_label, parse_selector
+from kwokfast.config.units import parse_duration, parse_size
+from kwokfast.errors import ConfigError
+
+T = TypeVar("T")
+
+API_VERSION = "kwokfast.io/v1alpha1"
+
+
+MAX_LAYERS = 256
+
+
+class Failure(NamedTuple):
+    seconds: float  # after the first attempt
+    rate: float
+    message: str
+
+
+@dataclass(frozen=True)
+class CatalogImage:
+    """One image under all its names, or all images that match a glob."""
+
+    size: int | None
+    names: tuple[str, ...] = ()
+    glob: str | None = None
+    layers: tuple[tuple[str, int], ...] = ()
+    pinned: bool = False
+    failure: Failure | None = None
+    lazy_fraction: float | None = None
+
+
+class Preload(NamedTuple):
+    images: tuple[str, ...]
+    nodes: Selection
+    fraction: float
+
+
+class Registry(NamedTuple):
+    """What is None is as the flags have it."""
+
+    host: str
+    bandwidth: float | None = None
+    connection_bandwidth: float | None = None
+    latency: float | None = None
+    quota: tuple[float, float] | None = None  # pulls at once, and more each second
+
+
+class NodeGroup(NamedTuple):
+    nodes: Selection
+    bandwidth: float | None = None
+    unpack_rate: float | None = None
+
+
+CatalogItem = CatalogImage | Preload | Registry | NodeGroup | ImageOrder
+_Rate = str | int | float | None
+_Selector = str | dict[str, str | None]
+_Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+
+
+class _Sized(Model, frozen=True):
+    size: str | int | float | None = None
+    size_bytes: int | None = None
+
+
+class _Layer(_Sized, frozen=True, kw_only=True):
+    digest: Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class _Failure(Model, frozen=True):
+    lasting: str | None = msgspec.field(default=None, name="for")
+    rate: _Share = 1.0
+    message: str = "not found"
+
+
+class _Entry(_Sized, frozen=True):
+    names: tuple[str, ...] = ()
+    match: str | None = None
+    layers: Annotated[list[_Layer], msgspec.Meta(max_length=MAX_LAYERS)] = []
+    pinned: bool = False
+    failure: _Failure | None = None
+    lazy_fraction: _Share | None = None
+    behaviour: OrderFields | None = None
+
+
+class _Preload(Model, frozen=True):
+    images: tuple[str, ...]
+    node_selector: _Selector = ""
+    fraction: _Share = 1.0
+
+
+class _Quota(Model, frozen=True):
+    pulls: Annotated[int, msgspec.Meta(ge=1, le=10**12)]
+    per: str
+
+
+class _Registry(Model, frozen=True):
+    host: str
+    bandwidth: _Rate = None
+    connection_bandwidth: _Rate = None
+    latency: str | None = None
+    quota: _Quota | None = None
+
+
+class _NodeGroup(Model, frozen=True):
+    node_selector: _Selector = ""
+    bandwidth: _Rate = None
+    unpack_rate: _Rate = None
+
+
+class _Catalog(Model, frozen=True):
+    api_version: str
+    kind: str
+    images: list[_Entry] = []
+    preload: list[_Preload] = []
+    registries: list[_Registry] = []
+    node_groups: list[_NodeGroup] = []
+    metadata: dict[str, Any] = {}
+
+
+class _Listed(Model, frozen=True):
+    names: tuple[str, ...] = ()
+    size_bytes: int = 0
+
+
+class _NodeStatus(Excerpt, frozen=True):
+    images: list[_Listed | None] = []
+
+
+class _Node(Excerpt, frozen=True):
+    status: _NodeStatus = _NodeStatus()
+
+
+def read_catalogs(paths: Iterable[Path]) -> tuple[CatalogItem, ...]:
+    """Return the entries of all files in order. The index lets later ones win."""
+    images: list[CatalogItem] = []
+    for path in paths:
+        shrinker = _NodeShrinker()
+        objects = list(read_objects(path, strict=True, shrink=shrinker.shrink))
+        if not objects:
+            raise ConfigError(f"{path}: the file holds no ImageCatalog, node or images array")
+        shrinker.keep_last_sightings()
+        for place, document in objects:
+            images += parse_catalog(document, place)
+    return tuple(images)
+
+
+class _NodeShrinker:
+    """Cuts a long list of nodes down as it is read. Most of its entries are on many nodes."""
+
+    def __init__(self) -> None:
+        self._entries: dict[bytes, Any] = {}
+        self._lists: list[list[Any]] = []
+
+    def shrink(self, item: Any) -> Any:
+        status = item.get("status") if isinstance(item, dict) else None
+        if kind_of(item) not in (None, "Node") or not isinstance(status, dict):
+            return item
+        if isinstance(listed := status.get("images"), list):
+            listed = [self._entries.setdefault(msgspec.json.encode(each), each) for each in listed]
+            self._lists.append(listed)
+        return {"status": {"images": listed}} | ({"kind": item["kind"]} if "kind" in item else {})
+
+    def keep_last_sightings(self) -> None:
+        """Later entries win, so an earlier copy says nothing. It becomes None, in its position."""
+        later: set[int] = set()
+        for listed in reversed(self._lists):
+            own = set(map(id, listed))
+            listed[:] = [None if id(each) in later else each for each in listed]
+            later |= own
+
+
+def parse_catalog(document: object, place: str) -> Iterator[CatalogItem]:
+    kind = kind_of(document)
+    if isinstance(document, list):
+        yield from _from_status(convert(document, list[_Listed], place), f"{place}: ")
+    elif kind == "Node":
+        images = convert(document, _Node, place).status.images
+        yield from _from_status(images, f"{place}: status.images")
+    elif isinstance(document, dict) and kind == "ImageCatalog":
+        if document.get("apiVersion") != API_VERSION:
+            raise ConfigError(f"{place}: apiVersion: this release reads {API_VERSION}")
+        catalog = convert(document, _Catalog, place)
+        for position, entry in enumerate(catalog.images):
+            yield from _from_entry(entry, f"{place}: images[{position}]")
+        for position, rule in enumerate(catalog.preload):
+            yield _from_preload(rule, f"{place}: preload[{position}]")
+        for position, registry in enumerate(catalog.registries):
+            yield _from_registry(registry, f"{place}: registries[{position}]")
+        for position, group in enumerate(catalog.node_groups):
+            yield _from_node_group(group, f"{place}: nodeGroups[{position}]")
+    else:
+        found = f" but of kind {kind[:64]!r}" if kind else ""
+        raise ConfigError(
+            f"{place}: not a catalog{found}; expected `kind: ImageCatalog`, the output of "
+            "`kubectl get nodes -o json` or `-o yaml`, or a status.images array"
+        )
+
+
+def _from_status(images: Iterable[_Listed | None], place: str) -> Iterator[CatalogImage]:
+    # Real nodes list placeholder names such as <none>:<none>; the index passes over them.
+    for position, image in enumerate(images):
+        if image:
+            yield CatalogImage(
+                _size(image.size_bytes, f"{place}[{position}].sizeBytes"), image.names
+            )
+
+
+def _from_entry(entry: _Entry, place: str) -> Iterator[CatalogItem]:
+    if bool(entry.names) == bool(entry.match):
+        raise ConfigError(f"{place}: give either names or match")
+    _check_names(entry.names, f"{place}.names")
+    if entry.behaviour:
+        order = read_order(entry.behaviour, f"{place}.behaviour")
+        yield ImageOrder(entry.names, entry.match or None, order)
+    # An entry with a behaviour alone leaves the image's size and layers to other entries.
+    if not entry.behaviour or entry != _Entry(
+        names=entry.names, match=entry.match, behaviour=entry.behaviour
+    ):
+        yield _image_of(entry, place)
+
+
+def _image_of(entry: _Entry, place: str) -> CatalogImage:
+    layers = {}
+    for position, layer in enumerate(entry.layers):
+        layers[layer.digest] = _size_of(layer, f"{place}.layers[{position}]", needed=True) or 0
+    says_more = layers or entry.pinned or entry.failure or entry.lazy_fraction is not None
+    size = _size_of(entry, place, needed=not says_more)
+    if layers:
+        total = _size(sum(layers.values()), f"{place}.layers")
+        if size is not None and size < total:
+            raise ConfigError(f"{place}: its layers add up to more than its size; leave size out")
+        size = size or total
+    failure = None
+    if rule := entry.failure:
+        lasting = rule.lasting
+        seconds = (
+            math.inf
+            if lasting is None
+            else _parsed(parse_duration, lasting, f"{place}.failure.for")
+        )
+        failure = Failure(seconds, rule.rate, rule.message)
+    return CatalogImage(
+        size,
+        entry.names,
+        entry.match or None,
+        tuple(layers.items()),
+        entry.pinned,
+        failure,
+        entry.lazy_fraction,
+    )
+
+
+def _from_preload(rule: _Preload, place: str) -> Preload:
+    _check_names(rule.images, f"{place}.images")
+    return Preload(rule.images, _selection(rule.node_selector, place), rule.fraction)
+
+
+def _from_registry(given: _Registry, place: str) -> Registry:
+    # This gives index.docker.io the name that its images have.
+    try:
+        host, _, rest = parse_reference(f"{given.host}/a/b")[0].partition("/")
+    except ValueError:
+        host = rest = ""
+    if rest != "a/b":
+        raise ConfigError(
+            f"{place}.host: {given.host[:64]!r} is not a host like ghcr.io or docker.io"
+        )
+    quota = None
+    if given.quota:
+        seconds = _parsed(values.period, given.quota.per, f"{place}.quota.per")
+        quota = given.quota.pulls, given.quota.pulls / seconds
+    return Registry(
+        host,
+        _rate(given.bandwidth, f"{place}.bandwidth"),
+        _rate(given.connection_bandwidth, f"{place}.connectionBandwidth"),
+        _parsed(values.optional(parse_duration), given.latency or "", f"{place}.latency"),
+        quota,
+    )
+
+
+def _from_node_group(given: _NodeGroup, place: str) -> NodeGroup:
+    return NodeGroup(
+        _selection(given.node_selector, place),
+        _rate(given.bandwidth, f"{place}.bandwidth"),
+        _rate(given.unpack_rate, f"{place}.unpackRate"),
+    )
+
+
+def _rate(value: _Rate, place: str) -> float | None:
+    return None if value is None else _parsed(values.bandwidth, str(value), place)
+
+
+def _selection(selector: _Selector, place: str) -> Selection:
+    place = f"{place}.nodeSelector"
+    if isinstance(selector, str):
+        return Selection(_parsed(parse_selector, selector, place))
+    return Selection(tuple(_label_term(key, value, place) for key, value in selector.items()))
+
+
+def _label_term(key: str, value: str | None, place: str) -> Term:
+    if value is None:
+        raise ConfigError(f"{place}: {key[:64]!r} has no value; for an empty one, write ''")
+    _parsed(lambda text: check_label(key, text), value, place)
+    return Term(key, "in", (value,))
+
+
+def _check_names(names: tuple[str, ...], place: str) -> None:
+    for position, name in enumerate(names):
+        try:
+            parse_reference(name)
+        except ValueError as error:
+            remedy = "; put a glob under match" if "*" in name else ""
+            raise ConfigError(f"{place}[{position}]: {name!r}: {error}{remedy}") from None
+
+
+def _size_of(sized: _Sized, place: str, *, needed: bool) -> int | None:
+    given = {
+        name: value
+        for name, value in (("size", sized.size), ("sizeBytes", sized.size_bytes))
+        if value is not None
+    }
+    if len(given) > 1 or (needed and not given):
+        raise ConfigError(f"{place}: give either size, such as 900Mi, or sizeBytes")
+    return next((_size(value, f"{place}.{name}") for name, value in given.items()), None)
+
+
+def _size(value: object, place: str) -> int:
+    return _parsed(parse_size, str(value), place)
+
+
+def _parsed(parse: Callable[[str], T], text: str, place: str) -> T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise ConfigError(f"{place}: {error}") from None

@@ -1,0 +1,13 @@
+"""The errors that every layer may raise. A failed request is `kube.errors.ApiError`."""
+
+
+class ConfigError(ValueError):
+    """Bad usage or configuration. The message names the flag, or the file and field."""
+
+
+class StartupError(RuntimeError):
+    """A cluster or controller did not come up. The message has the cause."""
+
+
+class OddObject(ValueError):
+    """A field of an object is not what the API promises. Only its next version can help."""

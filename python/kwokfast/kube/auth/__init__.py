@@ -1,0 +1,1 @@
+"""Finds a cluster and logs in to it, as kubectl does."""

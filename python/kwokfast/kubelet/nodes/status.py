@@ -1,0 +1,141 @@
+"""Writes node status. The kubelet's fields and the image list always go out together."""
+
+import math
+from collections.abc import Callable
+
+import orjson
+
+from kwokfast._core import Store
+from kwokfast.clock import Clock
+from kwokfast.config.annotations import DOWN
+from kwokfast.config.settings import Settings
+from kwokfast.config.values import stable_fraction
+from kwokfast.kube.client import Client
+from kwokfast.kube.objects.types import Object
+from kwokfast.kube.writes import patch_status
+from kwokfast.kubelet.rules.node.status import NodePlan, NodeRules
+from kwokfast.kubelet.rules.schedule import next_turn
+from kwokfast.kubelet.state.node_table import Node, NodeTable
+from kwokfast.kubelet.state.pressures import Pressures
+from kwokfast.kubelet.storage.mounts import Mounts
+from kwokfast.kubelet.work.events import EventRecorder
+from kwokfast.kubelet.work.lane import Lane
+
+
+class NodeStatus:
+    """Without `rules`, only images are written. Without `mounts`, volumesInUse is left alone."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        client: Client,
+        lane: Lane,
+        clock: Clock,
+        store: Store,
+        nodes: NodeTable,
+        pressures: Pressures,
+        rules: NodeRules | None,
+        mounts: Mounts | None,
+        events: EventRecorder | None,
+        is_left_to_a_stage: Callable[[str], bool],
+    ) -> None:
+        self._is_left_to_a_stage = is_left_to_a_stage
+        self._client, self._clock, self._store, self._nodes = client, clock, store, nodes
+        self._rules, self._mounts, self._events = rules, mounts, events
+        self._pressures = pressures
+        self._image_gap = settings.node_status_update_frequency
+        self._queue = lane.queue("nodes", self._sync, clock)
+        self._unsettled: dict[str, bytes] = {}  # nodes whose status is not what the rules want
+        self._written_at: dict[str, float] = {}
+        self.last_version = ""  # the one that our latest write made
+
+    def wake(self, name: str) -> None:
+        """Look at a node whose images or volumes have changed."""
+        if (node := self._nodes.nodes.get(name)) and node.held:
+            self._queue.add(name)
+
+    def on_node(self, node: Node, resource: Object | None, body: bytes) -> None:
+        name = node.name
+        if not node.uid:
+            self._unsettled.pop(name, None)
+            self._written_at.pop(name, None)
+            self._queue.forget(name)
+            return
+        if self._rules and resource:
+            self._unsettled.pop(name, None)
+            if not node.facts.disregarded and self._needs_work(self._rules, node, resource):
+                self._unsettled[name] = body
+        if node.held:
+            self._queue.add(name)
+
+    def _needs_work(self, rules: NodeRules, node: Node, resource: Object) -> bool:
+        if not node.facts.heartbeat_at:
+            return True
+        plan = rules.plan(resource, node.facts, self._clock.now(), self._pressures.of(node))
+        return bool(plan.status or plan.metadata) or plan.wake_at < math.inf
+
+    async def _sync(self, name: str) -> bool:
+        node, now = self._nodes.nodes.get(name), self._clock.now()
+        if (
+            node is None
+            or not node.held
+            or node.facts.state == DOWN
+            or self._is_left_to_a_stage(name)
+        ):
+            return False
+        rules = None if node.facts.disregarded else self._rules
+        plan = self._plan(rules, node, now) if rules else NodePlan({}, {})
+        if plan.wake_at < math.inf:
+            self._queue.add_at(name, plan.wake_at)
+        if (
+            not plan.status
+            and not plan.metadata
+            and (node.facts.state or self._throttled(name, now))
+        ):
+            return False
+        status, metadata = (orjson.dumps(part).decode() if part else "" for part in plan[:2])
+        prepared = self._store.node_patch(name, status, metadata)
+        if prepared is None:
+            return False
+        patch, version = prepared
+        uid = node.uid
+        written = await patch_status(self._client, f"/api/v1/nodes/{name}", "nodes/status", patch)
+        if written != version:
+            self._store.spend_version(name, version)
+        if written is None or node.uid != uid:
+            return False
+        self.last_version = written
+        if b'"images":' in patch:
+            self._written_at[name] = self._clock.now()
+        if self._events:
+            for event in plan.events:
+                self._events.record_for_node(name, event)
+        return True
+
+    def _plan(self, rules: NodeRules, node: Node, now: float) -> NodePlan:
+        body = self._unsettled.get(node.name)
+        pressures = self._pressures.of(node)
+        if body:
+            plan = rules.plan(orjson.loads(body), node.facts, now, pressures)
+        elif pressures != node.facts.pressures_shown and not node.facts.state:
+            plan = rules.plan_pressures(node.name, node.facts, now, pressures)
+        else:
+            plan = NodePlan({}, {})
+        in_use = self._mounts.in_use(node.name) if self._mounts and node.up else None
+        if in_use is not None and in_use != sorted(node.facts.volumes_in_use):
+            plan.status["volumesInUse"] = in_use or None
+        if node.facts.state or "conditions" in plan.status or not rules.heartbeats:
+            return plan
+        # The stamp is cut to the second, and the heartbeat may have been up to a second later.
+        due = next_turn(
+            node.facts.heartbeat_at + 1, rules.heartbeat_period, stable_fraction(node.name)
+        )
+        if now < due:
+            return plan._replace(wake_at=min(plan.wake_at, due))
+        return plan._replace(status=plan.status | {"conditions": rules.heartbeat(now)})
+
+    def _throttled(self, name: str, now: float) -> bool:
+        last = self._written_at.get(name, -math.inf)
+        if throttled := last <= now < last + self._image_gap:
+            self._queue.add_at(name, last + self._image_gap)
+        return throttled

@@ -1,0 +1,1 @@
+"""Starts pods that are like many others without reading each of them."""

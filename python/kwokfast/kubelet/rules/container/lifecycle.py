@@ -1,0 +1,330 @@
+"""The life of one container: waiting, running, exiting, backing off and starting again."""
+
+from kwokfast._core import container_id
+from kwokfast.config.units import format_duration
+from kwokfast.kube.objects.resources import load_of
+from kwokfast.kube.objects.types import Object
+from kwokfast.kubelet.rules.container.exits import OOM_KILLED, SIGKILL_EXIT, End, restarts_after
+from kwokfast.kubelet.rules.container.prerequisites import missing_for_container
+from kwokfast.kubelet.rules.container.pulls import acquire
+from kwokfast.kubelet.rules.container.run import ContainerRun
+from kwokfast.kubelet.rules.container_id import image_mark, read_id, start_in
+from kwokfast.kubelet.rules.context import Context
+from kwokfast.kubelet.rules.event import Event
+from kwokfast.kubelet.rules.node_view import Image, Need
+from kwokfast.kubelet.rules.schedule import back_off
+from kwokfast.kubelet.rules.spec.behaviour import Behaviour, Role
+from kwokfast.kubelet.rules.spec.usage import RECHECK_SECONDS
+from kwokfast.timestamps import refine, stamp
+
+_BACKOFF_RESET = 600
+_CONFIG_ERROR = "CreateContainerConfigError"
+_SPEC_FIELDS = {Role.REGULAR: "containers", Role.EPHEMERAL: "ephemeralContainers"}
+_UNKNOWN_END = {
+    "exitCode": SIGKILL_EXIT,
+    "reason": "ContainerStatusUnknown",
+    "message": "The container could not be located when the pod was terminated",
+}
+
+
+class Container:
+    """A container's spec and status. Methods move `status` on; the old one is never changed.
+
+    It has a `run` while its process is there. During a postStart hook it still shows as waiting.
+    `holds_others` is set while it pulls or is in that hook, as a pod does one such thing at a time.
+    """
+
+    __slots__ = (
+        "_is_fresh",
+        "_mark",
+        "context",
+        "holds_others",
+        "name",
+        "role",
+        "run",
+        "spec",
+        "status",
+    )
+
+    def __init__(self, context: Context, role: Role, spec: Object, old: Object | None) -> None:
+        self.context, self.role, self.spec, self.name = context, role, spec, spec["name"]
+        self.holds_others = self._is_fresh = False
+        self.run: ContainerRun | None = None
+        self._mark: str | None = None  # of the image that it runs
+        if old and old.get("state"):
+            self.status = old.copy()
+            self._find_run()
+            return
+        self.status = {
+            "name": self.name,
+            "state": {"waiting": context.creating},
+            "lastState": {},
+            "ready": False,
+            "restartCount": 0,
+            "image": spec["image"],
+            "imageID": "",
+            "started": False,
+        }
+
+    @property
+    def running(self) -> bool:
+        return "running" in self.status["state"]
+
+    @property
+    def exit_code(self) -> int | None:
+        """The exit code, if the container is stopped and not waiting to start again."""
+        ended = self.status["state"].get("terminated")
+        return ended.get("exitCode", 0) if ended else None
+
+    @property
+    def is_over(self) -> bool:
+        return (code := self.exit_code) is not None and not self._restarts_after(code)
+
+    @property
+    def has_run(self) -> bool:
+        return "waiting" not in self.status["state"] or bool(self.status.get("lastState"))
+
+    @property
+    def lets_others_start(self) -> bool:
+        """For an init container or a sidecar."""
+        return self.exit_code == 0 if self.role is Role.INIT else bool(self.status.get("started"))
+
+    @property
+    def wanted_resources(self) -> Object:
+        resources = self.spec.get("resources") or {}
+        return {part: resources[part] for part in ("limits", "requests") if resources.get(part)}
+
+    def grant_resources(self) -> None:
+        if self.role is not Role.EPHEMERAL:
+            # The server refuses to resize a container whose status lacks `resources`, even empty.
+            resources = self.status["resources"] = self.wanted_resources
+            self.status.pop("allocatedResources", None)
+            if "requests" in resources:
+                self.status["allocatedResources"] = resources["requests"]
+
+    def advance(self) -> None:
+        """Take every step that is due."""
+        while self._step():
+            pass
+        self.set_readiness()
+
+    def restart(self, why: str) -> None:
+        self._event("Normal", "Killing", f"Container {self.name} {why}")
+        self._terminate(End(self.context.now))
+        self._wait_again({"reason": "ContainerCreating"})
+
+    def stop(self, end: End | None, *, was_reached: bool) -> None:
+        """End the container for good, as its pod is ending. Without an `end`, it goes at once."""
+        if self.run:
+            if end is None:
+                self._event("Normal", "Killing", f"Stopping container {self.name}")
+            self._terminate(end or End(self.context.now, self.run.behaviour.code_on_sigterm))
+        elif "waiting" in self.status["state"] and self.has_run:
+            self.status["state"], self.status["lastState"] = self.status["lastState"], {}
+        elif "waiting" in self.status["state"] and was_reached:
+            self.status["state"] = {"terminated": _UNKNOWN_END}
+        self.set_readiness()
+
+    def stop_events(self) -> list[Event]:
+        message = f"Stopping container {self.name}"
+        return self.run.stop_events(message, self._field_path()) if self.run else []
+
+    def set_readiness(self) -> None:
+        status, run, context = self.status, self.run, self.context
+        is_started = is_ready = False
+        if run and self.running:
+            started_at, ready_at, _, _ = run.probing
+            is_started, is_ready = started_at <= context.now, ready_at <= context.now
+            if not is_ready:
+                context.plan.wake(ready_at if is_started else started_at)
+            elif not run.behaviour.ready:
+                is_ready = False
+                if status.get("ready") or self._is_fresh:
+                    self._event("Warning", "Unhealthy", "Readiness probe failed: ")
+        status["started"] = is_started
+        if self.role is Role.INIT:
+            status["ready"] = self.exit_code == 0
+        else:
+            status["ready"] = is_ready and self.role is not Role.EPHEMERAL
+
+    def wait(self, waiting: Object) -> bool:
+        """Return whether this is news."""
+        changed: bool = self.status["state"]["waiting"] != waiting
+        self.status["state"] = {"waiting": waiting}
+        if not self.has_run and not self.run:
+            self.status["image"] = self.spec["image"]
+        return changed
+
+    def _find_run(self) -> None:
+        state, identity = self.status["state"], self.status.get("containerID", "")
+        began: float | None = None
+        if "running" in state:
+            began, self._mark = read_id(identity, (state["running"] or {}).get("startedAt"))
+        elif identity and "waiting" in state and "lifecycle" in self.spec:
+            last = (self.status.get("lastState") or {}).get("terminated") or {}
+            if identity != last.get("containerID"):
+                began, self._mark = start_in(identity)
+        if began is not None:
+            self.run = ContainerRun(self.context, self.spec, self._behaviour(), began)
+
+    def _step(self) -> bool:
+        if self.run:
+            return self._step_running(self.run)
+        state = self.status["state"]
+        if "terminated" in state:
+            if not self.is_over:
+                self._wait_again({"reason": "CrashLoopBackOff"})
+            return "waiting" in self.status["state"]
+        if state["waiting"].get("reason") == "CrashLoopBackOff" and self._backs_off():
+            return False
+        return self._start()
+
+    def _step_running(self, run: ContainerRun) -> bool:
+        context = self.context
+        if self.role is not Role.EPHEMERAL and self._image_changed(self._mark):
+            self.restart("definition changed, will be restarted")
+            return True
+        if "resources" not in self.status and context.view.kept.container_resources:
+            self.grant_resources()
+        end, was_killed = run.own_end(), False
+        if run.kill or run.probing.failure:
+            self._announce_failures(run, end.at)
+            end, was_killed = min((end, False), (run.killed_end(), True))
+        if context.now < end.at and context.settings.enable_eviction and self._is_over_its_limit():
+            end, was_killed = End(context.now, SIGKILL_EXIT, OOM_KILLED), False
+        if context.now < end.at:
+            context.plan.wake(end.at)
+            if not self.running:
+                self._await_hook(run)
+            return False
+        self._terminate(end)
+        if end.at != run.began + run.behaviour.run_time:
+            context.view.notes[f"end/{self.name}"] = end.at
+        # Whatever its code, what the kubelet has killed counts as having failed.
+        if was_killed and self._restarts_after(end.exit_code or 1):
+            self._wait_again({"reason": "CrashLoopBackOff"})
+        return True
+
+    def _announce_failures(self, run: ContainerRun, until: float) -> None:
+        for number, (at, events) in enumerate(
+            run.timed_events(self._field_path(), self._restarts_after(1))
+        ):
+            if at < until:
+                label = f"events/{self.name}/{number}"
+                self.context.events_at(label, at, events, is_fresh=self._is_fresh)
+
+    def _await_hook(self, run: ContainerRun) -> None:
+        if self.context.now < (hooked := run.began + run.hook.seconds):
+            self.context.plan.wake(hooked)
+            self.holds_others = True
+        elif run.hook.fails:
+            self.wait({"reason": "PostStartHookError", "message": "PostStartHook failed"})
+        else:
+            self.status["state"] = {"running": {"startedAt": stamp(run.began)}}
+
+    def _is_over_its_limit(self) -> bool:
+        context, resources = self.context, self.status.get("resources") or {}
+        if not (limit := load_of(resources.get("limits")).memory):
+            return False
+        usage = context.view.usage(context.pod, self.spec, self.status)
+        if usage.varies:
+            context.plan.wake(context.now + RECHECK_SECONDS)
+        return usage.memory > limit
+
+    def _start(self) -> bool:
+        context, status = self.context, self.status
+        number = status.get("restartCount", 0) + self.has_run
+        need = Need(self.name, self.spec["image"], number, self._field_path())
+        image = acquire(context, need, self.spec.get("imagePullPolicy"), status["state"]["waiting"])
+        if not isinstance(image, Image):
+            self.wait(image.waiting)
+            self.holds_others = image.pulling
+            return False
+        if context.settings.wait_for_config and (why := missing_for_container(context, self.spec)):
+            if self.wait({"reason": _CONFIG_ERROR, "message": why}):
+                self._event("Warning", "Failed", f"Error: {why}")
+            return False
+        status["restartCount"] = number
+        if "resources" not in status:
+            self.grant_resources()
+        uid = context.pod["metadata"]["uid"]
+        status["containerID"] = container_id(
+            uid, self.name, number, self.spec["image"], context.now
+        )
+        status["image"], status["imageID"] = image
+        status["state"] = {"running": {"startedAt": stamp(context.now)}}
+        self._is_fresh = True
+        self._find_run()
+        if self.run and (self.run.hook.seconds or self.run.hook.fails):
+            status["state"] = {"waiting": context.creating}
+        self._event("Normal", "Created", f"Created container: {self.name}")
+        self._event("Normal", "Started", f"Started container {self.name}")
+        return True
+
+    def _backs_off(self) -> bool:
+        """The first restart is at once, the next after 10 s, doubling up to the longest period."""
+        context, restarts = self.context, self.status.get("restartCount", 0)
+        last = (self.status.get("lastState") or {}).get("terminated") or {}
+        started_at, mark = read_id(last.get("containerID", ""), last.get("startedAt"))
+        exact = context.view.notes.get(f"end/{self.name}", started_at + self._behaviour().run_time)
+        finished_at = refine(last.get("finishedAt"), exact)
+        if not restarts or finished_at - started_at > _BACKOFF_RESET or self._image_changed(mark):
+            return False
+        delay = min(back_off(restarts), context.settings.max_container_restart_period)
+        if context.now >= finished_at + delay:
+            return False
+        context.plan.wake(finished_at + delay)
+        metadata = context.pod["metadata"]
+        pod = f"{metadata['name']}_{metadata['namespace']}({metadata['uid']})"
+        span = format_duration(delay)
+        message = f"back-off {span} restarting failed container={self.name} pod={pod}"
+        if self.wait({"reason": "CrashLoopBackOff", "message": message}):
+            self._event(
+                "Warning",
+                "BackOff",
+                f"Back-off restarting failed container {self.name} in pod {pod}",
+            )
+        return True
+
+    def _image_changed(self, mark: str | None) -> bool:
+        reference = self.spec["image"]
+        if mark is not None:
+            return mark != image_mark(reference)
+        # Somebody else started this container, and wrote its image one way or the other.
+        if self.status.get("image") == reference:
+            return False
+        try:
+            return self.status.get("image") != self.context.view.image(reference).name
+        except ValueError:
+            return True
+
+    def _behaviour(self) -> Behaviour:
+        """That of its current run, or else of its last."""
+        return self.context.behaviours.of(self.role, self.spec, self.status.get("restartCount", 0))
+
+    def _restarts_after(self, exit_code: int) -> bool:
+        return restarts_after(exit_code, self.role, self.spec, self.context.pod["spec"])
+
+    def _terminate(self, end: End) -> None:
+        assert self.run
+        shown = self.status["state"].get("running") or {}
+        ended = {
+            "exitCode": end.exit_code,
+            "reason": end.reason or ("Error" if end.exit_code else "Completed"),
+            **({"message": end.message} if end.message else {}),
+            "startedAt": shown.get("startedAt") if self.running else stamp(self.run.began),
+            "finishedAt": stamp(end.at),
+        }
+        if "containerID" in self.status:
+            ended["containerID"] = self.status["containerID"]
+        self.status["state"], self.run = {"terminated": ended}, None
+
+    def _wait_again(self, waiting: Object) -> None:
+        self.status["lastState"], self.status["state"] = self.status["state"], {"waiting": waiting}
+
+    def _field_path(self) -> str:
+        return f"spec.{_SPEC_FIELDS.get(self.role, 'initContainers')}{{{self.name}}}"
+
+    def _event(self, kind: str, reason: str, message: str) -> None:
+        if self.context.with_events:
+            self.context.event(kind, reason, message, self._field_path())

@@ -1,0 +1,1 @@
+"""What a kubelet writes about its node and its lease."""

@@ -1,0 +1,198 @@
+"""What a node's status should be, and what its pods need to know about it."""
+
+import functools
+import ipaddress
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kwokfast.config.annotations import DOWN, NOMINAL_STORAGE, PRESSURE, SHUTDOWN, STATE
+from kwokfast.config.settings import Settings
+from kwokfast.kube.objects.accessors import NOT_YET_READY, annotations, conditions_by_type
+from kwokfast.kube.objects.resources import Load, amount_of, load_of
+from kwokfast.kube.objects.types import Object
+from kwokfast.kubelet.rules.event import Event
+from kwokfast.kubelet.rules.node import pressure
+from kwokfast.kubelet.rules.node.pressure import NO_PRESSURE, Pressures
+from kwokfast.kubelet.rules.node.registration import (
+    allocatable_of,
+    missing_metadata,
+    missing_status,
+)
+from kwokfast.timestamps import parse_stamp, refine, stamp
+
+_READY = ("True", "KubeletReady", "kubelet is posting ready status")
+_STARTING = (NOT_YET_READY["status"], NOT_YET_READY["reason"], NOT_YET_READY["message"])
+_SHUTTING_DOWN = ("False", "KubeletNotReady", "node is shutting down")
+_CONDITIONS = (*(each.condition for each in pressure.KINDS.values()), "Ready")
+_NODE_EVENTS = {
+    _READY: Event("Normal", "NodeReady", "Node {} status is now: NodeReady"),
+    _SHUTTING_DOWN: Event("Normal", "Shutdown", "Shutdown manager detected shutdown event"),
+}
+
+
+class NodeFacts(NamedTuple):
+    """All that is kept of a settled node."""
+
+    state: str = ""  # "", DOWN or SHUTDOWN
+    host_ips: tuple[str, ...] = ()
+    pod_cidrs: tuple[str, ...] = ()
+    allocatable: Load = Load()
+    heartbeat_at: float = 0.0
+    ready_at: float = 0.0  # set while a new node waits out its ready delay
+    shutdown_at: float = 0.0  # set while the node says that it is shutting down
+    disk: int | None = None
+    volumes_in_use: tuple[str, ...] = ()
+    disregarded: bool = False  # its status is somebody else's to write
+    memory: int = 0  # its capacity
+    pressures_asked: Pressures = NO_PRESSURE  # by its annotation
+    pressures_shown: Pressures = NO_PRESSURE
+
+
+class NodePlan(NamedTuple):
+    """A strategic patch of the status subresource. Empty parts change nothing."""
+
+    status: Object
+    metadata: Object
+    wake_at: float = math.inf
+    events: tuple[Event, ...] = ()
+
+
+@dataclass
+class NodeRules:
+    settings: Settings
+    is_staged: Callable[[Object], bool] | None = None
+    kubelet_version: str = "v1.34.0"  # the server's own, once that is known
+    heartbeats: bool = True  # a study turns them off, as they are due by the wall clock
+
+    @property
+    def heartbeat_period(self) -> float:
+        """Without leases, status is the only sign of life, and a kubelet sends it every 10 s."""
+        return 300.0 if self.settings.node_lease_duration_seconds else 10.0
+
+    def facts(self, node: Object, seen_at: float) -> NodeFacts:
+        """`seen_at` is when this process first saw the node."""
+        status, spec = node.get("status") or {}, node.get("spec") or {}
+        conditions, given = conditions_by_type(status), annotations(node)
+        ready, state = conditions.get("Ready", {}), given.get(STATE, "")
+        kinds = pressure.KINDS.items()
+        shown = [
+            kind for kind, it in kinds if conditions.get(it.condition, {}).get("status") == "True"
+        ]
+        own_ips = (a["address"] for a in status.get("addresses") or () if a["type"] == "InternalIP")
+        shutting_down = state == SHUTDOWN and _says(ready) == _SHUTTING_DOWN
+        storage = status.get("capacity", {}).get("ephemeral-storage", "0")
+        return NodeFacts(
+            state if state in (DOWN, SHUTDOWN) else "",
+            _one_per_family(tuple(own_ips)) or _one_per_family((self.settings.node_ip,)),
+            tuple(spec.get("podCIDRs") or filter(None, [spec.get("podCIDR")])),
+            load_of(allocatable_of(status)),
+            parse_stamp(ready.get("lastHeartbeatTime")),
+            self._ready_at(node["metadata"]["name"], ready, seen_at),
+            parse_stamp(ready.get("lastTransitionTime")) if shutting_down else 0.0,
+            None if storage == given.get(NOMINAL_STORAGE) else _disk_size(storage),
+            tuple(status.get("volumesInUse") or ()),
+            (self.settings.disregards(node["metadata"]))
+            or bool(self.is_staged and self.is_staged(node)),
+            amount_of("memory", status.get("capacity", {}).get("memory", "0")),
+            pressure.read_pressures(given[PRESSURE][:200])[0] if PRESSURE in given else NO_PRESSURE,
+            frozenset(shown) if shown else NO_PRESSURE,
+        )
+
+    def plan(
+        self, node: Object, facts: NodeFacts, now: float, pressures: Pressures = NO_PRESSURE
+    ) -> NodePlan:
+        status, name = node.get("status") or {}, node["metadata"]["name"]
+        old = conditions_by_type(status)
+        was = _says(old.get("Ready", {}))
+        # Once the node controller has given up on a node that shut down, it stays silent.
+        if facts.state == DOWN or (facts.state and (was == _SHUTTING_DOWN or was[0] == "Unknown")):
+            return NodePlan({}, {})
+        starting = now < facts.ready_at
+        ready = _SHUTTING_DOWN if facts.state else _STARTING if starting else _READY
+        patch = missing_status(node, self.settings, self.kubelet_version)
+        wanted = {**_pressure_conditions(pressures), "Ready": ready}
+        if any(_says(old.get(kind, {})) != says for kind, says in wanted.items()):
+            patch["conditions"] = [_condition(kind, wanted[kind], old, now) for kind in wanted]
+        event = _NODE_EVENTS.get(ready) if ready != was else None
+        events: tuple[Event, ...] = (
+            (event._replace(message=event.message.format(name)),) if event else ()
+        )
+        events += (*pressure.change_events(name, facts.pressures_shown, pressures),)
+        metadata = missing_metadata(node, self.settings)
+        return NodePlan(patch, metadata, facts.ready_at if starting else math.inf, events)
+
+    @staticmethod
+    def heartbeat(now: float) -> list[Object]:
+        """Return conditions that change only their heartbeat, for a node that is settled."""
+        return [{"type": kind, "lastHeartbeatTime": stamp(now)} for kind in _CONDITIONS]
+
+    @staticmethod
+    def plan_pressures(name: str, facts: NodeFacts, now: float, pressures: Pressures) -> NodePlan:
+        """For a node that is settled in all else, and so is known only by its facts."""
+        changed = [
+            _condition(pressure.KINDS[kind].condition, pressure.says(kind, pressures), {}, now)
+            for kind in sorted(facts.pressures_shown ^ pressures)
+        ]
+        events = tuple(pressure.change_events(name, facts.pressures_shown, pressures))
+        return NodePlan({"conditions": changed} if changed else {}, {}, events=events)
+
+    def _ready_at(self, name: str, ready: Object, seen_at: float) -> float:
+        delay = self.settings.node_ready_delay
+        if not delay.high:
+            return 0.0
+        if _says(ready) == _STARTING:
+            # Our first write follows the first sight closely, unless we have restarted since.
+            written = ready.get("lastTransitionTime")
+            since = min(refine(written, seen_at), seen_at) if written else seen_at
+        elif _has_never_reported(ready):
+            since = seen_at
+        else:
+            return 0.0
+        return since + delay.draw(self.settings.seed, name)
+
+
+@functools.lru_cache(maxsize=256)
+def _disk_size(quantity: str) -> int | None:
+    return min(amount_of("ephemeral-storage", quantity), 2**63 - 1) or None
+
+
+@functools.cache
+def _pressure_conditions(pressures: Pressures) -> dict[str, tuple[str, str, str]]:
+    return {own.condition: pressure.says(kind, pressures) for kind, own in pressure.KINDS.items()}
+
+
+def _has_never_reported(ready: Object) -> bool:
+    if ready.get("reason") == "NodeStatusNeverUpdated":
+        return True
+    return ready.get("status") != "True" and not ready.get("lastHeartbeatTime")
+
+
+def _says(condition: Object) -> tuple[str, str, str]:
+    return condition.get("status", ""), condition.get("reason", ""), condition.get("message", "")
+
+
+def _condition(kind: str, says: tuple[str, str, str], old: dict[str, Object], now: float) -> Object:
+    before = old.get(kind, {})
+    since = before.get("lastTransitionTime") if before.get("status") == says[0] else None
+    return {
+        "type": kind,
+        "status": says[0],
+        "reason": says[1],
+        "message": says[2],
+        "lastHeartbeatTime": stamp(now),
+        "lastTransitionTime": stamp(now) if says == _SHUTTING_DOWN else since or stamp(now),
+    }
+
+
+@functools.lru_cache(maxsize=256)
+def _one_per_family(addresses: Iterable[str]) -> tuple[str, ...]:
+    first: dict[int, str] = {}
+    for text in addresses:
+        try:
+            address = ipaddress.ip_address(text)
+        except ValueError:
+            continue
+        first.setdefault(address.version, str(address))
+    return tuple(first.values())

@@ -1,0 +1,134 @@
+"""What the pod rules ask of the node, and what they decide."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from kwokfast.config.kinds.behaviour import ImageOrders
+from kwokfast.kube.objects.resources import Load, Requests
+from kwokfast.kube.objects.types import Object
+from kwokfast.kubelet.rules.event import Event
+from kwokfast.kubelet.rules.node.addresses import Range
+from kwokfast.kubelet.rules.node.pressure import Pressures
+from kwokfast.kubelet.rules.node.status import NodeFacts
+from kwokfast.kubelet.rules.server_fields import ServerFields
+from kwokfast.kubelet.rules.spec.admission import Rejection
+from kwokfast.kubelet.rules.spec.references import Reference
+from kwokfast.kubelet.rules.spec.usage import Usage
+from kwokfast.kubelet.rules.spec.volumes import Storage
+
+
+class RangeFull(Exception):
+    """No pod IP of one family is free."""
+
+    def __init__(self, ranges: list[Range]) -> None:
+        super().__init__(",".join(pool.cidr for pool in ranges))
+        self.ranges = ranges
+
+
+class Image(NamedTuple):
+    """An image on the node, as a container's status names it."""
+
+    name: str
+    id: str
+
+
+class Pull(NamedTuple):
+    """The latest attempt to pull a container's image."""
+
+    ended_at: float | None = None
+    error: str = ""
+    failures: int = 0  # in a row, this attempt included
+
+
+class Need(NamedTuple):
+    """One start of one container, or an image volume."""
+
+    owner: str
+    reference: str
+    run: int
+    field_path: str
+
+
+class NodeView(Protocol):
+    """One pod's view of its node. Asking twice gives the same answer and takes nothing more."""
+
+    @property
+    def facts(self) -> NodeFacts: ...
+
+    @property
+    def seen_at(self) -> float:
+        """When this process first saw the pod."""
+
+    @property
+    def kept(self) -> ServerFields: ...
+
+    @property
+    def storage(self) -> Storage: ...
+
+    @property
+    def notes(self) -> dict[str, float]:
+        """Exact times that a status cannot hold. They last until the pod settles, or we restart."""
+
+    @property
+    def pressures(self) -> Pressures: ...
+
+    @property
+    def eviction(self) -> str:
+        """The message, if the pod is to be evicted."""
+
+    @property
+    def image_orders(self) -> ImageOrders: ...
+
+    def usage(self, pod: Object, spec: Object, status: Object) -> Usage: ...
+
+    def offers(self, reference: Reference, pod_uid: str) -> bool | None:
+        """Whether the object is there for the pod. None means that it is not known yet."""
+
+    def admit(self, pod: Object) -> Rejection | None:
+        """Take room for a new pod, or say why there is none."""
+
+    def pod_ips(self) -> list[str]:
+        """Take the pod's addresses, or raise RangeFull."""
+
+    def load_of_others(self) -> Load: ...
+
+    def image(self, reference: str) -> Image:
+        """Raise ValueError, with the reason, if the reference is invalid."""
+
+    def availability(self, reference: str) -> str:
+        """Return "instant", "present" or "absent"."""
+
+    def last_pull(self, need: Need) -> Pull | None: ...
+
+    def start_pull(self, need: Need) -> Pull: ...
+
+
+@dataclass(slots=True)
+class PodPlan:
+    """What to do about a pod. `events` belong to the write, and `alerts` go out without one."""
+
+    status: Object = field(default_factory=dict)  # a strategic patch; empty for no write
+    delete: bool = False
+    has_ended: bool = False  # all its containers have stopped for good, so its room is free
+    is_rejected: bool = False
+    wake_at: float = math.inf
+    granted: Requests | None = None  # the pod's new requests, if a resize was admitted
+    deferred: tuple[float, ...] | None = None  # a waiting resize's rank; the lowest goes first
+    full: RangeFull | None = None
+    pulling: bool = False
+    unmounted: bool = False
+    events: list[Event] = field(default_factory=list)
+    alerts: list[Event] = field(default_factory=list)
+    missing: list[Reference | str] = field(default_factory=list)  # a kind, if it is being listed
+    is_unsure: bool = False  # what is missing may only seem so, and nothing must be written
+    warnings: list[str] = field(default_factory=list)
+
+    def wake(self, at: float) -> None:
+        self.wake_at = min(self.wake_at, at)
+
+    @property
+    def waits(self) -> bool:
+        """Whether the pod has more to come, even if nobody changes it."""
+        blocked = self.pulling or self.unmounted or self.deferred is not None
+        return blocked or self.wake_at < math.inf or self.full is not None or bool(self.missing)

@@ -1,0 +1,1 @@
+"""What a kubelet writes about a whole pod."""

@@ -1,0 +1,296 @@
+"""What a pod's status should be now. The status it has is all the memory there is."""
+
+import math
+from typing import NamedTuple
+
+from kwokfast.config.settings import Settings
+from kwokfast.kube.objects.accessors import (
+    MIRROR_ANNOTATION,
+    TERMINAL_PHASES,
+    annotations,
+    awaits_final_delete,
+    by_container,
+    conditions_by_type,
+)
+from kwokfast.kube.objects.types import Object
+from kwokfast.kubelet.rules.container.exits import grace_of
+from kwokfast.kubelet.rules.container.lifecycle import Container
+from kwokfast.kubelet.rules.container.prerequisites import has_devices, has_volumes
+from kwokfast.kubelet.rules.container.pulls import acquire
+from kwokfast.kubelet.rules.context import Context
+from kwokfast.kubelet.rules.event import Event
+from kwokfast.kubelet.rules.node_view import Image, Need, NodeView, PodPlan, RangeFull
+from kwokfast.kubelet.rules.pod.conditions import (
+    RESIZE_PENDING,
+    Says,
+    conditions_patch,
+    lifecycle_conditions,
+)
+from kwokfast.kubelet.rules.pod.resize import resize
+from kwokfast.kubelet.rules.pod.stopping import AT_ONCE, Cause, stop_containers
+from kwokfast.kubelet.rules.spec.admission import rejection_under_pressure
+from kwokfast.kubelet.rules.spec.behaviour import Behaviours, Role, is_of_job
+from kwokfast.kubelet.rules.spec.volumes import image_volumes
+from kwokfast.timestamps import parse_stamp, refine, stamp
+
+_STATUS_FIELDS = {
+    Role.INIT: "initContainerStatuses",
+    Role.SIDECAR: "initContainerStatuses",
+    Role.REGULAR: "containerStatuses",
+    Role.EPHEMERAL: "ephemeralContainerStatuses",
+}
+_SHUTDOWN = "Pod was terminated in response to imminent node shutdown."
+_DEADLINE = "Pod was active on the node longer than the specified deadline"
+_EVICTION_GRACE = 1.0
+
+
+class _Verdict(NamedTuple):
+    """The kubelet's own decision to fail a pod."""
+
+    cause: Cause
+    reason: str
+    message: str
+    event_type: str = ""  # empty if it has no Event
+    is_disruption: bool = False
+
+
+def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> PodPlan:
+    metadata, old = pod["metadata"], pod.get("status") or {}
+    if settings.disregards(metadata):
+        return PodPlan()
+    deleting = "deletionTimestamp" in metadata
+    plan = PodPlan(delete=awaits_final_delete(metadata))
+    ended_by_others = old.get("phase") in TERMINAL_PHASES
+    if ended_by_others and not _seems_alive(old):
+        return plan
+    # Deleting a mirror does not stop the static pod behind it.
+    if deleting and MIRROR_ANNOTATION in annotations(pod):
+        return plan
+    orders = view.image_orders
+    behaviours = Behaviours(pod, settings, orders.find if orders else None, plan.warnings)
+    context = Context(pod, view, now, settings, behaviours, settings.enable_events, plan)
+    if not deleting and _reject(context):
+        return plan
+    containers = _containers(context, old)
+    conditions, extra = conditions_by_type(old), {}
+    started_at = refine(old.get("startTime"), view.seen_at)
+    status: Object = {"startTime": old.get("startTime") or stamp(started_at)}
+
+    verdict = None if ended_by_others else _verdict(context, started_at, deleting)
+    sandbox = False
+    if not (ended_by_others or verdict or deleting or _is_finished(containers)):
+        if pending := resize(context, containers, conditions.get(RESIZE_PENDING, {})):
+            extra[RESIZE_PENDING] = pending
+        if sandbox := _open_sandbox(context, settings, started_at, status):
+            _run(containers, _mount_images(context, containers))
+
+    phase = _live_phase(containers)
+    if cause := _cause_to_stop(context, containers, verdict, ended_by_others):
+        plan.wake_at, plan.deferred, plan.pulling, plan.missing = math.inf, None, False, []
+        extra.pop(RESIZE_PENDING, None)
+        if not stop_containers(context, containers, cause):
+            sandbox, plan.delete = True, False
+        else:
+            plan.has_ended = True
+            if plan.delete and settings.skip_terminal_status and not _is_awaited(metadata):
+                return plan
+            if verdict:
+                phase = "Failed"
+                _pass_verdict(context, verdict, status, conditions, extra)
+            else:
+                # The phase of a pod that has ended never changes.
+                phase = old["phase"] if ended_by_others else _last_phase(containers)
+
+    status |= _container_statuses(containers)
+    status |= {"phase": phase, "observedGeneration": context.generation}
+    if not old.get("hostIP"):
+        status |= _ip_fields("host", list(view.facts.host_ips))
+    plan.status = {name: value for name, value in status.items() if old.get(name) != value}
+    wanted = lifecycle_conditions(pod, conditions, containers, phase, sandbox) | extra
+    if patch := conditions_patch(context, conditions, wanted):
+        plan.status["conditions"] = patch
+    return plan
+
+
+def _verdict(context: Context, started_at: float, deleting: bool) -> _Verdict | None:
+    view, spec = context.view, context.pod["spec"]
+    if view.facts.shutdown_at:
+        return _Verdict(AT_ONCE, "Terminated", _SHUTDOWN, is_disruption=True)
+    if context.now >= (deadline := started_at + spec.get("activeDeadlineSeconds", math.inf)):
+        cause = Cause("deadline", grace_of(spec), deadline)
+        return _Verdict(cause, "DeadlineExceeded", _DEADLINE, "Normal")
+    if message := view.eviction:
+        return _Verdict(Cause("eviction", _EVICTION_GRACE), "Evicted", message, "Warning", True)
+    if not deleting:
+        context.plan.wake(deadline)
+    return None
+
+
+def _pass_verdict(
+    context: Context,
+    verdict: _Verdict,
+    status: Object,
+    conditions: dict[str, Object],
+    extra: dict[str, Says],
+) -> None:
+    status |= {"reason": verdict.reason, "message": verdict.message}
+    if verdict.event_type:
+        context.event(verdict.event_type, verdict.reason, verdict.message)
+    if verdict.is_disruption and conditions.get("DisruptionTarget", {}).get("status") != "True":
+        extra["DisruptionTarget"] = Says("True", "TerminationByKubelet", verdict.message)
+
+
+def _cause_to_stop(
+    context: Context, containers: list[Container], verdict: _Verdict | None, ended_by_others: bool
+) -> Cause | None:
+    metadata, spec = context.pod["metadata"], context.pod["spec"]
+    if ended_by_others:
+        return AT_ONCE
+    if "deletionTimestamp" in metadata:
+        grace = metadata.get("deletionGracePeriodSeconds", 0)
+        # The timestamp is when the grace ends.
+        own = Cause("deletion", grace, parse_stamp(metadata["deletionTimestamp"]) - grace)
+        return verdict.cause if verdict and verdict.cause.grace < grace else own
+    if verdict:
+        return verdict.cause
+    if not _is_finished(containers):
+        return None
+    ends = (each.status["state"].get("terminated", {}).get("finishedAt") for each in containers)
+    return Cause("finished", grace_of(spec), max(map(parse_stamp, ends)))
+
+
+def is_admitted(pod: Object) -> bool:
+    """Whether a kubelet has taken the pod on. A mirror stands for a pod that it already runs."""
+    status = pod.get("status") or {}
+    started = status.get("startTime") or status.get("phase", "Pending") != "Pending"
+    return bool(started) or MIRROR_ANNOTATION in annotations(pod)
+
+
+def _is_awaited(metadata: Object) -> bool:
+    return bool(metadata.get("finalizers")) or is_of_job(metadata)
+
+
+def _seems_alive(status: Object) -> bool:
+    states = (each.get("state") or {} for each in by_container(status, "Statuses").values())
+    ready = conditions_by_type(status).get("Ready", {}).get("status") == "True"
+    return ready or any("running" in state for state in states)
+
+
+def _reject(context: Context) -> bool:
+    pod, view, settings = context.pod, context.view, context.settings
+    if not (settings.admit_pods or settings.enable_eviction) or is_admitted(pod):
+        return False
+    if not (rejection := rejection_under_pressure(pod, view.pressures) or view.admit(pod)):
+        return False
+    context.event("Warning", *rejection)
+    context.plan.is_rejected = True
+    context.plan.status = {
+        "phase": "Failed",
+        "reason": rejection.reason,
+        "message": f"Pod was rejected: {rejection.message}",
+        "startTime": stamp(context.now),
+        "observedGeneration": pod["metadata"].get("generation"),
+    }
+    return True
+
+
+def _containers(context: Context, old: Object) -> list[Container]:
+    spec = context.pod["spec"]
+    specs = [
+        (Role.SIDECAR if each.get("restartPolicy") == "Always" else Role.INIT, each)
+        for each in spec.get("initContainers", ())
+    ]
+    specs += [(Role.REGULAR, each) for each in spec["containers"]]
+    specs += [(Role.EPHEMERAL, each) for each in spec.get("ephemeralContainers", ())]
+    statuses = by_container(old, "Statuses")
+    return [Container(context, role, each, statuses.get(each["name"])) for role, each in specs]
+
+
+def _open_sandbox(context: Context, settings: Settings, started_at: float, status: Object) -> bool:
+    """Give the pod its addresses once nothing delays it. Return whether it has them."""
+    pod, view, plan = context.pod, context.view, context.plan
+    metadata, old = pod["metadata"], pod.get("status") or {}
+    if old.get("podIP"):
+        return True
+    delay = settings.pod_start_delay.draw(
+        settings.seed, f"{metadata['namespace']}/{metadata['name']}"
+    )
+    if context.now < (opens_at := max(started_at, view.facts.ready_at) + delay):
+        plan.wake(opens_at)
+        return False
+    if "volumes" in pod["spec"] and not has_volumes(context):
+        return False
+    if settings.wait_for_devices and not has_devices(context):
+        return False
+    try:
+        addresses = list(view.facts.host_ips) if pod["spec"].get("hostNetwork") else view.pod_ips()
+    except RangeFull as full:
+        plan.full = full.with_traceback(None)
+        # Recorded even when Events are off: nothing else tells the pod's owner why it waits.
+        message = f"Failed to create pod sandbox: no IP addresses available in range {full}"
+        plan.events.append(Event("Warning", "FailedCreatePodSandBox", message))
+        return False
+    status |= _ip_fields("pod", addresses)
+    return True
+
+
+def _mount_images(context: Context, containers: list[Container]) -> bool:
+    """Pull the pod's image volumes, which come before any container. Return whether they are in."""
+    volumes = image_volumes(context.pod) if "volumes" in context.pod["spec"] else ()
+    if not volumes or any(each.has_run for each in containers if each.role is not Role.EPHEMERAL):
+        return True
+    for number, source in enumerate(volumes):
+        need = Need(f"volume/{number}", source["reference"], 0, "")
+        shown = containers[0].status["state"]["waiting"]
+        found = acquire(context, need, source.get("pullPolicy"), shown)
+        if not isinstance(found, Image):
+            containers[0].wait(found.waiting)
+            return False
+    return True
+
+
+def _run(containers: list[Container], mounted: bool) -> None:
+    """Init containers go one at a time and hold up the regular ones. Debug ones never wait."""
+    blocked = not mounted
+    for container in containers:
+        if not blocked or container.has_run or container.run or container.role is Role.EPHEMERAL:
+            container.advance()
+        initialising = container.role is Role.INIT or container.role is Role.SIDECAR
+        blocked |= container.holds_others or (initialising and not container.lets_others_start)
+
+
+def _is_finished(containers: list[Container]) -> bool:
+    """Whether only sidecars and debug containers are left to stop."""
+    if any(each.role is Role.INIT and each.exit_code and each.is_over for each in containers):
+        return True
+    return all(each.is_over for each in containers if each.role is Role.REGULAR)
+
+
+def _live_phase(containers: list[Container]) -> str:
+    began = all(each.has_run for each in containers if each.role is Role.REGULAR)
+    return "Running" if began else "Pending"
+
+
+def _last_phase(containers: list[Container]) -> str:
+    codes = (each.exit_code for each in containers if each.role is Role.REGULAR)
+    return "Succeeded" if all(code == 0 for code in codes) else "Failed"
+
+
+def _container_statuses(containers: list[Container]) -> Object:
+    """Init containers keep the spec's order; the others are sorted by name."""
+    fields: Object = {}
+    for container in containers:
+        fields.setdefault(_STATUS_FIELDS[container.role], []).append(container.status)
+    for field, statuses in fields.items():
+        if field != "initContainerStatuses":
+            statuses.sort(key=lambda status: status["name"])
+    return fields
+
+
+def _ip_fields(owner: str, addresses: list[str]) -> Object:
+    return {f"{owner}IP": addresses[0], f"{owner}IPs": [{"ip": each} for each in addresses]}
+
+
+def predates_shutdown(pod: Object, shutdown_at: float) -> bool:
+    """A node that has shut down fails the pods it had, and never hears of later ones."""
+    return parse_stamp(pod["metadata"].get("creationTimestamp")) <= shutdown_at

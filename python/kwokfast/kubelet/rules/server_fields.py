@@ -1,0 +1,31 @@
+"""Which of a kubelet's newer status fields the API server keeps.
+
+An older server drops them. Writing one again because it is missing would never end.
+"""
+
+import re
+from dataclasses import dataclass
+
+from kwokfast.kube.objects.types import Object
+
+
+@dataclass(slots=True)
+class ServerFields:
+    container_resources: bool = True
+    observed_generation: bool = True
+
+    def assume_version(self, version: str) -> None:
+        """Go by the feature gates' defaults, until a write of ours shows better."""
+        if found := re.match(r"v?(\d+)\.(\d+)", version):
+            release = int(found[1]), int(found[2])
+            self.container_resources = release >= (1, 33)
+            self.observed_generation = release >= (1, 34)
+
+    def learn(self, status: Object) -> None:
+        """Take a pod's status just as one of our writes has left it."""
+        self.observed_generation = "observedGeneration" in status
+        for container in status.get("containerStatuses") or ():
+            if "running" in (container.get("state") or {}):
+                # Seeing them proves nothing: before 1.33 they go only at the pod's next update.
+                self.container_resources &= "resources" in container
+                return

@@ -1,0 +1,1 @@
+"""Reads what a pod's spec and annotations ask for."""

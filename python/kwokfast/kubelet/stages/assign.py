@@ -1,0 +1,112 @@
+"""Hands each kind its Stages, from files and live from the cluster, and watches other kinds."""
+
+import asyncio
+
+import orjson
+
+from kwokfast.config.kinds.stages import API_VERSION, NODE, POD, Kind, Stage, parse_stage
+from kwokfast.config.load import Config
+from kwokfast.kube.client import Client
+from kwokfast.kube.documents import Documents
+from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.informer import ObjectSink, by_name
+from kwokfast.kube.objects.types import Object
+from kwokfast.kube.pacing import backoff
+from kwokfast.kube.watch import Watcher
+from kwokfast.kubelet.stages.kinds import NodeStages, PodStages
+from kwokfast.kubelet.stages.runner import StageRunner, Theatre
+from kwokfast.kubelet.work.intake import Intake
+from kwokfast.logs import log, warn_sparingly
+
+_STAGE = Kind(API_VERSION, "Stage")
+
+
+class Assigner:
+    def __init__(
+        self,
+        config: Config,
+        client: Client,
+        intake: Intake,
+        theatre: Theatre,
+        nodes: NodeStages | None,
+        pods: PodStages | None,
+    ) -> None:
+        self._config, self._client, self._intake, self._theatre = config, client, intake, theatre
+        self._nodes, self._pods = nodes, pods
+        self._others: dict[Kind, StageRunner[str]] = {}
+        self._watches: dict[Kind, asyncio.Task[None]] = {}
+        self._changed = asyncio.Event()
+        self._stages = Documents("Stage", config.stages, _parse_live, self._changed.set)
+
+    async def run(self) -> None:
+        for stage in self._config.stages:
+            _warn_if_inert(stage)
+        async with asyncio.TaskGroup() as group:
+            if self._config.live_stages:
+                handle = by_name(self._intake.guard("a Stage", self._stages.on_object))
+                sink = ObjectSink(handle, self._intake.skip, _header(_STAGE))
+                group.create_task(self._watch(_STAGE, sink))
+            while True:
+                self._distribute(group)
+                await self._changed.wait()
+                self._changed.clear()
+
+    def _distribute(self, group: asyncio.TaskGroup) -> None:
+        stages = self._stages.in_force(first_match_wins=False)
+        if self._theatre.scope:
+            self._theatre.scope.set_stages(stages)
+        # Objects that belong to no node are the first shard's.
+        first_shard = self._config.settings.shard_index == 0
+        wanted = {stage.kind for stage in stages if first_shard} - {NODE, POD}
+        for kind in wanted - self._watches.keys():
+            if kind not in self._others:
+                self._others[kind] = StageRunner(self._theatre, kind)
+            self._watches[kind] = group.create_task(self._watch(kind, self._sink(kind)))
+        for kind in self._watches.keys() - wanted:
+            self._watches.pop(kind).cancel()
+            self._others[kind].clear()
+        for kind, runner in ((NODE, self._nodes), (POD, self._pods), *self._others.items()):
+            if runner:
+                runner.set_stages(stage for stage in stages if stage.kind == kind)
+
+    async def _watch(self, kind: Kind, sink: ObjectSink) -> None:
+        failures = 0
+        while True:
+            try:
+                resource = await self._theatre.player.discovery.find(*kind)
+                break
+            except Unavailable as error:
+                error.report(f"find {kind.name}")
+            except ApiError as error:
+                warn_sparingly(kind, "cannot watch a kind yet; retrying", cause=error)
+            await asyncio.sleep(backoff(failures := failures + 1))
+        await Watcher(self._client, resource.path(), sink).run()
+
+    def _sink(self, kind: Kind) -> ObjectSink:
+        runner = self._others[kind]
+
+        def handle(uid: str, resource: Object | None) -> None:
+            if resource is None:
+                runner.discard(uid)
+            else:
+                runner.put(uid, resource, orjson.dumps(resource))
+
+        guarded = self._intake.guard(f"a {kind.name}", handle)
+        return ObjectSink(guarded, self._intake.skip, _header(kind), runner.before_relist)
+
+
+def _header(kind: Kind) -> dict[str, str]:
+    return {"apiVersion": kind.api_version, "kind": kind.name}
+
+
+def _parse_live(resource: Object, place: str) -> Stage:
+    _warn_if_inert(stage := parse_stage(resource, place))
+    return stage
+
+
+def _warn_if_inert(stage: Stage) -> None:
+    if stage.rule is None:
+        log.warning(
+            "a Stage has no selector, so it matches nothing; `selector: {}` matches all",
+            stage=stage.place,
+        )

@@ -1,0 +1,77 @@
+"""Counts what admitted pods take from each node, for `--admit-pods`."""
+
+from collections import Counter
+from typing import TypeVar
+
+from kwokfast.kube.objects.accessors import is_terminal
+from kwokfast.kube.objects.types import Object
+from kwokfast.kubelet.rules.pod.status import is_admitted
+from kwokfast.kubelet.rules.spec.admission import (
+    Demand,
+    Offer,
+    Rejection,
+    demand_of,
+    offer_of,
+    rejection,
+)
+from kwokfast.kubelet.state.node_table import Node
+from kwokfast.kubelet.state.pod_table import Pod
+
+T = TypeVar("T")
+
+_NOTHING = Demand(Counter(), Counter())
+
+
+class Admissions:
+    def __init__(self) -> None:
+        self._offers: dict[str, Offer] = {}
+        self._taken: dict[str, Demand] = {}
+        self._admitted: dict[int, tuple[str, Demand]] = {}
+        self._rejected: dict[int, Rejection] = {}  # so that a retried write says the same
+
+    def on_node(self, node: Node, resource: Object | None) -> None:
+        if not node.uid:
+            self._offers.pop(node.name, None)
+        elif resource:
+            self._offers[node.name] = offer_of(resource)
+
+    def update(self, key: int, record: Pod, pod: Object) -> None:
+        if is_terminal(pod):
+            self.remove(key)
+        elif key in self._admitted or is_admitted(pod):
+            self.remove(key)
+            self._take(key, record.node.name, demand_of(pod["spec"], record.requests))
+
+    def admit(self, key: int, record: Pod, pod: Object) -> Rejection | None:
+        if key not in self._admitted and key not in self._rejected:
+            node, wanted = record.node.name, demand_of(pod["spec"], record.requests)
+            others = self._taken.get(node, _NOTHING)
+            if refusal := rejection(pod["spec"], wanted, others, self._offers[node]):
+                self._rejected[key] = refusal
+            else:
+                self._take(key, node, wanted)
+        return self._rejected.get(key)
+
+    def remove(self, key: int) -> None:
+        self._rejected.pop(key, None)
+        if key in self._admitted:
+            node, demand = self._admitted.pop(key)
+            taken = self._taken[node]
+            _subtract(taken.resources, demand.resources)
+            _subtract(taken.ports, demand.ports)
+            if not taken.resources:
+                del self._taken[node]
+
+    def _take(self, key: int, node: str, demand: Demand) -> None:
+        self._admitted[key] = node, demand
+        taken = self._taken.setdefault(node, Demand(Counter(), Counter()))
+        taken.resources.update(demand.resources)
+        taken.ports.update(demand.ports)
+
+
+def _subtract(counts: Counter[T], less: Counter[T]) -> None:
+    """Counter's own `-=` would look at every key that it has."""
+    for key, count in less.items():
+        counts[key] -= count
+        if not counts[key]:
+            del counts[key]

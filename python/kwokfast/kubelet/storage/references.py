@@ -1,0 +1,100 @@
+"""Knows which ConfigMaps, Secrets and device claims there are, once a pod has needed one.
+
+Of the first two only metadata is asked for, and only names are kept.
+"""
+
+import asyncio
+import functools
+
+from kwokfast.kube.client import JSON, METADATA_LIST, Client, Request
+from kwokfast.kube.errors import Unavailable
+from kwokfast.kube.informer import ObjectSink, by_name
+from kwokfast.kube.objects.fields import check
+from kwokfast.kube.objects.schemas import DeviceClaimFields
+from kwokfast.kube.objects.types import Object
+from kwokfast.kube.pacing import backoff
+from kwokfast.kube.watch import Watcher
+from kwokfast.kubelet.rules.spec.references import CONFIG_MAP, RESOURCE_CLAIM, SECRET, Reference
+from kwokfast.kubelet.state.waiters import Waiters
+from kwokfast.kubelet.work.intake import Intake
+from kwokfast.logs import log
+
+_PATHS = {
+    CONFIG_MAP: "/api/v1/configmaps",
+    SECRET: "/api/v1/secrets",
+    RESOURCE_CLAIM: "/apis/resource.k8s.io/v1/resourceclaims",
+}
+_ASK_AGAIN_SECONDS = 60.0
+_NOBODY: frozenset[str] = frozenset()
+
+
+class References:
+    """A pod waits in the group of its `Reference`, and while that is being listed, of its kind."""
+
+    def __init__(self, client: Client, intake: Intake, waiters: Waiters) -> None:
+        self._client, self._intake, self._waiters = client, intake, waiters
+        self._needed = {kind: asyncio.Event() for kind in _PATHS}
+        self._is_watched: dict[str, bool] = {}  # false if we may not; absent until we know
+        self._present: dict[Reference, frozenset[str]] = {}  # the pods that a claim is reserved for
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for kind in _PATHS:
+                group.create_task(self._watch(kind))
+
+    def offers(self, reference: Reference, pod_uid: str) -> bool | None:
+        """Return None while that is not known. What we may not look at is taken to be there."""
+        if (is_watched := self._is_watched.get(reference.kind)) is None:
+            self._needed[reference.kind].set()
+            return None
+        if not is_watched:
+            return True
+        users = self._present.get(reference)
+        return users is not None and (reference.kind != RESOURCE_CLAIM or pod_uid in users)
+
+    async def _watch(self, kind: str) -> None:
+        await self._needed[kind].wait()
+        accept = JSON if kind == RESOURCE_CLAIM else METADATA_LIST
+        while not await self._may_list(kind, accept):
+            if kind not in self._is_watched:
+                log.warning(
+                    f"cannot list {kind}s, so no pod waits for one",
+                    remedy=f"grant list and watch on {kind}s, if this server has them",
+                )
+            self._settle(kind, is_watched=False)
+            await self._client.steady.sleep(_ASK_AGAIN_SECONDS)
+        handle = self._intake.guard(f"a {kind}", functools.partial(self._on_object, kind))
+        sink = ObjectSink(by_name(handle), self._intake.skip, {})
+        watcher = Watcher(self._client, _PATHS[kind], sink, accept=accept)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(watcher.run())
+            await watcher.synced.wait()
+            self._settle(kind, is_watched=True)
+
+    async def _may_list(self, kind: str, accept: str) -> bool:
+        request, failures = Request("GET", f"{_PATHS[kind]}?limit=1", f"{kind}s", accept=accept), 0
+        while True:
+            try:
+                return (await self._client.send(request)).status == 200
+            except Unavailable as error:
+                if error.status == 403:
+                    return False
+                error.report(f"list {kind}s")
+                await asyncio.sleep(backoff(failures := failures + 1, error.retry_after))
+
+    def _settle(self, kind: str, *, is_watched: bool) -> None:
+        self._is_watched[kind] = is_watched
+        self._waiters.call_all(kind)
+
+    def _on_object(self, kind: str, namespace: str, name: str, resource: Object | None) -> None:
+        reference = Reference(kind, namespace, name)
+        before = self._present.pop(reference, None)
+        if resource is None:
+            return
+        users = _NOBODY
+        if kind == RESOURCE_CLAIM:
+            status = check(resource, DeviceClaimFields).get("status", {})
+            users = frozenset(each["uid"] for each in status.get("reservedFor", ()))
+        self._present[reference] = users
+        if users != before:
+            self._waiters.call_all(reference)

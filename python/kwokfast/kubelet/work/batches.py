@@ -1,0 +1,102 @@
+"""A line of keys that are run many at a time, with no task, future or timer for any one of them."""
+
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any, Generic, TypeVar
+
+from kwokfast.clock import Clock
+from kwokfast.kube.pipelining import Pipelining
+from kwokfast.kubelet.work.queue import WorkQueue
+from kwokfast.kubelet.work.timers import Timers
+
+T = TypeVar("T")
+
+
+class Batches(Generic[T]):
+    """The quick way for the usual case of a queue. Whatever fails here is retried in that queue.
+
+    A key is not looked up to be removed: `is_wanted` tells, and unwanted ones go by the half.
+    """
+
+    def __init__(
+        self,
+        queue: WorkQueue[Any],
+        sync: Callable[[list[T]], Awaitable[int]],
+        is_wanted: Callable[[T], bool],
+        wake: Callable[[], None],
+        steady: Clock,
+        *,
+        spread: float,
+        most_runs: float,
+    ) -> None:
+        self.name, self.sync = queue.name, sync
+        self._queue, self._is_wanted, self._wake, self._steady = queue, is_wanted, wake, steady
+        self._spread, self._most_runs = spread, most_runs
+        self._keys: deque[T] = deque()
+        self._ready_since: deque[float] = deque()
+        self._later: dict[float, list[T]] = {}
+        self._deadlines = Timers(steady, self._on_deadline)
+        self._unwanted = self._running = self._runs = 0
+
+    def __len__(self) -> int:
+        """Count the keys that are ready or running."""
+        return len(self._keys) + self._running
+
+    def oldest_wait(self) -> float:
+        return self._steady.now() - self._ready_since[0] if self._keys else 0.0
+
+    def add(self, key: T) -> None:
+        now, times = self._steady.now(), self._ready_since
+        self._keys.append(key)
+        # Keys that come together share one number, as there may be a million.
+        times.append(times[-1] if times and now - times[-1] < 0.001 else now)
+        self._wake()
+
+    def add_at(self, key: T, at: float) -> None:
+        """Keys that are given the same time, on the steady clock, share one deadline."""
+        if at in self._later:
+            self._later[at].append(key)
+        else:
+            self._later[at] = [key]
+            self._deadlines.set(at, at)
+
+    def note_unwanted(self) -> None:
+        """Say that one key is wanted no longer."""
+        self._unwanted += 1
+        if 2 * self._unwanted >= len(self._keys):
+            pairs = zip(self._keys, self._ready_since, strict=True)
+            kept = {key: since for key, since in pairs if self._is_wanted(key)}
+            self._keys, self._ready_since = deque(kept), deque(kept.values())
+            self._unwanted = 0
+
+    def take(self, seats: float, pipelining: Pipelining | None) -> tuple[list[T], float] | None:
+        """Return as many keys as may be pipelined, and when the first became ready.
+
+        Keys share a run only when `spread` runs, or the seats, are too few for one each.
+        """
+        if not self._keys:
+            return None
+        if (seats := min(self._queue.open_seats(seats), self._most_runs) - self._runs) <= 0:
+            return None
+        depth = pipelining.depth if pipelining else 1
+        count = min(
+            depth, math.ceil(len(self._keys) / max(min(seats, self._spread - self._runs), 1))
+        )
+        keys, since = [], self._ready_since[0]
+        for _ in range(count):
+            keys.append(self._keys.popleft())
+            self._ready_since.popleft()
+        self._running, self._runs = self._running + count, self._runs + 1
+        if self._keys:
+            self._wake()
+        return keys, since
+
+    def done(self, keys: list[T]) -> None:
+        self._running, self._runs = self._running - len(keys), self._runs - 1
+
+    def _on_deadline(self, at: float) -> None:
+        keys = list(filter(self._is_wanted, self._later.pop(at)))
+        self._keys += keys
+        self._ready_since += [at] * len(keys)
+        self._wake()

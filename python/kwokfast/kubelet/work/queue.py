@@ -1,0 +1,126 @@
+"""A queue of keys. A burst on one key is one run, and no key runs twice at once."""
+
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Generic
+
+from kwokfast.clock import Clock
+from kwokfast.kube.pacing import MAX_BACKOFF, backoff
+from kwokfast.kubelet.work.memory import shrink_if_empty
+from kwokfast.kubelet.work.timers import K, Timers
+
+# A failure takes one of its queue's seats for this long. That bounds the rate of retries whatever
+# the number of keys, and holds up no other queue.
+_REST_SECONDS = 0.25
+
+
+class WorkQueue(Generic[K]):
+    """Holds each key at most once, with at most one timer, so its objects bound its size.
+
+    Deadlines are on `clock`, and back-off is on `steady`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        sync: Callable[[K], Awaitable[bool | None]],
+        wake: Callable[[], None],
+        clock: Clock,
+        steady: Clock,
+    ) -> None:
+        self.name, self.sync = name, sync
+        self._wake, self._steady = wake, steady
+        # `_wanted` is the truth. Its keys are in one of the two lines unless they are running;
+        # the lines may also hold keys that have been forgotten.
+        self._wanted: dict[K, float] = {}
+        self._fresh: deque[K] = deque()
+        self._retries: deque[K] = deque()
+        self._running: set[K] = set()
+        self._failures: dict[K, int] = {}
+        self._deadlines = Timers(clock, self.add)
+        self._backing_off = Timers(steady, self.add)
+        self._seats_closed = self._seats_closed_to_retries = 0
+
+    def __len__(self) -> int:
+        """Count the keys that are ready, running or waiting to be retried."""
+        idle = sum(key not in self._wanted for key in self._running)
+        return len(self._wanted) + idle + len(self._backing_off.due)
+
+    def __contains__(self, key: K) -> bool:
+        """Whether the key is ready or running."""
+        return key in self._wanted or key in self._running
+
+    def oldest_wait(self) -> float:
+        now = self._steady.now()
+        return now - next(iter(self._wanted.values()), now)
+
+    def add(self, key: K) -> None:
+        """Run `key` soon; if it is running, once more; if it has failed, after its back-off."""
+        if key in self._wanted or key in self._backing_off.due:
+            return
+        self._wanted[key] = self._steady.now()
+        if key not in self._running:
+            (self._retries if key in self._failures else self._fresh).append(key)
+            self._wake()
+
+    def add_at(self, key: K, at: float) -> None:
+        """Run `key` at that time, unless it has an earlier deadline."""
+        self._deadlines.set(key, at)
+
+    def forget(self, key: K) -> None:
+        """Drop all that is held of a key. A run that has begun goes on."""
+        self._deadlines.cancel(key)
+        if self._failures.pop(key, None):
+            self._backing_off.cancel(key)
+        if self._wanted.pop(key, None) is not None:
+            self._tidy()
+
+    def open_seats(self, seats: float) -> float:
+        return seats - len(self._running) - self._seats_closed
+
+    def take(self, seats: float) -> tuple[K, float] | None:
+        """Return the next key and when it became ready. Fresh work goes before retries."""
+        if not self._wanted or (seats := self.open_seats(seats)) <= 0:
+            return None
+        while line := self._fresh or (seats > self._seats_closed_to_retries and self._retries):
+            if (key := line.popleft()) in self._wanted and key not in self._running:
+                self._running.add(key)
+                ready_since = self._wanted.pop(key)
+                self._tidy()
+                return key, ready_since
+        return None
+
+    def done(self, key: K) -> None:
+        self._running.discard(key)
+        if self._failures:
+            self._failures.pop(key, None)
+        if key in self._wanted:
+            self._fresh.append(key)
+            self._wake()
+
+    def failed(self, key: K, retry_after: float = 0.0, *, any_key_would: bool = False) -> None:
+        """Retry later. Fresh keys are slowed down too only if `any_key_would` have failed."""
+        self._running.discard(key)
+        self._wanted.pop(key, None)
+        self._deadlines.cancel(key)
+        now = self._steady.now()
+        failures = self._failures[key] = self._failures.get(key, 0) + 1
+        self._backing_off.set(key, now + backoff(failures, retry_after))
+
+        def close_seats(count: int) -> None:
+            self._seats_closed += count * any_key_would
+            self._seats_closed_to_retries += count * (not any_key_would)
+            self._wake()
+
+        close_seats(1)
+        rest = min(max(retry_after, _REST_SECONDS), MAX_BACKOFF)
+        self._steady.call_at(now + rest, lambda: close_seats(-1))
+
+    def _tidy(self) -> None:
+        """Drop forgotten keys from the lines once they are the greater part."""
+        shrink_if_empty(self._wanted)
+        if len(self._fresh) + len(self._retries) > 2 * len(self._wanted):
+            self._fresh, self._retries = (
+                deque(key for key in dict.fromkeys(line) if key in self._wanted)
+                for line in (self._fresh, self._retries)
+            )

@@ -1,0 +1,115 @@
+"""A write that is filled in from a shape's form is the one that the rules would plan."""
+
+import copy
+import random
+
+import orjson
+import pytest
+
+from kwokfast._core import Store, join_pod
+from kwokfast.config.index import IndexOptions
+from kwokfast.config.selectors import Selection
+from kwokfast.config.settings import Settings
+from kwokfast.kube.objects.resources import granted_requests
+from kwokfast.kubelet.pods.fast_path.shapes import Shapes, given_values
+from kwokfast.kubelet.rules.node.status import NodeFacts
+from kwokfast.kubelet.rules.node_view import Image
+from kwokfast.kubelet.rules.pod.status import plan_pod
+from kwokfast.kubelet.rules.server_fields import ServerFields
+from kwokfast.timestamps import stamp
+from tests.support.kubelet import JOB, T0, Played, apply_status, behaving, container
+
+
+def draw_shape(draw):
+    def some(*choices):
+        return draw.choice([{}, {}, {}, *choices])
+
+    def any_container(name):
+        resources = {"resources": {"requests": {"cpu": draw.choice(["1", "250m"])}}}
+        return container(name) | some(resources) | some({"imagePullPolicy": "Never"})
+
+    inits = [any_container("init"), any_container("side") | {"restartPolicy": "Always"}]
+    names = draw.sample(["b", "image", draw.choice([*"aaaaa", "own-1-0-"])], draw.randint(1, 3))
+    spec = {"containers": list(map(any_container, names))}
+    spec |= some({"initContainers": inits[:1]}, {"initContainers": inits})
+    spec |= some({"hostNetwork": True}) | some({"volumes": [{"name": "v", "emptyDir": {}}]})
+    spec |= some({"restartPolicy": "Never"}, {"restartPolicy": "OnFailure"})
+    spec |= some({"readinessGates": [{"conditionType": "gate"}]}, {"activeDeadlineSeconds": 4})
+    metadata = some(JOB) | some(behaving("0s"), behaving("0s", 1), behaving("3s"), behaving("soon"))
+    metadata |= some({"labels": {"uid": "x"}}) | some({"finalizers": ["a/b"], "future": [1]})
+    conditions = [{"type": "PodScheduled", "status": "True"}, {"type": "gate", "status": "True"}]
+    conditions += draw.sample([{"type": "Initialized", "status": "True"}], draw.randint(0, 1))
+    status = some({"conditions": conditions[:1]}, {"conditions": conditions})
+    return metadata, spec, {"phase": "Pending", "qosClass": "Burstable"} | status
+
+
+def new_store():
+    return Store(IndexOptions(), Selection(), pods="sketched")
+
+
+def parts_of(store, pod):
+    store.feed("pods", orjson.dumps({"type": "ADDED", "object": pod}) + b"\n")
+    ((_, parts),) = store.take_pods()
+    return parts
+
+
+def by_type(status):
+    return status | {"conditions": {each["type"]: each for each in status["conditions"]}}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_both_paths_give_the_same_write(seed):
+    draw, store = random.Random(seed), new_store()
+    settings = Settings(job_run_time=draw.choice([0, 0, 5]))
+    shapes, kinds, filled = Shapes(settings), [draw_shape(draw) for _ in range(25)], 0
+    for number in range(1000):
+        metadata, spec, status = copy.deepcopy(draw.choice(kinds))
+        images = [f"r.io/app-{number}:1", "nginx", "r.io/same@sha256:" + "a" * 64, 'B"AD']
+        for each in (*spec.get("initContainers", ()), *spec["containers"]):
+            each["image"] = draw.choice(images[: 3 + (number % 9 == 0)])
+        own = {"name": f"p{number}", "uid": f"u{number}", "resourceVersion": str(number + 1)}
+        node = Played(metadata | own, nodeName=f"n{number % 3}", **spec)
+        node.image = lambda reference: Image(*store.identify_image("n", reference))
+        pod, now = node.pod | {"status": status}, T0 + draw.uniform(0, 1000)
+        for condition in status.get("conditions", ()):
+            condition["lastTransitionTime"] = stamp(now - draw.uniform(0, 100))
+        pod["metadata"] |= {"creationTimestamp": stamp(now - 200), "managedFields": [{}]}
+        node.seen_at = now - draw.choice([0, 0.4, 7])
+        hosts = (f"127.0.0.{number % 200}", "::1")[: draw.randint(1, 2)]
+        node.facts = NodeFacts(host_ips=hosts)
+        node.addresses = [f"100.64.0.{number % 200}", f"fd00::{number}"][: draw.randint(1, 2)]
+        node.kept, whole = ServerFields(*[number % 7 > 0] * 2), draw.random() < 0.5
+
+        node_name, text, values, carried = parts_of(store, pod)
+        assert orjson.loads(join_pod(text, values))["status"] == status
+        if (shape := shapes.find(text, values)) is None:
+            continue
+        assert shape.requests == granted_requests(pod)
+        ips = node.addresses if shape.needs_address else []
+        form = shape.form((len(hosts), len(ips), *[number % 7 > 0] * 2, whole))
+        given = given_values(now, node.seen_at, carried, hosts, ips)
+        if not (write := form and form.fill(store, node_name, values, given, now)):
+            continue
+        plan, body, filled = plan_pod(pod, node, settings, now), orjson.loads(write[1]), filled + 1
+        assert not (plan.waits or plan.delete or plan.events or plan.warnings)
+        assert write[0] == f"/api/v1/namespaces/ns/pods/p{number}/status"
+        if whole:
+            del pod["metadata"]["managedFields"], pod["metadata"]["creationTimestamp"]
+            assert body["metadata"] == pod["metadata"]
+            assert by_type(body["status"]) == by_type(apply_status(status, plan.status))
+        else:
+            del own["name"]
+            assert body == {"metadata": own, "status": plan.status}
+    assert filled > 100
+
+
+def test_a_pod_as_the_scheduler_leaves_it_gets_a_form_from_the_second_on():
+    shapes, store, found = Shapes(Settings()), new_store(), []
+    for number in range(3):
+        own = {"name": f"p{number}", "uid": f"u{number}", "resourceVersion": "1"}
+        pod = Played(own | {"labels": {"index": str(number)}}, nodeName=f"n{number}").pod
+        bound = {"type": "PodScheduled", "status": "True", "lastTransitionTime": stamp(T0 - number)}
+        pod["status"] = {"phase": "Pending", "qosClass": "BestEffort", "conditions": [bound]}
+        shape = shapes.find(*parts_of(store, pod)[1:3])
+        found.append(bool(shape and shape.form((1, 1, True, True, True))))
+    assert found == [False, True, True]
