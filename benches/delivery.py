@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from benches.measure import Figures, check
-from kwokfast.catalog.calibration.replay import Ask, replay
+from kwokfast.catalog.calibration.replay import PlannedPull, replay
 from kwokfast.catalog.calibration.search import minimise
 from kwokfast.config.index import IndexOptions, Layering, Pulls
 from kwokfast.config.kinds.catalog import CatalogImage
@@ -50,7 +50,7 @@ def _seconds(layers: Sequence[int], pulls: Pulls, nodes: int = 1, seeds: int = 0
     """Return how long each node takes, when all pull at once."""
     named = tuple((f"layer-{number}", size) for number, size in enumerate(layers))
     options = IndexOptions((CatalogImage(sum(layers), (IMAGE,), layers=named),), pulls=pulls)
-    asks = [Ask(0, f"node-{number}", IMAGE) for number in range(nodes + seeds)]
+    asks = [PlannedPull(0, f"node-{number}", IMAGE) for number in range(nodes + seeds)]
     ended = replay(options, asks[seeds:], asks[:seeds])
     check(all(each.outcome == "pulled" for each in ended), "a pull did not succeed")
     return [each.times[2] for each in ended]
@@ -123,7 +123,7 @@ def _lazy() -> Iterator[Cell]:
             link, latency=latency, unpack_rate=90 * MB, layering=Layering(lazy_fraction=share)
         )
         options = IndexOptions((CatalogImage(int(mebibytes * 2**20), (IMAGE,)),), pulls=pulls)
-        return replay(options, [Ask(0, "node", IMAGE)])[0].times[2]
+        return replay(options, [PlannedPull(0, "node", IMAGE)])[0].times[2]
 
     yield Cell("row 6, plain pull", 28.68, seconds(207.08, 1, 0))
     yield Cell("row 6, Nydus, until it runs", 11.47, start + seconds(211.01, 73.55 / 211.01, 0.89))
@@ -157,8 +157,8 @@ def storm(mode: str, nodes: int) -> Figures:
         layering=MODES[mode],
     )
     options = IndexOptions((CatalogImage(sum(sizes), (IMAGE,), layers=layers),), pulls=pulls)
-    asks = [Ask(60 * number / nodes, f"node-{number}", IMAGE) for number in range(nodes)]
-    seeds = [Ask(0, f"seed-{number}", IMAGE) for number in range(nodes // 100)]
+    asks = [PlannedPull(60 * number / nodes, f"node-{number}", IMAGE) for number in range(nodes)]
+    seeds = [PlannedPull(0, f"seed-{number}", IMAGE) for number in range(nodes // 100)]
     started = time.process_time()
     ended = replay(options, asks, seeds)
     seconds = time.process_time() - started

@@ -18,8 +18,8 @@ import uvloop
 from benches.objects import SIDECAR
 from kwokfast.kube.auth.credentials import find_credentials
 from kwokfast.kube.client import METADATA_ONLY, STRATEGIC_PATCH, Client
+from kwokfast.kube.reflector import list_objects
 from kwokfast.kube.ticks import LONGEST_TICK
-from kwokfast.kube.watch import list_objects
 
 _CONNECTIONS = 32
 _PODS = "/api/v1/namespaces/default/pods"

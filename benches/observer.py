@@ -11,7 +11,7 @@ from benches.contenders import Contender
 from benches.control_plane import PODS, ControlPlane
 from kwokfast.kube.client import Client
 from kwokfast.kube.informer import ObjectSink
-from kwokfast.kube.watch import Watcher
+from kwokfast.kube.reflector import Reflector
 
 
 class Observer:
@@ -37,8 +37,8 @@ class Observer:
     @contextlib.asynccontextmanager
     async def watching(self, client: Client) -> AsyncIterator[None]:
         watchers = [
-            Watcher(client, "/api/v1/nodes", ObjectSink(self._node, print, {})),
-            Watcher(client, PODS, ObjectSink(self._pod, print, {})),
+            Reflector(client, "/api/v1/nodes", ObjectSink(self._node, print, {})),
+            Reflector(client, PODS, ObjectSink(self._pod, print, {})),
         ]
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(watcher.run()) for watcher in watchers]

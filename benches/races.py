@@ -20,7 +20,7 @@ from benches.observer import Observer
 from kwokfast.cluster.processes import log_tail
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect
-from kwokfast.kube.watch import list_objects
+from kwokfast.kube.reflector import list_objects
 from kwokfast.timestamps import parse_stamp
 
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"

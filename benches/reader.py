@@ -11,7 +11,7 @@ import uvloop
 
 from kwokfast.kube.auth.credentials import find_credentials
 from kwokfast.kube.client import Client
-from kwokfast.kube.watch import Watcher
+from kwokfast.kube.reflector import Reflector
 
 
 class _Drain:
@@ -31,7 +31,7 @@ class _Drain:
 async def _run(kubeconfig: str, server: str) -> None:
     client = Client(await find_credentials(kubeconfig, "", server, {}))
     kinds = ("nodes", "pods")
-    await asyncio.gather(*(Watcher(client, f"/api/v1/{kind}", _Drain()).run() for kind in kinds))
+    await asyncio.gather(*(Reflector(client, f"/api/v1/{kind}", _Drain()).run() for kind in kinds))
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ fn outcome(kind: Kind, bytes: &[u8], piece: usize) -> String {
         selection: Selection::default(),
         shard: Shard { index: 0, count: 1 },
         node_detail: Detail::Slim,
-        pod_detail: Detail::Sketched,
+        pod_detail: Detail::Split,
         sync_images: true,
         preloads: Vec::new(),
         node_groups: Vec::new(),

@@ -5,16 +5,16 @@ from typing import Any, Literal, final
 
 from kwokfast.config.index import IndexOptions
 from kwokfast.config.kinds.stages import Rule
-from kwokfast.config.selectors import Selection, Term
+from kwokfast.config.selectors import Requirement, Selection
 from kwokfast.kubelet.stages.render import Facts
 
 __all__ = [
     "DEBUG_BUILD",
     "VERSION",
     "Expression",
-    "Form",
     "Framer",
     "Matcher",
+    "StatusTemplate",
     "Store",
     "Subject",
     "Template",
@@ -33,7 +33,7 @@ DEBUG_BUILD: bool
 def parse_reference(text: str) -> tuple[str, str | None, str | None]:
     """Return an image's full repository, tag and digest. Raise ValueError with the reason."""
 
-def selects(terms: Sequence[Term], values: Mapping[str, str]) -> bool:
+def selects(terms: Sequence[Requirement], values: Mapping[str, str]) -> bool:
     """Return whether labels or annotations match a selector."""
 
 def pod_key(uid: str) -> int:
@@ -67,7 +67,7 @@ class Store:
     ) -> Store:
         """`nodes` and `pods` say what is handed on of each: "nothing", "slim" or "whole".
         "unmanaged" is whole but for the managed fields.
-        With "sketched", pods are slim, and each new one that has yet to start comes in parts.
+        With "split", pods are slim, and each new one that has yet to start comes in parts.
 
         `shard` is an index and a count.
         """
@@ -115,10 +115,10 @@ class Store:
     def release_pod(self, key: int, written: str | None = None) -> None:
         """End that. The event of the version `written` is never handed on."""
 
-    def look_for_strays(self, ranges: Sequence[tuple[str, str]]) -> None:
+    def watch_foreign_pod_ips(self, ranges: Sequence[tuple[str, str]]) -> None:
         """Report other shards' pods with an address from the first to the last of a range."""
 
-    def take_strays(self) -> list[tuple[int, list[str]]]:
+    def take_foreign_pod_ips(self) -> list[tuple[int, list[str]]]:
         """Return the key and those addresses of each such pod; none once it has ended."""
 
     def take_changed(self) -> list[str]:
@@ -171,10 +171,10 @@ class Store:
     def take_ended(self) -> list[tuple[Any, ...]]:
         """Return each pull that has ended, with the fields of `images.ended.Ended`."""
 
-    def keep_rests(self) -> None:
-        """From now on, note what lazy pulls fetch after their ends, for `finish_rests`."""
+    def track_background_bytes(self) -> None:
+        """From now on, note what lazy pulls fetch after their ends."""
 
-    def finish_rests(self) -> list[tuple[int, tuple[int, int]]]:
+    def finish_background_bytes(self) -> list[tuple[int, tuple[int, int]]]:
         """Return each lazy pull's id, and what it fetches after its end: in all, and from peers.
 
         This is for the end of a run, as other transfers under way never end after it.
@@ -214,10 +214,10 @@ class Store:
         """Return the numbers of cluster_nodes, nodes, pods, held pods, images and names."""
 
 @final
-class Form:
+class StatusTemplate:
     """A write's path and, on a second line, its body, with places for one pod's values."""
 
-    def __new__(cls, pieces: Sequence[tuple[str, int, str]]) -> Form:
+    def __new__(cls, pieces: Sequence[tuple[str, int, str]]) -> StatusTemplate:
         """A piece is a kind, a position and a text.
 
         The kinds are "text", "own" and "given", and for the image at a position among the pod's

@@ -9,5 +9,5 @@ class StartupError(RuntimeError):
     """A cluster or controller did not come up. The message has the cause."""
 
 
-class OddObject(ValueError):
+class MalformedObject(ValueError):
     """A field of an object is not what the API promises. Only its next version can help."""

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
-from kwokfast.errors import OddObject
+from kwokfast.errors import MalformedObject
 
 # A container's ID holds whole milliseconds.
 _ROUNDING = 0.002
@@ -60,7 +60,9 @@ def parse_stamp(text: str | None) -> float:
     try:
         return datetime.fromisoformat(text).timestamp() if text else 0.0
     except ValueError:
-        raise OddObject(f"{str(text)[:64]!r} is not a time like 2026-01-02T03:04:05Z") from None
+        raise MalformedObject(
+            f"{str(text)[:64]!r} is not a time like 2026-01-02T03:04:05Z"
+        ) from None
 
 
 def to_simulated(wall: float) -> float:

@@ -6,12 +6,12 @@ import time
 
 import pytest
 from aiohttp import web
+from kubernetes_asyncio import watch
 
 from kwokfast._core import Store
 from kwokfast.clock import WALL
 from kwokfast.config.index import IndexOptions
 from kwokfast.config.selectors import Selection
-from kwokfast.kube import watch
 from kwokfast.kube.commands import connect
 from kwokfast.kubelet.controller.dispatch import StoreSink
 from tests.support.waiting import eventually

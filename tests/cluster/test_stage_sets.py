@@ -77,8 +77,7 @@ def test_a_claim_gets_a_volume_that_goes_with_it(full_world):
     }
     uid = world.api.create(claims, {"metadata": {"name": "c"}, "spec": spec})["metadata"]["uid"]
     eventually(lambda: world.api.get(f"{claims}/c")["status"]["phase"] == "Bound")
-    assert world.api.get(volume := f"/api/v1/persistentvolumes/for-{uid}")["spec"]["capacity"] == {
-        "storage": "1Gi"
-    }
+    volume = f"/api/v1/persistentvolumes/for-{uid}"
+    assert world.api.get(volume)["spec"]["capacity"] == {"storage": "1Gi"}
     world.api.delete(f"{claims}/c")
     eventually(lambda: world.api.find(volume) is None)

@@ -5,16 +5,16 @@ from collections import deque
 # Bounded by something other than the cluster's objects.
 _LASTING = {
     "Parts.settings", "Stats.write_latency", "Stats.pull_phases", "Parts.client", "Parts.once_nodes_synced",
-    "Parts.once_pods_synced", "Lane.queues", "Lane._regular", "Lane._spare", "Lane._idle",
+    "Parts.once_pods_synced", "WorkerPool.queues", "WorkerPool._regular", "WorkerPool._spare", "WorkerPool._idle",
     "EventRecorder._per_object",  # nodes, and pods that went during a write; 4,096 at most
     "AddressBook._freed", "AddressBook._sizes", "AddressBook._shares",  # one for each full range
     "StaticPods._manifests", "StaticPods._validated", "PodIps._default_ranges",
-    "Shapes._shapes", "Shapes._seen_once", "Starter._kinds",  # 4,096 at most
-    "References._needed", "References._is_watched", "Scope._lifecycles",  # one for each kind
+    "Shapes._shapes", "Shapes._seen_once", "FastStarter._workloads",  # 4,096 at most
+    "References._needed", "References._is_watched", "StageScope._lifecycles",  # one for each kind
     "Access._rules", "Access._kinds",  # one for each kind
     "Election._seen",  # one for each shard
-    "KubeletApi.routes", "Logs.routes", "Watcher._query", "Assigner._others", "Discovery._found",
-    "StageRunner._lifecycle", "UsageKeeper._source", "Meter.source",
+    "KubeletApi.routes", "Logs.routes", "Reflector._query", "StageAssigner._others", "Discovery._found",
+    "StageRunner._lifecycle", "UsageKeeper._source", "UsageMeter.source",
     "Timers._heap",  # stale deadlines, each until its time
 }  # fmt: skip
 _OPAQUE = (

@@ -71,7 +71,7 @@ async def check_usage(scenario):
         (process,) = [
             process
             for process in scenario.world.processes
-            if process.parts.client.term.open
+            if process.parts.client.fence.open
             and process.parts.dispatcher.server.usage._lookup.is_up(name)
         ]
         running = [

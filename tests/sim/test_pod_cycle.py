@@ -47,7 +47,7 @@ async def test_a_standby_holds_nothing_for_pods_that_have_started_or_gone(world)
     pods = [world.add_pod() for _ in range(200)]
     await world.await_phase(*pods)
     await asyncio.sleep(1)
-    assert [len(queue) for queue in standby.parts.status_lane.queues if queue.name == "pods"] == [
+    assert [len(queue) for queue in standby.parts.status_pool.queues if queue.name == "pods"] == [
         0,
         0,
     ]

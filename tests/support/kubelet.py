@@ -3,7 +3,7 @@
 import copy
 
 from kwokfast._core import parse_reference
-from kwokfast.config.kinds.behaviour import ImageOrders
+from kwokfast.config.kinds.behaviour import ImageOverrides
 from kwokfast.config.settings import Settings
 from kwokfast.kube.objects.resources import Load
 from kwokfast.kubelet.rules.node.addresses import parse_range
@@ -55,8 +55,8 @@ class Played:
         self.facts = NodeFacts(host_ips=("127.0.0.1",), allocatable=Load(4000, 8 << 30))
         self.seen_at, self.others, self.addresses = T0, Load(), ["100.64.0.7"]
         self.notes, self.pressures, self.eviction = {}, frozenset(), ""
-        self.image_orders, self.memory, self.present = ImageOrders(()), {}, set()
-        self.storage, self.rejection, self.kept = Storage(), None, ServerFields()
+        self.image_overrides, self.memory, self.present = ImageOverrides(()), {}, set()
+        self.storage, self.rejection, self.server_fields = Storage(), None, ServerFields()
 
     def usage(self, _pod, spec, _status):
         return Usage(memory=self.memory.get(spec["name"], 0))
@@ -81,20 +81,22 @@ class Played:
     def availability(self, reference):
         return "instant" if self.disk is None else "present" if reference in self.disk else "absent"
 
-    def last_pull(self, need):
-        return self.pulls.get(need)
+    def last_pull(self, pull_key):
+        return self.pulls.get(pull_key)
 
-    def start_pull(self, need):
-        self.pulls[need] = Pull(failures=self.pulls.get(need, Pull()).failures)
-        return self.pulls[need]
+    def start_pull(self, pull_key):
+        self.pulls[pull_key] = Pull(failures=self.pulls.get(pull_key, Pull()).failures)
+        return self.pulls[pull_key]
 
     def end_pull(self, seconds, error=""):
         """End the one pull under way, and return its image."""
-        (need,) = (need for need, pull in self.pulls.items() if pull.ended_at is None)
-        self.pulls[need] = Pull(T0 + seconds, error, self.pulls[need].failures + bool(error))
-        self.disk |= set() if error else {need.reference}
+        (pull_key,) = (pull_key for pull_key, pull in self.pulls.items() if pull.ended_at is None)
+        self.pulls[pull_key] = Pull(
+            T0 + seconds, error, self.pulls[pull_key].failures + bool(error)
+        )
+        self.disk |= set() if error else {pull_key.reference}
         self.at(seconds)
-        return need.reference
+        return pull_key.reference
 
     def at(self, seconds):
         """Apply the plan for this moment. The rules must then want nothing more."""

@@ -2,7 +2,7 @@ from kwokfast.config.index import IndexOptions
 from kwokfast.config.kinds.stages import parse_stage
 from kwokfast.config.load import Config
 from kwokfast.config.settings import Settings
-from kwokfast.kubelet.stages.preview import Preview
+from kwokfast.kubelet.stages.preview import StagePreview
 
 NOW = 1_800_000_000.5  # 2027-01-15T08:00:00.5Z
 
@@ -30,5 +30,5 @@ def stage(name="s", kind="Pod", when=(), api_group="v1", **spec):
 def preview(stages, *objects, seed=0):
     """Return what the Stages would do to the first object, and the Preview with its messages."""
     config = Config(Settings(), IndexOptions(), tuple(parse_stage(each, "file") for each in stages))
-    made = Preview(config, objects, seed, NOW)
+    made = StagePreview(config, objects, seed, NOW)
     return made.of(objects[0]), made

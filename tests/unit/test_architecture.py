@@ -1,6 +1,7 @@
-"""The order of the image crate's modules. Import contracts hold that of the Python packages."""
+"""What import contracts cannot hold: the order of the image crate's modules, and class names."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 SOURCE = Path(__file__).parents[2] / "rust/images/src"
@@ -18,3 +19,11 @@ def test_each_module_of_the_image_crate_uses_only_those_after_it():
     assert uses.keys() == set(ORDER)
     upward = {module: uses[module] - set(ORDER[place + 1 :]) for place, module in enumerate(ORDER)}
     assert {module: used for module, used in upward.items() if used} == {}
+
+
+def test_no_class_name_means_two_things():
+    files = (Path(__file__).parents[2] / "python/kwokfast").rglob("*.py*")
+    sources = [file.read_text() for file in files if file.suffix in (".py", ".pyi")]
+    names = Counter(name for text in sources for name in re.findall(r"^class (\w+)", text, re.M))
+    assert len(names) > 300
+    assert [name for name, count in names.items() if count > 1] == []

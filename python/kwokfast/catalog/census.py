@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from kwokfast._core import parse_reference
 from kwokfast.kube.client import Client
 from kwokfast.kube.objects.types import Object
-from kwokfast.kube.watch import list_objects
+from kwokfast.kube.reflector import list_objects
 
 
 @dataclass
-class Found:
+class CountedImage:
     names: dict[str, None] = field(default_factory=dict)  # valid ones, in the order first seen
     size: int = 0
     nodes: int = 0
@@ -22,21 +22,21 @@ class Found:
         return next((name for name in self.names if "@" not in name), next(iter(self.names)))
 
 
-async def take_census(client: Client, selector: str) -> tuple[int, list[Found]]:
+async def take_census(client: Client, selector: str) -> tuple[int, list[CountedImage]]:
     """Return the number of nodes, and their images."""
-    census = Census()
+    census = ImageCensus()
     async for node in list_objects(client, "/api/v1/nodes", {"labelSelector": selector}):
         census.add(node["status"].get("images", ()))
     return census.nodes, census.images
 
 
-class Census:
+class ImageCensus:
     """Entries that share a digest are one image."""
 
     def __init__(self) -> None:
         self.nodes = 0
-        self.images: list[Found] = []
-        self._by_key: dict[str, Found] = {}
+        self.images: list[CountedImage] = []
+        self._by_key: dict[str, CountedImage] = {}
 
     def add(self, listed: Iterable[Object]) -> None:
         """Count one node's list."""
@@ -50,7 +50,7 @@ class Census:
             if not keys:
                 continue
             if (image := next((by_key[key] for key in keys if key in by_key), None)) is None:
-                images.append(image := Found())
+                images.append(image := CountedImage())
             by_key |= dict.fromkeys(keys, image)
             image.names |= dict.fromkeys(valid)
             image.size = max(image.size, entry.get("sizeBytes", 0))
@@ -58,7 +58,7 @@ class Census:
             counted.add(id(image))
 
 
-def catalog_entries(images: Iterable[Found]) -> list[Object]:
+def catalog_entries(images: Iterable[CountedImage]) -> list[Object]:
     # Later entries win, so a tag that has moved goes to the image that most nodes have.
     ordered = sorted(images, key=lambda image: (image.nodes, image.title))
     return [{"names": list(image.names), "sizeBytes": image.size} for image in ordered]

@@ -13,7 +13,7 @@ from kwokfast.catalog.registry import manifests
 from kwokfast.catalog.registry.credentials import Keychain, default_providers
 from kwokfast.catalog.registry.errors import RegistryError
 from kwokfast.catalog.registry.platforms import Platform
-from kwokfast.catalog.registry.session import Session
+from kwokfast.catalog.registry.session import RegistrySession
 from kwokfast.config.files.documents import read_documents
 from kwokfast.config.files.text import STANDARD_INPUT
 from kwokfast.errors import ConfigError
@@ -35,7 +35,7 @@ async def resolve_all(
     problems: dict[str, str] = {}
     remaining = iter(images)
 
-    async def work(session: Session) -> None:
+    async def work(session: RegistrySession) -> None:
         for image in remaining:
             try:
                 names, size, layers = await manifests.resolve(session, image, platform)
@@ -49,7 +49,7 @@ async def resolve_all(
     async with aiohttp.ClientSession(
         connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()
     ) as http:
-        session = Session(http, Keychain(default_providers(os.environ)), plain_http)
+        session = RegistrySession(http, Keychain(default_providers(os.environ)), plain_http)
         await asyncio.gather(*(work(session) for _ in range(_CONCURRENCY)))
     return [entries[each] for each in images if each in entries], [
         problems[each] for each in images if each in problems

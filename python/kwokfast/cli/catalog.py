@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from kwokfast.catalog.census import catalog_entries
-from kwokfast.cli.common import Parsed, connection_options, plain_failures
+from kwokfast.cli.common import ParsedParam, connection_options, plain_failures
 from kwokfast.cli.images import census, selector_option
 from kwokfast.config import values
 from kwokfast.config.files.documents import to_yaml
@@ -24,7 +24,7 @@ from kwokfast.errors import ConfigError
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect
 from kwokfast.kube.pacing import patiently
-from kwokfast.kube.watch import list_objects
+from kwokfast.kube.reflector import list_objects
 
 _output = click.option(
     "-o", "--output", type=Path, metavar="FILE", help="Default: standard output."
@@ -64,7 +64,7 @@ def from_cluster(selector: str, output: Path | None, **connection: str) -> None:
     help="Manifests whose images to take: a file or a directory. Repeatable.",
 )
 @click.option(
-    "--platform", type=Parsed("OS/ARCH", _platform), default="linux/amd64", show_default=True
+    "--platform", type=ParsedParam("OS/ARCH", _platform), default="linux/amd64", show_default=True
 )
 @click.option(
     "--plain-http", multiple=True, metavar="HOST", help="A registry that may lack TLS. Repeatable."
@@ -110,7 +110,7 @@ def resolve(
 )
 @click.option(
     "--unpack-rate",
-    type=Parsed("SIZE", values.bandwidth),
+    type=ParsedParam("SIZE", values.bandwidth),
     help="Compressed bytes a second, if you know it.",
 )
 @_output

@@ -23,7 +23,7 @@ else:
     _ParamType = click.ParamType  # older releases of click do not take a type argument
 
 
-class Parsed(_ParamType):
+class ParsedParam(_ParamType):
     """A value read by one of our parsers, whose ValueError has the remedy."""
 
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
@@ -36,7 +36,7 @@ class Parsed(_ParamType):
             self.fail(str(error), param, ctx)
 
 
-NAME = Parsed("NAME", values.plain_name)
+NAME = ParsedParam("NAME", values.plain_name)
 
 
 def options(*decorators: Callable[[F], F]) -> Callable[[F], F]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from kwokfast.cli.common import Parsed, connection_options, plain_failures
+from kwokfast.cli.common import ParsedParam, connection_options, plain_failures
 from kwokfast.config import values
 from kwokfast.config.annotations import CLUSTER_DNS, CLUSTER_DOMAIN
 from kwokfast.config.files.text import read_text
@@ -31,17 +31,17 @@ def _servers(text: str) -> list[str]:
 
 
 @click.command("dns")
-@click.argument("name", type=Parsed("NAMESPACE/POD", _pod_name), metavar="NAMESPACE/POD")
+@click.argument("name", type=ParsedParam("NAMESPACE/POD", _pod_name), metavar="NAMESPACE/POD")
 @click.option(
     "--cluster-dns",
-    type=Parsed("IP,...", _servers),
+    type=ParsedParam("IP,...", _servers),
     multiple=True,
     envvar="KWOKFAST_CLUSTER_DNS",
     help="Default: as the controller of the pod's node.",
 )
 @click.option(
     "--cluster-domain",
-    type=Parsed("DOMAIN", values.domain),
+    type=ParsedParam("DOMAIN", values.domain),
     envvar="KWOKFAST_CLUSTER_DOMAIN",
     help="Default: as the controller of the pod's node.",
 )

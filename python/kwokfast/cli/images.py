@@ -6,15 +6,15 @@ from collections.abc import Callable
 import click
 import orjson
 
-from kwokfast.catalog.census import Found, take_census
-from kwokfast.cli.common import Parsed, connection_options, plain_failures
+from kwokfast.catalog.census import CountedImage, take_census
+from kwokfast.cli.common import ParsedParam, connection_options, plain_failures
 from kwokfast.config.selectors import parse_selector
 from kwokfast.config.units import format_size
 from kwokfast.kube.commands import connect
 from kwokfast.kube.pacing import patiently
 from kwokfast.report.table import columns
 
-_ORDERS: dict[str, Callable[[Found], tuple[int, int]]] = {
+_ORDERS: dict[str, Callable[[CountedImage], tuple[int, int]]] = {
     "spread": lambda image: (-image.nodes, -image.size),
     "size": lambda image: (-image.size, -image.nodes),
     "total": lambda image: (-image.size * image.nodes, 0),
@@ -29,14 +29,14 @@ def _selector(text: str) -> str:
 selector_option = click.option(
     "-l",
     "--selector",
-    type=Parsed("SELECTOR", _selector),
+    type=ParsedParam("SELECTOR", _selector),
     default="",
     help="Only nodes whose labels match.",
 )
 
 
-def census(selector: str, connection: dict[str, str]) -> tuple[int, list[Found]]:
-    async def take() -> tuple[int, list[Found]]:
+def census(selector: str, connection: dict[str, str]) -> tuple[int, list[CountedImage]]:
+    async def take() -> tuple[int, list[CountedImage]]:
         async with connect(**connection) as client:
             return await patiently(lambda: take_census(client, selector))
 

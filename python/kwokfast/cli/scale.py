@@ -8,14 +8,14 @@ from typing import Any
 import click
 from tqdm import tqdm
 
-from kwokfast.cli.common import NAME, F, Parsed, connection_options, options, plain_failures
+from kwokfast.cli.common import NAME, F, ParsedParam, connection_options, options, plain_failures
 from kwokfast.cluster.populate.devices import MAX_DEVICES, add_device_class, set_devices
 from kwokfast.cluster.populate.options import parse_label, parse_request, parse_zones, resources_of
 from kwokfast.cluster.populate.scale import scale
 from kwokfast.cluster.populate.templates import (
     GPU,
     GROUP_LABEL,
-    Template,
+    ObjectTemplate,
     node_template,
     pod_template,
     read_template,
@@ -26,13 +26,13 @@ from kwokfast.kube.client import Client, segment
 from kwokfast.kube.commands import connect
 from kwokfast.kube.objects.accessors import annotations
 from kwokfast.kube.pacing import patiently
-from kwokfast.kube.watch import list_objects
+from kwokfast.kube.reflector import list_objects
 
 MAX_COUNT = 10_000_000
 
 
 def _shared_options(default_name: str) -> Callable[[F], F]:
-    quantity = Parsed("QUANTITY", parse_request)
+    quantity = ParsedParam("QUANTITY", parse_request)
     return options(
         click.argument("count", type=click.IntRange(0, MAX_COUNT)),
         click.option(
@@ -55,7 +55,7 @@ def _shared_options(default_name: str) -> Callable[[F], F]:
             help="Which of the file's objects, if it has several: NAME or KIND/NAME.",
         ),
         click.option(
-            "--label", type=Parsed("KEY=VALUE", parse_label), multiple=True, help="Repeatable."
+            "--label", type=ParsedParam("KEY=VALUE", parse_label), multiple=True, help="Repeatable."
         ),
         click.option("--cpu", type=quantity, help="CPUs of each."),
         click.option("--memory", type=quantity, help="Memory of each."),
@@ -76,7 +76,9 @@ def command() -> None:
 @click.option(
     "--devices", type=click.IntRange(0, MAX_DEVICES), help="Devices in each one's ResourceSlice."
 )
-@click.option("--zones", type=Parsed("N|A,B,...", parse_zones), help="Zones to spread them over.")
+@click.option(
+    "--zones", type=ParsedParam("N|A,B,...", parse_zones), help="Zones to spread them over."
+)
 @click.option(
     "--taint/--no-taint",
     default=None,
@@ -86,7 +88,7 @@ def nodes(zones: list[str] | None, taint: bool | None, **given: Any) -> None:
     """Bring a group of fake nodes to COUNT. Only nodes made by this command are removed."""
     base = _base(given, "Node")
 
-    async def prepare(client: Client) -> tuple[str, Template]:
+    async def prepare(client: Client) -> tuple[str, ObjectTemplate]:
         tainted = await patiently(lambda: _has_real_nodes(client)) if taint is None else taint
         template = node_template(
             base, dict(given["label"]), resources_of(given), zones or (), taint=tainted
@@ -101,7 +103,7 @@ def nodes(zones: list[str] | None, taint: bool | None, **given: Any) -> None:
 @command.command()
 @_shared_options("pod")
 @click.option(
-    "-n", "--namespace", type=Parsed("NAME", values.namespace), help="Default: as kubectl."
+    "-n", "--namespace", type=ParsedParam("NAME", values.namespace), help="Default: as kubectl."
 )
 @click.option(
     "--image", multiple=True, help="One container's image. Repeatable; $(INDEX) is filled in."
@@ -110,7 +112,7 @@ def pods(namespace: str | None, image: list[str], **given: Any) -> None:
     """Bring a group of pods to COUNT. Only pods made by this command are removed."""
     base = _base(given, "Pod")
 
-    async def prepare(client: Client) -> tuple[str, Template]:
+    async def prepare(client: Client) -> tuple[str, ObjectTemplate]:
         own = (base.get("metadata") or {}).get("namespace")
         where = segment(str(namespace or own or client.credentials.namespace or "default"))
         return f"/api/v1/namespaces/{where}/pods", pod_template(
@@ -134,7 +136,9 @@ async def _has_real_nodes(client: Client) -> bool:
 
 
 def _scale(
-    kind: str, given: dict[str, Any], prepare: Callable[[Client], Awaitable[tuple[str, Template]]]
+    kind: str,
+    given: dict[str, Any],
+    prepare: Callable[[Client], Awaitable[tuple[str, ObjectTemplate]]],
 ) -> None:
     async def run() -> None:
         async with connect(given["kubeconfig"], given["context"], given["master"]) as client:

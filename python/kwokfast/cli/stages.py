@@ -13,12 +13,12 @@ from kwokfast.config.files.documents import read_objects, to_yaml
 from kwokfast.config.files.schema import Excerpt, convert
 from kwokfast.config.load import load_config
 from kwokfast.errors import ConfigError
-from kwokfast.kubelet.stages.preview import Preview
+from kwokfast.kubelet.stages.preview import StagePreview
 
 _CONFIG_KINDS = ("Stage", "KwokConfiguration", "ImageCatalog")
 
 
-class _Metadata(Excerpt, frozen=True):
+class _PreviewedMetadata(Excerpt, frozen=True):
     name: str
     finalizers: list[str] = []
 
@@ -26,7 +26,7 @@ class _Metadata(Excerpt, frozen=True):
 class _Object(Excerpt, frozen=True):
     api_version: str
     kind: str
-    metadata: _Metadata
+    metadata: _PreviewedMetadata
 
 
 @click.group("stages")
@@ -70,7 +70,7 @@ def test(
         raise ConfigError(
             "give a file of Stages and a file with an object: kwokfast stages test STAGES OBJECT"
         )
-    preview = Preview(
+    preview = StagePreview(
         loaded, resources, random.getrandbits(63) if seed is None else seed, time.time()
     )
     results = [preview.of(resource) for resource in resources]

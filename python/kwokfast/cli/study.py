@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from kwokfast.cli.common import Parsed, connection_options, plain_failures
+from kwokfast.cli.common import ParsedParam, connection_options, plain_failures
 from kwokfast.config.files.documents import read_objects
 from kwokfast.config.files.text import STANDARD_INPUT, replace_file
 from kwokfast.config.units import parse_duration
@@ -14,7 +14,7 @@ from kwokfast.errors import ConfigError
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect
 from kwokfast.kube.pacing import patiently
-from kwokfast.kube.watch import list_objects
+from kwokfast.kube.reflector import list_objects
 from kwokfast.study.answer.table import render_text
 from kwokfast.study.design.study import read_study
 from kwokfast.study.folder import PAGE
@@ -83,7 +83,7 @@ def run(file: Path, output: Path | None, real_time: bool) -> None:
 )
 @click.option(
     "--window",
-    type=Parsed("DURATION", parse_duration),
+    type=ParsedParam("DURATION", parse_duration),
     default="24h",
     show_default=True,
     help="Pods of this last stretch arrive as they did. Older ones are there from the start.",

@@ -11,7 +11,7 @@ from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect
 from kwokfast.kube.objects.accessors import annotations, conditions_by_type
 from kwokfast.kube.pacing import patiently
-from kwokfast.kube.watch import list_objects
+from kwokfast.kube.reflector import list_objects
 
 _GROUP = "node"  # that of `kwokfast scale nodes`
 _STALL_SECONDS = 60.0

@@ -12,7 +12,7 @@ from kwokfast.kube.client import Request
 from kwokfast.kube.commands import connect
 from kwokfast.kube.errors import ApiError, Unavailable
 from kwokfast.kube.objects.accessors import conditions_by_type
-from kwokfast.kube.watch import list_objects
+from kwokfast.kube.reflector import list_objects
 
 _PATIENCE_SECONDS = 3.0
 

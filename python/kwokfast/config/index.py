@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kwokfast.config.kinds.behaviour import ImageOrder
+from kwokfast.config.kinds.behaviour import ImageOverride
 from kwokfast.config.kinds.catalog import CatalogImage, CatalogItem, NodeGroup, Preload, Registry
 from kwokfast.config.settings import Settings
 from kwokfast.errors import ConfigError
@@ -61,8 +61,8 @@ class IndexOptions:
         return [item for item in self.items if isinstance(item, CatalogImage)]
 
     @property
-    def orders(self) -> list[ImageOrder]:
-        return [item for item in self.items if isinstance(item, ImageOrder)]
+    def overrides(self) -> list[ImageOverride]:
+        return [item for item in self.items if isinstance(item, ImageOverride)]
 
     @property
     def preloads(self) -> list[Preload]:

@@ -11,7 +11,7 @@ from kwokfast.config.kinds.access import ALLOWED_BY, AccessRule, family_of, pars
 from kwokfast.config.kinds.catalog import read_catalogs
 from kwokfast.config.kinds.config_files import PORT_KINDS, read_config_files
 from kwokfast.config.kinds.metrics import METRIC, MetricPage, parse_metric
-from kwokfast.config.kinds.stages import POD, Kind, Stage
+from kwokfast.config.kinds.stages import POD, ObjectKind, Stage
 from kwokfast.config.kinds.usage import USAGE_KINDS, UsageRule
 from kwokfast.config.profiles import needs_the_kubelet, profile_texts
 from kwokfast.config.settings import FLAGS, Settings, flag_name
@@ -60,10 +60,10 @@ class Config:
         """Whether the built-in kubelet and Stages each run some nodes or pods."""
         return self.settings.stage_scope == "selected" and bool(self.stages or self.live_stages)
 
-    def kubelet_runs(self, kind: Kind) -> bool:
+    def kubelet_runs(self, kind: ObjectKind) -> bool:
         return self.shares_objects or not self.stage_driven(kind)
 
-    def stage_driven(self, kind: Kind) -> bool:
+    def stage_driven(self, kind: ObjectKind) -> bool:
         return self.live_stages or any(stage.kind == kind for stage in self.stages)
 
 

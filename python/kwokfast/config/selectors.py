@@ -22,7 +22,7 @@ _OPERATORS = {"=": "in", "==": "in", "!=": "notin"}
 
 
 @dataclass(frozen=True)
-class Term:
+class Requirement:
     key: str
     operator: str  # in, notin, exists, !, < or >
     values: tuple[str, ...] = ()
@@ -32,8 +32,8 @@ class Term:
 class Selection:
     """Objects that match every part. The empty selection matches all."""
 
-    labels: tuple[Term, ...] = ()
-    annotations: tuple[Term, ...] = ()
+    labels: tuple[Requirement, ...] = ()
+    annotations: tuple[Requirement, ...] = ()
     name: str | None = None
 
     @property
@@ -46,7 +46,7 @@ class Selection:
         return repr([*parts, self.name])
 
 
-def parse_selector(text: str) -> tuple[Term, ...]:
+def parse_selector(text: str) -> tuple[Requirement, ...]:
     """Parse a selector such as `a=b,c notin (d,e),!f`. Bad text raises ValueError."""
     terms = []
     position, more = 0, bool(text.strip())
@@ -72,16 +72,18 @@ def check_label(key: str, value: str = "") -> None:
         )
 
 
-def _term(match: re.Match[str]) -> Term:
+def _term(match: re.Match[str]) -> Requirement:
     if match["absent"]:
-        term = Term(match["absent"], "!")
+        term = Requirement(match["absent"], "!")
     elif match["set"]:
         values = tuple(value.strip() for value in match["values"].split(","))
-        term = Term(match["key"], match["set"], values)
+        term = Requirement(match["key"], match["set"], values)
     elif match["sign"]:
-        term = Term(match["key"], _OPERATORS.get(match["sign"], match["sign"]), (match["value"],))
+        term = Requirement(
+            match["key"], _OPERATORS.get(match["sign"], match["sign"]), (match["value"],)
+        )
     else:
-        term = Term(match["key"], "exists")
+        term = Requirement(match["key"], "exists")
     for value in term.values or ("",):
         check_label(term.key, value)
     if term.operator in ("<", ">") and not re.fullmatch(r"[0-9]{1,18}", term.values[0]):

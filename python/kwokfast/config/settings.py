@@ -9,7 +9,7 @@ from typing import Any
 
 from kwokfast._core import selects
 from kwokfast.config import allowances, values
-from kwokfast.config.selectors import Selection, Term, parse_selector
+from kwokfast.config.selectors import Requirement, Selection, parse_selector
 from kwokfast.config.units import parse_bool, parse_duration
 
 FAKE_NODE_ANNOTATION = "kwok.x-k8s.io/node"
@@ -60,10 +60,10 @@ class Settings:
         "eviction. Any flag beats it.",
     )
     manage_all_nodes: bool = _switch("false", "Manage every node that no real kubelet runs.")
-    manage_nodes_with_label_selector: tuple[Term, ...] = _flag(
+    manage_nodes_with_label_selector: tuple[Requirement, ...] = _flag(
         "", parse_selector, "SELECTOR", "Manage the nodes whose labels match."
     )
-    manage_nodes_with_annotation_selector: tuple[Term, ...] = _flag(
+    manage_nodes_with_annotation_selector: tuple[Requirement, ...] = _flag(
         "",
         parse_selector,
         "SELECTOR",
@@ -330,10 +330,10 @@ class Settings:
         "all|selected",
         "With selected, the built-in kubelet runs the nodes and pods that no Stage has selected.",
     )
-    disregard_status_with_label_selector: tuple[Term, ...] = _flag(
+    disregard_status_with_label_selector: tuple[Requirement, ...] = _flag(
         "", parse_selector, "SELECTOR", "Leave the status of objects with these labels alone."
     )
-    disregard_status_with_annotation_selector: tuple[Term, ...] = _flag(
+    disregard_status_with_annotation_selector: tuple[Requirement, ...] = _flag(
         "", parse_selector, "SELECTOR", "The same, by annotations."
     )
     # Accepted so that kwok's command lines work. Without help text, they are hidden.
@@ -387,7 +387,7 @@ class Settings:
         return bool(labels or self.disregard_status_with_annotation_selector)
 
     def disregards(self, metadata: dict[str, Any]) -> bool:
-        """As in kwok, an object with no labels matches no label selector, and so for annotations."""
+        """As in kwok, an object with no labels, or no annotations, matches no such selector."""
         if not self.disregards_any:
             return False
         pairs = (
@@ -404,7 +404,7 @@ class Settings:
             self.manage_single_node or None,
         )
         if chosen == Selection() and not self.manage_all_nodes:
-            return Selection(annotations=(Term(FAKE_NODE_ANNOTATION, "in", ("fake",)),))
+            return Selection(annotations=(Requirement(FAKE_NODE_ANNOTATION, "in", ("fake",)),))
         return chosen
 
 

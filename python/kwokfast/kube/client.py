@@ -20,10 +20,10 @@ from kwokfast.kube.auth.credentials import Credentials
 from kwokfast.kube.dry_run import print_write
 from kwokfast.kube.endpoint import Endpoint
 from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.fence import LeaderFence
 from kwokfast.kube.http import Connection, Response
 from kwokfast.kube.pacing import TokenBucket
 from kwokfast.kube.pipelining import PATIENCE_SECONDS, Pipelining
-from kwokfast.kube.term import Term
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -65,7 +65,7 @@ class Request(NamedTuple):
 
 
 # What came of one request of a batch. None means that nobody knows, so it must be sent again.
-Outcome = Response | Unavailable | None
+BatchOutcome = Response | Unavailable | None
 
 
 class Client:
@@ -81,7 +81,7 @@ class Client:
         steady: Clock = STEADY,
     ) -> None:
         self.credentials, self.steady, self._dry_run = credentials, steady, dry_run
-        self.term = Term(steady)
+        self.fence = LeaderFence(steady)
         self.limiter = TokenBucket(steady, qps, burst) if qps else None
         self.pipelining = Pipelining(steady, allowed=not qps and not dry_run)
         self.replies = self.in_flight = 0  # of requests that are not exempt: no watch, and no lease
@@ -122,7 +122,7 @@ class Client:
             self.raise_if_retryable(request, response)
         return response
 
-    async def send_batch(self, requests: list[Request]) -> list[Outcome]:
+    async def send_batch(self, requests: list[Request]) -> list[BatchOutcome]:
         """Send writes to one resource together, on one connection. None may harm if it is repeated.
 
         There must be no more of them than `pipelining` allows.
@@ -149,7 +149,7 @@ class Client:
         outcomes = list(map(self._outcome, requests, replies))
         return outcomes + [None] * (len(requests) - len(outcomes))
 
-    def _outcome(self, request: Request, response: Response) -> Outcome:
+    def _outcome(self, request: Request, response: Response) -> BatchOutcome:
         """Any other refusal may be of the pipelining, and not of the request."""
         try:
             if response.status in (401, 403, 429):
@@ -185,7 +185,7 @@ class Client:
                 async with asyncio.timeout(min(first.timeout, _CONNECT_SECONDS)):
                     connection = await endpoint.connect(tls)
                 timeout = min(timeout, max(first.timeout - (self.steady.now() - started), 0.01))
-            if first.fenced and first.method != "GET" and not self.term.open:
+            if first.fenced and first.method != "GET" and not self.fence.open:
                 connection.close()
                 raise Unavailable(
                     "this process is no longer the leader", "its term ran out", "none; it stands by"

@@ -8,15 +8,15 @@ from kwokfast.kube.objects.types import Object
 from kwokfast.logs import log
 
 
-class _Named(Protocol):
+class _HasName(Protocol):
     @property
     def name(self) -> str: ...
 
 
-T = TypeVar("T", bound=_Named)
+T = TypeVar("T", bound=_HasName)
 
 
-class Documents(Generic[T]):
+class LiveDocuments(Generic[T]):
     """`on_object` is the handler of their watches. `changed` is called when one differs."""
 
     def __init__(

@@ -7,11 +7,11 @@ import msgspec
 import orjson
 
 from kwokfast._core import Framer
-from kwokfast.errors import OddObject
+from kwokfast.errors import MalformedObject
 from kwokfast.kube.client import Client
 from kwokfast.kube.objects.fields import Named, check
 from kwokfast.kube.objects.types import Object
-from kwokfast.kube.watch import Watcher
+from kwokfast.kube.reflector import Reflector
 
 # Called with an object's uid, and the object or None once it is gone.
 Handler = Callable[[str, Object | None], None]
@@ -29,7 +29,7 @@ class _Page(msgspec.Struct):
     items: list[dict[str, Any]] | None
 
 
-class _Event(msgspec.Struct):
+class _WatchEvent(msgspec.Struct):
     type: str
     object: dict[str, Any]
 
@@ -73,7 +73,7 @@ class ObjectSink:
         version = ""
         for line in self._framer.feed(chunk):
             try:
-                event = msgspec.json.decode(line, type=_Event)
+                event = msgspec.json.decode(line, type=_WatchEvent)
             except ValueError:
                 self._skip(f"an event of a {self._defaults.get('kind', 'watch')}")
                 continue
@@ -88,7 +88,7 @@ class ObjectSink:
     def _is_named(self, resource: Object, is_bookmark: bool = False) -> bool:
         try:
             check(resource.get("metadata", {}), _Position if is_bookmark else Named)
-        except OddObject as error:
+        except MalformedObject as error:
             self._skip(f"a {self._defaults.get('kind', 'watched object')}: {error}")
             return False
         return True
@@ -106,8 +106,8 @@ def watch_named(
     handle: NamedHandler,
     skip: Callable[[str], None],
     defaults: dict[str, str] | None = None,
-) -> Watcher:
-    return Watcher(client, path, ObjectSink(by_name(handle), skip, defaults or {}))
+) -> Reflector:
+    return Reflector(client, path, ObjectSink(by_name(handle), skip, defaults or {}))
 
 
 def by_name(handle: NamedHandler) -> Handler:

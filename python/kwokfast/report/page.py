@@ -7,7 +7,7 @@ from html import escape
 from kwokfast.config.units import format_size
 from kwokfast.report.format import Summary
 from kwokfast.report.plots import COLOURS, Series, bar_plot, share_plot
-from kwokfast.report.runs import Run, figures, format_seconds
+from kwokfast.report.runs import LabelledReport, figures, format_seconds
 
 _TOP_IMAGES = 10
 _STYLE = """
@@ -28,7 +28,7 @@ text { font-size: 12px; fill: currentColor }
 """
 
 
-def render_page(runs: Sequence[Run]) -> str:
+def render_page(runs: Sequence[LabelledReport]) -> str:
     summaries = [summary for _, summary in runs]
     legend = "".join(
         f'<span class="key" style="background:{colour}"></span>{escape(label)}'

@@ -11,7 +11,7 @@ from kwokfast.errors import ConfigError
 from kwokfast.histogram import FineHistogram
 from kwokfast.report.format import FORMAT_VERSION, KIND, PULL_PHASES, Spread, Summary
 
-Run = tuple[str, Summary]  # with its label
+LabelledReport = tuple[str, Summary]  # with its label
 
 
 def read_summary(path: Path) -> Summary:
@@ -96,7 +96,7 @@ _FIGURES: list[tuple[str, Callable[[Summary], float | None], Callable[[float], s
 ]
 
 
-def figures(runs: Sequence[Run]) -> list[list[str]]:
+def figures(runs: Sequence[LabelledReport]) -> list[list[str]]:
     """Return a header and rows. Each run after the first also gets its ratio to the first."""
     rows = [["", runs[0][0], *(cell for label, _ in runs[1:] for cell in (label, "ratio"))]]
     for name, read, show in _FIGURES:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from kwokfast.report.runs import Run, figures
+from kwokfast.report.runs import LabelledReport, figures
 
 
-def render_table(runs: Sequence[Run]) -> str:
+def render_table(runs: Sequence[LabelledReport]) -> str:
     return columns(figures(runs))
 
 

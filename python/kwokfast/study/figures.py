@@ -7,7 +7,7 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
-from kwokfast.study.run_record import PodRecord, Pulled, Run
+from kwokfast.study.run_record import PodRecord, PullCost, Run
 
 READY_TIMES = ("lastReady", "meanWait", "p50", "p90", "p99")
 PHASES = ("creation", "scheduling", "pullQueue", "download", "unpack", "start")
@@ -60,7 +60,7 @@ def figures_of(run: Run, workload: str, at: float) -> dict[str, float | None]:
 
 def phases_of(pod: PodRecord) -> Sequence[float]:
     """Split the wait of a pod that became Ready. The parts add up to the whole."""
-    pulled, scheduled = pod.pulled or Pulled(), pod.scheduled or pod.created
+    pulled, scheduled = pod.pulled or PullCost(), pod.scheduled or pod.created
     pulling = pulled.queue, pulled.download, pulled.unpack
     rest = max(pod.waited_until - scheduled - sum(pulling), 0.0)
     return pod.created - pod.asked, scheduled - pod.created, *pulling, rest

@@ -19,7 +19,7 @@ PAGE, RESULTS, PODS = "index.html", "results.json", "pods.csv"
 _RUNS = "runs"
 
 
-class Folder:
+class OutputFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 

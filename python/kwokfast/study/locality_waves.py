@@ -14,7 +14,7 @@ from kwokfast.kube.client import Client
 from kwokfast.kube.commands import for_each
 from kwokfast.kube.objects.accessors import conditions_by_type
 from kwokfast.kube.objects.types import Object
-from kwokfast.kube.watch import list_objects
+from kwokfast.kube.reflector import list_objects
 from kwokfast.kube.writes import delete_now, pod_path
 
 T = TypeVar("T")

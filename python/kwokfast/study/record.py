@@ -11,12 +11,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from kwokfast.catalog.census import Census, catalog_entries, image_key
+from kwokfast.catalog.census import ImageCensus, catalog_entries, image_key
 from kwokfast.cluster.populate.templates import GPU, GROUP_LABEL
 from kwokfast.config.files.documents import to_yaml
 from kwokfast.config.files.schema import Excerpt
 from kwokfast.config.kinds.catalog import API_VERSION
-from kwokfast.errors import ConfigError, OddObject
+from kwokfast.errors import ConfigError, MalformedObject
 from kwokfast.kube.objects.accessors import (
     MIRROR_ANNOTATION,
     annotations,
@@ -54,13 +54,13 @@ _HEAD = (
 )
 
 
-class _Listed(Excerpt, frozen=True):
+class _RecordedImage(Excerpt, frozen=True):
     names: list[str] | None = None
     size_bytes: int = 0
 
 
 class _Images(Excerpt, frozen=True):
-    images: list[_Listed] | None = None
+    images: list[_RecordedImage] | None = None
 
 
 class _Shape(NamedTuple):
@@ -71,7 +71,7 @@ class _Shape(NamedTuple):
     pods: int
 
 
-class _Pod(NamedTuple):
+class _RecordedPod(NamedTuple):
     namespace: str
     name: str
     node: str
@@ -85,7 +85,7 @@ class _Pod(NamedTuple):
 
 class Recorder:
     def __init__(self) -> None:
-        self._census, self._pods = Census(), list[_Pod]()
+        self._census, self._pods = ImageCensus(), list[_RecordedPod]()
         self._shapes: dict[str, _Shape] = {}
         self._memory: dict[_Shape, int] = {}
 
@@ -95,7 +95,7 @@ class Recorder:
                 self._add_node(check(resource, NodeFields))
             elif resource.get("kind") == "Pod":
                 self._add_pod(check(resource, UnboundPodFields))
-        except OddObject as error:
+        except MalformedObject as error:
             raise ConfigError(f"{place}: {error}") from None
 
     def files(self, window: float) -> tuple[dict[str, str], str]:
@@ -170,7 +170,7 @@ class Recorder:
         owners = metadata.get("ownerReferences") or ()
         amounts = wanted_requests(pod).amounts
         self._pods.append(
-            _Pod(
+            _RecordedPod(
                 metadata["namespace"],
                 metadata["name"],
                 spec.get("nodeName", ""),
@@ -210,17 +210,17 @@ def _unique_names(wishes: dict[Any, str], taken: Iterable[str] = ()) -> dict[Any
     return names
 
 
-def _by_namespace(pods: list[_Pod]) -> dict[str, list[_Pod]]:
+def _by_namespace(pods: list[_RecordedPod]) -> dict[str, list[_RecordedPod]]:
     """The largest namespaces are a workload each, the largest first, and the rest share one."""
     largest = [name for name, _ in Counter(it.namespace for it in pods).most_common(_MAX_WORKLOADS)]
     names = _unique_names({it: it for it in largest}, ("others", "daemon-sets", "already-running"))
-    parts: dict[str, list[_Pod]] = {name: [] for name in names.values()}
+    parts: dict[str, list[_RecordedPod]] = {name: [] for name in names.values()}
     for pod in pods:
         parts.setdefault(names.get(pod.namespace, "others"), []).append(pod)
     return parts
 
 
-def _csv(pods: list[_Pod], groups: dict[str, str]) -> str:
+def _csv(pods: list[_RecordedPod], groups: dict[str, str]) -> str:
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(COLUMNS)
     for pod in pods:
@@ -234,9 +234,9 @@ def _csv(pods: list[_Pod], groups: dict[str, str]) -> str:
     return text.getvalue()
 
 
-def _daemon_sets(pods: list[_Pod], groups: dict[str, str]) -> list[Object]:
+def _daemon_sets(pods: list[_RecordedPod], groups: dict[str, str]) -> list[Object]:
     """Each runs, as its newest pod has it, on the groups of nodes where it was found."""
-    members: defaultdict[tuple[str, str], list[_Pod]] = defaultdict(list)
+    members: defaultdict[tuple[str, str], list[_RecordedPod]] = defaultdict(list)
     for pod in pods:
         members[pod.namespace, pod.daemon_set].append(pod)
     made = []

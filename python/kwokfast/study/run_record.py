@@ -6,7 +6,7 @@ FORMAT_VERSION = 1
 KIND = "KwokfastStudyRun"
 
 
-class Pulled(Struct, frozen=True, array_like=True):
+class PullCost(Struct, frozen=True, array_like=True):
     """What one pod's images cost it."""
 
     images: int = 0
@@ -31,7 +31,7 @@ class PodRecord(Struct, frozen=True, array_like=True):
     ready: float | None
     waited_until: float  # it was Ready, it ended, or the run did
     why: str  # it never was Ready
-    pulled: Pulled | None  # None under pod Stages, whose pulls belong to no pod
+    pulled: PullCost | None  # None under pod Stages, whose pulls belong to no pod
 
 
 class Uncreated(Struct, frozen=True, array_like=True):

@@ -15,7 +15,7 @@ from kwokfast.study.answer.page import render_page
 from kwokfast.study.answer.pods_csv import render_pods
 from kwokfast.study.answer.results import Results, summarise
 from kwokfast.study.design.study import Study, parse_study, read_study
-from kwokfast.study.folder import PAGE, PODS, RESULTS, Folder, keep_run, kept_run
+from kwokfast.study.folder import PAGE, PODS, RESULTS, OutputFolder, keep_run, kept_run
 from kwokfast.study.play.launch import launch
 from kwokfast.study.progress import Progress
 
@@ -49,7 +49,7 @@ def run_study(
 
 
 def conduct(study: Study, output: Path, *, real_time: bool, is_shown: bool) -> Results:
-    folder, plans = Folder(output), list(study.runs(real_time=real_time))
+    folder, plans = OutputFolder(output), list(study.runs(real_time=real_time))
     with folder.taken():
         files = list(map(folder.place_of, plans))
         kept, runs = list(map(kept_run, files)), []

@@ -7,7 +7,7 @@ import orjson
 
 from kwokfast.config.annotations import CONTAINERS, DOWN, PRESSURE, PRESSURE_KINDS, SHUTDOWN, STATE
 from kwokfast.config.files.schema import suggestion
-from kwokfast.config.kinds.behaviour import parse_entries, read_orders
+from kwokfast.config.kinds.behaviour import parse_entries, read_overrides
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.accessors import annotations, by_container, conditions_by_type
 from kwokfast.kube.objects.types import Object
@@ -96,7 +96,7 @@ class Pod(Handle):
             raise ValueError(f"{self.name} has no container {name!r}; {suggestion(name, names)}")
         return Container(self, name or spec["containers"][0]["name"])
 
-    def _change_order(self, name: str, change: Callable[[Object, Object], Object]) -> None:
+    def _change_override(self, name: str, change: Callable[[Object, Object], Object]) -> None:
         """`change` takes the container's entry and status, and returns its new entry."""
         while True:
             pod = self.read()
@@ -104,7 +104,7 @@ class Pod(Handle):
             status = by_container(pod["status"], "Statuses").get(name, {})
             entries[name] = change(entries.get(name) or {}, status)
             text = orjson.dumps({key: it for key, it in entries.items() if it}).decode()
-            for problem in read_orders(text)[1]:
+            for problem in read_overrides(text)[1]:
                 raise ValueError(problem)
             version = pod["metadata"]["resourceVersion"]
             try:
@@ -161,10 +161,10 @@ class Container:
 
     def heal(self) -> None:
         """Take back all that it was told."""
-        self._pod._change_order(self.name, lambda _entry, _status: {})
+        self._pod._change_override(self.name, lambda _entry, _status: {})
 
     def _set(self, **fields: Any) -> None:
-        self._pod._change_order(self.name, lambda entry, _status: entry | fields)
+        self._pod._change_override(self.name, lambda entry, _status: entry | fields)
 
     def _end(self, times: int | None, **fields: Any) -> None:
         def change(entry: Object, status: Object) -> Object:
@@ -176,4 +176,4 @@ class Container:
             done = status.get("restartCount", 0) + is_between_runs
             return kept | fields | ({} if times is None else {"times": done + times})
 
-        self._pod._change_order(self.name, change)
+        self._pod._change_override(self.name, change)

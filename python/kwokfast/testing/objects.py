@@ -72,7 +72,7 @@ class ClusterObjects:
 
 
 class SharedObjects(ClusterObjects):
-    """Each of xdist's workers runs a session's fixtures, so all but one find their objects there."""
+    """Each of xdist's workers runs a session's fixtures, so most find their objects there."""
 
     def _store(self, resource: Resource, namespace: str, manifest: Object) -> Object:
         __tracebackhide__ = True

@@ -125,12 +125,12 @@ impl Index {
     }
 
     /// Takes the list of a selected node that another process manages.
-    pub fn set_witness<S: AsRef<str>>(&mut self, name: &str, list: &[Listed<'_, S>]) {
+    pub fn set_foreign_node_images<S: AsRef<str>>(&mut self, name: &str, list: &[Listed<'_, S>]) {
         self.other_shards.set(name, list, &mut self.fleet.holdings);
     }
 
     /// Forgets such a node.
-    pub fn remove_witness(&mut self, name: &str) {
+    pub fn remove_foreign_node_images(&mut self, name: &str) {
         self.other_shards.remove(name, &mut self.fleet.holdings);
     }
 
@@ -256,14 +256,14 @@ impl Index {
         self.delivery.take_ended()
     }
 
-    /// From now on, notes what lazy pulls fetch after their ends, for [`Index::finish_rests`].
-    pub fn keep_rests(&mut self) {
-        self.delivery.keep_rests();
+    /// From now on, notes what lazy pulls fetch after their ends, for [`Index::finish_background_bytes`].
+    pub fn track_background_bytes(&mut self) {
+        self.delivery.track_background_bytes();
     }
 
     /// What each lazy pull fetches after its end, by id. Other transfers under way never end then.
-    pub fn finish_rests(&mut self) -> Vec<(u64, Bytes)> {
-        self.delivery.finish_rests(self.fleet.now)
+    pub fn finish_background_bytes(&mut self) -> Vec<(u64, Bytes)> {
+        self.delivery.finish_background_bytes(self.fleet.now)
     }
 
     /// How many pulls are queued or active.

@@ -6,14 +6,14 @@ use crate::entry::{Entry, Fingerprint, Listed};
 use crate::holdings::Holdings;
 
 #[derive(Debug)]
-struct Witness {
+struct ForeignNodeImages {
     seen: Fingerprint,
     entries: Box<[Entry]>,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct OtherShards {
-    witnesses: HashMap<Box<str>, Witness>,
+    foreign_nodes: HashMap<Box<str>, ForeignNodeImages>,
 }
 
 impl OtherShards {
@@ -25,8 +25,8 @@ impl OtherShards {
         holdings: &mut Holdings,
     ) {
         let seen = Fingerprint::of_listed(list);
-        let before = self.witnesses.get(name);
-        if before.is_some_and(|witness| witness.seen == seen) {
+        let before = self.foreign_nodes.get(name);
+        if before.is_some_and(|foreign| foreign.seen == seen) {
             return;
         }
         let mut entries = Vec::with_capacity(list.len());
@@ -45,12 +45,12 @@ impl OtherShards {
             }
         }
         self.remove(name, holdings);
-        self.witnesses.insert(name.into(), Witness { seen, entries: entries.into() });
+        self.foreign_nodes.insert(name.into(), ForeignNodeImages { seen, entries: entries.into() });
     }
 
     /// Forgets such a node.
     pub fn remove(&mut self, name: &str, holdings: &mut Holdings) {
-        for entry in self.witnesses.remove(name).iter().flat_map(|witness| &witness.entries) {
+        for entry in self.foreign_nodes.remove(name).iter().flat_map(|foreign| &foreign.entries) {
             holdings.release(entry);
         }
     }

@@ -3,11 +3,11 @@
 // pyo3 hands arguments over by value.
 #![allow(clippy::needless_pass_by_value)]
 
-mod form;
 mod frames;
 mod options;
 mod pulls;
 mod stages;
+mod status_template;
 mod store;
 
 use pyo3::prelude::*;
@@ -29,9 +29,9 @@ mod _core {
 
     #[pymodule_export]
     use crate::{
-        form::Form,
         frames::Framer,
         stages::{Expression, Matcher, Subject, Template},
+        status_template::StatusTemplate,
         store::Store,
     };
 
@@ -67,7 +67,7 @@ mod _core {
 
     #[pyfunction]
     fn join_pod(shape: &[u8], own: &[u8]) -> Vec<u8> {
-        kwokfast_wire::Sketch::join(shape, own)
+        kwokfast_wire::SplitPod::join(shape, own)
     }
 
     #[pyfunction]

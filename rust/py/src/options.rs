@@ -23,7 +23,7 @@ pub fn detail(text: &str) -> PyResult<Detail> {
     match text {
         "nothing" => Ok(Detail::Nothing),
         "slim" => Ok(Detail::Slim),
-        "sketched" => Ok(Detail::Sketched),
+        "split" => Ok(Detail::Split),
         "unmanaged" => Ok(Detail::Unmanaged),
         "whole" => Ok(Detail::Whole),
         _ => unknown("detail", text),

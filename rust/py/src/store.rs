@@ -122,8 +122,8 @@ impl Store {
 
     fn take_pods(&mut self) -> Vec<(PodKey, Option<PodRow>)> {
         let row = |change| match change {
-            PodChange::New { sketch, node, metadata } => {
-                Some(PodRow::New(node, sketch.shape, sketch.own, metadata))
+            PodChange::New { split_pod, node, metadata } => {
+                Some(PodRow::New(node, split_pod.shape, split_pod.own, metadata))
             }
             PodChange::Present(body) => Some(PodRow::Present(body)),
             PodChange::Gone => None,
@@ -140,14 +140,14 @@ impl Store {
         self.0.pods.release(key, written, &mut self.0.index);
     }
 
-    fn look_for_strays(&mut self, ranges: Vec<(String, String)>) -> PyResult<()> {
+    fn watch_foreign_pod_ips(&mut self, ranges: Vec<(String, String)>) -> PyResult<()> {
         let ranges = ranges.iter().map(|(first, last)| Ok(first.parse()?..=last.parse()?));
-        self.0.pods.look_for_strays(ranges.collect::<PyResult<_>>()?);
+        self.0.pods.watch_foreign_pod_ips(ranges.collect::<PyResult<_>>()?);
         Ok(())
     }
 
-    fn take_strays(&mut self) -> Vec<(PodKey, Vec<String>)> {
-        let changes = self.0.pods.take_strays().into_iter();
+    fn take_foreign_pod_ips(&mut self) -> Vec<(PodKey, Vec<String>)> {
+        let changes = self.0.pods.take_foreign_pod_ips().into_iter();
         changes.map(|(key, found)| (key, found.iter().map(ToString::to_string).collect())).collect()
     }
 
@@ -230,13 +230,13 @@ impl Store {
         rows.collect()
     }
 
-    fn keep_rests(&mut self) {
-        self.0.index.keep_rests();
+    fn track_background_bytes(&mut self) {
+        self.0.index.track_background_bytes();
     }
 
-    fn finish_rests(&mut self) -> Vec<(u64, (i64, i64))> {
-        let rests = self.0.index.finish_rests().into_iter();
-        rests.map(|(id, bytes)| (id, (bytes.total, bytes.from_peers))).collect()
+    fn finish_background_bytes(&mut self) -> Vec<(u64, (i64, i64))> {
+        let background_bytes = self.0.index.finish_background_bytes().into_iter();
+        background_bytes.map(|(id, bytes)| (id, (bytes.total, bytes.from_peers))).collect()
     }
 
     fn pulls_under_way(&self) -> usize {

@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::options::Options;
 use crate::source::{Detail, Source};
-use crate::stream::{Odd, Progress, Versions};
+use crate::stream::{Malformed, Progress, Versions};
 
 /// What became of one of our nodes.
 #[derive(Debug, PartialEq, Eq)]
@@ -44,19 +44,19 @@ pub struct Nodes {
     versions: Versions<Arc<str>>,
     ours: HashMap<Arc<str>, Guard>,
     changes: Vec<NodeChange>,
-    pub(crate) odd: Odd,
+    pub(crate) malformed: Malformed,
 }
 
 impl Nodes {
     pub(crate) fn new(options: Options) -> Self {
-        let (versions, odd) = (Versions::new(), Odd::new("Node"));
-        Self { options, versions, ours: HashMap::new(), changes: Vec::new(), odd }
+        let (versions, malformed) = (Versions::new(), Malformed::new("Node"));
+        Self { options, versions, ours: HashMap::new(), changes: Vec::new(), malformed }
     }
 
     pub(crate) fn begin_list(&mut self) {
         // A server that was restored from a backup may have lost the write.
         for (name, _) in self.ours.iter().filter(|(_, guard)| guard.spent) {
-            self.versions.doubt(name);
+            self.versions.invalidate(name);
         }
         self.versions.begin_listing();
     }
@@ -69,9 +69,9 @@ impl Nodes {
         match source.read::<Node<'_>>(progress) {
             Some(Change::Present(node)) => self.apply(node, source, index),
             Some(Change::Deleted(identity)) => self.delete(&identity.name, index),
-            Some(Change::Odd(identity, reason)) => {
+            Some(Change::Malformed(identity, reason)) => {
                 self.versions.touch(&*identity.name);
-                self.odd.note(&identity.name, &reason);
+                self.malformed.note(&identity.name, &reason);
             }
             None => {}
         }
@@ -79,7 +79,7 @@ impl Nodes {
 
     /// Has the coming listing hand a node on, even if its version is the same.
     pub fn reread(&mut self, name: &str) {
-        self.versions.doubt(name);
+        self.versions.invalidate(name);
     }
 
     /// The changes to our nodes since the last call.
@@ -151,7 +151,7 @@ impl Nodes {
         let list: Vec<_> =
             entries.map(|it| Listed { names: &it.names, size: it.size_bytes }).collect();
         if !options.shard.owns(&name) {
-            return index.set_witness(&name, &list);
+            return index.set_foreign_node_images(&name, &list);
         }
         index.set_node(&name, &metadata.uid, &list);
         if !options.node_groups.is_empty() {
@@ -181,7 +181,7 @@ impl Nodes {
     }
 
     fn let_go(&mut self, name: &str, how: fn(Arc<str>) -> NodeChange, index: &mut Index) {
-        index.remove_witness(name);
+        index.remove_foreign_node_images(name);
         if let Some((name, _)) = self.ours.remove_entry(name) {
             index.remove_node(&name);
             if self.options.node_detail != Detail::Nothing {

@@ -6,12 +6,12 @@ use std::ops::RangeInclusive;
 
 use hashbrown::HashMap;
 use kwokfast_images::{Index, PodKey, pod_key};
-use kwokfast_wire::{Change, Glance, Pod, Resource, Sketch, hints, read_item, read_page};
+use kwokfast_wire::{Change, EventHeader, Pod, Resource, SplitPod, hints, read_item, read_page};
 
+use crate::foreign_pod_ips::{ForeignPodIpChange, ForeignPodIps};
 use crate::shard::Shard;
 use crate::source::{Detail, Source};
-use crate::strays::{StrayChange, Strays};
-use crate::stream::{Odd, Progress, Versions};
+use crate::stream::{Malformed, Progress, Versions};
 
 /// Smaller tables stay in the processor's cache.
 const COLD_FROM_PODS: usize = 20_000;
@@ -22,7 +22,7 @@ pub enum PodChange {
     /// It is new to us and has yet to start.
     New {
         /// Its slim JSON, in parts.
-        sketch: Sketch,
+        split_pod: SplitPod,
         /// Its node.
         node: String,
         /// The members of its metadata that an update must repeat.
@@ -46,8 +46,8 @@ pub struct Pods {
     /// One entry for each write that is out, until its release or the pod's deletion.
     held: HashMap<PodKey, Kept>,
     changes: Vec<(PodKey, PodChange)>,
-    strays: Strays,
-    pub(crate) odd: Odd,
+    foreign_pod_ips: ForeignPodIps,
+    pub(crate) malformed: Malformed,
 }
 
 impl Pods {
@@ -58,34 +58,34 @@ impl Pods {
             versions: Versions::new(),
             held: HashMap::new(),
             changes: Vec::new(),
-            strays: Strays::new(),
-            odd: Odd::new("Pod"),
+            foreign_pod_ips: ForeignPodIps::new(),
+            malformed: Malformed::new("Pod"),
         }
     }
 
     pub(crate) fn begin_list(&mut self) {
         self.versions.begin_listing();
-        self.strays.versions.begin_listing();
+        self.foreign_pod_ips.versions.begin_listing();
     }
 
     pub(crate) fn end_list(&mut self, index: &mut Index) {
         self.versions.end_listing().iter().for_each(|key| self.delete(*key, index));
-        self.strays.end_listing();
+        self.foreign_pod_ips.end_listing();
     }
 
     pub(crate) fn take(&mut self, source: Source<'_>, index: &mut Index, progress: &mut Progress) {
         // With the index alone to keep, nearly every event must be read anyway.
-        let glances = self.detail != Detail::Nothing || self.shard.count > 1;
-        let glance = glances.then(|| source.glance()).flatten();
-        if let Some(glance) = glance.filter(|glance| self.settles(glance, source, index)) {
-            return progress.reach(glance.version);
+        let reads_headers = self.detail != Detail::Nothing || self.shard.count > 1;
+        let header = reads_headers.then(|| source.header()).flatten();
+        if let Some(header) = header.filter(|header| self.settles(header, source, index)) {
+            return progress.reach(header.version);
         }
         match source.read::<Pod<'_>>(progress) {
-            Some(Change::Present(pod)) => self.apply(pod, source, glance, index),
+            Some(Change::Present(pod)) => self.apply(pod, source, header, index),
             Some(Change::Deleted(identity)) => self.delete(pod_key(&identity.uid), index),
-            Some(Change::Odd(identity, reason)) => {
+            Some(Change::Malformed(identity, reason)) => {
                 self.versions.touch(&pod_key(&identity.uid));
-                self.odd.note(&identity.name, &reason);
+                self.malformed.note(&identity.name, &reason);
             }
             None => {}
         }
@@ -137,7 +137,7 @@ impl Pods {
     /// Has the coming listing hand a pod on, even if its version is the same.
     pub fn reread(&mut self, key: PodKey) {
         self.held.remove(&key);
-        self.versions.doubt(&key);
+        self.versions.invalidate(&key);
     }
 
     /// The version of the pod that changed last. A list at least this new has all that we know.
@@ -156,29 +156,29 @@ impl Pods {
     }
 
     /// Has other shards' pods reported if they have an address in one of these ranges.
-    pub fn look_for_strays(&mut self, ranges: Vec<RangeInclusive<IpAddr>>) {
-        self.strays.ranges = ranges;
+    pub fn watch_foreign_pod_ips(&mut self, ranges: Vec<RangeInclusive<IpAddr>>) {
+        self.foreign_pod_ips.ranges = ranges;
     }
 
     /// The changes to such pods since the last call.
-    pub fn take_strays(&mut self) -> Vec<StrayChange> {
-        std::mem::take(&mut self.strays.changes)
+    pub fn take_foreign_pod_ips(&mut self) -> Vec<ForeignPodIpChange> {
+        std::mem::take(&mut self.foreign_pod_ips.changes)
     }
 
-    /// Deals with an event if a glance is enough for that. Returns whether it was.
-    fn settles(&mut self, glance: &Glance<'_>, source: Source<'_>, index: &mut Index) -> bool {
-        let key = pod_key(glance.uid);
-        if glance.deleted {
+    /// Deals with an event if its header is enough for that. Returns whether it was.
+    fn settles(&mut self, header: &EventHeader<'_>, source: Source<'_>, index: &mut Index) -> bool {
+        let key = pod_key(header.uid);
+        if header.deleted {
             self.delete(key, index);
-        } else if self.versions.is_current(&key, "", glance.version) {
-            self.versions.advance(key, "", glance.version);
+        } else if self.versions.is_current(&key, "", header.version) {
+            self.versions.advance(key, "", header.version);
         } else if let Some(kept) = self.held.get_mut(&key) {
-            *kept = Some((glance.version.into(), source.object().into()));
+            *kept = Some((header.version.into(), source.object().into()));
             self.versions.touch(&key);
         } else {
             return self.shard.count > 1
-                && glance.node_name().is_some_and(|node| !self.shard.owns(node))
-                && !self.strays.may_include(key, glance);
+                && header.node_name().is_some_and(|node| !self.shard.owns(node))
+                && !self.foreign_pod_ips.may_include(key, header);
         }
         true
     }
@@ -187,12 +187,12 @@ impl Pods {
         &mut self,
         pod: Pod<'_>,
         source: Source<'_>,
-        glance: Option<Glance<'_>>,
+        header: Option<EventHeader<'_>>,
         index: &mut Index,
     ) {
         let (key, version) = (pod_key(&pod.metadata().uid), &pod.metadata().resource_version);
         if !self.shard.owns(pod.node_name()) {
-            return self.strays.update(key, &pod);
+            return self.foreign_pod_ips.update(key, &pod);
         }
         let known = self.versions.len();
         if pod.node_name().is_empty() || !self.versions.advance(key, "", version) {
@@ -204,18 +204,18 @@ impl Pods {
             return;
         }
         self.held.remove(&key);
-        let sketched = glance.filter(|_| is_new && pending && self.detail == Detail::Sketched);
-        let parts = sketched.and_then(|it| Some((it.carried_metadata()?, pod.node_name().into())));
+        let split = header.filter(|_| is_new && pending && self.detail == Detail::Split);
+        let parts = split.and_then(|it| Some((it.carried_metadata()?, pod.node_name().into())));
         let body = source.render(pod, self.detail);
-        let change = match parts.and_then(|parts| Some((Sketch::of(&body)?, parts))) {
-            Some((sketch, (metadata, node))) => PodChange::New { sketch, node, metadata },
+        let change = match parts.and_then(|parts| Some((SplitPod::of(&body)?, parts))) {
+            Some((split_pod, (metadata, node))) => PodChange::New { split_pod, node, metadata },
             None => PodChange::Present(body),
         };
         self.changes.push((key, change));
     }
 
     fn delete(&mut self, key: PodKey, index: &mut Index) {
-        self.strays.remove(key);
+        self.foreign_pod_ips.remove(key);
         self.held.remove(&key);
         if self.versions.remove(&key) {
             index.remove_pod(key);

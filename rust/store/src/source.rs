@@ -1,7 +1,8 @@
 //! One object's text, from a list or a watch, and how much of it is handed on.
 
 use kwokfast_wire::{
-    Change, Event, Glance, Resource, read_event, read_item, whole_object, without_managed_fields,
+    Change, Event, EventHeader, Resource, read_event, read_item, whole_object,
+    without_managed_fields,
 };
 
 use crate::stream::Progress;
@@ -14,7 +15,7 @@ pub enum Detail {
     /// The fields that the kubelet's rules read.
     Slim,
     /// The same, with each new pod that has yet to start parted into its shape and its values.
-    Sketched,
+    Split,
     /// All but the managed fields, which are half of most objects.
     Unmanaged,
     /// The object as the server sent it.
@@ -28,10 +29,10 @@ pub(crate) enum Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub fn glance(self) -> Option<Glance<'a>> {
+    pub fn header(self) -> Option<EventHeader<'a>> {
         match self {
-            Self::Item(json) => Glance::at_item(json),
-            Self::Line(line) => Glance::at_line(line),
+            Self::Item(json) => EventHeader::at_item(json),
+            Self::Line(line) => EventHeader::at_line(line),
         }
     }
 
@@ -45,7 +46,7 @@ impl<'a> Source<'a> {
             Event::Error(status) => progress.error = Some((*status).to_owned()),
             Event::Bookmark(version) => progress.reach(version),
             Event::Change(Change::Present(it)) => progress.reach(&it.metadata().resource_version),
-            Event::Change(Change::Deleted(it) | Change::Odd(it, _)) => {
+            Event::Change(Change::Deleted(it) | Change::Malformed(it, _)) => {
                 progress.reach(&it.resource_version);
             }
         }
@@ -63,7 +64,7 @@ impl<'a> Source<'a> {
     pub fn render(self, object: impl Resource<'a>, detail: Detail) -> Vec<u8> {
         match detail {
             Detail::Nothing => Vec::new(),
-            Detail::Slim | Detail::Sketched => object.into_slim_json().unwrap_or_default(),
+            Detail::Slim | Detail::Split => object.into_slim_json().unwrap_or_default(),
             Detail::Unmanaged => without_managed_fields(self.object()).concat().into(),
             Detail::Whole => self.object().into(),
         }

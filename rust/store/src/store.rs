@@ -7,7 +7,7 @@ use crate::nodes::Nodes;
 use crate::options::Options;
 use crate::pods::Pods;
 use crate::source::Source;
-use crate::stream::{Odd, Progress};
+use crate::stream::{Malformed, Progress};
 
 /// One of the two streams.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,10 +74,10 @@ impl Store {
         let mut framer = std::mem::take(&mut self.framers[kind as usize]);
         framer.feed(chunk, |frame| match frame {
             _ if progress.error.is_some() => {}
-            Frame::Oversized => self.odd(kind).note("", "it is too large"),
+            Frame::Oversized => self.malformed(kind).note("", "it is too large"),
             Frame::Line(line) => match simdutf8::basic::from_utf8(line) {
                 Ok(line) => self.take(kind, Source::Line(line), &mut progress),
-                Err(_) => self.odd(kind).note("", "it is not UTF-8"),
+                Err(_) => self.malformed(kind).note("", "it is not UTF-8"),
             },
         });
         self.framers[kind as usize] = framer;
@@ -86,7 +86,7 @@ impl Store {
 
     /// A description of each object skipped since the last call.
     pub fn take_skipped(&mut self) -> Vec<String> {
-        [self.nodes.odd.take(), self.pods.odd.take()].concat()
+        [self.nodes.malformed.take(), self.pods.malformed.take()].concat()
     }
 
     fn take(&mut self, kind: Kind, source: Source<'_>, progress: &mut Progress) {
@@ -96,10 +96,10 @@ impl Store {
         }
     }
 
-    fn odd(&mut self, kind: Kind) -> &mut Odd {
+    fn malformed(&mut self, kind: Kind) -> &mut Malformed {
         match kind {
-            Kind::Node => &mut self.nodes.odd,
-            Kind::Pod => &mut self.pods.odd,
+            Kind::Node => &mut self.nodes.malformed,
+            Kind::Pod => &mut self.pods.malformed,
         }
     }
 }

@@ -24,9 +24,9 @@ impl Progress {
 
 /// Descriptions of the objects of one kind that could not be read, until they are taken.
 #[derive(Debug)]
-pub(crate) struct Odd(&'static str, Vec<String>);
+pub(crate) struct Malformed(&'static str, Vec<String>);
 
-impl Odd {
+impl Malformed {
     pub fn new(kind: &'static str) -> Self {
         Self(kind, Vec::new())
     }
@@ -103,7 +103,7 @@ impl<K: Hash + Eq> Versions<K> {
     }
 
     /// Has the object's next version count as new, even if it is the same.
-    pub fn doubt(&mut self, key: &(impl Hash + Equivalent<K> + ?Sized)) {
+    pub fn invalidate(&mut self, key: &(impl Hash + Equivalent<K> + ?Sized)) {
         if let Some(stamp) = self.stamps.get_mut(key) {
             stamp.version = Digest::default();
         }

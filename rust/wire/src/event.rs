@@ -30,7 +30,7 @@ pub enum Change<'a, T> {
     /// It was deleted.
     Deleted(Identity<'a>),
     /// It could not be read, for the given reason. The identity may be empty.
-    Odd(Identity<'a>, String),
+    Malformed(Identity<'a>, String),
 }
 
 /// One line of a watch.
@@ -68,14 +68,14 @@ fn is_identified<'a>(object: &impl Resource<'a>) -> bool {
 pub fn read_item<'a, T: Resource<'a>>(json: &'a str) -> Change<'a, T> {
     match read::<T>(json) {
         Ok(object) if is_identified(&object) => Change::Present(object),
-        Ok(_) => Change::Odd(identify(json), "it has no name or no uid".into()),
-        Err(reason) => Change::Odd(identify(json), reason),
+        Ok(_) => Change::Malformed(identify(json), "it has no name or no uid".into()),
+        Err(reason) => Change::Malformed(identify(json), reason),
     }
 }
 
 /// Reads one line of a watch. The usual event takes a single pass.
 pub fn read_event<'a, T: Resource<'a>>(line: &'a str) -> Event<'a, T> {
-    let odd = |reason: String| Event::Change(Change::Odd(Identity::default(), reason));
+    let malformed = |reason: String| Event::Change(Change::Malformed(Identity::default(), reason));
     if let Ok(Envelope { kind, object }) = read::<Envelope<'a, T>>(line)
         && is_identified(&object)
     {
@@ -87,14 +87,14 @@ pub fn read_event<'a, T: Resource<'a>>(line: &'a str) -> Event<'a, T> {
     }
     let (kind, object) = match read::<Envelope<'a, Verbatim<'a>>>(line) {
         Ok(envelope) => (envelope.kind, envelope.object.0),
-        Err(reason) => return odd(reason),
+        Err(reason) => return malformed(reason),
     };
     match &*kind {
         "ADDED" | "MODIFIED" => Event::Change(read_item(object)),
         "DELETED" => Event::Change(Change::Deleted(identify(object))),
         "BOOKMARK" => Event::Bookmark(identify(object).resource_version),
         "ERROR" => Event::Error(object),
-        _ => odd("its event type is unknown".into()),
+        _ => malformed("its event type is unknown".into()),
     }
 }
 
@@ -178,7 +178,9 @@ mod tests {
     fn an_odd_object_keeps_its_identity_and_hides_its_values() {
         let line = r#"{"type":"MODIFIED","object":{"metadata":{"name":"p","uid":"u",
             "resourceVersion":"7"},"spec":{"containers":"secret"}}}"#;
-        let Event::Change(Change::Odd(identity, reason)) = event(line) else { panic!("not odd") };
+        let Event::Change(Change::Malformed(identity, reason)) = event(line) else {
+            panic!("not malformed")
+        };
         assert_eq!((&*identity.uid, &*identity.resource_version), ("u", "7"));
         assert!(!reason.contains("secret"));
     }
@@ -192,7 +194,7 @@ mod tests {
             let Event::Change(Change::Present(pod)) = event(line) else { panic!("{line}") };
             assert_eq!((pod.node_name(), pod.images().last()), ("n", Some("i")));
             for end in 0..line.len() {
-                assert!(matches!(event(&line[..end]), Event::Change(Change::Odd(..))));
+                assert!(matches!(event(&line[..end]), Event::Change(Change::Malformed(..))));
             }
         }
     }

@@ -4,20 +4,20 @@
 
 mod event;
 mod frame;
-mod glance;
+mod header;
 mod meta;
 mod node;
 mod pod;
 mod reply;
 mod scan;
-mod sketch;
 mod skip;
+mod split_pod;
 
 pub use event::{Change, Event, Page, Resource, read_event, read_item, read_page, whole_object};
 pub use frame::{Frame, Framer, MAX_FRAME_BYTES};
-pub use glance::{Glance, without_managed_fields};
+pub use header::{EventHeader, without_managed_fields};
 pub use meta::{Identity, Metadata, Text, TextMap};
 pub use node::{ListedImage, Node};
 pub use pod::{Pod, hints};
 pub use reply::{reply_message, reply_version};
-pub use sketch::{Sketch, UID};
+pub use split_pod::{SplitPod, UID};

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from kwokfast.catalog.calibration.events import read_events
-from kwokfast.catalog.calibration.replay import Ask, replay
+from kwokfast.catalog.calibration.replay import PlannedPull, replay
 from kwokfast.config.index import IndexOptions, Layering, Pulls
 from kwokfast.config.kinds.catalog import CatalogImage, NodeGroup, Registry, read_catalogs
 from kwokfast.config.units import format_duration
@@ -52,7 +52,7 @@ def layered(counts):
 
 
 def one_at_a_time(images):
-    return [Ask(n * 1000, f"n{n}", image.names[0]) for n, image in enumerate(images * 2)]
+    return [PlannedPull(n * 1000, f"n{n}", image.names[0]) for n, image in enumerate(images * 2)]
 
 
 def calibrated(folder, events, images=(), *flags):
@@ -102,7 +102,7 @@ def test_without_real_layers_no_rate_is_claimed_to_be_known(tmp_path):
 
 def test_storms_show_the_registrys_bandwidth_despite_images_that_were_there(tmp_path):
     images = layered([3])[:12]
-    asks = [Ask(n * 5000, f"n{n}-{k}", it.names[0]) for n, it in enumerate(images) for k in range([1, 2, 12][n % 3])]  # fmt: skip
+    asks = [PlannedPull(n * 5000, f"n{n}-{k}", it.names[0]) for n, it in enumerate(images) for k in range([1, 2, 12][n % 3])]  # fmt: skip
     events = measured(
         images, asks, 0.02, latency=1, node_bandwidth=60 * MB, registry_bandwidth=200 * MB
     )

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from kwokfast.config.load import load_config
-from kwokfast.config.selectors import Selection, Term
+from kwokfast.config.selectors import Requirement, Selection
 from kwokfast.kube.auth.credentials import find_credentials
 from kwokfast.kube.endpoint import Endpoint
 from tests.support.world import cli
@@ -139,7 +139,7 @@ def test_empty_and_false_choices_of_nodes_count_as_unset():
         "manage_single_node": [""],
         "manage_nodes_with_label_selector": [""],
     }
-    default = Selection(annotations=(Term("kwok.x-k8s.io/node", "in", ("fake",)),))
+    default = Selection(annotations=(Requirement("kwok.x-k8s.io/node", "in", ("fake",)),))
     assert load_config(given, {}).settings.selection == default
 
 

@@ -94,5 +94,5 @@ def test_a_manifest_may_repeat_a_label_but_may_not_lose_an_object(tmp_path, capf
     assert read["metadata"]["labels"] == {"a": "y", "b": "z"}
     assert capfd.readouterr().err.count("only the last value of a repeated key counts") == 2
     saved(tmp_path, manifest + manifest, "web.yaml")
-    with pytest.raises(kwokfast.ConfigError, match="line 6: .* put a line of --- between"):
+    with pytest.raises(kwokfast.ConfigError, match=r"line 6: .* put a line of --- between"):
         read_study(file)

@@ -3,7 +3,7 @@ from fractions import Fraction
 import pytest
 
 from kwokfast.config import units, values
-from kwokfast.config.selectors import Term, parse_selector
+from kwokfast.config.selectors import Requirement, parse_selector
 
 
 @pytest.mark.parametrize(
@@ -59,11 +59,17 @@ def test_bad_sizes(text):
     ("text", "terms"),
     [
         ("", []),
-        ("a=b", [Term("a", "in", ("b",))]),
-        (" x.io/a == b , c!= ", [Term("x.io/a", "in", ("b",)), Term("c", "notin", ("",))]),
-        ("a in (b, c),d notin(e)", [Term("a", "in", ("b", "c")), Term("d", "notin", ("e",))]),
-        ("a,!b", [Term("a", "exists"), Term("b", "!")]),
-        ("a>1,b<20", [Term("a", ">", ("1",)), Term("b", "<", ("20",))]),
+        ("a=b", [Requirement("a", "in", ("b",))]),
+        (
+            " x.io/a == b , c!= ",
+            [Requirement("x.io/a", "in", ("b",)), Requirement("c", "notin", ("",))],
+        ),
+        (
+            "a in (b, c),d notin(e)",
+            [Requirement("a", "in", ("b", "c")), Requirement("d", "notin", ("e",))],
+        ),
+        ("a,!b", [Requirement("a", "exists"), Requirement("b", "!")]),
+        ("a>1,b<20", [Requirement("a", ">", ("1",)), Requirement("b", "<", ("20",))]),
     ],
 )
 def test_selectors(text, terms):

@@ -9,7 +9,7 @@ import kwokfast
 from kwokfast._core import Store
 from kwokfast.config.load import load_config
 from kwokfast.config.selectors import Selection
-from kwokfast.kubelet.images.ended import Ended
+from kwokfast.kubelet.images.ended_pull import EndedPull
 from kwokfast.logs import log
 from tests.support.kubelet import Played
 
@@ -55,7 +55,7 @@ class Fleet:
         return self
 
     def ended(self):
-        return sorted(map(Ended._make, self.at(1e6).store.take_ended()))
+        return sorted(map(EndedPull._make, self.at(1e6).store.take_ended()))
 
     def ends(self):
         return [each.error or round(each.times[2], 2) for each in self.ended()]
@@ -163,10 +163,10 @@ def test_the_rest_of_a_lazy_pull_takes_bandwidth_and_serves_no_peer_until_it_is_
 def test_the_rest_of_a_lazy_pull_is_the_same_whenever_a_run_stops(fleet, stop):
     images = image("a", FOUR[0], lazyFraction=0.2), image("b", {"digest": "big", "size": 10**6})
     pulls = fleet(*images, pull_bandwidth=10)
-    pulls.store.keep_rests()
+    pulls.store.track_background_bytes()
     pulls.pull("n").pull("m", "b").at(stop)
     ((number, *_, fetched),), before = pulls.store.take_ended(), pulls.sources()
-    assert (fetched, pulls.store.finish_rests()) == ((20, 0), [(number, (80, 0))])
+    assert (fetched, pulls.store.finish_background_bytes()) == ((20, 0), [(number, (80, 0))])
     assert pulls.sources() == before
 
 

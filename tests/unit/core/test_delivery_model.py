@@ -12,7 +12,7 @@ from kwokfast._core import Store
 from kwokfast.config.index import IndexOptions, Layering, Pulls
 from kwokfast.config.kinds.catalog import CatalogImage, NodeGroup, Registry
 from kwokfast.config.selectors import Selection
-from kwokfast.kubelet.images.ended import Ended
+from kwokfast.kubelet.images.ended_pull import EndedPull
 from tests.support.stepped_pulls import SteppedPulls
 
 MB = 10**6
@@ -78,7 +78,7 @@ def engine(case):
             store.set_up(node, False)
     store.advance(1e6)
     assert (store.next_deadline(), store.pulls_under_way()) == (None, 0)
-    ended = {row[0]: Ended(*row) for row in store.take_ended()}
+    ended = {row[0]: EndedPull(*row) for row in store.take_ended()}
     return [ended[number] for number in numbers], store.tally()
 
 

@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
 from kwokfast.errors import ConfigError
-from kwokfast.kube.documents import Documents
+from kwokfast.kube.documents import LiveDocuments
 
 
 def parse(resource, place):
@@ -12,7 +12,7 @@ def parse(resource, place):
 
 def test_a_live_document_beats_a_files_until_it_breaks_or_goes():
     changes, files = [], [SimpleNamespace(name=name, spec=f"file {name}") for name in "ab"]
-    documents = Documents("thing", files, parse, lambda: changes.append(1))
+    documents = LiveDocuments("thing", files, parse, lambda: changes.append(1))
 
     def after(name, spec):
         documents.on_object("", name, spec and {"name": name, "spec": spec})

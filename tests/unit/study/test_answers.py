@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kwokfast.kubelet.images.ended import Ended
+from kwokfast.kubelet.images.ended_pull import EndedPull
 from kwokfast.study.answer.intervals import estimate, student_t
 from kwokfast.study.answer.page import render_page
 from kwokfast.study.answer.pods_csv import render_pods
@@ -15,11 +15,11 @@ from kwokfast.study.answer.table import render_text
 from kwokfast.study.design.study import parse_study
 from kwokfast.study.figures import figures_of
 from kwokfast.study.play.pulls import PullLog
-from kwokfast.study.run_record import PodRecord, Pulled, Run, Uncreated
+from kwokfast.study.run_record import PodRecord, PullCost, Run, Uncreated
 from tests.support.studies import study
 
 
-def pod(ready, why="", job="", workload="w", pulled=Pulled(1, 0, 1, 4, 2, 30, 10)):  # noqa: B008
+def pod(ready, why="", job="", workload="w", pulled=PullCost(1, 0, 1, 4, 2, 30, 10)):  # noqa: B008
     return PodRecord(
         workload, "ns", "p", job, "n", 2, 10, 11, 13, ready, ready or 1813, why, pulled
     )
@@ -82,7 +82,7 @@ def test_a_rollouts_wait_is_traced_back_through_the_pods_that_held_it_up():
             ready,
             ready,
             "",
-            Pulled(1, 0, queue, 3),
+            PullCost(1, 0, queue, 3),
         )
 
     rollout = figures_of(run(step(1, 204, 200), step(204.5, 207.5, 0), step(208, 211, 0)), "w", 0)
@@ -165,17 +165,17 @@ def test_a_wait_behind_the_same_image_is_that_images_download():
     log = PullLog(lambda: now[0])
     for number, image in enumerate(["r.io/big:1", "r.io/big:1", "small"]):
         log.on_pull(number, number, "node", image)
-    log.on_ended(Ended(0, (0, 0, 100), "pulled", 900, "", 70, (900, 200)))
-    log.on_ended(Ended(1, (0, 100, 101), "pulled", 900, "", 101, (0, 0)))
-    log.on_ended(Ended(2, (0, 101, 102), "failed", 5, "503", 102, (0, 0)))
+    log.on_ended(EndedPull(0, (0, 0, 100), "pulled", 900, "", 70, (900, 200)))
+    log.on_ended(EndedPull(1, (0, 100, 101), "pulled", 900, "", 101, (0, 0)))
+    log.on_ended(EndedPull(2, (0, 101, 102), "failed", 5, "503", 102, (0, 0)))
     now[0] = 112
     log.on_pull(3, 2, "node", "small")
     assert log.is_pulling(2) and not log.is_pulling(1)
-    log.on_ended(Ended(3, (112, 112, 115), "pulled", 5, "", 114, (5, 0)))
-    assert log.cost(0, ["r.io/big:1"], 100) == Pulled(1, 0, 0, 70, 30, 700, 200)
+    log.on_ended(EndedPull(3, (112, 112, 115), "pulled", 5, "", 114, (5, 0)))
+    assert log.cost(0, ["r.io/big:1"], 100) == PullCost(1, 0, 0, 70, 30, 700, 200)
     log.rests[0] = (100, 40)
-    assert log.cost(0, ["r.io/big:1"], 100) == Pulled(1, 0, 0, 70, 30, 760, 240)
-    assert log.cost(1, ["r.io/big:1"], 101) == Pulled(1, 0, 0, 71, 30, 0, 0)
-    assert log.cost(2, ["docker.io/library/small", "r.io/big:1"], 115) == Pulled(
+    assert log.cost(0, ["r.io/big:1"], 100) == PullCost(1, 0, 0, 70, 30, 760, 240)
+    assert log.cost(1, ["r.io/big:1"], 101) == PullCost(1, 0, 0, 71, 30, 0, 0)
+    assert log.cost(2, ["docker.io/library/small", "r.io/big:1"], 115) == PullCost(
         2, 1, 112, 2, 1, 5, 0
     )

@@ -8,7 +8,7 @@ from kwokfast.study.design.expect import parse_expectation
 from kwokfast.study.design.jobs_csv import read_jobs
 from kwokfast.study.design.study import parse_study, read_study
 from kwokfast.study.design.workloads import jobs_of, pod_of
-from kwokfast.study.folder import Folder
+from kwokfast.study.folder import OutputFolder
 from tests.support.studies import catalog, controller, study, write
 
 EXAMPLES = Path(__file__).parents[3] / "examples/studies"
@@ -194,7 +194,7 @@ def test_a_kept_run_is_found_again_only_if_nothing_that_it_read_has_changed(tmp_
     def place(size="1G", real_time=False, **fields):
         settings = {"image-catalog": catalog(tmp_path, {"match": "*", "size": size})}
         plans = parsed(tmp_path, settings=settings, **fields).runs(real_time=real_time)
-        return Folder(tmp_path).place_of(next(plans))
+        return OutputFolder(tmp_path).place_of(next(plans))
 
     assert place() == place(repeats=5, title="new", expect=["baseline.w.pods > 0"])
     others = place("2G"), place(real_time=True), place(seed=2), place(**workload(pods=3))

@@ -1,4 +1,4 @@
-"""Reads the pulls that kubelets have reported in their `Pulled` Events."""
+"""Reads the pulls that kubelets have reported in their `PulledEvent` Events."""
 
 import contextlib
 import re
@@ -23,7 +23,7 @@ _NODE_IN_TABLE = re.compile(r"\bkubelet, (\S+)")
 _OBJECT = re.compile(r'^\s*(?:[\[{]|-?\s*"?(?:apiVersion|kind|items)"?:)', re.MULTILINE)
 
 
-class Pulled(NamedTuple):
+class PulledEvent(NamedTuple):
     image: str  # in full
     seconds: float  # without the wait in the kubelet's queue
     size: int | None
@@ -35,29 +35,29 @@ class Pulled(NamedTuple):
         return self.image.partition("/")[0]
 
 
-class _Source(Excerpt, frozen=True):
+class _EventSource(Excerpt, frozen=True):
     host: str = ""
 
 
-class _Series(Excerpt, frozen=True):
+class _EventSeries(Excerpt, frozen=True):
     last_observed_time: str = ""
 
 
-class _Event(Excerpt, frozen=True):
+class _EventFields(Excerpt, frozen=True):
     """The fields of both APIs."""
 
     message: str = ""
     note: str = ""
-    source: _Source = _Source()
-    deprecated_source: _Source = _Source()
+    source: _EventSource = _EventSource()
+    deprecated_source: _EventSource = _EventSource()
     reporting_instance: str = ""
     last_timestamp: str = ""
     deprecated_last_timestamp: str = ""
     event_time: str = ""
-    series: _Series = _Series()
+    series: _EventSeries = _EventSeries()
 
 
-def read_events(path: Path) -> list[Pulled]:
+def read_events(path: Path) -> list[PulledEvent]:
     """Take the JSON, the YAML or the table that `kubectl get events` prints."""
     # A pipe can be read only once.
     if _OBJECT.search(text := read_text(path)):
@@ -66,13 +66,13 @@ def read_events(path: Path) -> list[Pulled]:
     return [it for line, node in rows if (it := _pulled(line, node[1] if node else "", None))]
 
 
-def pulls_in(objects: Iterable[tuple[str, Any]]) -> Iterator[Pulled]:
+def pulls_in(objects: Iterable[tuple[str, Any]]) -> Iterator[PulledEvent]:
     for place, document in objects:
         if (kind := kind_of(document)) not in (None, "Event"):
             raise ConfigError(
                 f"{place}: this is a {kind!r:.64}; pass the output of `kubectl get events`"
             )
-        event = convert(document, _Event, place)
+        event = convert(document, _EventFields, place)
         node = event.source.host or event.deprecated_source.host or event.reporting_instance
         times = (
             event.series.last_observed_time,
@@ -96,9 +96,9 @@ def _seconds(stamp: str, place: str) -> float | None:
         ) from None
 
 
-def _pulled(message: str, node: str, ended_at: float | None) -> Pulled | None:
+def _pulled(message: str, node: str, ended_at: float | None) -> PulledEvent | None:
     if (found := _MESSAGE.search(message)) and (image := image_key(found[1])):
         with contextlib.suppress(ValueError):
             size = int(found[3]) if found[3] else None
-            return Pulled(image, max(parse_duration(found[2]), 0.001), size, node, ended_at)
+            return PulledEvent(image, max(parse_duration(found[2]), 0.001), size, node, ended_at)
     return None

@@ -10,8 +10,8 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from kwokfast.catalog.calibration.events import Pulled
-from kwokfast.catalog.calibration.replay import Ask, replay
+from kwokfast.catalog.calibration.events import PulledEvent
+from kwokfast.catalog.calibration.replay import PlannedPull, replay
 from kwokfast.catalog.calibration.search import minimise
 from kwokfast.config.index import IndexOptions, Layering, Pulls
 from kwokfast.config.kinds.catalog import CatalogImage
@@ -49,7 +49,7 @@ class _Trial(NamedTuple):
     errors: list[float]
 
 
-def fit(pulls: Sequence[Pulled], images: Sequence[CatalogImage], known: Limits) -> Fit:
+def fit(pulls: Sequence[PulledEvent], images: Sequence[CatalogImage], known: Limits) -> Fit:
     """`pulls` are of one registry, and `images` size them all. `known` limits stay as they are."""
     data = _Data(pulls, images, known)
     sets = dict.fromkeys(tuple(name for name in each if name not in known) for each in _SETS)
@@ -87,7 +87,7 @@ def _is_worse(trial: _Trial, other: _Trial) -> bool:
 
 class _Data:
     def __init__(
-        self, pulls: Sequence[Pulled], images: Sequence[CatalogImage], known: Limits
+        self, pulls: Sequence[PulledEvent], images: Sequence[CatalogImage], known: Limits
     ) -> None:
         # A pull of no known time is played by itself, and one of no known node on a new one.
         first = min((it.ended_at - it.seconds for it in pulls if it.ended_at), default=0.0)
@@ -98,7 +98,9 @@ class _Data:
         )
         ordered = sorted(zip(starts, pulls, strict=True), key=lambda pair: pair[0])
         self.pulls = [pull for _, pull in ordered]
-        self._asks = [Ask(at, it.node or f"#{n}", it.image) for n, (at, it) in enumerate(ordered)]
+        self._asks = [
+            PlannedPull(at, it.node or f"#{n}", it.image) for n, (at, it) in enumerate(ordered)
+        ]
         self._images, self._known = tuple(images), known
         self._together = any(it.ended_at for it in pulls)
         # Pulls of one image are much alike, so holding only some of them out would flatter the fit.

@@ -6,18 +6,20 @@ from typing import NamedTuple
 from kwokfast._core import Store
 from kwokfast.config.index import IndexOptions
 from kwokfast.config.selectors import Selection
-from kwokfast.kubelet.images.ended import Ended
+from kwokfast.kubelet.images.ended_pull import EndedPull
 
 _FAR_FUTURE = 1e12
 
 
-class Ask(NamedTuple):
+class PlannedPull(NamedTuple):
     at: float  # not negative
     node: str
     image: str
 
 
-def replay(options: IndexOptions, asks: Sequence[Ask], seeded: Sequence[Ask] = ()) -> list[Ended]:
+def replay(
+    options: IndexOptions, asks: Sequence[PlannedPull], seeded: Sequence[PlannedPull] = ()
+) -> list[EndedPull]:
     """Return how each pull ends. `asks` are in order of time, and `seeded` images are in place."""
     store = Store(options, Selection())
     for node in dict.fromkeys(ask.node for ask in (*seeded, *asks)):
@@ -30,4 +32,4 @@ def replay(options: IndexOptions, asks: Sequence[Ask], seeded: Sequence[Ask] = (
         numbers.append(store.start_pull(node, image, store.set_pod(str(position), node, [])))
     store.advance(_FAR_FUTURE)
     ended = {row[0]: row for row in store.take_ended()}
-    return [Ended._make(ended[number]) for number in numbers]
+    return [EndedPull._make(ended[number]) for number in numbers]

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from kwokfast.catalog.calibration.events import Pulled
+from kwokfast.catalog.calibration.events import PulledEvent
 from kwokfast.catalog.calibration.fit import CONNECTION, LATENCY, LINK, REGISTRY, UNPACK, Fit, fit
 from kwokfast.catalog.census import image_key
 from kwokfast.config.kinds.catalog import CatalogImage
@@ -31,7 +31,7 @@ class Calibration(NamedTuple):
 
 
 def calibrate(
-    pulls: Sequence[Pulled], catalog: Sequence[CatalogImage], unpack_rate: float | None
+    pulls: Sequence[PulledEvent], catalog: Sequence[CatalogImage], unpack_rate: float | None
 ) -> Calibration:
     """The busiest registry decides the nodes' rates. `catalog` lends sizes and real layers."""
     described = {key: it for it in catalog for name in it.names if (key := image_key(name))}

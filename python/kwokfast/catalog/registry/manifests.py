@@ -8,7 +8,7 @@ import msgspec
 from kwokfast._core import parse_reference
 from kwokfast.catalog.registry.errors import RegistryError
 from kwokfast.catalog.registry.platforms import Platform, preference
-from kwokfast.catalog.registry.session import Session
+from kwokfast.catalog.registry.session import RegistrySession
 from kwokfast.config.files.schema import Excerpt
 
 _ACCEPT = ", ".join(
@@ -41,7 +41,7 @@ class Resolved(NamedTuple):
     layers: dict[str, int]
 
 
-async def resolve(session: Session, image: str, platform: Platform) -> Resolved:
+async def resolve(session: RegistrySession, image: str, platform: Platform) -> Resolved:
     try:
         repository, tag, digest = parse_reference(image)
     except ValueError as error:

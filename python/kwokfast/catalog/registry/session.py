@@ -30,7 +30,7 @@ class Reply(NamedTuple):
     challenges: list[str]
 
 
-class Session:
+class RegistrySession:
     """`plain_hosts` may be reached over http, as may loopback, if they do not speak TLS."""
 
     def __init__(

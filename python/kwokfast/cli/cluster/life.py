@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from kwokfast.cli.cluster.location import directory_of, export_line, location
-from kwokfast.cli.common import Parsed, plain_failures
+from kwokfast.cli.common import ParsedParam, plain_failures
 from kwokfast.cluster.binaries import parse_version
 from kwokfast.cluster.cluster import Cluster
 from kwokfast.cluster.components import CLIENT_RATES, CONTROLLER_MANAGER, KUBELET, SCHEDULER
@@ -34,7 +34,7 @@ def _component_flag(text: str) -> tuple[str, str]:
 )
 @click.option(
     "--kubernetes-version",
-    type=Parsed("VERSION", parse_version),
+    type=ParsedParam("VERSION", parse_version),
     help="Such as 1.33 or 1.33.4, from conda-forge. Default: the programs on PATH, else 1.34.",
 )
 @click.option(
@@ -57,7 +57,7 @@ def _component_flag(text: str) -> tuple[str, str]:
 @click.option(
     "--flag",
     "flags",
-    type=Parsed("PROGRAM=FLAG", _component_flag),
+    type=ParsedParam("PROGRAM=FLAG", _component_flag),
     multiple=True,
     help="An extra flag for etcd, kube-apiserver, kube-scheduler, "
     "kube-controller-manager or kwokfast. Repeatable.",

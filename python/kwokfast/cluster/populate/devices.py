@@ -7,7 +7,7 @@ from kwokfast.kube.commands import ensure, for_each
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import patiently
-from kwokfast.kube.watch import list_objects
+from kwokfast.kube.reflector import list_objects
 from kwokfast.kube.writes import delete_now
 
 MAX_DEVICES = 128  # in one slice

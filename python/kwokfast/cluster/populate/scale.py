@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import orjson
 
-from kwokfast.cluster.populate.templates import GROUP_LABEL, Template
+from kwokfast.cluster.populate.templates import GROUP_LABEL, ObjectTemplate
 from kwokfast.kube.client import METADATA_ONLY, Client, Request, refusal
 from kwokfast.kube.commands import for_each
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.pacing import patiently
-from kwokfast.kube.watch import list_objects
+from kwokfast.kube.reflector import list_objects
 from kwokfast.kube.writes import delete_now
 
 
-class Outcome(NamedTuple):
+class ScaleResult(NamedTuple):
     created: int
     removed: int
 
@@ -36,9 +36,9 @@ async def scale(
     path: str,
     group: str,
     count: int,
-    template: Template,
+    template: ObjectTemplate,
     progress: Callable[[int, int], None] = lambda done, total: None,
-) -> Outcome:
+) -> ScaleResult:
     resource = path.rpartition("/")[2]
     members = await patiently(lambda: find_members(client, path, group))
     surplus = sorted(members)[count:]
@@ -71,4 +71,4 @@ async def scale(
     # One alone at first, so that a bad template fails once and makes nothing.
     await for_each(missing[:1], create)
     await for_each(missing[1:], create)
-    return Outcome(len(missing), len(surplus))
+    return ScaleResult(len(missing), len(surplus))

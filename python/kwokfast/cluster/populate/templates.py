@@ -22,12 +22,12 @@ _TAINT = {"key": FAKE_NODE_ANNOTATION, "value": "fake", "effect": "NoSchedule"}
 _FAKE_LABEL = {"type": "kwok"}  # the one that kwok's examples select on
 
 
-class _Metadata(Excerpt, frozen=True):
+class _TemplateMetadata(Excerpt, frozen=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
 
 
-class _Spec(Excerpt, frozen=True):
+class _TemplateSpec(Excerpt, frozen=True):
     containers: list[dict[str, Any]] = []
     taints: list[dict[str, Any]] = []
     tolerations: list[dict[str, Any]] = []
@@ -35,32 +35,32 @@ class _Spec(Excerpt, frozen=True):
     volumes: list[dict[str, Any]] = []
 
 
-class _Status(Excerpt, frozen=True):
+class _TemplateStatus(Excerpt, frozen=True):
     capacity: dict[str, str | int | float] = {}
     allocatable: dict[str, str | int | float] = {}
 
 
 class _Template(Excerpt, frozen=True):
-    metadata: _Metadata = _Metadata()
-    spec: _Spec = _Spec()
-    status: _Status = _Status()
+    metadata: _TemplateMetadata = _TemplateMetadata()
+    spec: _TemplateSpec = _TemplateSpec()
+    status: _TemplateStatus = _TemplateStatus()
 
 
-class _Named(Excerpt, frozen=True):
+class _ClaimMetadata(Excerpt, frozen=True):
     name: str
 
 
 class _Claim(Excerpt, frozen=True):
-    metadata: _Named
+    metadata: _ClaimMetadata
     spec: dict[str, Any]
 
 
-class _Claims(Excerpt, frozen=True):
+class _ClaimTemplates(Excerpt, frozen=True):
     volume_claim_templates: list[_Claim] = []
 
 
 @dataclass(frozen=True)
-class Template:
+class ObjectTemplate:
     """An object in whose strings `$(NAME)` and `$(INDEX)` are filled in."""
 
     resource: Object
@@ -131,7 +131,11 @@ def _pod_template_of(workload: object) -> Object:
 def _with_claims(workload: Object, place: str) -> Object:
     """Return the pod template. A StatefulSet's claims come and go with each pod."""
     pod = _pod_template_of(workload)
-    if not (claims := convert(workload["spec"], _Claims, f"{place}: spec").volume_claim_templates):
+    if not (
+        claims := convert(
+            workload["spec"], _ClaimTemplates, f"{place}: spec"
+        ).volume_claim_templates
+    ):
         return pod
     own = {each.metadata.name: {"volumeClaimTemplate": {"spec": each.spec}} for each in claims}
     others = convert(pod, _Template, place).spec.volumes
@@ -147,7 +151,7 @@ def node_template(
     zones: Sequence[str] = (),
     *,
     taint: bool = False,
-) -> Template:
+) -> ObjectTemplate:
     node = _skeleton("Node", base)
     metadata, spec, status = node["metadata"], node["spec"], base.get("status") or {}
     metadata["labels"] = (
@@ -169,7 +173,7 @@ def node_template(
         default["ephemeral-storage"] = metadata["annotations"][NOMINAL_STORAGE] = "1Ti"
     node["status"] = status | {"conditions": [NOT_YET_READY]}
     node["status"] |= {part: default | given[part] | dict(resources) for part in given}
-    return Template(node, zones)
+    return ObjectTemplate(node, zones)
 
 
 def pod_template(
@@ -177,7 +181,7 @@ def pod_template(
     labels: Mapping[str, str],
     resources: Mapping[str, str],
     images: Sequence[str] = (),
-) -> Template:
+) -> ObjectTemplate:
     pod = _skeleton("Pod", base)
     pod["metadata"]["labels"] |= labels
     spec = pod["spec"]
@@ -204,7 +208,7 @@ def pod_template(
     toleration = {"key": FAKE_NODE_ANNOTATION, "operator": "Exists", "effect": "NoSchedule"}
     if toleration not in (tolerations := spec.get("tolerations") or []):
         spec["tolerations"] = [*tolerations, toleration]
-    return Template(pod)
+    return ObjectTemplate(pod)
 
 
 def _skeleton(kind: str, base: Object) -> Object:

@@ -47,16 +47,18 @@ class Repeat(NamedTuple):
     lost: Any
 
 
-class Parsed(NamedTuple):
+class ParsedText(NamedTuple):
     documents: list[Any]
     repeats: list[Repeat]
 
 
-def parse(text: str, shrink: Shrink = lambda item: item, text_maps: Collection[str] = ()) -> Parsed:
+def parse(
+    text: str, shrink: Shrink = lambda item: item, text_maps: Collection[str] = ()
+) -> ParsedText:
     """The values of a map under one of the keys `text_maps` stay as written: 1.10 is not 1.1."""
     documents = _parse_json(text)
     if documents is not None and not (text_maps and _has_floats_under(text_maps, documents)):
-        return Parsed(documents, list(_repeats_in_json(text, documents)))
+        return ParsedText(documents, list(_repeats_in_json(text, documents)))
     try:
         return _Builder(text, shrink, text_maps).build()
     except ConfigError:
@@ -105,14 +107,14 @@ class _Builder:
         self._text, self._shrink, self._text_maps = text, shrink, text_maps
         self._loader: Any = _Loader(text)
         self._next: Callable[[], Any] = self._loader.get_event
-        self._parsed = Parsed([], [])
+        self._parsed = ParsedText([], [])
         # Texts recur, and sharing them saves both memory and the work of resolving them.
         self._plain: dict[str, Any] = {}
         self._keys: dict[str, str] = {}
         self._anchors: dict[str, tuple[Any, int, int] | None] = {}  # a value, its size and height
         self._aliased = 0
 
-    def build(self) -> Parsed:
+    def build(self) -> ParsedText:
         while (event := self._next()) is not None:
             if type(event) is yaml.DocumentStartEvent:
                 self._anchors = {}
@@ -229,8 +231,8 @@ class _Builder:
             self._text, end
         ):
             raise ConfigError(
-                f"line {key.start_mark.line + 1}: a comma cuts the value of {previous[:64]!r} in two; "
-                "write a number like 2500 or 2.5, and put any other text in quotes"
+                f"line {key.start_mark.line + 1}: a comma cuts the value of {previous[:64]!r} in "
+                "two; write a number like 2500 or 2.5, and put any other text in quotes"
             )
 
     def _alias(self, event: Any, depth: int) -> Any:

@@ -56,40 +56,40 @@ class ExecEntry(Model, frozen=True):
     local: Local | None = None
 
 
-class Target(Model, frozen=True):
+class ForwardTarget(Model, frozen=True):
     port: _Port
     address: str
 
 
 class ForwardEntry(Model, frozen=True):
     ports: list[_Port] = []
-    target: Target | None = None
+    target: ForwardTarget | None = None
     command: list[str] = []
 
 
-class _Selector(Model, frozen=True):
+class _AccessSelector(Model, frozen=True):
     match_namespaces: list[str] = []
     match_names: list[str] = []
 
 
-class _Spec(Model, frozen=True):
-    selector: _Selector | None = None
+class _AccessSpec(Model, frozen=True):
+    selector: _AccessSelector | None = None
 
 
 def _spec_with(field: str, entry: type) -> type:
     fields: Any = [("entries", list[entry], msgspec.field(default=[], name=field))]  # type: ignore[valid-type]
-    return msgspec.defstruct("Spec", fields, bases=(_Spec,), frozen=True)
+    return msgspec.defstruct("Spec", fields, bases=(_AccessSpec,), frozen=True)
 
 
-class _Metadata(Excerpt, frozen=True):
+class _AccessMetadata(Excerpt, frozen=True):
     name: str
     namespace: str = "default"
 
 
-class _Document(Model, frozen=True):
+class _AccessDocument(Model, frozen=True):
     api_version: str
     kind: str
-    metadata: _Metadata
+    metadata: _AccessMetadata
     spec: dict[str, Any] = {}
     status: dict[str, Any] = {}
 
@@ -107,7 +107,7 @@ class AccessRule:
     family: str
     name: str
     namespace: str  # empty for a Cluster… one
-    selector: _Selector
+    selector: _AccessSelector
     entries: Sequence[Any]
     is_live: bool
 
@@ -131,14 +131,14 @@ def plural_of(kind: str) -> str:
 def parse_access(document: dict[str, Any], place: str, *, is_live: bool = False) -> AccessRule:
     if document.get("apiVersion") != API_VERSION:
         raise ConfigError(f"{place}: apiVersion: expected {API_VERSION}")
-    checked = convert(document, _Document, place)
+    checked = convert(document, _AccessDocument, place)
     family, metadata = family_of(checked.kind), checked.metadata
     place = f"{place}: {checked.kind} {metadata.name!r}: spec"
     spec: Any = convert(checked.spec, _SPECS[family], place)
     if (of_one_pod := family == checked.kind) and spec.selector:
         raise ConfigError(f"{place}: selector: only a Cluster{family} has one")
     namespace = metadata.namespace if of_one_pod else ""
-    selector = spec.selector or _Selector()
+    selector = spec.selector or _AccessSelector()
     return AccessRule(family, metadata.name, namespace, selector, spec.entries, is_live)
 
 

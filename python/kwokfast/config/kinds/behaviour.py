@@ -18,7 +18,7 @@ MAX_ANNOTATION = 16 << 10
 _Duration = str | Annotated[float, msgspec.Meta(ge=0, le=9e9)] | None
 
 
-class OrderFields(Model, frozen=True):
+class OverrideFields(Model, frozen=True):
     run_time: _Duration = None
     exit_code: Annotated[int, msgspec.Meta(ge=0, le=255)] | None = None
     oom: bool = False
@@ -35,7 +35,7 @@ class Ending(NamedTuple):
     runs: int | None  # how many of the container's first runs end so; None for all
 
 
-class Order(NamedTuple):
+class ContainerOverride(NamedTuple):
     """What is None is left as it would be."""
 
     ending: Ending | None = None
@@ -44,13 +44,13 @@ class Order(NamedTuple):
     stop_time: float | None = None
 
 
-class ImageOrder(NamedTuple):
+class ImageOverride(NamedTuple):
     names: tuple[str, ...]
     glob: str | None
-    order: Order
+    override: ContainerOverride
 
 
-def read_order(given: OrderFields, place: str) -> Order:
+def read_override(given: OverrideFields, place: str) -> ContainerOverride:
     def seconds(value: _Duration, field: str) -> float | None:
         try:
             return parse_duration(value) if isinstance(value, str) else value
@@ -66,31 +66,31 @@ def read_order(given: OrderFields, place: str) -> Order:
             after or 0.0, int(after is None) if code is None else code, False, given.times
         )
     start, stop = seconds(given.start_time, "startTime"), seconds(given.stop_time, "stopTime")
-    return Order(ending, given.ready, start, stop)
+    return ContainerOverride(ending, given.ready, start, stop)
 
 
-class ImageOrders:
+class ImageOverrides:
     """As for sizes, an entry that names an image beats any glob, and a later entry an earlier."""
 
-    def __init__(self, entries: Iterable[ImageOrder]) -> None:
-        self._named: dict[str, Order] = {}
-        self._globs: list[tuple[str, Order]] = []
-        for names, glob, order in entries:
-            self._named |= {_spellings(name)[0]: order for name in names}
-            self._globs += [(glob, order)] if glob else []
+    def __init__(self, entries: Iterable[ImageOverride]) -> None:
+        self._named: dict[str, ContainerOverride] = {}
+        self._globs: list[tuple[str, ContainerOverride]] = []
+        for names, glob, override in entries:
+            self._named |= {_spellings(name)[0]: override for name in names}
+            self._globs += [(glob, override)] if glob else []
         self.find = functools.lru_cache(maxsize=4096)(self._find)
 
     def __bool__(self) -> bool:
         return bool(self._named or self._globs)
 
-    def _find(self, reference: str) -> Order | None:
+    def _find(self, reference: str) -> ContainerOverride | None:
         try:
             spellings = _spellings(reference)
         except ValueError:
             return None
         matching = (
-            order
-            for glob, order in reversed(self._globs)
+            override
+            for glob, override in reversed(self._globs)
             if any(fnmatch.fnmatchcase(each, glob.replace("[", "[[]")) for each in spellings)
         )
         named = self._named.get(spellings[0])
@@ -119,17 +119,17 @@ def parse_entries(text: str) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=256)
-def read_orders(text: str) -> tuple[dict[str, Order], list[str]]:
+def read_overrides(text: str) -> tuple[dict[str, ContainerOverride], list[str]]:
     """Return the sound entries by container, and what is wrong with the others."""
     try:
         entries = parse_entries(text)
     except ConfigError as error:
         return {}, [f"{CONTAINERS}: {error}"]
-    orders, problems = {}, []
+    overrides, problems = {}, []
     for name, entry in entries.items():
         place = f"{CONTAINERS}: {name[:64]}"
         try:
-            orders[name] = read_order(convert(entry or {}, OrderFields, place), place)
+            overrides[name] = read_override(convert(entry or {}, OverrideFields, place), place)
         except ConfigError as error:
             problems.append(str(error)[:300])
-    return orders, problems[:5]
+    return overrides, problems[:5]

@@ -12,8 +12,8 @@ from kwokfast._core import parse_reference
 from kwokfast.config import values
 from kwokfast.config.files.documents import kind_of, read_objects
 from kwokfast.config.files.schema import Excerpt, Model, convert
-from kwokfast.config.kinds.behaviour import ImageOrder, OrderFields, read_order
-from kwokfast.config.selectors import Selection, Term, check_label, parse_selector
+from kwokfast.config.kinds.behaviour import ImageOverride, OverrideFields, read_override
+from kwokfast.config.selectors import Requirement, Selection, check_label, parse_selector
 from kwokfast.config.units import parse_duration, parse_size
 from kwokfast.errors import ConfigError
 
@@ -25,7 +25,7 @@ API_VERSION = "kwokfast.io/v1alpha1"
 MAX_LAYERS = 256
 
 
-class Failure(NamedTuple):
+class PullFailure(NamedTuple):
     seconds: float  # after the first attempt
     rate: float
     message: str
@@ -40,7 +40,7 @@ class CatalogImage:
     glob: str | None = None
     layers: tuple[tuple[str, int], ...] = ()
     pinned: bool = False
-    failure: Failure | None = None
+    failure: PullFailure | None = None
     lazy_fraction: float | None = None
 
 
@@ -66,7 +66,7 @@ class NodeGroup(NamedTuple):
     unpack_rate: float | None = None
 
 
-CatalogItem = CatalogImage | Preload | Registry | NodeGroup | ImageOrder
+CatalogItem = CatalogImage | Preload | Registry | NodeGroup | ImageOverride
 _Rate = str | int | float | None
 _Selector = str | dict[str, str | None]
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -87,14 +87,14 @@ class _Failure(Model, frozen=True):
     message: str = "not found"
 
 
-class _Entry(_Sized, frozen=True):
+class _CatalogEntry(_Sized, frozen=True):
     names: tuple[str, ...] = ()
     match: str | None = None
     layers: Annotated[list[_Layer], msgspec.Meta(max_length=MAX_LAYERS)] = []
     pinned: bool = False
     failure: _Failure | None = None
     lazy_fraction: _Share | None = None
-    behaviour: OrderFields | None = None
+    behaviour: OverrideFields | None = None
 
 
 class _Preload(Model, frozen=True):
@@ -125,24 +125,24 @@ class _NodeGroup(Model, frozen=True):
 class _Catalog(Model, frozen=True):
     api_version: str
     kind: str
-    images: list[_Entry] = []
+    images: list[_CatalogEntry] = []
     preload: list[_Preload] = []
     registries: list[_Registry] = []
     node_groups: list[_NodeGroup] = []
     metadata: dict[str, Any] = {}
 
 
-class _Listed(Model, frozen=True):
+class _ListedImage(Model, frozen=True):
     names: tuple[str, ...] = ()
     size_bytes: int = 0
 
 
-class _NodeStatus(Excerpt, frozen=True):
-    images: list[_Listed | None] = []
+class _ListingStatus(Excerpt, frozen=True):
+    images: list[_ListedImage | None] = []
 
 
-class _Node(Excerpt, frozen=True):
-    status: _NodeStatus = _NodeStatus()
+class _ListingNode(Excerpt, frozen=True):
+    status: _ListingStatus = _ListingStatus()
 
 
 def read_catalogs(paths: Iterable[Path]) -> tuple[CatalogItem, ...]:
@@ -187,9 +187,9 @@ class _NodeShrinker:
 def parse_catalog(document: object, place: str) -> Iterator[CatalogItem]:
     kind = kind_of(document)
     if isinstance(document, list):
-        yield from _from_status(convert(document, list[_Listed], place), f"{place}: ")
+        yield from _from_status(convert(document, list[_ListedImage], place), f"{place}: ")
     elif kind == "Node":
-        images = convert(document, _Node, place).status.images
+        images = convert(document, _ListingNode, place).status.images
         yield from _from_status(images, f"{place}: status.images")
     elif isinstance(document, dict) and kind == "ImageCatalog":
         if document.get("apiVersion") != API_VERSION:
@@ -211,7 +211,7 @@ def parse_catalog(document: object, place: str) -> Iterator[CatalogItem]:
         )
 
 
-def _from_status(images: Iterable[_Listed | None], place: str) -> Iterator[CatalogImage]:
+def _from_status(images: Iterable[_ListedImage | None], place: str) -> Iterator[CatalogImage]:
     # Real nodes list placeholder names such as <none>:<none>; the index passes over them.
     for position, image in enumerate(images):
         if image:
@@ -220,21 +220,21 @@ def _from_status(images: Iterable[_Listed | None], place: str) -> Iterator[Catal
             )
 
 
-def _from_entry(entry: _Entry, place: str) -> Iterator[CatalogItem]:
+def _from_entry(entry: _CatalogEntry, place: str) -> Iterator[CatalogItem]:
     if bool(entry.names) == bool(entry.match):
         raise ConfigError(f"{place}: give either names or match")
     _check_names(entry.names, f"{place}.names")
     if entry.behaviour:
-        order = read_order(entry.behaviour, f"{place}.behaviour")
-        yield ImageOrder(entry.names, entry.match or None, order)
+        override = read_override(entry.behaviour, f"{place}.behaviour")
+        yield ImageOverride(entry.names, entry.match or None, override)
     # An entry with a behaviour alone leaves the image's size and layers to other entries.
-    if not entry.behaviour or entry != _Entry(
+    if not entry.behaviour or entry != _CatalogEntry(
         names=entry.names, match=entry.match, behaviour=entry.behaviour
     ):
         yield _image_of(entry, place)
 
 
-def _image_of(entry: _Entry, place: str) -> CatalogImage:
+def _image_of(entry: _CatalogEntry, place: str) -> CatalogImage:
     layers = {}
     for position, layer in enumerate(entry.layers):
         layers[layer.digest] = _size_of(layer, f"{place}.layers[{position}]", needed=True) or 0
@@ -253,7 +253,7 @@ def _image_of(entry: _Entry, place: str) -> CatalogImage:
             if lasting is None
             else _parsed(parse_duration, lasting, f"{place}.failure.for")
         )
-        failure = Failure(seconds, rule.rate, rule.message)
+        failure = PullFailure(seconds, rule.rate, rule.message)
     return CatalogImage(
         size,
         entry.names,
@@ -312,11 +312,11 @@ def _selection(selector: _Selector, place: str) -> Selection:
     return Selection(tuple(_label_term(key, value, place) for key, value in selector.items()))
 
 
-def _label_term(key: str, value: str | None, place: str) -> Term:
+def _label_term(key: str, value: str | None, place: str) -> Requirement:
     if value is None:
         raise ConfigError(f"{place}: {key[:64]!r} has no value; for an empty one, write ''")
     _parsed(lambda text: check_label(key, text), value, place)
-    return Term(key, "in", (value,))
+    return Requirement(key, "in", (value,))
 
 
 def _check_names(names: tuple[str, ...], place: str) -> None:

@@ -28,7 +28,7 @@ _KNOWN_KINDS = (
 )
 
 
-class _Options(Model, frozen=True):
+class _KwokOptions(Model, frozen=True):
     """Fields that have a setting's name set it. The others tune kwok's own workers and handlers."""
 
     enable_crds: list[str] | None = msgspec.field(default=None, name="enableCRDs")
@@ -74,12 +74,12 @@ class _Configuration(Model, frozen=True):
     api_version: str
     kind: str
     metadata: dict[str, Any] = {}
-    options: _Options = _Options()
+    options: _KwokOptions = _KwokOptions()
     tracing: _Tracing = _Tracing()
 
 
 @dataclass
-class Documents:
+class ConfigDocuments:
     stages: list[Stage] = field(default_factory=list)
     usage: list[UsageRule] = field(default_factory=list)
     # Read only if the flags let them have an effect.
@@ -90,8 +90,8 @@ class Documents:
     unimplemented: list[str] = field(default_factory=list)
 
 
-def read_config_files(paths: Iterable[Path]) -> Documents:
-    found = Documents()
+def read_config_files(paths: Iterable[Path]) -> ConfigDocuments:
+    found = ConfigDocuments()
     for path in (file for given in paths for file in files_of(given)):
         for place, document in read_objects(path):
             if (kind := kind_of(document)) is None:
@@ -133,13 +133,13 @@ def _is_foreign(document: dict[str, Any]) -> bool:
     return isinstance(version, str) and "kwok" not in version
 
 
-def _read_configuration(document: dict[str, Any], place: str, found: Documents) -> None:
+def _read_configuration(document: dict[str, Any], place: str, found: ConfigDocuments) -> None:
     if document.get("apiVersion") != _CONFIGURATION_VERSION:
         raise ConfigError(f"{place}: apiVersion: expected {_CONFIGURATION_VERSION}")
     configuration = convert(document, _Configuration, place)
     if configuration.tracing.endpoint:
         found.unimplemented.append("tracing")
-    for option in msgspec.structs.fields(_Options):
+    for option in msgspec.structs.fields(_KwokOptions):
         value = getattr(configuration.options, option.name)
         if value and option.name in _UNIMPLEMENTED_OPTIONS:
             found.unimplemented.append(option.encode_name)

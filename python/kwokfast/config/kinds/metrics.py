@@ -28,7 +28,7 @@ class _Bucket(Model, frozen=True):
     hidden: bool = False
 
 
-class _Series(Model, frozen=True):
+class _MetricSeries(Model, frozen=True):
     name: Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z_:][A-Za-z0-9_:]*\Z")]
     kind: Literal["counter", "gauge", "histogram"]
     help: str = ""
@@ -38,20 +38,20 @@ class _Series(Model, frozen=True):
     dimension: Dimension = "node"
 
 
-class _Spec(Model, frozen=True):
+class _MetricSpec(Model, frozen=True):
     path: str
-    metrics: Annotated[list[_Series], msgspec.Meta(max_length=1024)] = []
+    metrics: Annotated[list[_MetricSeries], msgspec.Meta(max_length=1024)] = []
 
 
-class _Metadata(Excerpt, frozen=True):
+class _MetricMetadata(Excerpt, frozen=True):
     name: str
 
 
-class _Document(Model, frozen=True):
+class _MetricDocument(Model, frozen=True):
     api_version: str
     kind: str
-    metadata: _Metadata
-    spec: _Spec
+    metadata: _MetricMetadata
+    spec: _MetricSpec
     status: dict[str, Any] = {}
 
 
@@ -81,7 +81,7 @@ class MetricPage:
 def parse_metric(document: dict[str, Any], place: str) -> MetricPage:
     if document.get("apiVersion") != API_VERSION:
         raise ConfigError(f"{place}: apiVersion: expected {API_VERSION}")
-    checked = convert(document, _Document, place)
+    checked = convert(document, _MetricDocument, place)
     place, spec = f"{place}: Metric {checked.metadata.name!r}: spec", checked.spec
     if not re.fullmatch(r"/metrics/.+", spec.path) or spec.path.count(NODE_NAME) > 1:
         raise ConfigError(f"{place}.path: expected one like /metrics/nodes/{NODE_NAME}/mine")
@@ -93,7 +93,7 @@ def parse_metric(document: dict[str, Any], place: str) -> MetricPage:
     return MetricPage(checked.metadata.name, spec.path, series)
 
 
-def _series(given: _Series, place: str) -> Series:
+def _series(given: _MetricSeries, place: str) -> Series:
     def compiled(source: str | float, field: str) -> Expression:
         try:
             return Expression.cel(str(source), True, _VARIABLES)

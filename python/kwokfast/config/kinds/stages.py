@@ -14,13 +14,13 @@ T = TypeVar("T")
 _Operator = Literal["In", "NotIn", "Exists", "DoesNotExist"]
 
 
-class _Source(Model, frozen=True):
+class _ValueSource(Model, frozen=True):
     expression: str = ""
 
 
 class _From(Model, frozen=True):
-    cel: _Source | None = None
-    jq: _Source | None = None
+    cel: _ValueSource | None = None
+    jq: _ValueSource | None = None
     expression_from: str = ""
 
 
@@ -31,11 +31,11 @@ class _Jq(Model, frozen=True):
 
 
 class _Match(_Jq, frozen=True):
-    cel: _Source | None = None
+    cel: _ValueSource | None = None
     jq: _Jq | None = None
 
 
-class _Selector(Model, frozen=True):
+class _StageSelector(Model, frozen=True):
     match_labels: dict[str, str] = {}
     match_annotations: dict[str, str] = {}
     match_expressions: list[_Match] = []
@@ -77,19 +77,19 @@ class Finalizers(Model, frozen=True):
     empty: bool = False
 
 
-class Announce(Model, frozen=True):
+class RecordEvent(Model, frozen=True):
     type: str = "Normal"
     reason: str = ""
     message: str = ""
 
 
 class _Actions(Model, frozen=True):
-    event: Announce | None = None
+    event: RecordEvent | None = None
     finalizers: Finalizers | None = None
     delete: bool = False
 
 
-class _Step(_Actions, frozen=True):
+class _StageStep(_Actions, frozen=True):
     patch: _Patch | None = None
     apply: _Apply | None = None
 
@@ -106,31 +106,31 @@ class _ResourceRef(Model, frozen=True):
     api_group: str = "v1"
 
 
-class _Spec(Model, frozen=True):
+class _StageSpec(Model, frozen=True):
     resource_ref: _ResourceRef
-    selector: _Selector | None = None
+    selector: _StageSelector | None = None
     weight: int = 0
     weight_from: _From | None = None
     delay: _Delay | None = None
     next: _Next = _Next()
-    steps: list[_Step] = []
+    steps: list[_StageStep] = []
     immediate_next_stage: bool = False
 
 
 class _Stage(Model, frozen=True):
     api_version: str
     kind: str
-    spec: _Spec
+    spec: _StageSpec
     metadata: dict[str, Any] = {}
     status: dict[str, Any] = {}
 
 
-class Kind(NamedTuple):
+class ObjectKind(NamedTuple):
     api_version: str
     name: str
 
 
-NODE, POD = Kind("v1", "Node"), Kind("v1", "Pod")
+NODE, POD = ObjectKind("v1", "Node"), ObjectKind("v1", "Pod")
 
 
 class Condition(NamedTuple):
@@ -173,14 +173,14 @@ class Write(NamedTuple):
     username: str
 
 
-Step = Announce | Finalizers | Delete | Write
+Step = RecordEvent | Finalizers | Delete | Write
 
 
 @dataclass(frozen=True, eq=False)
 class Stage:
     name: str
     place: str  # the file and the Stage, for messages
-    kind: Kind
+    kind: ObjectKind
     rule: Rule | None  # without a selector, a Stage matches nothing
     steps: tuple[Step, ...]
     immediate: bool
@@ -206,7 +206,9 @@ def parse_stage(document: dict[str, Any], place: str) -> Stage:
     if document.get("apiVersion") != API_VERSION:
         raise ConfigError(f"{place}: apiVersion: expected {API_VERSION}")
     spec = convert(document, _Stage, place).spec
-    compiler = _Compiler(place, Kind(spec.resource_ref.api_group or "v1", spec.resource_ref.kind))
+    compiler = _Compiler(
+        place, ObjectKind(spec.resource_ref.api_group or "v1", spec.resource_ref.kind)
+    )
     rule = compiler.rule(spec, spec.selector) if spec.selector else None
     return Stage(
         name, place, compiler.kind, rule, tuple(compiler.steps(spec)), spec.immediate_next_stage
@@ -216,9 +218,9 @@ def parse_stage(document: dict[str, Any], place: str) -> Stage:
 @dataclass(frozen=True)
 class _Compiler:
     place: str
-    kind: Kind
+    kind: ObjectKind
 
-    def rule(self, spec: _Spec, selector: _Selector) -> Rule:
+    def rule(self, spec: _StageSpec, selector: _StageSelector) -> Rule:
         matches = enumerate(selector.match_expressions)
         conditions = [
             self._condition(match, f"spec.selector.matchExpressions[{n}]") for n, match in matches
@@ -239,7 +241,7 @@ class _Compiler:
             selector.match_labels, selector.match_annotations, conditions, weight, duration, jitter
         )
 
-    def steps(self, spec: _Spec) -> list[Step]:
+    def steps(self, spec: _StageSpec) -> list[Step]:
         """Flatten into kwok's order. `steps` wins over `next`, and only Events follow a delete."""
         found: list[Step | None] = []
         for number, step in enumerate(spec.steps):
@@ -265,7 +267,7 @@ class _Compiler:
             found.append(Delete() if then.delete else None)
         steps = [step for step in found if step is not None]
         end = next((n + 1 for n, step in enumerate(steps) if isinstance(step, Delete)), len(steps))
-        return steps[:end] + [step for step in steps[end:] if isinstance(step, Announce)]
+        return steps[:end] + [step for step in steps[end:] if isinstance(step, RecordEvent)]
 
     def _write(self, spec: _Patch | _Apply, field: str) -> Write:
         template = self._compiled(
@@ -312,7 +314,7 @@ class _Compiler:
             return Source(field, self._compiled(field, lambda: Expression.jq(text)), fallback)
         return Source(field, None, fallback)
 
-    def _cel(self, source: _Source, field: str) -> Expression:
+    def _cel(self, source: _ValueSource, field: str) -> Expression:
         return self._compiled(
             field, lambda: Expression.cel(source.expression, self.kind in (NODE, POD))
         )

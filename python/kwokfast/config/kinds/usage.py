@@ -22,7 +22,7 @@ class Formula(NamedTuple):
     varies: bool  # even while the pod does not change
 
 
-class Entry(NamedTuple):
+class UsageEntry(NamedTuple):
     containers: frozenset[str]  # empty for the default
     amounts: dict[str, float | Formula]
 
@@ -32,7 +32,7 @@ class UsageRule:
     place: str
     name: str
     namespace: str  # empty for a ClusterResourceUsage
-    entries: tuple[Entry, ...]
+    entries: tuple[UsageEntry, ...]
     match_namespaces: frozenset[str] = frozenset()
     match_names: frozenset[str] = frozenset()
 
@@ -47,45 +47,45 @@ class _Amount(Model, frozen=True):
     expression: str | None = None
 
 
-class _Entry(Model, frozen=True):
+class _UsageFields(Model, frozen=True):
     containers: list[str] = []
     usage: dict[str, _Amount] = {}
 
 
-class _Selector(Model, frozen=True):
+class _UsageSelector(Model, frozen=True):
     match_namespaces: list[str] = []
     match_names: list[str] = []
 
 
-class _Spec(Model, frozen=True):
-    usages: list[_Entry] = []
-    selector: _Selector | None = None
+class _UsageSpec(Model, frozen=True):
+    usages: list[_UsageFields] = []
+    selector: _UsageSelector | None = None
 
 
-class _Metadata(Excerpt, frozen=True):
+class _UsageMetadata(Excerpt, frozen=True):
     name: str
     namespace: str = "default"
 
 
-class _Document(Model, frozen=True):
+class _UsageDocument(Model, frozen=True):
     api_version: str
     kind: str
-    metadata: _Metadata
-    spec: _Spec = _Spec()
+    metadata: _UsageMetadata
+    spec: _UsageSpec = _UsageSpec()
     status: dict[str, Any] = {}
 
 
 def parse_usage(document: dict[str, Any], place: str) -> UsageRule:
     if document.get("apiVersion") != API_VERSION:
         raise ConfigError(f"{place}: apiVersion: expected {API_VERSION}")
-    checked = convert(document, _Document, place)
+    checked = convert(document, _UsageDocument, place)
     metadata, selector = checked.metadata, checked.spec.selector
     place = f"{place}: {checked.kind} {metadata.name!r}"
     of_one_pod = checked.kind == "ResourceUsage"
     if of_one_pod and selector:
         raise ConfigError(f"{place}: spec.selector: only a ClusterResourceUsage has one")
     entries = tuple(
-        Entry(
+        UsageEntry(
             frozenset(entry.containers),
             {
                 name: _amount(amount, f"{place}: spec.usages[{number}].usage.{name}")
@@ -94,7 +94,7 @@ def parse_usage(document: dict[str, Any], place: str) -> UsageRule:
         )
         for number, entry in enumerate(checked.spec.usages)
     )
-    selector = selector or _Selector()
+    selector = selector or _UsageSelector()
     return UsageRule(
         place,
         metadata.name,

@@ -11,7 +11,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from kwokfast.kube.auth import oidc
-from kwokfast.kube.auth.kubeconfig import Target
+from kwokfast.kube.auth.kubeconfig import KubeContext
 from kwokfast.kube.auth.secrets import CredentialError, Secrets, read_secret_file
 
 _PACKAGE = "kubernetes_asyncio"
@@ -19,7 +19,7 @@ _WITHHELD = ("exec", "tokenFile", "-data", "-certificate", "-key", "-authority")
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
-async def kubeconfig_secrets(target: Target) -> Secrets:
+async def kubeconfig_secrets(target: KubeContext) -> Secrets:
     """Read certificates, and the static token, password or auth provider."""
     ca = _pem(target.cluster, "certificate-authority")
     certificate, key = _pem(target.user, "client-certificate"), _pem(target.user, "client-key")

@@ -14,7 +14,7 @@ from urllib.parse import quote
 from kwokfast.config.files.schema import convert
 from kwokfast.errors import ConfigError
 from kwokfast.kube.auth import client_library
-from kwokfast.kube.auth.kubeconfig import Target, find_target
+from kwokfast.kube.auth.kubeconfig import KubeContext, find_target
 from kwokfast.kube.auth.kubeconfig_login import KubeconfigLogin
 from kwokfast.kube.auth.secrets import CredentialError, Secrets
 from kwokfast.kube.endpoint import Endpoint, is_loopback
@@ -28,7 +28,7 @@ class Credentials:
     """`tls` and `headers` are current whenever `stale` is false."""
 
     def __init__(
-        self, endpoint: Endpoint, target: Target, source: Callable[[], Awaitable[Secrets]]
+        self, endpoint: Endpoint, target: KubeContext, source: Callable[[], Awaitable[Secrets]]
     ) -> None:
         self.endpoint = endpoint
         self.namespace = target.namespace
@@ -93,7 +93,7 @@ async def find_credentials(
     try:
         if target is None and environ.get("KUBERNETES_SERVICE_HOST") and _in_pod(master):
             server = master or client_library.in_cluster_secrets(environ)[0]
-            target = Target(place, {"server": server}, {}, _pod_namespace())
+            target = KubeContext(place, {"server": server}, {}, _pod_namespace())
 
             async def source() -> Secrets:
                 return client_library.in_cluster_secrets(environ)[1]
@@ -101,7 +101,7 @@ async def find_credentials(
             credentials = Credentials(Endpoint.parse(server, "", "", environ), target, source)
         elif target or master:
             credentials = _from_kubeconfig(
-                target or Target(place, {}, {}), kubeconfig, master, environ
+                target or KubeContext(place, {}, {}), kubeconfig, master, environ
             )
         else:
             raise ConfigError(
@@ -125,7 +125,7 @@ def header(name: str, value: str) -> str:
 
 def _target(
     kubeconfig: str, context: str, master: str, environ: Mapping[str, str]
-) -> Target | None:
+) -> KubeContext | None:
     elsewhere = master or environ.get("KUBERNETES_SERVICE_HOST")
     if elsewhere and kubeconfig and not Path(kubeconfig).expanduser().exists():
         # kwok goes on in the same way, and command lines written for it may rely on that.
@@ -144,7 +144,7 @@ def _pod_namespace() -> str:
 
 
 def _from_kubeconfig(
-    target: Target, kubeconfig: str, master: str, environ: Mapping[str, str]
+    target: KubeContext, kubeconfig: str, master: str, environ: Mapping[str, str]
 ) -> Credentials:
     cluster = target.cluster
     try:
@@ -160,7 +160,7 @@ def _from_kubeconfig(
     return Credentials(endpoint, target, KubeconfigLogin(target, str(endpoint), reread).secrets)
 
 
-def _with_scheme(server: str, target: Target) -> str:
+def _with_scheme(server: str, target: KubeContext) -> str:
     """As kubectl does, take a bare address for plain HTTP unless something speaks for TLS."""
     if "://" in server:
         return server
@@ -170,7 +170,7 @@ def _with_scheme(server: str, target: Target) -> str:
     return f"{'https' if has_tls or not port or port[1].endswith('443') else 'http'}://{server}"
 
 
-def _impersonation(target: Target) -> str:
+def _impersonation(target: KubeContext) -> str:
     def field(name: str, model: type[Any]) -> Any:
         return convert(target.user.get(name, model()), model, f"{target.source}: {name}")
 

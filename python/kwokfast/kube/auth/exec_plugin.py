@@ -19,7 +19,7 @@ from kwokfast.kube.auth.secrets import CredentialError, Secrets
 TIMEOUT_SECONDS = 30.0
 
 
-class _Variable(Excerpt, frozen=True):
+class _PluginVariable(Excerpt, frozen=True):
     name: str
     value: str = ""
 
@@ -28,12 +28,12 @@ class _Config(Excerpt, frozen=True):
     command: str
     api_version: str
     args: list[str] = []
-    env: list[_Variable] = []
+    env: list[_PluginVariable] = []
     provide_cluster_info: bool = False
     install_hint: str = ""
 
 
-class _Status(Excerpt, frozen=True):
+class _CredentialStatus(Excerpt, frozen=True):
     token: str | None = None
     client_certificate_data: str | None = None
     client_key_data: str | None = None
@@ -41,7 +41,7 @@ class _Status(Excerpt, frozen=True):
 
 
 class _Credential(Excerpt, frozen=True):
-    status: _Status
+    status: _CredentialStatus
 
 
 class ExecPlugin:

@@ -24,7 +24,7 @@ _TEXT_FIELDS = (
 
 
 @dataclass(frozen=True)
-class Target:
+class KubeContext:
     """One cluster and user in kubeconfig's own fields, with absolute paths."""
 
     source: str
@@ -37,7 +37,7 @@ class Target:
     user_file: Path | None = None  # the one of `files` that the user comes from
 
 
-class _Named(Excerpt, frozen=True):
+class _NamedEntry(Excerpt, frozen=True):
     name: str | int
     cluster: dict[str, Any] = {}
     user: dict[str, Any] = {}
@@ -47,12 +47,12 @@ class _Named(Excerpt, frozen=True):
 class _File(Excerpt, frozen=True, rename="kebab"):
     kind: str = "Config"
     current_context: str = ""
-    clusters: list[_Named] = []
-    users: list[_Named] = []
-    contexts: list[_Named] = []
+    clusters: list[_NamedEntry] = []
+    users: list[_NamedEntry] = []
+    contexts: list[_NamedEntry] = []
 
 
-def find_target(kubeconfig: str, context: str, environ: Mapping[str, str]) -> Target | None:
+def find_target(kubeconfig: str, context: str, environ: Mapping[str, str]) -> KubeContext | None:
     """Return None if there is no kubeconfig, or one that holds nothing."""
     paths = _paths(kubeconfig, environ)
     source = os.pathsep.join(map(str, paths))
@@ -88,7 +88,7 @@ def find_target(kubeconfig: str, context: str, environ: Mapping[str, str]) -> Ta
             "user", "the kubeconfig lacks its context's user, so none logs in", user=name
         )
     user, namespace = merged["user"].get(name, {}), chosen.get("namespace", "")
-    return Target(
+    return KubeContext(
         f"{source}: context {context!r}",
         cluster,
         user,

@@ -8,7 +8,7 @@ from pathlib import Path
 from kwokfast.errors import ConfigError
 from kwokfast.kube.auth import client_library
 from kwokfast.kube.auth.exec_plugin import ExecPlugin
-from kwokfast.kube.auth.kubeconfig import Target
+from kwokfast.kube.auth.kubeconfig import KubeContext
 from kwokfast.kube.auth.secrets import CredentialError, Secrets, read_secret_file
 from kwokfast.logs import warn_sparingly
 
@@ -16,7 +16,9 @@ from kwokfast.logs import warn_sparingly
 class KubeconfigLogin:
     """`reread` finds the same context again. `server` stays, whatever the file comes to say."""
 
-    def __init__(self, target: Target, server: str, reread: Callable[[], Target | None]) -> None:
+    def __init__(
+        self, target: KubeContext, server: str, reread: Callable[[], KubeContext | None]
+    ) -> None:
         self._target, self._server, self._reread = target, server, reread
         self._plugin, self._stamps = self._plugin_of(target), _stamps(target.files)
 
@@ -51,10 +53,10 @@ class KubeconfigLogin:
         else:
             self._target, self._stamps = new, stamps
 
-    def _served(self, target: Target) -> Target:
+    def _served(self, target: KubeContext) -> KubeContext:
         return dataclasses.replace(target, cluster=target.cluster | {"server": self._server})
 
-    def _plugin_of(self, target: Target) -> ExecPlugin | None:
+    def _plugin_of(self, target: KubeContext) -> ExecPlugin | None:
         if "exec" not in target.user:
             return None
         return ExecPlugin(target.user["exec"], self._served(target).cluster, target.source)

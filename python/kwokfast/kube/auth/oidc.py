@@ -1,4 +1,4 @@
-"""A kubeconfig's `oidc` auth provider: renews its ID token, and saves the new tokens as kubectl does.
+"""The `oidc` auth provider: renews an ID token, and saves the new tokens as kubectl does.
 
 A refresh token is good only once as a rule, so the new one must reach the file, or the user's
 next command fails. The client library would not save it there, and does not verify the issuer.
@@ -21,7 +21,7 @@ from kwokfast.config.files.documents import read_documents, to_yaml
 from kwokfast.config.files.schema import Excerpt, convert
 from kwokfast.config.files.text import replace_file
 from kwokfast.errors import ConfigError
-from kwokfast.kube.auth.kubeconfig import Target
+from kwokfast.kube.auth.kubeconfig import KubeContext
 from kwokfast.kube.auth.secrets import REREAD_SECONDS, CredentialError, read_secret_file
 
 _MARGIN_SECONDS = 10.0  # a token that ends this soon is renewed, as in client-go
@@ -38,7 +38,7 @@ class _Provider(Excerpt, frozen=True, rename="kebab"):
     idp_certificate_authority_data: str = ""
 
 
-class _Claims(msgspec.Struct):
+class _TokenClaims(msgspec.Struct):
     exp: float = float("inf")
 
 
@@ -56,7 +56,7 @@ def uses_oidc(user: dict[str, Any]) -> bool:
     return isinstance(provider, dict) and provider.get("name") == "oidc"
 
 
-async def id_token(target: Target) -> tuple[str, float]:
+async def id_token(target: KubeContext) -> tuple[str, float]:
     """Return a valid ID token, and the seconds after which to ask again."""
     token = _provider(target.user, target.source).id_token
     if _seconds_left(token) <= 0:
@@ -65,7 +65,7 @@ async def id_token(target: Target) -> tuple[str, float]:
     return token, min(max(_seconds_left(token), 1.0), REREAD_SECONDS)
 
 
-async def _renew(target: Target) -> str:
+async def _renew(target: KubeContext) -> str:
     assert target.user_file
     file = target.user_file
     async with _locked(file):
@@ -165,7 +165,7 @@ def _provider(user: dict[str, Any], place: str) -> _Provider:
 def _seconds_left(token: str) -> float:
     try:
         _, claims, _ = token.split(".")
-        expiry = msgspec.json.decode(base64.urlsafe_b64decode(f"{claims}=="), type=_Claims).exp
+        expiry = msgspec.json.decode(base64.urlsafe_b64decode(f"{claims}=="), type=_TokenClaims).exp
     except ValueError:
         return 0.0
     return expiry - _MARGIN_SECONDS - time.time()

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from kwokfast.errors import OddObject
+from kwokfast.errors import MalformedObject
 from kwokfast.kube.objects.types import Object
 
 
@@ -18,5 +18,5 @@ def check(resource: Object, fields: type[msgspec.Struct]) -> Object:
     try:
         msgspec.convert(resource, fields)
     except msgspec.ValidationError as error:
-        raise OddObject(str(error)) from None
+        raise MalformedObject(str(error)) from None
     return resource

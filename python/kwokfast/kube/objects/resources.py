@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from kwokfast.config.units import parse_quantity
-from kwokfast.errors import OddObject
+from kwokfast.errors import MalformedObject
 from kwokfast.kube.objects.accessors import TERMINAL_PHASES
 from kwokfast.kube.objects.types import Object
 
@@ -65,7 +65,7 @@ def amount_of(resource: str, quantity: str) -> int:
     try:
         return math.ceil(parse_quantity(quantity) * (1000 if resource == "cpu" else 1))
     except ValueError as error:
-        raise OddObject(f"{resource}: {error}") from None
+        raise MalformedObject(f"{resource}: {error}") from None
 
 
 def _requests(spec: Object, granted: dict[str, Object | None]) -> Requests:

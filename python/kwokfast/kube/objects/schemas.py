@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import msgspec
 import orjson
 
-from kwokfast.errors import OddObject
+from kwokfast.errors import MalformedObject
 from kwokfast.kube.objects.fields import Named, check
 from kwokfast.kube.objects.types import Object
 
@@ -388,4 +388,4 @@ def _parsed(body: bytes) -> Any:
     try:
         return orjson.loads(body)
     except orjson.JSONDecodeError:
-        raise OddObject("it is not valid JSON") from None
+        raise MalformedObject("it is not valid JSON") from None

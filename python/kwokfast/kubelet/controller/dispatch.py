@@ -14,25 +14,25 @@ from kwokfast.clock import Clock
 from kwokfast.kube.objects.accessors import is_terminal
 from kwokfast.kube.objects.schemas import read_node, read_pod
 from kwokfast.kube.objects.types import Object
-from kwokfast.kubelet.images.ended import Ended
+from kwokfast.kubelet.images.ended_pull import EndedPull
 from kwokfast.kubelet.images.pull_tracker import PullTracker
 from kwokfast.kubelet.nodes.evictions import Evictions
 from kwokfast.kubelet.nodes.leases import Leases
 from kwokfast.kubelet.nodes.status import NodeStatus
 from kwokfast.kubelet.pods.fast_path.shapes import Shapes
-from kwokfast.kubelet.pods.refetch import Refetcher
+from kwokfast.kubelet.pods.relist import PodRelister
 from kwokfast.kubelet.pods.runner import PodRunner
 from kwokfast.kubelet.pods.static_pods import StaticPods
 from kwokfast.kubelet.stages.kinds import NodeStages, PodStages
 from kwokfast.kubelet.state.admissions import Admissions
 from kwokfast.kubelet.state.capacity import Capacity
-from kwokfast.kubelet.state.node_table import Node, NodeTable
-from kwokfast.kubelet.state.nudges import Nudges
+from kwokfast.kubelet.state.dirty_set import DirtySet
+from kwokfast.kubelet.state.node_table import NodeTable, TrackedNode
 from kwokfast.kubelet.state.pod_ips import PodIps
 from kwokfast.kubelet.state.pod_table import PodTable
 from kwokfast.kubelet.storage.mounts import Mounts
 from kwokfast.kubelet.work.events import EventRecorder
-from kwokfast.kubelet.work.intake import Intake
+from kwokfast.kubelet.work.retrier import HandlerRetrier
 
 if TYPE_CHECKING:
     from kwokfast.kubelet.server.routes import KubeletApi
@@ -44,11 +44,11 @@ class Dispatcher:
 
     store: Store
     clock: Clock
-    intake: Intake
+    retrier: HandlerRetrier
     notified: asyncio.Event
-    woken_pods: Nudges[int]
-    woken_nodes: Nudges[str]
-    changed_holds: Nudges[Node]
+    woken_pods: DirtySet[int]
+    woken_nodes: DirtySet[str]
+    changed_holds: DirtySet[TrackedNode]
     sharded: bool
     syncs_images: bool
     restores_images: bool
@@ -64,7 +64,7 @@ class Dispatcher:
     leases: Leases | None
     node_status: NodeStatus
     node_stages: NodeStages | None
-    refetcher: Refetcher
+    relister: PodRelister
     shapes: Shapes
     evictions: Evictions | None
     pod_runner: PodRunner | None
@@ -95,7 +95,7 @@ class Dispatcher:
         return StoreSink(self.store, resource, self.clock, self.drain, before_list, after_list)
 
     def drain(self) -> None:
-        store, apply, now = self.store, self.intake.apply, self.clock.now()
+        store, apply, now = self.store, self.retrier.apply, self.clock.now()
         for name, fate, node in store.take_nodes():
             apply(f"Node {name!r}", name, self._node_changed, name, fate, node)
         if self.changed_holds.waiting:
@@ -109,10 +109,10 @@ class Dispatcher:
             else:
                 apply("a Pod", key, self._pod_came, key, now, *pod)
         if self.sharded:
-            for stray in store.take_strays():
-                apply("another shard's Pod", stray[0], self.pod_ips.on_other_shards_pod, *stray)
+            for foreign in store.take_foreign_pod_ips():
+                apply("another shard's Pod", foreign[0], self.pod_ips.on_other_shards_pod, *foreign)
         if self.pulls:
-            for ended in map(Ended._make, store.take_ended()):
+            for ended in map(EndedPull._make, store.take_ended()):
                 apply("a pull", ("pull", ended.number), self.pulls.on_ended, ended)
             self.pulls.set_alarm()
         if self.woken_pods.waiting:
@@ -128,7 +128,7 @@ class Dispatcher:
             if self.syncs_images:
                 self.node_status.wake(name)
         for problem in store.take_skipped():
-            self.intake.skip(problem)
+            self.retrier.skip(problem)
 
     def _pod_came(
         self, key: int, now: float, node_name: str, text: bytes, own: bytes, metadata: str
@@ -195,19 +195,21 @@ class Dispatcher:
         known = self.nodes.nodes.get(name)
         if known and (resource is None or known.uid not in ("", resource["metadata"]["uid"])):
             self.nodes.release(known, deleted=fate != "released")
-            self._tell(known)
+            self._run_node_handlers(known)
             self.nodes.tidy(known)
         if resource:
             node = self.nodes.update(resource, self.clock.now())
             self.store.set_capacity(name, node.facts.disk)
             self.store.set_up(name, not node.facts.state)
-            self._tell(node, resource, body)
+            self._run_node_handlers(node, resource, body)
 
-    def _hold_changed(self, node: Node) -> None:
+    def _hold_changed(self, node: TrackedNode) -> None:
         if node.uid:
-            self._tell(node)
+            self._run_node_handlers(node)
 
-    def _tell(self, node: Node, resource: Object | None = None, body: bytes = b"") -> None:
+    def _run_node_handlers(
+        self, node: TrackedNode, resource: Object | None = None, body: bytes = b""
+    ) -> None:
         """There is a `resource` only if the node's object is what has changed."""
         if self.leases:
             self.leases.on_node(node)
@@ -218,7 +220,7 @@ class Dispatcher:
         self.node_status.on_node(node, resource, body)
         if self.node_stages:
             self.node_stages.on_node(node, resource, body)
-        self.refetcher.on_node(node)
+        self.relister.on_node(node)
         if self.pod_runner:
             self.pod_runner.on_node(node)
         if self.pod_stages:

@@ -14,7 +14,7 @@ from kwokfast.kube.client import Client
 from kwokfast.kube.errors import ApiError, Unavailable
 from kwokfast.kube.objects.accessors import annotations
 from kwokfast.kube.objects.types import Object
-from kwokfast.kube.watch import list_objects
+from kwokfast.kube.reflector import list_objects
 from kwokfast.kubelet.rules.node.lease import RIVAL_WARNING
 from kwokfast.logs import log, warn_sparingly
 from kwokfast.timestamps import micro_stamp
@@ -31,7 +31,7 @@ class Election:
         self._client, self._clocks, self._identity = client, clocks, identity
         self._elects, self._shard_count = settings.leader_elect, settings.shard_count
         if self._elects:
-            client.term.close()
+            client.fence.close()
         namespace = settings.leader_elect_resource_namespace or client.credentials.own_namespace
         self._path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
         # Processes that choose other nodes are no rivals, and get leases of their own.
@@ -42,7 +42,7 @@ class Election:
         self._may_hold = False  # since a claim was sent, whether or not its answer came
 
     async def run(self) -> None:
-        term, leading = self._client.term, False
+        fence, leading = self._client.fence, False
         try:
             while True:
                 started = self._clocks.steady.now()
@@ -58,8 +58,8 @@ class Election:
                             "cannot renew the shard's lease; retrying",
                             cause=repr(error),
                         )
-                if self._elects and term.open != leading:
-                    leading = term.open
+                if self._elects and fence.open != leading:
+                    leading = fence.open
                     log.info("leading" if leading else "standing by", lease=self._name)
                 await asyncio.sleep(
                     started + RETRY_SECONDS * random.uniform(0.8, 1) - self._clocks.steady.now()
@@ -91,7 +91,7 @@ class Election:
         # If the lease has been deleted, its last holder may still be writing.
         holder = self._holder = current["spec"].get("holderIdentity") if current else self._holder
         if self._elects and holder and holder != self._identity:
-            client.term.close()
+            client.fence.close()
             self._may_hold = False
             duration = current and current["spec"].get("leaseDurationSeconds")
             if now < self._seen[self._name][1] + (duration or LEASE_SECONDS):
@@ -99,7 +99,7 @@ class Election:
         self._may_hold = True
         await self._write(current, self._identity)
         if self._elects:
-            client.term.extend(started + DEADLINE_SECONDS)
+            client.fence.extend(started + DEADLINE_SECONDS)
 
     async def _read_own(self) -> Object | None:
         path = f"{self._path}/{self._name}"
@@ -153,7 +153,7 @@ class Election:
     async def _release(self) -> None:
         """Stop writing first, then let a standby in without waiting for the lease to run out."""
         if self._elects:
-            self._client.term.close()
+            self._client.fence.close()
         if not self._may_hold:
             return
         with contextlib.suppress(Unavailable, ApiError, TimeoutError):

@@ -63,16 +63,16 @@ async def run(parts: Parts) -> None:
     asyncio.get_running_loop().set_exception_handler(on_loop_error)
     async with asyncio.TaskGroup() as group:
         group.create_task(parts.dispatcher.run())
-        group.create_task(parts.node_watcher.run())
+        group.create_task(parts.node_reflector.run())
         # Nodes go first: a new entry's size depends on what all of them already list.
-        await parts.node_watcher.synced.wait()
-        for task in (parts.pod_watcher.run, *parts.once_nodes_synced):
+        await parts.node_reflector.synced.wait()
+        for task in (parts.pod_reflector.run, *parts.once_nodes_synced):
             group.create_task(task())
         if not parts.settings.images_only:
             # Nodes keep the version that they are first given, so it is worth a short wait.
             learning = group.create_task(_learn_version(parts))
             await asyncio.wait([learning], timeout=_VERSION_SECONDS)
-        await parts.pod_watcher.synced.wait()
+        await parts.pod_reflector.synced.wait()
         for task in parts.once_pods_synced:
             group.create_task(task())
         parts.synced.set()
@@ -107,7 +107,7 @@ async def _serve(config: Config) -> None:
         warn_of_unimplemented(config)
         heap.tune()
         async with asyncio.TaskGroup() as group:
-            group.create_task(Ticks(client, lambda: parts.status_lane.is_full).run())
+            group.create_task(Ticks(client, lambda: parts.status_pool.is_full).run())
             for work in (*others, run(parts), report_progress(parts), heap.trim()):
                 group.create_task(work)
 

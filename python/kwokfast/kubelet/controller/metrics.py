@@ -45,12 +45,12 @@ class Metrics(Collector):
         parts, stats = self._parts, self._parts.stats
         counts = parts.store.counts()
         queues: defaultdict[str, list[tuple[int, float]]] = defaultdict(list)
-        for line in parts.status_lane.queues + parts.lease_lane.queues:
+        for line in parts.status_pool.queues + parts.lease_pool.queues:
             queues[line.name].append((len(line), line.oldest_wait()))
         objects = (([kind], counts[kind]) for kind in ("nodes", "pods", "images"))
         yield _gauge("objects", "Our nodes, bound pods and distinct images.", ["kind"], objects)
         yield _gauge(
-            "leader", "Whether this process may write.", [], [([], parts.client.term.open)]
+            "leader", "Whether this process may write.", [], [([], parts.client.fence.open)]
         )
         depths = (([name], sum(keys for keys, _ in lines)) for name, lines in queues.items())
         yield _gauge(
@@ -64,8 +64,8 @@ class Metrics(Collector):
         yield _counter(
             "requests", "API requests; code 0 is no answer.", ["verb", "resource", "code"], requests
         )
-        watchers = (parts.node_watcher, parts.pod_watcher)
-        relists = (([watcher.resource], watcher.relists) for watcher in watchers)
+        reflectors = (parts.node_reflector, parts.pod_reflector)
+        relists = (([reflector.resource], reflector.relists) for reflector in reflectors)
         yield _counter("relists", "Lists after an expired watch.", ["resource"], relists)
         yield _counter(
             "skipped_objects", "Objects that could not be read.", [], [([], stats.skipped)]

@@ -35,7 +35,9 @@ def open_ports(parts: Parts) -> list[Coroutine[Any, Any, None]]:
         flag = "--address" if settings.address else "--node-ip (or --address)"
         shared = _bind(host, settings.node_port, f"{flag} and --node-port")
     assert shared
-    work = [listener.serve(shared, [*health, *api.routes], [explain, api.guard.middleware], tls)]
+    work = [
+        listener.serve(shared, [*health, *api.routes], [explain, api.authorizer.middleware], tls)
+    ]
     return [*work, serve(own, health)] if own else work
 
 

@@ -17,7 +17,7 @@ def figures(parts: Parts) -> dict[str, int]:
         "pods": counts["pods"],
         "images": counts["images"],
         "writes": sum(n for (method, _, code), n in requests if method != "GET" and 0 < code < 300),
-        "queued": sum(map(len, parts.status_lane.queues)),
+        "queued": sum(map(len, parts.status_pool.queues)),
         "skipped": parts.stats.skipped,
     }
 

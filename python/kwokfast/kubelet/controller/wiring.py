@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from kwokfast._core import Store
 from kwokfast.clock import Clocks
-from kwokfast.config.kinds.behaviour import ImageOrders
+from kwokfast.config.kinds.behaviour import ImageOverrides
 from kwokfast.config.kinds.stages import NODE, POD
 from kwokfast.config.load import Config
 from kwokfast.config.settings import Settings
 from kwokfast.kube.client import Client
-from kwokfast.kube.watch import Watcher
+from kwokfast.kube.reflector import Reflector
 from kwokfast.kubelet.controller.dispatch import Dispatcher
 from kwokfast.kubelet.controller.election import Election
 from kwokfast.kubelet.images.gc import run_garbage_collection
@@ -23,32 +23,32 @@ from kwokfast.kubelet.nodes.evictions import Evictions
 from kwokfast.kubelet.nodes.leases import Leases
 from kwokfast.kubelet.nodes.status import NodeStatus
 from kwokfast.kubelet.pods.fast_path.shapes import Shapes
-from kwokfast.kubelet.pods.node_view import Supplies
-from kwokfast.kubelet.pods.refetch import Refetcher
+from kwokfast.kubelet.pods.node_view import PodDependencies
+from kwokfast.kubelet.pods.relist import PodRelister
 from kwokfast.kubelet.pods.runner import PodRunner
 from kwokfast.kubelet.pods.static_pods import StaticPods
 from kwokfast.kubelet.rules.node.status import NodeRules
 from kwokfast.kubelet.rules.server_fields import ServerFields
 from kwokfast.kubelet.rules.spec.usage import SimulatedUsage, warn_of_usage
-from kwokfast.kubelet.stages.assign import Assigner
+from kwokfast.kubelet.stages.assign import StageAssigner
 from kwokfast.kubelet.stages.kinds import NodeStages, PodStages
-from kwokfast.kubelet.stages.runner import Theatre
-from kwokfast.kubelet.stages.scope import Scope
-from kwokfast.kubelet.stages.steps import Player
+from kwokfast.kubelet.stages.runner import StageContext
+from kwokfast.kubelet.stages.scope import StageScope
+from kwokfast.kubelet.stages.steps import StageExecutor
 from kwokfast.kubelet.state.admissions import Admissions
 from kwokfast.kubelet.state.capacity import Capacity
-from kwokfast.kubelet.state.node_table import Node, NodeTable
-from kwokfast.kubelet.state.nudges import Nudges
+from kwokfast.kubelet.state.dirty_set import DirtySet
+from kwokfast.kubelet.state.node_table import NodeTable, TrackedNode
 from kwokfast.kubelet.state.pod_ips import PodIps
 from kwokfast.kubelet.state.pod_table import PodTable
 from kwokfast.kubelet.state.pressures import Pressures
-from kwokfast.kubelet.state.waiters import Waiters
+from kwokfast.kubelet.state.waiters import WaitingPods
 from kwokfast.kubelet.storage.mounts import Mounts
 from kwokfast.kubelet.storage.provisioner import Provisioner
 from kwokfast.kubelet.storage.references import References
 from kwokfast.kubelet.work.events import EventRecorder
-from kwokfast.kubelet.work.intake import Intake
-from kwokfast.kubelet.work.lane import Lane
+from kwokfast.kubelet.work.pool import WorkerPool
+from kwokfast.kubelet.work.retrier import HandlerRetrier
 from kwokfast.kubelet.work.stats import Stats
 
 if TYPE_CHECKING:
@@ -73,10 +73,10 @@ class Parts:
     node_rules: NodeRules
     server_fields: ServerFields
     dispatcher: Dispatcher
-    status_lane: Lane
-    lease_lane: Lane
-    node_watcher: Watcher
-    pod_watcher: Watcher
+    status_pool: WorkerPool
+    lease_pool: WorkerPool
+    node_reflector: Reflector
+    pod_reflector: Reflector
     once_nodes_synced: list[Task]
     once_pods_synced: list[Task]
     synced: asyncio.Event
@@ -92,21 +92,23 @@ def wire(
     """`identity` names this process, among others that serve the same nodes."""
     settings, simulated, steady = config.settings, clocks.simulated, clocks.steady
     store, stats, synced, notified = _store(config), Stats(), asyncio.Event(), asyncio.Event()
-    notify, intake = notified.set, Intake(stats, steady)
-    woken_pods, woken_nodes = Nudges[int](notify), Nudges[str](notify)
-    changed_holds = Nudges[Node](notify)
-    lane = Lane(_STATUS_WORKERS, stats, steady, client.term, client.limiter, client.pipelining)
-    lease_lane = Lane(_LEASE_WORKERS, stats, steady, client.term, None, client.pipelining)
-    events = EventRecorder(client, lane, stats, clocks, settings.event_qps)
+    notify, retrier = notified.set, HandlerRetrier(stats, steady)
+    woken_pods, woken_nodes = DirtySet[int](notify), DirtySet[str](notify)
+    changed_holds = DirtySet[TrackedNode](notify)
+    pool = WorkerPool(
+        _STATUS_WORKERS, stats, steady, client.fence, client.limiter, client.pipelining
+    )
+    lease_pool = WorkerPool(_LEASE_WORKERS, stats, steady, client.fence, None, client.pipelining)
+    events = EventRecorder(client, pool, stats, clocks, settings.event_qps)
     kubelet_events = events if settings.enable_events and not settings.images_only else None
 
     lease_seconds = 0 if settings.images_only else settings.node_lease_duration_seconds
     needs_lease = bool(lease_seconds) or settings.manage_all_nodes
-    scope = Scope(simulated, config.stages) if config.shares_objects else None
+    scope = StageScope(simulated, config.stages) if config.shares_objects else None
     node_rules, server_fields, waiters = (
         NodeRules(settings, scope.has_node if scope else None),
         ServerFields(),
-        Waiters(woken_pods.add),
+        WaitingPods(woken_pods.add),
     )
     nodes = NodeTable(
         node_rules, needs_lease=needs_lease, keeps_resources=config.eviction_reads_nodes
@@ -117,7 +119,7 @@ def wire(
         PodIps(settings, waiters, runs_on=not config.kubelet_runs(POD)),
     )
     if settings.shard_count > 1 and not settings.images_only:
-        store.look_for_strays(pod_ips.divided_ranges())
+        store.watch_foreign_pod_ips(pod_ips.divided_ranges())
     admissions = Admissions() if settings.admit_pods else None
     pulls = None
     if config.index.timed:
@@ -127,40 +129,53 @@ def wire(
 
     server = None
     if settings.serves_kubelet:
-        server = _server(config, client, clocks, intake, store, nodes, pods, synced)
+        server = _server(config, client, clocks, retrier, store, nodes, pods, synced)
     seed = random.getrandbits(63) if settings.seed is None else settings.seed
-    player = Player(settings, client, store, nodes, events, simulated)
-    theatre = Theatre(settings, lane, simulated, player, seed, config.live_stages, scope)
-    node_stages = (
-        NodeStages(theatre, store, nodes, woken_nodes.add) if config.stage_driven(NODE) else None
+    executor = StageExecutor(settings, client, store, nodes, events, simulated)
+    stage_context = StageContext(
+        settings, pool, simulated, executor, seed, config.live_stages, scope
     )
-    pressures, refetcher = Pressures(), Refetcher(client, lane, store, notify)
+    node_stages = (
+        NodeStages(stage_context, store, nodes, woken_nodes.add)
+        if config.stage_driven(NODE)
+        else None
+    )
+    pressures, relister = Pressures(), PodRelister(client, pool, store, notify)
     pod_runner = pod_stages = mounts = references = evictions = None
     if config.stage_driven(POD):
-        pod_stages = PodStages(theatre, store, pods, pod_ips, Waiters(woken_pods.add))
+        pod_stages = PodStages(stage_context, store, pods, pod_ips, WaitingPods(woken_pods.add))
     if config.kubelet_runs(POD):
-        mounts = Mounts(client, intake, woken_pods.add, woken_nodes.add)
-        references = References(client, intake, waiters)
+        mounts = Mounts(client, retrier, woken_pods.add, woken_nodes.add)
+        references = References(client, retrier, waiters)
         usage = SimulatedUsage(config.usage, settings.usage_fraction, settings.seed, warn_of_usage)
-        supplies = Supplies(
+        dependencies = PodDependencies(
             *(store, pod_ips, capacity, mounts, server_fields, admissions, pulls, pressures),
-            *(references, ImageOrders(config.index.orders), usage, notify),
+            *(references, ImageOverrides(config.index.overrides), usage, notify),
         )
         followed = server.follows_pods if server else lambda: False
         is_staged = scope.has_pod if scope else None
         pod_runner = PodRunner(
-            settings, client, lane, simulated, pods, waiters, supplies, events, followed, is_staged
+            settings,
+            client,
+            pool,
+            simulated,
+            pods,
+            waiters,
+            dependencies,
+            events,
+            followed,
+            is_staged,
         )
         if settings.enable_eviction:
             evictions = Evictions(
                 *(settings, store, simulated, usage, pressures, kubelet_events),
-                *(woken_nodes.add, refetcher.reread, is_staged),
+                *(woken_nodes.add, relister.reread, is_staged),
             )
     own_rules = node_rules if config.kubelet_runs(NODE) and not settings.images_only else None
     node_status = NodeStatus(
         settings,
         client,
-        lane,
+        pool,
         simulated,
         store,
         nodes,
@@ -174,19 +189,19 @@ def wire(
     leases = static_pods = provisioner = election = None
     if needs_lease:
         leases = Leases(
-            settings, client, lease_lane, clocks, nodes, stats, identity, changed_holds.add
+            settings, client, lease_pool, clocks, nodes, stats, identity, changed_holds.add
         )
     if path := settings.pod_manifest_path:
-        static_pods = StaticPods(path, settings.file_check_frequency, client, lane, simulated)
+        static_pods = StaticPods(path, settings.file_check_frequency, client, pool, simulated)
     if settings.provision_volumes and settings.shard_index == 0:
-        provisioner = Provisioner(client, lane, intake)
+        provisioner = Provisioner(client, pool, retrier)
     if (settings.leader_elect or settings.shard_count > 1) and not settings.dry_run:
         election = Election(settings, client, clocks, identity)
 
     dispatcher = Dispatcher(
         store=store,
         clock=simulated,
-        intake=intake,
+        retrier=retrier,
         notified=notified,
         woken_pods=woken_pods,
         woken_nodes=woken_nodes,
@@ -205,7 +220,7 @@ def wire(
         leases=leases,
         node_status=node_status,
         node_stages=node_stages,
-        refetcher=refetcher,
+        relister=relister,
         shapes=Shapes(settings),
         evictions=evictions,
         pod_runner=pod_runner,
@@ -213,10 +228,10 @@ def wire(
         static_pods=static_pods,
         server=server,
     )
-    assigner = Assigner(config, client, intake, theatre, node_stages, pod_stages)
+    assigner = StageAssigner(config, client, retrier, stage_context, node_stages, pod_stages)
     running = (assigner, static_pods, mounts, references, provisioner, leases, election, server)
     once_pods_synced: list[Task] = [
-        lane.run,
+        pool.run,
         functools.partial(
             run_garbage_collection,
             settings.image_gc_period,
@@ -237,10 +252,10 @@ def wire(
         node_rules=node_rules,
         server_fields=server_fields,
         dispatcher=dispatcher,
-        status_lane=lane,
-        lease_lane=lease_lane,
-        node_watcher=Watcher(client, "/api/v1/nodes", dispatcher.sink("nodes")),
-        pod_watcher=Watcher(client, "/api/v1/pods", dispatcher.sink("pods"), bound),
+        status_pool=pool,
+        lease_pool=lease_pool,
+        node_reflector=Reflector(client, "/api/v1/nodes", dispatcher.sink("nodes")),
+        pod_reflector=Reflector(client, "/api/v1/pods", dispatcher.sink("pods"), bound),
         once_nodes_synced=[part.run for part in running if part],
         once_pods_synced=once_pods_synced,
         synced=synced,
@@ -255,8 +270,8 @@ def _store(config: Config) -> Store:
     whole_pods = whole_pods or settings.reads_whole_pods
     readers = (stage.reads_managed_fields for stage in config.stages)
     full = "whole" if config.live_stages or config.has_usage_rules or any(readers) else "unmanaged"
-    by_image = config.index.timed or config.index.orders
-    slim = "sketched" if Shapes.can_serve(settings) and not by_image else "slim"
+    by_image = config.index.timed or config.index.overrides
+    slim = "split" if Shapes.can_serve(settings) and not by_image else "slim"
     return Store(
         config.index,
         settings.selection,
@@ -271,15 +286,15 @@ def _server(
     config: Config,
     client: Client,
     clocks: Clocks,
-    intake: Intake,
+    retrier: HandlerRetrier,
     store: Store,
     nodes: NodeTable,
     pods: PodTable,
     synced: asyncio.Event,
 ) -> "KubeletApi":
     # The web framework is large, so it is loaded only when it is needed.
-    from kwokfast.kubelet.server.lookup import Lookup
+    from kwokfast.kubelet.server.lookup import ObjectLookup
     from kwokfast.kubelet.server.routes import KubeletApi
 
-    lookup = Lookup(client, clocks.simulated, nodes, pods, synced)
-    return KubeletApi(config, lookup, intake, store.disk_usage)
+    lookup = ObjectLookup(client, clocks.simulated, nodes, pods, synced)
+    return KubeletApi(config, lookup, retrier, store.disk_usage)

@@ -15,11 +15,11 @@ from kwokfast.kube.objects.types import Object
 from kwokfast.kube.writes import patch_status
 from kwokfast.kubelet.rules.node.status import NodePlan, NodeRules
 from kwokfast.kubelet.rules.schedule import next_turn
-from kwokfast.kubelet.state.node_table import Node, NodeTable
+from kwokfast.kubelet.state.node_table import NodeTable, TrackedNode
 from kwokfast.kubelet.state.pressures import Pressures
 from kwokfast.kubelet.storage.mounts import Mounts
 from kwokfast.kubelet.work.events import EventRecorder
-from kwokfast.kubelet.work.lane import Lane
+from kwokfast.kubelet.work.pool import WorkerPool
 
 
 class NodeStatus:
@@ -29,7 +29,7 @@ class NodeStatus:
         self,
         settings: Settings,
         client: Client,
-        lane: Lane,
+        pool: WorkerPool,
         clock: Clock,
         store: Store,
         nodes: NodeTable,
@@ -44,7 +44,7 @@ class NodeStatus:
         self._rules, self._mounts, self._events = rules, mounts, events
         self._pressures = pressures
         self._image_gap = settings.node_status_update_frequency
-        self._queue = lane.queue("nodes", self._sync, clock)
+        self._queue = pool.queue("nodes", self._reconcile, clock)
         self._unsettled: dict[str, bytes] = {}  # nodes whose status is not what the rules want
         self._written_at: dict[str, float] = {}
         self.last_version = ""  # the one that our latest write made
@@ -54,7 +54,7 @@ class NodeStatus:
         if (node := self._nodes.nodes.get(name)) and node.held:
             self._queue.add(name)
 
-    def on_node(self, node: Node, resource: Object | None, body: bytes) -> None:
+    def on_node(self, node: TrackedNode, resource: Object | None, body: bytes) -> None:
         name = node.name
         if not node.uid:
             self._unsettled.pop(name, None)
@@ -68,13 +68,13 @@ class NodeStatus:
         if node.held:
             self._queue.add(name)
 
-    def _needs_work(self, rules: NodeRules, node: Node, resource: Object) -> bool:
+    def _needs_work(self, rules: NodeRules, node: TrackedNode, resource: Object) -> bool:
         if not node.facts.heartbeat_at:
             return True
         plan = rules.plan(resource, node.facts, self._clock.now(), self._pressures.of(node))
         return bool(plan.status or plan.metadata) or plan.wake_at < math.inf
 
-    async def _sync(self, name: str) -> bool:
+    async def _reconcile(self, name: str) -> bool:
         node, now = self._nodes.nodes.get(name), self._clock.now()
         if (
             node is None
@@ -112,7 +112,7 @@ class NodeStatus:
                 self._events.record_for_node(name, event)
         return True
 
-    def _plan(self, rules: NodeRules, node: Node, now: float) -> NodePlan:
+    def _plan(self, rules: NodeRules, node: TrackedNode, now: float) -> NodePlan:
         body = self._unsettled.get(node.name)
         pressures = self._pressures.of(node)
         if body:

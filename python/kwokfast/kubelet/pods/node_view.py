@@ -4,39 +4,39 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from kwokfast._core import Store
-from kwokfast.config.kinds.behaviour import ImageOrders
+from kwokfast.config.kinds.behaviour import ImageOverrides
 from kwokfast.kube.objects.resources import Load
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.images.pull_tracker import PullTracker
 from kwokfast.kubelet.rules.node import pressure
-from kwokfast.kubelet.rules.node_view import Image, Need, Pull
+from kwokfast.kubelet.rules.node_view import Image, Pull, PullKey
 from kwokfast.kubelet.rules.server_fields import ServerFields
 from kwokfast.kubelet.rules.spec.admission import Rejection
-from kwokfast.kubelet.rules.spec.references import Reference
-from kwokfast.kubelet.rules.spec.usage import Measured, Usage, UsageSource
+from kwokfast.kubelet.rules.spec.references import ObjectReference
+from kwokfast.kubelet.rules.spec.usage import RunningContainer, Usage, UsageSource
 from kwokfast.kubelet.rules.spec.volumes import Storage
 from kwokfast.kubelet.state.admissions import Admissions
 from kwokfast.kubelet.state.capacity import Capacity
 from kwokfast.kubelet.state.pod_ips import PodIps
-from kwokfast.kubelet.state.pod_table import Pod
+from kwokfast.kubelet.state.pod_table import TrackedPod
 from kwokfast.kubelet.state.pressures import Pressures
 from kwokfast.kubelet.storage.mounts import Mounts
 from kwokfast.kubelet.storage.references import References
 
 
-class Supplies(NamedTuple):
+class PodDependencies(NamedTuple):
     """The owners of all that a pod can need."""
 
     images: Store
     pod_ips: PodIps
     capacity: Capacity
     mounts: Mounts
-    kept: ServerFields
+    server_fields: ServerFields
     admissions: Admissions | None  # None without --admit-pods
     pulls: PullTracker | None  # None while pulls are instant
     pressures: Pressures
     references: References
-    image_orders: ImageOrders
+    image_overrides: ImageOverrides
     usage: UsageSource
     notify: Callable[[], None]  # has the changes in `images` handed on
 
@@ -44,22 +44,41 @@ class Supplies(NamedTuple):
 class TableView:
     """With no `metadata` the pod is only being looked at: no room is taken, and no pull starts."""
 
-    __slots__ = ("_key", "_metadata", "_now", "_record", "_supplies", "facts", "kept", "seen_at")
+    __slots__ = (
+        "_dependencies",
+        "_key",
+        "_metadata",
+        "_now",
+        "_record",
+        "facts",
+        "seen_at",
+        "server_fields",
+    )
 
     def __init__(
-        self, supplies: Supplies, key: int, record: Pod, metadata: Object | None, now: float
+        self,
+        dependencies: PodDependencies,
+        key: int,
+        record: TrackedPod,
+        metadata: Object | None,
+        now: float,
     ) -> None:
-        self._supplies, self._key, self._record, self._metadata = supplies, key, record, metadata
+        self._dependencies, self._key, self._record, self._metadata = (
+            dependencies,
+            key,
+            record,
+            metadata,
+        )
         self._now = now
-        self.facts, self.kept, self.seen_at = (
+        self.facts, self.server_fields, self.seen_at = (
             record.node.facts,
-            supplies.kept,
+            dependencies.server_fields,
             record.seen_at or now,
         )
 
     @property
     def storage(self) -> Storage:
-        return self._supplies.mounts.storage
+        return self._dependencies.mounts.storage
 
     @property
     def notes(self) -> dict[str, float]:
@@ -71,47 +90,49 @@ class TableView:
 
     @property
     def pressures(self) -> pressure.Pressures:
-        return self._supplies.pressures.of(self._record.node)
+        return self._dependencies.pressures.of(self._record.node)
 
     @property
     def eviction(self) -> str:
-        return self._supplies.pressures.evictions.get(self._key, "")
+        return self._dependencies.pressures.evictions.get(self._key, "")
 
     @property
-    def image_orders(self) -> ImageOrders:
-        return self._supplies.image_orders
+    def image_overrides(self) -> ImageOverrides:
+        return self._dependencies.image_overrides
 
     def usage(self, pod: Object, spec: Object, status: Object) -> Usage:
-        return self._supplies.usage.usage(
-            Measured(pod, spec, status, self._record.node.resource or {}), self._now
+        return self._dependencies.usage.usage(
+            RunningContainer(pod, spec, status, self._record.node.resource or {}), self._now
         )
 
-    def offers(self, reference: Reference, pod_uid: str) -> bool | None:
-        return self._supplies.references.offers(reference, pod_uid)
+    def offers(self, reference: ObjectReference, pod_uid: str) -> bool | None:
+        return self._dependencies.references.offers(reference, pod_uid)
 
     def admit(self, pod: Object) -> Rejection | None:
-        admissions = self._supplies.admissions if self._metadata else None
+        admissions = self._dependencies.admissions if self._metadata else None
         return admissions.admit(self._key, self._record, pod) if admissions else None
 
     def pod_ips(self) -> list[str]:
-        return self._supplies.pod_ips.assign(self._key, self._record)
+        return self._dependencies.pod_ips.assign(self._key, self._record)
 
     def load_of_others(self) -> Load:
-        return self._supplies.capacity.load_of_others(self._record)
+        return self._dependencies.capacity.load_of_others(self._record)
 
     def image(self, reference: str) -> Image:
-        return Image(*self._supplies.images.identify_image(self._record.node.name, reference))
+        return Image(*self._dependencies.images.identify_image(self._record.node.name, reference))
 
     def availability(self, reference: str) -> str:
-        if self._supplies.pulls is None:
+        if self._dependencies.pulls is None:
             return "instant"
-        return self._supplies.images.availability(self._record.node.name, reference)
+        return self._dependencies.images.availability(self._record.node.name, reference)
 
-    def last_pull(self, need: Need) -> Pull | None:
-        pulls = self._supplies.pulls
-        return pulls.last(self._key, need) if pulls else None
+    def last_pull(self, pull_key: PullKey) -> Pull | None:
+        pulls = self._dependencies.pulls
+        return pulls.last(self._key, pull_key) if pulls else None
 
-    def start_pull(self, need: Need) -> Pull:
-        if self._supplies.pulls is None or self._metadata is None:
+    def start_pull(self, pull_key: PullKey) -> Pull:
+        if self._dependencies.pulls is None or self._metadata is None:
             return Pull()
-        return self._supplies.pulls.start(self._key, self._metadata, self._record.node.name, need)
+        return self._dependencies.pulls.start(
+            self._key, self._metadata, self._record.node.name, pull_key
+        )

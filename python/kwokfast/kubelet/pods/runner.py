@@ -14,17 +14,23 @@ from kwokfast.kube.objects.types import Object
 from kwokfast.kube.writes import delete_now, patch_status, pod_path
 from kwokfast.kubelet.pods import transitions
 from kwokfast.kubelet.pods.fast_path.shapes import Shape
-from kwokfast.kubelet.pods.fast_path.starter import Starter
-from kwokfast.kubelet.pods.node_view import Supplies, TableView
+from kwokfast.kubelet.pods.fast_path.starter import FastStarter
+from kwokfast.kubelet.pods.node_view import PodDependencies, TableView
 from kwokfast.kubelet.pods.transitions import Action, Signal
 from kwokfast.kubelet.rules.event import Event
 from kwokfast.kubelet.rules.node_view import PodPlan
 from kwokfast.kubelet.rules.pod.status import plan_pod, predates_shutdown
-from kwokfast.kubelet.state.node_table import Node
-from kwokfast.kubelet.state.pod_table import Pod, PodTable
-from kwokfast.kubelet.state.waiters import FOR_THE_LIST, Waiters, for_address, for_node, for_room
+from kwokfast.kubelet.state.node_table import TrackedNode
+from kwokfast.kubelet.state.pod_table import PodTable, TrackedPod
+from kwokfast.kubelet.state.waiters import (
+    FOR_THE_LIST,
+    WaitingPods,
+    for_address,
+    for_node,
+    for_room,
+)
 from kwokfast.kubelet.work.events import EventRecorder
-from kwokfast.kubelet.work.lane import Lane
+from kwokfast.kubelet.work.pool import WorkerPool
 from kwokfast.logs import warn_sparingly
 
 # After a conflict the pod's next event says what to do. This is in case none comes.
@@ -36,11 +42,11 @@ class PodRunner:
         self,
         settings: Settings,
         client: Client,
-        lane: Lane,
+        pool: WorkerPool,
         clock: Clock,
         table: PodTable,
-        waiters: Waiters,
-        supplies: Supplies,
+        waiters: WaitingPods,
+        dependencies: PodDependencies,
         events: EventRecorder,
         is_followed: Callable[[], bool],
         is_staged: Callable[[Object], bool] | None,
@@ -50,33 +56,35 @@ class PodRunner:
         `is_staged` says whether a pod is the Stages' to run.
         """
         self._settings, self._client, self._clock, self._events = settings, client, clock, events
-        self._table, self._waiters, self._supplies = table, waiters, supplies
+        self._table, self._waiters, self._dependencies = table, waiters, dependencies
         self._is_followed, self._is_staged = is_followed, is_staged
         self._is_listing = False
-        self._queue = lane.queue("pods", self._sync, clock)
-        self._starter = Starter(
-            settings, client, lane, self._queue, clock, table, waiters, supplies, is_followed
+        self._queue = pool.queue("pods", self._reconcile, clock)
+        self._starter = FastStarter(
+            settings, client, pool, self._queue, clock, table, waiters, dependencies, is_followed
         )
 
-    def on_new_pod(self, key: int, record: Pod, shape: Shape, own: bytes, metadata: str) -> None:
+    def on_new_pod(
+        self, key: int, record: TrackedPod, shape: Shape, own: bytes, metadata: str
+    ) -> None:
         self._starter.add(key, record, shape, own, metadata)
 
-    def on_pod(self, key: int, record: Pod, pod: Object, body: bytes) -> None:
+    def on_pod(self, key: int, record: TrackedPod, pod: Object, body: bytes) -> None:
         version = pod["metadata"]["resourceVersion"]
         if record.work and record.work.state in transitions.BUSY:
             self._step(key, record, "changed", body, version)
-        elif transitions.is_echo(record, version) and not self._is_doomed(key, record):
-            self._supplies.kept.learn(pod["status"])
+        elif transitions.is_echo(record, version) and not self._may_have_more_due(key, record):
+            self._dependencies.server_fields.learn(pod["status"])
             self._step(key, record, "echo")
         elif self._is_idle(key, record, pod):
             self._step(key, record, "idle")
         else:
             self._step(key, record, "changed", body)
 
-    def on_pod_gone(self, key: int, record: Pod) -> None:
+    def on_pod_gone(self, key: int, record: TrackedPod) -> None:
         self._step(key, record, "gone")
 
-    def on_node(self, node: Node) -> None:
+    def on_node(self, node: TrackedNode) -> None:
         if not node.uid or node.up or (node.held and node.facts.shutdown_at):
             self._waiters.call_all(for_node(node))
             self._waiters.call_all(for_room(node))
@@ -94,33 +102,33 @@ class PodRunner:
     def wake(self, key: int) -> None:
         if (record := self._table.pods.get(key)) and record.work:
             if record.work.state == "new":
-                self._starter.line.add(key)
+                self._starter.batch_queue.add(key)
             elif record.work.state != "starting":
                 self._queue.add(key)
 
     def _step(
-        self, key: int, record: Pod, signal: Signal, body: bytes = b"", version: str = ""
+        self, key: int, record: TrackedPod, signal: Signal, body: bytes = b"", version: str = ""
     ) -> Action:
         was_new = record.work is not None and record.work.state == "new"
         action = transitions.step(record, signal, body, version)
         if was_new and action:
-            self._starter.line.note_unwanted()
+            self._starter.batch_queue.note_unwanted()
         if action == "queue":
             self._queue.add(key)
         elif action == "forget" or action == "reread":
             self._queue.forget(key)
             self._waiters.leave(key)
             if action == "reread":
-                self._supplies.images.reread_pod(key)
-            elif self._supplies.pulls:
-                self._supplies.pulls.forget(key)
+                self._dependencies.images.reread_pod(key)
+            elif self._dependencies.pulls:
+                self._dependencies.pulls.forget(key)
         return action
 
-    def _is_doomed(self, key: int, record: Pod) -> bool:
+    def _may_have_more_due(self, key: int, record: TrackedPod) -> bool:
         """Whether more may be due than the pod's last plan knew of."""
-        return bool(record.node.facts.state) or key in self._supplies.pressures.evictions
+        return bool(record.node.facts.state) or key in self._dependencies.pressures.evictions
 
-    def _is_idle(self, key: int, record: Pod, pod: Object) -> bool:
+    def _is_idle(self, key: int, record: TrackedPod, pod: Object) -> bool:
         """Settled pods are let go as they come, so that a restart never holds them all."""
         deleting = "deletionTimestamp" in pod["metadata"]
         if not record.node.uid:
@@ -130,7 +138,7 @@ class PodRunner:
         plan = self._plan(key, record, pod, None)
         return not (plan.status or plan.delete or plan.waits or plan.alerts)
 
-    async def _sync(self, key: int) -> bool:
+    async def _reconcile(self, key: int) -> bool:
         record = self._table.pods.get(key)
         if not (record and record.work) or self._step(key, record, "taken") != "decide":
             return False
@@ -139,7 +147,7 @@ class PodRunner:
             return False
         self._step(key, record, "send")
         # Without a finalizer the pod is about to go, and the events on its way tell nothing.
-        store, metadata = self._supplies.images, pod["metadata"]
+        store, metadata = self._dependencies.images, pod["metadata"]
         if going := plan.delete and not metadata.get("finalizers") and not self._is_followed():
             store.hold_pod(key)
         outcome: tuple[Signal, str] = "failed", ""
@@ -150,10 +158,10 @@ class PodRunner:
                 self._step(key, record, outcome[0], version=outcome[1])
             if going and outcome[0] != "deleted":
                 store.release_pod(key)
-                self._supplies.notify()
+                self._dependencies.notify()
         return outcome[0] in ("landed", "echo", "deleted")
 
-    def _decide(self, key: int, record: Pod, pod: Object) -> PodPlan | None:
+    def _decide(self, key: int, record: TrackedPod, pod: Object) -> PodPlan | None:
         """Return a plan with something to send, or else settle the pod or have it wait."""
         node = record.node
         if not _may_act(node, pod):
@@ -161,43 +169,43 @@ class PodRunner:
             self._step(key, record, "blocked" if node.uid else "idle")
             return None
         plan = self._plan(key, record, pod, pod["metadata"])
-        admissions = self._supplies.admissions
+        admissions = self._dependencies.admissions
         if admissions and plan.is_rejected and self._is_listing:
             # The pods that seem to fill its node may have gone, which shows at the list's end.
             admissions.remove(key)
             self._waiters.wait(key, [FOR_THE_LIST])
             self._step(key, record, "blocked")
             return None
-        self._keep_promises(key, record, pod, plan)
+        self._record_decision(key, record, pod, plan)
         if admissions and plan.has_ended:
             # The scheduler may bind another pod here before the reply to our write has come.
             admissions.remove(key)
         # Until claims have been listed, a pod's own may only seem to be missing.
-        unsure = plan.is_unsure or (plan.unmounted and self._supplies.mounts.undecided(key))
+        unsure = plan.is_unsure or (plan.unmounted and self._dependencies.mounts.undecided(key))
         if (plan.status or plan.delete) and not unsure:
             return plan
         self._step(key, record, "blocked" if plan.waits else "idle")
         return None
 
-    def _plan(self, key: int, record: Pod, pod: Object, metadata: Object | None) -> PodPlan:
+    def _plan(self, key: int, record: TrackedPod, pod: Object, metadata: Object | None) -> PodPlan:
         if self._is_staged and self._is_staged(pod):
             return PodPlan()
         now = self._clock.now()
-        view = TableView(self._supplies, key, record, metadata, now)
+        view = TableView(self._dependencies, key, record, metadata, now)
         plan = plan_pod(pod, view, self._settings, now)
         for problem in plan.warnings:
             title = _title(pod["metadata"])
             warn_sparingly(problem[:60], "ignoring a bad annotation", pod=title, problem=problem)
         return plan
 
-    def _keep_promises(self, key: int, record: Pod, pod: Object, plan: PodPlan) -> None:
+    def _record_decision(self, key: int, record: TrackedPod, pod: Object, plan: PodPlan) -> None:
         """Note what the plan takes and waits for, whatever becomes of its write."""
         if plan.wake_at < math.inf:
             self._queue.add_at(key, plan.wake_at)
         if plan.granted:
-            self._supplies.capacity.grant(record, plan.granted)
-            if self._supplies.admissions:
-                self._supplies.admissions.update(key, record, pod)
+            self._dependencies.capacity.grant(record, plan.granted)
+            if self._dependencies.admissions:
+                self._dependencies.admissions.update(key, record, pod)
         groups: list[Hashable] = [] if plan.deferred is None else [for_room(record.node)]
         groups += plan.missing
         self._announce(pod["metadata"], record.node, plan.alerts)
@@ -212,7 +220,7 @@ class PodRunner:
         self._waiters.wait(key, groups, plan.deferred or ())
 
     async def _send(
-        self, key: int, record: Pod, metadata: Object, plan: PodPlan
+        self, key: int, record: TrackedPod, metadata: Object, plan: PodPlan
     ) -> tuple[Signal, str]:
         """Return the outcome, with the new version if nothing more is due after it."""
         path = pod_path(metadata["namespace"], metadata["name"])
@@ -231,19 +239,19 @@ class PodRunner:
             return "deleted", ""
         if written == version:
             return "held back" if plan.waits else "no effect", ""
-        if plan.waits or self._is_doomed(key, record):
+        if plan.waits or self._may_have_more_due(key, record):
             return "landed", ""
         if record.work and transitions.is_echo(record, written):
-            self._supplies.kept.learn(orjson.loads(record.work.body)["status"])
+            self._dependencies.server_fields.learn(orjson.loads(record.work.body)["status"])
             return "echo", written
         return "landed", written
 
-    def _announce(self, metadata: Object, node: Node, events: list[Event]) -> None:
+    def _announce(self, metadata: Object, node: TrackedNode, events: list[Event]) -> None:
         for event in events:
             self._events.record("v1", "Pod", metadata, node.name, event)
 
 
-def _may_act(node: Node, pod: Object) -> bool:
+def _may_act(node: TrackedNode, pod: Object) -> bool:
     if node.deleted:
         # Nobody else would finish these before the garbage collector's next round.
         return "deletionTimestamp" in pod["metadata"]

@@ -11,13 +11,13 @@ from kwokfast.kube.writes import delete_now, pod_path
 from kwokfast.kubelet.pods.manifests import Scan, scan
 from kwokfast.kubelet.rules.pod.static_pods import (
     Manifest,
-    Mirror,
+    MirrorPod,
     mirror_name,
     mirror_pod,
     read_mirror,
 )
-from kwokfast.kubelet.state.node_table import Node
-from kwokfast.kubelet.work.lane import Lane
+from kwokfast.kubelet.state.node_table import TrackedNode
+from kwokfast.kubelet.work.pool import WorkerPool
 from kwokfast.logs import log, warn_sparingly
 
 # A change counts once the files have held still this long, as editors save in several steps.
@@ -27,13 +27,15 @@ _Name = tuple[str, str]  # a manifest's namespace and name
 
 
 class StaticPods:
-    def __init__(self, path: Path, period: float, client: Client, lane: Lane, clock: Clock) -> None:
+    def __init__(
+        self, path: Path, period: float, client: Client, pool: WorkerPool, clock: Clock
+    ) -> None:
         self._path, self._period, self._client, self._clock = path, period, client, clock
-        self._queue = lane.queue("mirror pods", self._sync)
+        self._queue = pool.queue("mirror pods", self._reconcile)
         self._manifests: dict[_Name, Manifest] = {}
         self._broken: dict[str, str] | None = None  # None until the directory has been read
-        self._existing: dict[str, dict[_Name, Mirror]] = {}
-        self._by_key: dict[int, Mirror] = {}
+        self._existing: dict[str, dict[_Name, MirrorPod]] = {}
+        self._by_key: dict[int, MirrorPod] = {}
         self._up: dict[str, str] = {}  # the uid of each node that is up
         self._validated: set[str] = set()
 
@@ -64,7 +66,7 @@ class StaticPods:
             self._by_key[key] = self._existing.setdefault(mirror.node, {})[name] = mirror
             self._review(mirror.node, name)
 
-    def on_node(self, node: Node) -> None:
+    def on_node(self, node: TrackedNode) -> None:
         if node.up == (node.name in self._up):
             return
         if node.up:
@@ -116,7 +118,7 @@ class StaticPods:
         else:
             self._queue.forget((node_name, name))
 
-    async def _sync(self, key: tuple[str, _Name]) -> bool:
+    async def _reconcile(self, key: tuple[str, _Name]) -> bool:
         node_name, name = key
         if node_name not in self._up or self._broken is None:
             return False

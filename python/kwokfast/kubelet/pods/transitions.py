@@ -3,7 +3,7 @@
 States:
 
     settled        Nothing is to be done. The pod has no PodWork, and its JSON is let go.
-    new            It has come in parts, and is in line to be started from its shape's form.
+    new            It is queued for the fast path, which starts it from a template.
     starting       That write is out.
     due            Its key is queued, to be decided on.
     waiting        It waits for a timer, a pull, an address, a volume, room or its node.
@@ -14,7 +14,7 @@ States:
 
 Signals from the watch:
 
-    new            A new pod has a shape that has forms.
+    new            A new pod has a shape that the fast path can serve.
     changed        A new body needs a decision.
     idle           A new body, or a decision, shows that there is nothing to do.
     echo           The newest body is that of our write, after which nothing more is due.
@@ -26,7 +26,7 @@ Signals from a worker:
 
     taken          It has taken the pod's key. That can come in any state, as the retry of a
                    write from before the pod was deleted and then restored from a backup.
-    hand over      The form did not fit, or its write did not land. The rules must decide.
+    hand over      The template did not fit, or its write did not land. The rules must decide.
     blocked        The decision is to wait.
     send           The decision is to write.
     landed         The write made a new version.
@@ -40,7 +40,7 @@ A pair that is not in the table cannot happen, and raises KeyError.
 
 from typing import Literal
 
-from kwokfast.kubelet.state.pod_table import Pod, PodWork, State
+from kwokfast.kubelet.state.pod_table import PodWork, State, TrackedPod
 
 Signal = Literal[
     "new", "changed", "idle", "echo", "gone", "relist", "taken", "hand over",
@@ -136,7 +136,7 @@ _WITHOUT_BODY: tuple[State, ...] = ("awaiting echo", "delete sent")
 _WITH_VERSION: tuple[State, ...] = ("overtaken", "awaiting echo")
 
 
-def step(record: Pod, signal: Signal, body: bytes = b"", version: str = "") -> Action:
+def step(record: TrackedPod, signal: Signal, body: bytes = b"", version: str = "") -> Action:
     """Move the pod's work on, and return what must be done about it.
 
     `body` is a new body. `version` is that body's, or with "landed" the one that a last write made.
@@ -150,12 +150,12 @@ def step(record: Pod, signal: Signal, body: bytes = b"", version: str = "") -> A
         work = record.work = PodWork(state)
     work.state = state
     if state != "new" and state != "starting":
-        work.kind = None
+        work.workload = None
     work.body = b"" if state in _WITHOUT_BODY else body or work.body
     work.version = (version or work.version) if state in _WITH_VERSION else ""
     return action
 
 
-def is_echo(record: Pod, version: str) -> bool:
+def is_echo(record: TrackedPod, version: str) -> bool:
     """Whether an event, or the reply to a last write, has the version that the other had."""
     return record.work is not None and record.work.version == version != ""

@@ -35,7 +35,7 @@ class Context:
     def generation(self) -> int | None:
         """What the status is to show as observed. A pod's first write tries it on any server."""
         status = self.pod.get("status") or {}
-        shown = self.view.kept.observed_generation or "observedGeneration" in status
+        shown = self.view.server_fields.observed_generation or "observedGeneration" in status
         return (
             self.pod["metadata"].get("generation") if shown or "startTime" not in status else None
         )

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from kwokfast.config.kinds.behaviour import ImageOrders
+from kwokfast.config.kinds.behaviour import ImageOverrides
 from kwokfast.kube.objects.resources import Load, Requests
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.event import Event
@@ -13,7 +13,7 @@ from kwokfast.kubelet.rules.node.pressure import Pressures
 from kwokfast.kubelet.rules.node.status import NodeFacts
 from kwokfast.kubelet.rules.server_fields import ServerFields
 from kwokfast.kubelet.rules.spec.admission import Rejection
-from kwokfast.kubelet.rules.spec.references import Reference
+from kwokfast.kubelet.rules.spec.references import ObjectReference
 from kwokfast.kubelet.rules.spec.usage import Usage
 from kwokfast.kubelet.rules.spec.volumes import Storage
 
@@ -41,7 +41,7 @@ class Pull(NamedTuple):
     failures: int = 0  # in a row, this attempt included
 
 
-class Need(NamedTuple):
+class PullKey(NamedTuple):
     """One start of one container, or an image volume."""
 
     owner: str
@@ -61,7 +61,7 @@ class NodeView(Protocol):
         """When this process first saw the pod."""
 
     @property
-    def kept(self) -> ServerFields: ...
+    def server_fields(self) -> ServerFields: ...
 
     @property
     def storage(self) -> Storage: ...
@@ -78,11 +78,11 @@ class NodeView(Protocol):
         """The message, if the pod is to be evicted."""
 
     @property
-    def image_orders(self) -> ImageOrders: ...
+    def image_overrides(self) -> ImageOverrides: ...
 
     def usage(self, pod: Object, spec: Object, status: Object) -> Usage: ...
 
-    def offers(self, reference: Reference, pod_uid: str) -> bool | None:
+    def offers(self, reference: ObjectReference, pod_uid: str) -> bool | None:
         """Whether the object is there for the pod. None means that it is not known yet."""
 
     def admit(self, pod: Object) -> Rejection | None:
@@ -99,9 +99,9 @@ class NodeView(Protocol):
     def availability(self, reference: str) -> str:
         """Return "instant", "present" or "absent"."""
 
-    def last_pull(self, need: Need) -> Pull | None: ...
+    def last_pull(self, pull_key: PullKey) -> Pull | None: ...
 
-    def start_pull(self, need: Need) -> Pull: ...
+    def start_pull(self, pull_key: PullKey) -> Pull: ...
 
 
 @dataclass(slots=True)
@@ -120,7 +120,9 @@ class PodPlan:
     unmounted: bool = False
     events: list[Event] = field(default_factory=list)
     alerts: list[Event] = field(default_factory=list)
-    missing: list[Reference | str] = field(default_factory=list)  # a kind, if it is being listed
+    missing: list[ObjectReference | str] = field(
+        default_factory=list
+    )  # a kind, if it is being listed
     is_unsure: bool = False  # what is missing may only seem so, and nothing must be written
     warnings: list[str] = field(default_factory=list)
 

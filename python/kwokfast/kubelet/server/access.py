@@ -16,23 +16,25 @@ from kwokfast.config.kinds.metrics import METRIC, MetricPage, parse_metric
 from kwokfast.config.kinds.stages import API_VERSION
 from kwokfast.config.load import Config
 from kwokfast.kube.client import Client
-from kwokfast.kube.documents import Documents
+from kwokfast.kube.documents import LiveDocuments
 from kwokfast.kube.informer import watch_named
 from kwokfast.kube.objects.types import Object
-from kwokfast.kubelet.work.intake import Intake
+from kwokfast.kubelet.work.retrier import HandlerRetrier
 
 
 class Access:
     """A family of documents that no flag allows has none here."""
 
-    def __init__(self, config: Config, client: Client, intake: Intake) -> None:
-        self._kinds, self._client, self._intake = config.live_port_kinds, client, intake
+    def __init__(self, config: Config, client: Client, retrier: HandlerRetrier) -> None:
+        self._kinds, self._client, self._retrier = config.live_port_kinds, client, retrier
         parse = functools.partial(parse_access, is_live=True)
         self._rules = {
-            family: Documents(family, [it for it in config.access if it.family == family], parse)
+            family: LiveDocuments(
+                family, [it for it in config.access if it.family == family], parse
+            )
             for family in ALLOWED_BY
         }
-        self._pages = Documents(METRIC, config.metric_pages, parse_metric)
+        self._pages = LiveDocuments(METRIC, config.metric_pages, parse_metric)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -40,10 +42,10 @@ class Access:
                 is_page = kind == METRIC
                 documents = self._pages if is_page else self._rules[family_of(kind)]
                 path = f"/apis/{API_VERSION}/{'metrics' if is_page else plural_of(kind)}"
-                handle = self._intake.guard(f"a {kind}", documents.on_object)
+                handle = self._retrier.guard(f"a {kind}", documents.on_object)
                 header = {"apiVersion": API_VERSION, "kind": kind}
-                watcher = watch_named(self._client, path, handle, self._intake.skip, header)
-                group.create_task(watcher.run())
+                reflector = watch_named(self._client, path, handle, self._retrier.skip, header)
+                group.create_task(reflector.run())
 
     @property
     def pages(self) -> list[MetricPage]:

@@ -11,10 +11,10 @@ from kwokfast.config.settings import Settings
 from kwokfast.kube.client import Client
 from kwokfast.kube.errors import ApiError, Unavailable
 from kwokfast.kube.objects.types import Object
-from kwokfast.kubelet.server.replies import Refusal
+from kwokfast.kubelet.server.replies import HttpError
 
 if TYPE_CHECKING:
-    from kwokfast.kubelet.server.client_certificates import Subject
+    from kwokfast.kubelet.server.client_certificates import CertificateSubject
 
 _TOKEN_REVIEWS = "/apis/authentication.k8s.io/v1/tokenreviews"
 _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
@@ -25,13 +25,13 @@ _SESSIONS = ("exec", "attach", "portForward")
 _KEPT_SECONDS, _REFUSAL_KEPT_SECONDS, _MOST_KEPT = 120.0, 10.0, 1024
 
 
-class _User(NamedTuple):
+class _UserInfo(NamedTuple):
     name: str
     groups: list[str]
     more: Object  # its uid and extra
 
 
-class Guard:
+class Authorizer:
     def __init__(self, settings: Settings, client: Client) -> None:
         self._settings, self._client = settings, client
         self._reviews: dict[bytes, tuple[float, Object]] = {}
@@ -50,7 +50,9 @@ class Guard:
         """Return the caller's name, or raise Refusal. Nobody anonymous gets past this."""
         user = self._certified(request) or await self._by_token(request)
         if user is None:
-            raise Refusal(401, "this needs a client certificate or a token that is valid, over TLS")
+            raise HttpError(
+                401, "this needs a client certificate or a token that is valid, over TLS"
+            )
         if not self._settings.reviews_access:
             return user.name
         area = request.path.split("/")[1]
@@ -60,24 +62,26 @@ class Guard:
         asked = {"verb": verb, "version": "v1", "resource": "nodes", "subresource": subresource}
         spec = {"user": user.name, "groups": user.groups, "resourceAttributes": asked} | user.more
         if not (await self._review(_ACCESS_REVIEWS, spec)).get("allowed"):
-            raise Refusal(403, f"{user.name!r} may not {verb} nodes/{subresource}")
+            raise HttpError(403, f"{user.name!r} may not {verb} nodes/{subresource}")
         return user.name
 
     async def would_admit(self, request: web.Request) -> bool:
         """For a route that is open to anybody, and so must not fail with a review."""
         try:
             await self.admit(request)
-        except (Refusal, ApiError, Unavailable):
+        except (HttpError, ApiError, Unavailable):
             return False
         return True
 
-    def _certified(self, request: web.Request) -> _User | None:
-        subject: Subject | None = request.get_extra_info("peercert")
+    def _certified(self, request: web.Request) -> _UserInfo | None:
+        subject: CertificateSubject | None = request.get_extra_info("peercert")
         if not subject or not subject.common_names:
             return None
-        return _User(subject.common_names[-1], [*subject.organizations, "system:authenticated"], {})
+        return _UserInfo(
+            subject.common_names[-1], [*subject.organizations, "system:authenticated"], {}
+        )
 
-    async def _by_token(self, request: web.Request) -> _User | None:
+    async def _by_token(self, request: web.Request) -> _UserInfo | None:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         is_usable = scheme.lower() == "bearer" and token.strip() and token.isascii()
         if not (self._settings.authentication_token_webhook and request.secure and is_usable):
@@ -87,12 +91,12 @@ class Guard:
             return None
         user = status["user"]
         more = {field: user[field] for field in ("uid", "extra") if field in user}
-        return _User(user["username"], user.get("groups", []), more)
+        return _UserInfo(user["username"], user.get("groups", []), more)
 
     async def _review(self, path: str, spec: Object) -> Any:
         if self._settings.dry_run:
             # It would print the request, and a token with it.
-            raise Refusal(503, "callers cannot be checked under --dry-run")
+            raise HttpError(503, "callers cannot be checked under --dry-run")
         key, now = hashlib.sha256(orjson.dumps(spec)).digest(), self._client.steady.now()
         if (kept := self._reviews.get(key)) and now < kept[0]:
             return kept[1]

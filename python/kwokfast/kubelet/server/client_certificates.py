@@ -20,7 +20,7 @@ from kwokfast.logs import warn_sparingly
 _RECORD_BYTES = 1 << 16
 
 
-class Subject(NamedTuple):
+class CertificateSubject(NamedTuple):
     """Of a certificate that one of our CAs has signed. It is the transport's `peercert`."""
 
     common_names: list[str]
@@ -95,14 +95,14 @@ class _Session:
         with self._exchanging():
             self._inner.shutdown()
 
-    def getpeercert(self) -> Subject | None:
+    def getpeercert(self) -> CertificateSubject | None:
         if not self._verdicts:
             return None
         certificate = self._inner.get_peer_certificate(as_cryptography=True)
         if certificate is None or any(self._verdicts):
             warn_sparingly(
                 "client certificate",
-                "a caller counts as anonymous, as --client-ca-file does not vouch for its certificate",
+                "a caller counts as anonymous, as its certificate is not of --client-ca-file's CAs",
                 issuer=certificate and certificate.issuer.rfc4514_string()[:200],
                 openssl_error=max(self._verdicts),
             )
@@ -111,7 +111,7 @@ class _Session:
             [str(each.value) for each in certificate.subject.get_attributes_for_oid(oid)]
             for oid in (NameOID.COMMON_NAME, NameOID.ORGANIZATION_NAME)
         )
-        return Subject(names, organizations)
+        return CertificateSubject(names, organizations)
 
     def cipher(self) -> str | None:
         return self._inner.get_cipher_name()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.server.listener import connection_limit
-from kwokfast.kubelet.server.replies import Refusal
+from kwokfast.kubelet.server.replies import HttpError
 
 MAX_FOLLOWERS = 128
 
@@ -47,7 +47,7 @@ class Followers:
         """Anonymous callers have places of their own, so that they cannot shut out the others."""
         limit = MAX_FOLLOWERS if is_admitted else min(MAX_FOLLOWERS, connection_limit() // 2)
         if list(self._all.values()).count(is_admitted) >= limit:
-            raise Refusal(429, f"{limit} logs and sessions are open, which is the limit")
+            raise HttpError(429, f"{limit} logs and sessions are open, which is the limit")
         self._all[follower] = is_admitted
         try:
             yield

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import orjson
 
-from kwokfast.kubelet.server.replies import Refusal, quoted
+from kwokfast.kubelet.server.replies import HttpError, quoted
 
 _BLOCK, _LONGEST_LINE = 1 << 16, 1 << 20
 _POLL_SECONDS = 0.1
@@ -30,21 +30,21 @@ def opened(name: str, allowed: Sequence[Path]) -> Iterator[int]:
 
     def check(real: str) -> None:
         if not any(map(Path(real).is_relative_to, allowed)):
-            raise Refusal(403, f"{quoted(name)} is outside --allow-log-files")
+            raise HttpError(403, f"{quoted(name)} is outside --allow-log-files")
 
     if not name or "\0" in name:
-        raise Refusal(400, "the document names no such log file for this container")
+        raise HttpError(400, "the document names no such log file for this container")
     check(real := os.path.realpath(name))
     try:
         descriptor = os.open(real, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
     except OSError as error:
-        raise Refusal(400, f"cannot read {quoted(name)}: {error.strerror}") from None
+        raise HttpError(400, f"cannot read {quoted(name)}: {error.strerror}") from None
     try:
         # A directory on the way may have become a link since the check.
         if (own := Path(f"/proc/self/fd/{descriptor}")).is_symlink():
             check(str(own.readlink()))
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            raise Refusal(400, f"{quoted(name)} is not a regular file")
+            raise HttpError(400, f"{quoted(name)} is not a regular file")
         yield descriptor
     finally:
         os.close(descriptor)

@@ -12,16 +12,16 @@ from kwokfast._core import pod_key
 from kwokfast.config.kinds.access import LOGS, LogEntry
 from kwokfast.config.units import MAX_INT64, parse_bool
 from kwokfast.config.values import one_of, whole_number
-from kwokfast.errors import OddObject
+from kwokfast.errors import MalformedObject
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.container.log import Line, NoLog, chosen_run, same_run
 from kwokfast.kubelet.server import log_files
 from kwokfast.kubelet.server.access import Access
-from kwokfast.kubelet.server.auth import Guard
+from kwokfast.kubelet.server.auth import Authorizer
 from kwokfast.kubelet.server.followers import Follower, Followers
 from kwokfast.kubelet.server.log_files import Record
-from kwokfast.kubelet.server.lookup import Lookup
-from kwokfast.kubelet.server.replies import Refusal, begin, send
+from kwokfast.kubelet.server.lookup import ObjectLookup
+from kwokfast.kubelet.server.replies import HttpError, begin, send
 from kwokfast.timestamps import parse_stamp, stamp
 
 T = TypeVar("T")
@@ -29,13 +29,13 @@ T = TypeVar("T")
 _TEXT = "text/plain; charset=utf-8"
 
 
-class _Options:
+class _LogOptions:
     def __init__(self, query: Mapping[str, str], now: float) -> None:
         def given(name: str, parse: Callable[[str], T], default: T) -> T:
             try:
                 return parse(query[name][:64]) if name in query else default
             except ValueError as error:
-                raise Refusal(400, f"{name}: {error}") from None
+                raise HttpError(400, f"{name}: {error}") from None
 
         self.follow = given("follow", parse_bool, False)
         self.previous = given("previous", parse_bool, False)
@@ -63,35 +63,40 @@ class _Options:
 class Logs:
     def __init__(
         self,
-        lookup: Lookup,
+        lookup: ObjectLookup,
         followers: Followers,
         access: Access,
-        guard: Guard,
+        authorizer: Authorizer,
         directories: Sequence[Path],
     ) -> None:
-        self._lookup, self._followers, self._access, self._guard = lookup, followers, access, guard
+        self._lookup, self._followers, self._access, self._authorizer = (
+            lookup,
+            followers,
+            access,
+            authorizer,
+        )
         self._directories = directories
         route = "/containerLogs/{namespace}/{pod}/{container}"
         self.routes = [web.get(route, self._answer, allow_head=False)]
 
     async def _answer(self, request: web.Request) -> web.StreamResponse:
-        options = _Options(request.query, self._lookup.clock.now())
+        options = _LogOptions(request.query, self._lookup.clock.now())
         container = request.match_info["container"]
         follower = Follower((request.match_info["namespace"], request.match_info["pod"]))
         with contextlib.ExitStack() as stack:
             if options.follow:
                 # From before the lookup, so that no change falls between the two.
-                is_admitted = await self._guard.would_admit(request)
+                is_admitted = await self._authorizer.would_admit(request)
                 stack.enter_context(self._followers.following(follower, is_admitted=is_admitted))
             pod = await self._lookup.find_pod(*follower.name, container)
             follower.key = pod_key(pod["metadata"]["uid"])
             if found := self._access.find(LOGS, pod, container):
-                await self._guard.admit(request)
+                await self._authorizer.admit(request)
                 return await self._from_file(request, options, follower, found[1])
             return await _from_status(request, options, follower, pod)
 
     async def _from_file(
-        self, request: web.Request, options: _Options, follower: Follower, entry: LogEntry
+        self, request: web.Request, options: _LogOptions, follower: Follower, entry: LogEntry
     ) -> web.StreamResponse:
         async def copy(descriptor: int, response: web.StreamResponse) -> None:
             position = await log_files.start_of_last(descriptor, options.tail)
@@ -109,13 +114,13 @@ class Logs:
 
 
 async def _from_status(
-    request: web.Request, options: _Options, follower: Follower, pod: Object
+    request: web.Request, options: _LogOptions, follower: Follower, pod: Object
 ) -> web.StreamResponse:
     container = request.match_info["container"]
     try:
         run = chosen_run(pod, container, previous=options.previous)
     except NoLog as reason:
-        raise Refusal(400, str(reason)) from None
+        raise HttpError(400, str(reason)) from None
     response = await begin(request, _TEXT)
     skipped = max(len(run.lines) - options.tail, 0)
     await send(request, response, [options.render(map(_record, run.lines[skipped:]))])
@@ -142,7 +147,7 @@ def _time_of(text: str) -> float:
     """A line without a time is never too old."""
     try:
         return parse_stamp(text) or math.inf
-    except OddObject:
+    except MalformedObject:
         return math.inf
 
 

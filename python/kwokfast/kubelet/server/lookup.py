@@ -11,7 +11,7 @@ from kwokfast.clock import Clock
 from kwokfast.kube.client import Client
 from kwokfast.kube.objects.accessors import by_container
 from kwokfast.kube.objects.types import Object
-from kwokfast.kubelet.server.replies import Refusal, quoted
+from kwokfast.kubelet.server.replies import HttpError, quoted
 from kwokfast.kubelet.state.node_table import NodeTable
 from kwokfast.kubelet.state.pod_table import PodTable
 
@@ -20,7 +20,7 @@ _NAME = re.compile(r"[a-z0-9][-.a-z0-9]{0,252}")
 
 
 @dataclass(frozen=True)
-class Lookup:
+class ObjectLookup:
     client: Client
     clock: Clock
     nodes: NodeTable
@@ -40,9 +40,9 @@ class Lookup:
     def require_node(self, name: str) -> None:
         self.require_synced()
         if (up := self.is_up(name)) is None:
-            raise Refusal(404, f"node {quoted(name)} is not one that this process simulates")
+            raise HttpError(404, f"node {quoted(name)} is not one that this process simulates")
         if not up:
-            raise Refusal(503, f"node {quoted(name)} is down")
+            raise HttpError(503, f"node {quoted(name)} is down")
 
     def node_asked_for(self, request: web.Request, route: str) -> str:
         """Return the node that is named by the path, by an API server's proxy, or by the host."""
@@ -52,7 +52,7 @@ class Lookup:
             name = proxied[1] if proxied else request.host.partition(":")[0]
             if self.is_up(name) is None:
                 example = route.format(node="NAME")
-                raise Refusal(404, f"this port serves many nodes; ask for {example}")
+                raise HttpError(404, f"this port serves many nodes; ask for {example}")
         self.require_node(name)
         return name
 
@@ -71,10 +71,10 @@ class Lookup:
         self.require_synced()
         pod = await self._find(f"namespaces/{checked('namespace', namespace)}/pods", "pod", name)
         if self.is_up(node := pod["spec"].get("nodeName", "")) is None:
-            raise Refusal(404, f"pod {quoted(name)} does not exist")
+            raise HttpError(404, f"pod {quoted(name)} does not exist")
         self.require_node(node)
         if container is not None and container not in by_container(pod["spec"]):
-            raise Refusal(404, f"container {quoted(container)} not found in pod {quoted(name)}")
+            raise HttpError(404, f"container {quoted(container)} not found in pod {quoted(name)}")
         return pod
 
     async def _find(self, collection: str, kind: str, name: str) -> Object:
@@ -83,17 +83,17 @@ class Lookup:
         async with self._lookups:
             page = await self.client.call("GET", f"/api/v1/{collection}?{query}", f"{kind}s")
         if not page["items"]:
-            raise Refusal(404, f"{kind} {quoted(name)} does not exist")
+            raise HttpError(404, f"{kind} {quoted(name)} does not exist")
         found: Object = page["items"][0]
         return found
 
 
 def require_synced(synced: asyncio.Event) -> None:
     if not synced.is_set():
-        raise Refusal(503, "nodes and pods have not synced yet")
+        raise HttpError(503, "nodes and pods have not synced yet")
 
 
 def checked(kind: str, name: str) -> str:
     if not _NAME.fullmatch(name):
-        raise Refusal(400, f"{quoted(name)} is not a valid {kind} name")
+        raise HttpError(400, f"{quoted(name)} is not a valid {kind} name")
     return name

@@ -15,7 +15,7 @@ from kwokfast.kubelet.rules.node.registration import METRICS_ROUTE
 from kwokfast.kubelet.server.access import Access
 from kwokfast.kubelet.server.exposition import PROMETHEUS_TEXT, head, label_set
 from kwokfast.kubelet.server.listener import take_turn
-from kwokfast.kubelet.server.lookup import Lookup
+from kwokfast.kubelet.server.lookup import ObjectLookup
 from kwokfast.kubelet.server.replies import begin, send
 from kwokfast.kubelet.server.usage import NodeReading, UsageKeeper
 from kwokfast.kubelet.state.usage_meter import Reading
@@ -27,7 +27,7 @@ _BUILT_IN = METRICS_ROUTE.format(node=NODE_NAME)
 
 
 class MetricPages:
-    def __init__(self, lookup: Lookup, keeper: UsageKeeper, access: Access) -> None:
+    def __init__(self, lookup: ObjectLookup, keeper: UsageKeeper, access: Access) -> None:
         self._lookup, self._keeper, self._access = lookup, keeper, access
 
     def routes(self) -> list[web.RouteDef]:

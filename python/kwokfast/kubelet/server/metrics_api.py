@@ -11,10 +11,10 @@ from aiohttp import web
 
 from kwokfast.kube.client import METADATA_LIST
 from kwokfast.kube.objects.types import Object
-from kwokfast.kube.watch import list_objects
+from kwokfast.kube.reflector import list_objects
 from kwokfast.kubelet.server.listener import take_turn
-from kwokfast.kubelet.server.lookup import Lookup, checked
-from kwokfast.kubelet.server.replies import Refusal, begin, json_reply, quoted, send
+from kwokfast.kubelet.server.lookup import ObjectLookup, checked
+from kwokfast.kubelet.server.replies import HttpError, begin, json_reply, quoted, send
 from kwokfast.kubelet.server.usage import UsageKeeper
 from kwokfast.kubelet.state.usage_meter import Reading
 from kwokfast.timestamps import stamp
@@ -26,7 +26,7 @@ _WINDOW = "1s"
 _OBJECTS_PER_TURN = 32
 
 
-def routes(lookup: Lookup, keeper: UsageKeeper) -> list[web.RouteDef]:
+def routes(lookup: ObjectLookup, keeper: UsageKeeper) -> list[web.RouteDef]:
     paths = {
         "nodes": ["nodes", "nodes/{name}"],
         "pods": ["pods", "namespaces/{namespace}/pods", "namespaces/{namespace}/pods/{name}"],
@@ -53,10 +53,10 @@ async def _discovery(_request: web.Request) -> web.Response:
 
 
 async def _answer(
-    lookup: Lookup, keeper: UsageKeeper, resource: str, request: web.Request
+    lookup: ObjectLookup, keeper: UsageKeeper, resource: str, request: web.Request
 ) -> web.StreamResponse:
     if request.query.get("watch", "false").lower() not in ("false", "0"):
-        raise Refusal(405, "usage cannot be watched; list it again")
+        raise HttpError(405, "usage cannot be watched; list it again")
     namespace, name = request.match_info.get("namespace"), request.match_info.get("name")
     scope = f"namespaces/{checked('namespace', namespace)}/" if namespace else ""
     query = {part: request.query.get(part, "") for part in ("labelSelector", "fieldSelector")}
@@ -81,7 +81,9 @@ async def _answer(
             if not next(seen) % _OBJECTS_PER_TURN:
                 await take_turn(request)
         if name and not items:
-            raise Refusal(404, f"no running {resource[:-1]} named {quoted(name)} is simulated here")
+            raise HttpError(
+                404, f"no running {resource[:-1]} named {quoted(name)} is simulated here"
+            )
         response = await begin(request, "application/json")
         head = f'{{"kind":"{_KINDS[resource]}List","apiVersion":"{_VERSION}","metadata":{{}},'
         listed = itertools.chain(

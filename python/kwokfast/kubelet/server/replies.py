@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Iterable
 import orjson
 from aiohttp import typedefs, web
 
-from kwokfast.errors import OddObject
+from kwokfast.errors import MalformedObject
 from kwokfast.kube.errors import ApiError, Unavailable
 from kwokfast.kubelet.server.listener import STALL_SECONDS, take_turn
 from kwokfast.kubelet.work.stats import Stats
@@ -15,7 +15,7 @@ from kwokfast.kubelet.work.stats import Stats
 _CHUNK_BYTES = 1 << 15
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     def __init__(self, status: int, message: str) -> None:
         self.status, self.message = status, message
 
@@ -33,7 +33,7 @@ async def _explained(
 ) -> web.StreamResponse:
     try:
         return await handler(request)
-    except Refusal as refusal:
+    except HttpError as refusal:
         status, message = refusal.status, refusal.message
     except web.HTTPException as error:
         status, message = error.status, f"{request.method} {quoted(request.path)} is not served"
@@ -42,7 +42,7 @@ async def _explained(
     except Unavailable as error:
         error.report("answer a request")
         status, message = 503, error.problem
-    except OddObject as error:
+    except MalformedObject as error:
         status, message = 500, f"an object cannot be read: {error}"
     except ConnectionError:
         raise

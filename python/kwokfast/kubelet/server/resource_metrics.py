@@ -6,7 +6,7 @@ from aiohttp import web
 
 from kwokfast.kubelet.rules.node.registration import METRICS_ROUTE
 from kwokfast.kubelet.server.exposition import PROMETHEUS_TEXT, head, label_set
-from kwokfast.kubelet.server.lookup import Lookup
+from kwokfast.kubelet.server.lookup import ObjectLookup
 from kwokfast.kubelet.server.replies import begin, send
 from kwokfast.kubelet.server.usage import NodeReading, UsageKeeper
 from kwokfast.kubelet.state.usage_meter import Reading
@@ -16,7 +16,7 @@ _LEAST_SECONDS, _LEAST_BYTES = 1e-6, 1
 
 
 def routes(
-    lookup: Lookup,
+    lookup: ObjectLookup,
     keeper: UsageKeeper,
     by_document: Callable[[web.Request], Awaitable[web.StreamResponse | None]],
 ) -> list[web.RouteDef]:

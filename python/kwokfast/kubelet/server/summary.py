@@ -7,7 +7,7 @@ import orjson
 from aiohttp import web
 
 from kwokfast.kube.objects.types import Object
-from kwokfast.kubelet.server.lookup import Lookup
+from kwokfast.kubelet.server.lookup import ObjectLookup
 from kwokfast.kubelet.server.replies import begin, send
 from kwokfast.kubelet.server.usage import UsageKeeper
 from kwokfast.kubelet.state.usage_meter import PodReading, Reading
@@ -17,7 +17,10 @@ ROUTE = "/stats/nodes/{node}/stats/summary"
 
 
 def routes(
-    lookup: Lookup, keeper: UsageKeeper, disk_usage: Callable[[str], int | None], default_disk: int
+    lookup: ObjectLookup,
+    keeper: UsageKeeper,
+    disk_usage: Callable[[str], int | None],
+    default_disk: int,
 ) -> list[web.RouteDef]:
     async def answer(request: web.Request) -> web.StreamResponse:
         name = lookup.node_asked_for(request, ROUTE)

@@ -12,19 +12,19 @@ from kwokfast._core import pod_key
 from kwokfast.config.kinds.stages import API_VERSION
 from kwokfast.config.kinds.usage import parse_usage
 from kwokfast.config.load import Config
-from kwokfast.kube.documents import Documents
+from kwokfast.kube.documents import LiveDocuments
 from kwokfast.kube.errors import ApiError, Unavailable
 from kwokfast.kube.informer import watch_named
 from kwokfast.kube.objects.schemas import check_pod
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import backoff
-from kwokfast.kube.watch import list_objects
+from kwokfast.kube.reflector import list_objects
 from kwokfast.kubelet.rules.spec.usage import SimulatedUsage, warn_of_usage
 from kwokfast.kubelet.server.listener import take_turn
-from kwokfast.kubelet.server.lookup import Lookup
-from kwokfast.kubelet.server.replies import Refusal
-from kwokfast.kubelet.state.usage_meter import Meter, PodReading, Reading
-from kwokfast.kubelet.work.intake import Intake
+from kwokfast.kubelet.server.lookup import ObjectLookup
+from kwokfast.kubelet.server.replies import HttpError
+from kwokfast.kubelet.state.usage_meter import PodReading, Reading, UsageMeter
+from kwokfast.kubelet.work.retrier import HandlerRetrier
 from kwokfast.logs import warn_sparingly
 
 _WAIT_SECONDS = 20.0
@@ -41,11 +41,11 @@ class NodeReading(NamedTuple):
 
 
 class UsageKeeper:
-    def __init__(self, config: Config, lookup: Lookup, intake: Intake) -> None:
-        self._config, self._lookup, self._intake = config, lookup, intake
-        self._rules = Documents("usage rule", config.usage, parse_usage, self._on_rules_changed)
+    def __init__(self, config: Config, lookup: ObjectLookup, retrier: HandlerRetrier) -> None:
+        self._config, self._lookup, self._retrier = config, lookup, retrier
+        self._rules = LiveDocuments("usage rule", config.usage, parse_usage, self._on_rules_changed)
         self._source, self._rules_changed = self._new_source(), False
-        self._meter = Meter(self._source, lazy=config.has_usage_rules)
+        self._meter = UsageMeter(self._source, lazy=config.has_usage_rules)
         self._wanted, self._loaded = asyncio.Event(), asyncio.Event()
         self._newer_than_list: set[int] = set()
         self._large_replies = asyncio.Semaphore(_LARGE_REPLIES)
@@ -53,23 +53,23 @@ class UsageKeeper:
     async def run(self) -> None:
         await self._wanted.wait()
         async with asyncio.TaskGroup() as group:
-            watchers = [
+            reflectors = [
                 watch_named(
                     self._lookup.client,
                     f"/apis/{API_VERSION}/{kind.lower()}s",
-                    self._intake.guard(f"a {kind}", self._rules.on_object),
-                    self._intake.skip,
+                    self._retrier.guard(f"a {kind}", self._rules.on_object),
+                    self._retrier.skip,
                     {"apiVersion": API_VERSION, "kind": kind},
                 )
                 for kind in self._config.live_usage_kinds
             ]
-            for watcher in watchers:
-                group.create_task(watcher.run())
+            for reflector in reflectors:
+                group.create_task(reflector.run())
             await self._load()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_RULES_SECONDS):
-                    for watcher in watchers:
-                        await watcher.synced.wait()
+                    for reflector in reflectors:
+                        await reflector.synced.wait()
             self._newer_than_list = set()
             self._loaded.set()
 
@@ -100,7 +100,7 @@ class UsageKeeper:
         try:
             await asyncio.wait_for(self._loaded.wait(), _WAIT_SECONDS)
         except TimeoutError:
-            raise Refusal(503, "pods are still being listed; ask again") from None
+            raise HttpError(503, "pods are still being listed; ask again") from None
         if self._rules_changed:
             self._meter.source = self._source = self._new_source()
             self._rules_changed = False
@@ -110,7 +110,9 @@ class UsageKeeper:
                     async with asyncio.timeout(_WAIT_SECONDS):
                         await stack.enter_async_context(self._large_replies)
                 except TimeoutError:
-                    raise Refusal(429, "too many large replies are under way; ask again") from None
+                    raise HttpError(
+                        429, "too many large replies are under way; ask again"
+                    ) from None
             yield
 
     async def read_node(self, request: web.Request, name: str) -> NodeReading:
@@ -144,7 +146,7 @@ class UsageKeeper:
             try:
                 async for pod in list_objects(self._lookup.client, "/api/v1/pods", query):
                     key = pod_key(pod["metadata"]["uid"])
-                    self._intake.apply("a Pod", (self, key), self._on_listed, key, pod)
+                    self._retrier.apply("a Pod", (self, key), self._on_listed, key, pod)
                 return
             except (Unavailable, ApiError) as error:
                 warn_sparingly("usage", "cannot list pods for their usage; retrying", cause=error)

@@ -14,14 +14,14 @@ class Match(NamedTuple):
     delay: tuple[float, float]  # the least and the most, in seconds
 
 
-class Armed(NamedTuple):
+class ScheduledStage(NamedTuple):
     stage: Stage
     since: float
     due: float
 
 
 class Choice(NamedTuple):
-    armed: Armed | None
+    scheduled: ScheduledStage | None
     matches: list[Match]
     problems: list[tuple[str, str]]  # where an expression failed, and how
 
@@ -33,7 +33,7 @@ class Lifecycle:
         self._matcher = Matcher([stage.rule for stage in self.stages if stage.rule])
 
     def choose(
-        self, subject: Subject, now: float, seed: int, before: Armed | None = None
+        self, subject: Subject, now: float, seed: int, before: ScheduledStage | None = None
     ) -> Choice:
         """A Stage that is chosen again keeps its timer, or a busy object would never play."""
         stages = self.stages
@@ -43,12 +43,14 @@ class Lifecycle:
             else None
         )
         chosen, matches, problems = self._matcher.choose(subject, now, seed, kept)
-        armed = None
+        scheduled = None
         if chosen:
             position, due = chosen
-            armed = Armed(stages[position], kept[1] if kept and kept[0] == position else now, due)
+            scheduled = ScheduledStage(
+                stages[position], kept[1] if kept and kept[0] == position else now, due
+            )
         return Choice(
-            armed,
+            scheduled,
             [Match(stages[position], weight, delay) for position, weight, delay in matches],
             [
                 (f"{stages[position].place}: {field}", problem)
@@ -57,7 +59,7 @@ class Lifecycle:
         )
 
 
-def object_seed(seed: int, namespace: str, name: str, plays: int) -> int:
+def object_seed(seed: int, namespace: str, name: str, executions: int) -> int:
     """Depends on nothing that differs between runs, such as a uid or the order of events."""
-    text = f"{seed}/{namespace}/{name}/{plays}"
+    text = f"{seed}/{namespace}/{name}/{executions}"
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())

@@ -9,35 +9,39 @@ from kwokfast.config.kinds.stages import NODE, POD
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.node_view import RangeFull
 from kwokfast.kubelet.stages.render import StageError
-from kwokfast.kubelet.stages.runner import StageRunner, Theatre
+from kwokfast.kubelet.stages.runner import StageContext, StageRunner
 from kwokfast.kubelet.stages.steps import Outdated
-from kwokfast.kubelet.state.node_table import Node, NodeTable
+from kwokfast.kubelet.state.node_table import NodeTable, TrackedNode
 from kwokfast.kubelet.state.pod_ips import PodIps
-from kwokfast.kubelet.state.pod_table import Pod, PodTable
-from kwokfast.kubelet.state.waiters import Waiters, for_node
+from kwokfast.kubelet.state.pod_table import PodTable, TrackedPod
+from kwokfast.kubelet.state.waiters import WaitingPods, for_node
 from kwokfast.logs import warn_sparingly
 
 
 class NodeStages(StageRunner[str]):
     def __init__(
-        self, theatre: Theatre, store: Store, nodes: NodeTable, wake_images: Callable[[str], None]
+        self,
+        context: StageContext,
+        store: Store,
+        nodes: NodeTable,
+        wake_images: Callable[[str], None],
     ) -> None:
-        super().__init__(theatre, NODE)
+        super().__init__(context, NODE)
         self._store, self._nodes, self._wake_images = store, nodes, wake_images
 
     def is_about_to_begin(self, name: str) -> bool:
         """A node's first Stage takes its images along, which spares a write and a conflict."""
-        return name in self._queue and name in self._objects and not self._objects[name].plays
+        return name in self._queue and name in self._objects and not self._objects[name].executions
 
-    async def _sync(self, key: str) -> bool:
-        first = key in self._objects and not self._objects[key].plays
+    async def _reconcile(self, key: str) -> bool:
+        first = key in self._objects and not self._objects[key].executions
         try:
-            return await super()._sync(key)
+            return await super()._reconcile(key)
         finally:
             if first:
                 self._wake_images(key)
 
-    def on_node(self, node: Node, resource: Object | None, body: bytes) -> None:
+    def on_node(self, node: TrackedNode, resource: Object | None, body: bytes) -> None:
         if not node.uid:
             self.discard(node.name)
         elif resource:
@@ -61,23 +65,28 @@ class NodeStages(StageRunner[str]):
 
 class PodStages(StageRunner[int]):
     def __init__(
-        self, theatre: Theatre, store: Store, table: PodTable, pod_ips: PodIps, waiters: Waiters
+        self,
+        context: StageContext,
+        store: Store,
+        table: PodTable,
+        pod_ips: PodIps,
+        waiters: WaitingPods,
     ) -> None:
-        super().__init__(theatre, POD)
+        super().__init__(context, POD)
         self._store, self._table, self._ips, self._waiters = store, table, pod_ips, waiters
 
-    def on_pod(self, key: int, record: Pod, pod: Object, body: bytes) -> None:
+    def on_pod(self, key: int, record: TrackedPod, pod: Object, body: bytes) -> None:
         node = record.node
         if node.uid or (node.deleted and "deletionTimestamp" in pod["metadata"]):
             self.put(key, pod, body)
         else:
             self.on_pod_gone(key, record)
 
-    def on_pod_gone(self, key: int, _record: Pod) -> None:
+    def on_pod_gone(self, key: int, _record: TrackedPod) -> None:
         self.discard(key)
         self._waiters.leave(key)
 
-    def on_node(self, node: Node) -> None:
+    def on_node(self, node: TrackedNode) -> None:
         if node.up or node.deleted:
             self._waiters.call_all(for_node(node))
 

@@ -6,7 +6,15 @@ from typing import Any
 import orjson
 
 from kwokfast._core import Store, Subject
-from kwokfast.config.kinds.stages import POD, Announce, Delete, Finalizers, Kind, Stage, Step
+from kwokfast.config.kinds.stages import (
+    POD,
+    Delete,
+    Finalizers,
+    ObjectKind,
+    RecordEvent,
+    Stage,
+    Step,
+)
 from kwokfast.config.load import Config
 from kwokfast.config.selectors import Selection
 from kwokfast.kube.objects.types import Object
@@ -15,7 +23,7 @@ from kwokfast.kubelet.stages.choose import Lifecycle, object_seed
 from kwokfast.kubelet.stages.render import CONTENT_TYPES, Facts, StageError, finalizer_patch, render
 
 
-class Preview:
+class StagePreview:
     """The objects make up the cluster: `NodeImages` sees the pods among them."""
 
     def __init__(self, config: Config, objects: Sequence[Object], seed: int, now: float) -> None:
@@ -33,7 +41,7 @@ class Preview:
                     self._store.feed(resource, orjson.dumps(event) + b"\n")
 
     def of(self, resource: Object) -> Object:
-        metadata, kind = resource["metadata"], Kind(resource["apiVersion"], resource["kind"])
+        metadata, kind = resource["metadata"], ObjectKind(resource["apiVersion"], resource["kind"])
         subject = Subject(orjson.dumps(resource))
         seed = object_seed(self._seed, metadata.get("namespace", ""), metadata["name"], 0)
         lifecycle = Lifecycle(stage for stage in self._config.stages if stage.kind == kind)
@@ -48,17 +56,17 @@ class Preview:
                 shown["delay"] = [_duration(seconds) for seconds in dict.fromkeys(delay)]
             steps = (self._step(stage, step, resource, subject, seed) for step in stage.steps)
             result["stages"].append(shown | {"next": [step for step in steps if step]})
-        if armed := choice.armed:
+        if scheduled := choice.scheduled:
             result["chosen"] = {
-                "stage": armed.stage.name,
-                "delay": _duration(armed.due - self._now),
+                "stage": scheduled.stage.name,
+                "delay": _duration(scheduled.due - self._now),
             }
         return result
 
     def _step(
         self, stage: Stage, step: Step, resource: Object, subject: Subject, seed: int
     ) -> Object | None:
-        if isinstance(step, Announce):
+        if isinstance(step, RecordEvent):
             return {
                 "kind": "event",
                 "type": step.type,

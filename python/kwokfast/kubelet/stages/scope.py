@@ -11,13 +11,13 @@ import orjson
 from kwokfast._core import Subject
 from kwokfast.clock import Clock
 from kwokfast.config.annotations import STAGED
-from kwokfast.config.kinds.stages import NODE, POD, Kind, Stage
+from kwokfast.config.kinds.stages import NODE, POD, ObjectKind, Stage
 from kwokfast.kube.objects.accessors import annotations
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.stages.choose import Lifecycle
 
 
-class Scope:
+class StageScope:
     def __init__(self, clock: Clock, stages: Iterable[Stage]) -> None:
         self._clock = clock
         self.set_stages(list(stages))
@@ -35,8 +35,8 @@ class Scope:
         is_kept = STAGED in annotations(pod) and "deletionTimestamp" not in pod["metadata"]
         return is_kept or self._is_selected(POD, pod)
 
-    def _is_selected(self, kind: Kind, resource: Object) -> bool:
+    def _is_selected(self, kind: ObjectKind, resource: Object) -> bool:
         if not (lifecycle := self._lifecycles[kind]).stages:
             return False
         subject = Subject(orjson.dumps(resource))
-        return lifecycle.choose(subject, self._clock.now(), 0).armed is not None
+        return lifecycle.choose(subject, self._clock.now(), 0).scheduled is not None

@@ -9,7 +9,7 @@ import orjson
 from kwokfast._core import Store, Subject, reply_version
 from kwokfast.clock import Clock
 from kwokfast.config.annotations import STAGED
-from kwokfast.config.kinds.stages import Announce, Delete, Finalizers, Kind, Stage, Write
+from kwokfast.config.kinds.stages import Delete, Finalizers, ObjectKind, RecordEvent, Stage, Write
 from kwokfast.config.settings import Settings
 from kwokfast.kube.auth.credentials import header
 from kwokfast.kube.client import JSON, METADATA_ONLY, Client, Request, refusal
@@ -37,7 +37,7 @@ class Outdated(Exception):
 
 
 @dataclass(slots=True)
-class Play:
+class StageExecution:
     """A Stage under way. Its templates all see the object as it was when it began, as in kwok."""
 
     stage: Stage
@@ -53,7 +53,7 @@ class Play:
     reply: bytes = b""  # the whole object after our last patch, for immediateNextStage
 
 
-class Player:
+class StageExecutor:
     def __init__(
         self,
         settings: Settings,
@@ -68,7 +68,7 @@ class Player:
         self._started_at = clock.now()
         self.discovery = Discovery(client)
 
-    async def mark(self, kind: Kind, metadata: Object) -> bool:
+    async def mark(self, kind: ObjectKind, metadata: Object) -> bool:
         """Note on a node or a pod that it is now the Stages'. Return whether that landed."""
         resource = await self.discovery.find(*kind)
         guard = {field: metadata[field] for field in ("uid", "resourceVersion")}
@@ -78,82 +78,99 @@ class Player:
             await patch_status(self._client, path, f"{resource.plural}/status", patch) is not None
         )
 
-    async def resume(self, play: Play, resource: Resource) -> None:
-        """Play the steps that are left. After an exception, `play.step` is the one that failed."""
-        metadata, kind = play.metadata, play.stage.kind
-        for step in play.stage.steps[play.step :]:
-            if isinstance(step, Announce):
+    async def resume(self, execution: StageExecution, resource: Resource) -> None:
+        """Take the steps that are left. After an exception, `execution.step` is the failed one."""
+        metadata, kind = execution.metadata, execution.stage.kind
+        for step in execution.stage.steps[execution.step :]:
+            if isinstance(step, RecordEvent):
                 event = Event(step.type, step.reason, step.message)
-                self._events.record(*kind, metadata, play.node_name, event)
+                self._events.record(*kind, metadata, execution.node_name, event)
             elif isinstance(step, Delete):
                 await delete_now(
-                    self._client, _path(play, resource), resource.plural, metadata["uid"]
+                    self._client, _path(execution, resource), resource.plural, metadata["uid"]
                 )
-                play.wrote, play.reply = True, b""
+                execution.wrote, execution.reply = True, b""
             elif isinstance(step, Finalizers):
-                await self._change_finalizers(play, resource, step)
-            elif (data := self._render(play, step)) is not None:
+                await self._change_finalizers(execution, resource, step)
+            elif (data := self._render(execution, step)) is not None:
                 await (
-                    self._apply(play, step, data)
+                    self._apply(execution, step, data)
                     if step.is_apply
-                    else self._patch(play, resource, step, data)
+                    else self._patch(execution, resource, step, data)
                 )
-            play.step += 1
+            execution.step += 1
 
-    def _render(self, play: Play, write: Write) -> Any:
+    def _render(self, execution: StageExecution, write: Write) -> Any:
         settings = self._settings
         facts = Facts(
             self._clock.now(),
             self._started_at,
-            play.seed ^ play.step,
+            execution.seed ^ execution.step,
             settings.node_ip,
             settings.node_name,
             settings.node_port,
-            {play.node_name: self._ips_of(play.node_name)},
-            play.pod_ips() if write.template.uses_pod_ips else [],
+            {execution.node_name: self._ips_of(execution.node_name)},
+            execution.pod_ips() if write.template.uses_pod_ips else [],
         )
-        return render(play.stage, write, play.subject, facts, self._store, self._ips_of)
+        return render(execution.stage, write, execution.subject, facts, self._store, self._ips_of)
 
     def _ips_of(self, node_name: str) -> list[str]:
         node = self._nodes.nodes.get(node_name)
         return list(node.facts.host_ips if node else ()) or [self._settings.node_ip]
 
-    async def _patch(self, play: Play, resource: Resource, write: Write, patch: Any) -> None:
-        guards = {"uid": play.metadata["uid"]}
+    async def _patch(
+        self, execution: StageExecution, resource: Resource, write: Write, patch: Any
+    ) -> None:
+        guards = {"uid": execution.metadata["uid"]}
         if write.template.uses_node_images:
             # The list is a snapshot, and must not wipe an entry that somebody has added since.
-            guards["resourceVersion"] = play.version
+            guards["resourceVersion"] = execution.version
         body = guarded(patch, guards)
-        if not (play.wrote or play.subject.changed_by(body, write.patch_type)):
+        if not (execution.wrote or execution.subject.changed_by(body, write.patch_type)):
             return
-        version, with_images = play.version, self._with_images(play, write, patch)
+        version, with_images = execution.version, self._with_images(execution, write, patch)
         await self._send_patch(
-            play, resource, with_images or body, write.patch_type, write.subresource, write.username
+            execution,
+            resource,
+            with_images or body,
+            write.patch_type,
+            write.subresource,
+            write.username,
         )
-        if with_images and play.version != version:
-            self._store.spend_version(play.metadata["name"], version)
+        if with_images and execution.version != version:
+            self._store.spend_version(execution.metadata["name"], version)
 
-    def _with_images(self, play: Play, write: Write, patch: Any) -> bytes | None:
+    def _with_images(self, execution: StageExecution, write: Write, patch: Any) -> bytes | None:
         plain = write.subresource == "status" and write.patch_type != "json" and not write.username
-        if not (play.carries_images and plain and not play.wrote and patch.keys() == {"status"}):
+        if not (
+            execution.carries_images
+            and plain
+            and not execution.wrote
+            and patch.keys() == {"status"}
+        ):
             return None
         if not isinstance(status := patch["status"], dict) or not status or "images" in status:
             return None
-        made = self._store.node_patch(play.metadata["name"], orjson.dumps(status).decode())
-        return made[0] if made and made[1] == play.version else None
+        made = self._store.node_patch(execution.metadata["name"], orjson.dumps(status).decode())
+        return made[0] if made and made[1] == execution.version else None
 
-    async def _change_finalizers(self, play: Play, resource: Resource, change: Finalizers) -> None:
+    async def _change_finalizers(
+        self, execution: StageExecution, resource: Resource, change: Finalizers
+    ) -> None:
         """The patch goes by position, so it carries the version that it was made from."""
-        metadata = play.metadata
+        metadata = execution.metadata
         for _ in range(_FINALIZER_ATTEMPTS):
             if not (patch := finalizer_patch(metadata.get("finalizers") or [], change)):
                 return None
-            guards = {"uid": play.metadata["uid"], "resourceVersion": metadata["resourceVersion"]}
+            guards = {
+                "uid": execution.metadata["uid"],
+                "resourceVersion": metadata["resourceVersion"],
+            }
             try:
-                return await self._send_patch(play, resource, guarded(patch, guards), "json")
+                return await self._send_patch(execution, resource, guarded(patch, guards), "json")
             except Outdated:
                 response = await self._client.send(
-                    Request("GET", _path(play, resource), resource.plural)
+                    Request("GET", _path(execution, resource), resource.plural)
                 )
                 if response.status != 200:
                     raise
@@ -164,17 +181,17 @@ class Player:
 
     async def _send_patch(
         self,
-        play: Play,
+        execution: StageExecution,
         resource: Resource,
         body: bytes,
         patch_type: str,
         subresource: str = "",
         username: str = "",
     ) -> None:
-        whole = play.stage.immediate and subresource in ("", "status")
+        whole = execution.stage.immediate and subresource in ("", "status")
         request = Request(
             "PATCH",
-            _path(play, resource, subresource),
+            _path(execution, resource, subresource),
             f"{resource.plural}/{subresource}".rstrip("/"),
             body,
             CONTENT_TYPES[patch_type],
@@ -185,12 +202,15 @@ class Player:
         # A 404 may also mean that this kind has no such subresource, which is the Stage's fault.
         if outdated(response) and b"could not find the requested resource" not in response.body:
             raise Outdated
-        _check(play, response)
-        version = reply_version(response.body) or play.version
-        play.wrote, play.version = play.wrote or version != play.version, version
-        play.reply = response.body if whole else b""
+        _check(execution, response)
+        version = reply_version(response.body) or execution.version
+        execution.wrote, execution.version = (
+            execution.wrote or version != execution.version,
+            version,
+        )
+        execution.reply = response.body if whole else b""
 
-    async def _apply(self, play: Play, write: Write, data: Object) -> None:
+    async def _apply(self, execution: StageExecution, write: Write, data: Object) -> None:
         """Create the object, or patch it if it is there."""
         client, target = (
             self._client,
@@ -198,7 +218,7 @@ class Player:
         )
         metadata = data["metadata"] = data.get("metadata") or {}
         if target.namespaced and not metadata.get("namespace"):
-            metadata["namespace"] = play.metadata.get("namespace") or "default"
+            metadata["namespace"] = execution.metadata.get("namespace") or "default"
         namespace, name = str(metadata.get("namespace", "")), str(metadata.get("name", ""))
         headers = header("Impersonate-User", write.username)
         request = Request(
@@ -207,24 +227,26 @@ class Player:
         if not write.subresource:
             response = await client.send(request)
             if response.status != 409:
-                return _check(play, response)
+                return _check(execution, response)
         if not name:
-            raise StageError(f"{play.stage.place}: {write.field}: the object needs a name")
+            raise StageError(f"{execution.stage.place}: {write.field}: the object needs a name")
         # The manager's name is kwok's, so that objects which it applied stay ours to change.
         query = "?fieldManager=kwok&force=true" if write.patch_type == "apply" else ""
         path = target.path(namespace, name, write.subresource) + query
         patch = request._replace(
             method="PATCH", path=path, content_type=CONTENT_TYPES[write.patch_type]
         )
-        return _check(play, await client.send(patch))
+        return _check(execution, await client.send(patch))
 
 
-def _path(play: Play, resource: Resource, subresource: str = "") -> str:
-    return resource.path(play.metadata.get("namespace", ""), play.metadata["name"], subresource)
+def _path(execution: StageExecution, resource: Resource, subresource: str = "") -> str:
+    return resource.path(
+        execution.metadata.get("namespace", ""), execution.metadata["name"], subresource
+    )
 
 
-def _check(play: Play, response: Response) -> None:
+def _check(execution: StageExecution, response: Response) -> None:
     if response.status >= 300:
-        step = play.stage.steps[play.step]
+        step = execution.stage.steps[execution.step]
         field = step.field if isinstance(step, Write) else "finalizers"
-        raise StageError(f"{play.stage.place}: {field}: {refusal(response)}")
+        raise StageError(f"{execution.stage.place}: {field}: {refusal(response)}")

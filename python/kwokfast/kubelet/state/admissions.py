@@ -14,8 +14,8 @@ from kwokfast.kubelet.rules.spec.admission import (
     offer_of,
     rejection,
 )
-from kwokfast.kubelet.state.node_table import Node
-from kwokfast.kubelet.state.pod_table import Pod
+from kwokfast.kubelet.state.node_table import TrackedNode
+from kwokfast.kubelet.state.pod_table import TrackedPod
 
 T = TypeVar("T")
 
@@ -29,20 +29,20 @@ class Admissions:
         self._admitted: dict[int, tuple[str, Demand]] = {}
         self._rejected: dict[int, Rejection] = {}  # so that a retried write says the same
 
-    def on_node(self, node: Node, resource: Object | None) -> None:
+    def on_node(self, node: TrackedNode, resource: Object | None) -> None:
         if not node.uid:
             self._offers.pop(node.name, None)
         elif resource:
             self._offers[node.name] = offer_of(resource)
 
-    def update(self, key: int, record: Pod, pod: Object) -> None:
+    def update(self, key: int, record: TrackedPod, pod: Object) -> None:
         if is_terminal(pod):
             self.remove(key)
         elif key in self._admitted or is_admitted(pod):
             self.remove(key)
             self._take(key, record.node.name, demand_of(pod["spec"], record.requests))
 
-    def admit(self, key: int, record: Pod, pod: Object) -> Rejection | None:
+    def admit(self, key: int, record: TrackedPod, pod: Object) -> Rejection | None:
         if key not in self._admitted and key not in self._rejected:
             node, wanted = record.node.name, demand_of(pod["spec"], record.requests)
             others = self._taken.get(node, _NOTHING)

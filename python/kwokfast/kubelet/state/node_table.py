@@ -9,7 +9,7 @@ from kwokfast.kubelet.rules.node.status import NodeFacts, NodeRules
 from kwokfast.logs import warn_sparingly
 
 
-class Node:
+class TrackedNode:
     """A node name. It lives while the node is ours or any pod is bound to the name.
 
     `cpu` and `memory` belong to `capacity`. They are kept here to spare a table.
@@ -48,11 +48,11 @@ class NodeTable:
     """With `needs_lease`, a node is held only once its lease has been looked at."""
 
     def __init__(self, rules: NodeRules, *, needs_lease: bool, keeps_resources: bool) -> None:
-        self.nodes: dict[str, Node] = {}
+        self.nodes: dict[str, TrackedNode] = {}
         self._rules, self._needs_lease = rules, needs_lease
         self._keeps_resources = keeps_resources
 
-    def update(self, resource: Object, now: float) -> Node:
+    def update(self, resource: Object, now: float) -> TrackedNode:
         """Take a new version of one of our nodes. Any namesake has been released."""
         name = resource["metadata"]["name"]
         known = self.nodes.get(name)
@@ -68,35 +68,35 @@ class NodeTable:
         _warn_of_annotations(node, annotations(resource))
         return node
 
-    def release(self, node: Node, *, deleted: bool) -> None:
+    def release(self, node: TrackedNode, *, deleted: bool) -> None:
         """The node is ours no longer. `tidy` forgets it, once every part has heard."""
         node.uid, node.held, node.deleted = "", False, deleted and (node.held or node.deleted)
 
-    def set_held(self, node: Node, held: bool) -> bool:
-        """Return whether that is news."""
-        news, node.held = node.held != held, held
-        return news
+    def set_held(self, node: TrackedNode, held: bool) -> bool:
+        """Return whether that is a change."""
+        changed, node.held = node.held != held, held
+        return changed
 
-    def add_pod(self, name: str) -> Node:
+    def add_pod(self, name: str) -> TrackedNode:
         node = self._place(name)
         node.pods += 1
         return node
 
-    def remove_pod(self, node: Node) -> None:
+    def remove_pod(self, node: TrackedNode) -> None:
         node.pods -= 1
         self.tidy(node)
 
-    def tidy(self, node: Node) -> None:
+    def tidy(self, node: TrackedNode) -> None:
         if not node.uid and not node.pods:
             del self.nodes[node.name]
 
-    def _place(self, name: str) -> Node:
+    def _place(self, name: str) -> TrackedNode:
         if (node := self.nodes.get(name)) is None:
-            node = self.nodes[name] = Node(name)
+            node = self.nodes[name] = TrackedNode(name)
         return node
 
 
-def _warn_of_annotations(node: Node, given: dict[str, str]) -> None:
+def _warn_of_annotations(node: TrackedNode, given: dict[str, str]) -> None:
     if not node.facts.state and (state := given.get(STATE)):
         message = f"ignoring {STATE}: it must be down or shutdown"
         warn_sparingly(STATE, message, node=node.name, value=state[:64])

@@ -16,16 +16,16 @@ from kwokfast.kubelet.rules.node.addresses import (
 )
 from kwokfast.kubelet.rules.node_view import RangeFull
 from kwokfast.kubelet.state.address_book import AddressBook
-from kwokfast.kubelet.state.node_table import Node
-from kwokfast.kubelet.state.pod_table import Pod
-from kwokfast.kubelet.state.waiters import Waiters, for_address
+from kwokfast.kubelet.state.node_table import TrackedNode
+from kwokfast.kubelet.state.pod_table import TrackedPod
+from kwokfast.kubelet.state.waiters import WaitingPods, for_address
 from kwokfast.logs import log
 
 
 class PodIps:
     """With `runs_on`, a full range is followed by the addresses after it, as kwok's is."""
 
-    def __init__(self, settings: Settings, waiters: Waiters, *, runs_on: bool) -> None:
+    def __init__(self, settings: Settings, waiters: WaitingPods, *, runs_on: bool) -> None:
         self._waiters, self._runs_on = waiters, runs_on
         self._book = AddressBook()
         self._of_other_shards: dict[int, list[int]] = {}
@@ -33,7 +33,7 @@ class PodIps:
         self._default_ranges = [self._our_part(parse_range(str(cidr))) for cidr in settings.cidr]
         self._warned = False
 
-    def update(self, record: Pod, pod: Object) -> None:
+    def update(self, record: TrackedPod, pod: Object) -> None:
         status = pod.get("status") or {}
         if is_terminal(pod):
             self.remove(record)
@@ -46,7 +46,7 @@ class PodIps:
                     self._book.take(address, record.node)
                 self._replace(record, addresses)
 
-    def remove(self, record: Pod) -> None:
+    def remove(self, record: TrackedPod) -> None:
         if record.primary:
             self._replace(record, [])
 
@@ -66,7 +66,7 @@ class PodIps:
         if addresses:
             self._of_other_shards[key] = addresses
 
-    def assign(self, key: int, record: Pod) -> list[str]:
+    def assign(self, key: int, record: TrackedPod) -> list[str]:
         """Return one address per family, the node's own family first, or raise RangeFull."""
         if record.primary and any(map(self._book.is_shared, _addresses_of(record))):
             # We picked it, never wrote it, and another leader has given it to another pod.
@@ -82,7 +82,7 @@ class PodIps:
             self._replace(record, picked)
         return [to_text(address) for address in _addresses_of(record)]
 
-    def _pick(self, pools: list[Range], key: int, node: Node) -> int:
+    def _pick(self, pools: list[Range], key: int, node: TrackedNode) -> int:
         for pool in pools:
             if address := self._book.allocate(pool, key, node):
                 return address
@@ -100,7 +100,7 @@ class PodIps:
             return address
         raise RangeFull(pools)
 
-    def _is_filled_by(self, pool: Range, node: Node) -> bool:
+    def _is_filled_by(self, pool: Range, node: TrackedNode) -> bool:
         return pool == parse_range(pool.cidr) and self._book.is_filled_by(pool.bounds, node)
 
     def _after(self, pool: Range) -> Range:
@@ -111,7 +111,7 @@ class PodIps:
     def _our_part(self, pool: Range) -> Range:
         return pool.share(*self._shard)
 
-    def _ranges(self, node: Node) -> list[list[Range]]:
+    def _ranges(self, node: TrackedNode) -> list[list[Range]]:
         """Return the node's ranges, grouped by family."""
         facts = node.facts
         families: dict[bool, list[Range]] = {":" in facts.host_ips[0]: []}
@@ -119,24 +119,24 @@ class PodIps:
             families.setdefault(pool.is_ipv6, []).append(pool)
         return [pools for pools in families.values() if pools]
 
-    def _replace(self, record: Pod, addresses: list[int]) -> None:
+    def _replace(self, record: TrackedPod, addresses: list[int]) -> None:
         before = _addresses_of(record)
         record.primary, record.secondary, *_ = (*addresses, 0, 0)
         self._release(before, record.node)
 
-    def _release(self, addresses: list[int], node: Node | None) -> None:
+    def _release(self, addresses: list[int], node: TrackedNode | None) -> None:
         for address in addresses:
             for bounds in self._book.release(address, node):
                 self._call_waiter(bounds, node)
 
-    def _call_waiter(self, bounds: Bounds, node: Node | None) -> None:
+    def _call_waiter(self, bounds: Bounds, node: TrackedNode | None) -> None:
         """The turn passes on until the node has filled the range by itself again."""
         self._waiters.call_first(
             for_address(bounds), lambda: not self._book.is_filled_by(bounds, node)
         )
 
 
-def _addresses_of(record: Pod) -> list[int]:
+def _addresses_of(record: TrackedPod) -> list[int]:
     if record.secondary:
         return [record.primary, record.secondary]
     return [record.primary] if record.primary else []

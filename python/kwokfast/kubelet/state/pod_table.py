@@ -7,7 +7,7 @@ import msgspec
 from kwokfast.histogram import FineHistogram, Histogram
 from kwokfast.kube.objects.resources import NO_REQUESTS, Requests
 from kwokfast.kube.objects.types import Object
-from kwokfast.kubelet.state.node_table import Node, NodeTable
+from kwokfast.kubelet.state.node_table import NodeTable, TrackedNode
 
 # `pods.transitions` says what they mean.
 State = Literal[
@@ -22,19 +22,19 @@ class PodWork(msgspec.Struct, gc=False, eq=False):
 
     state: State
     body: bytes = b""
-    kind: Any = None  # the starter's, while `body` has only the pod's own values
+    workload: Any = None  # the starter's, while `body` has only the pod's own values
     # That of the body which overtook a write, or of a last write whose echo is to come.
     version: str = ""
     notes: dict[str, float] | None = None  # the rules'
 
 
-class Pod(msgspec.Struct, gc=False, eq=False):
+class TrackedPod(msgspec.Struct, gc=False, eq=False):
     """`primary` and `secondary` belong to `pod_ips`, and `requests` to `capacity`.
 
     They are kept here because a table of their own would cost 100 bytes for each pod.
     """
 
-    node: Node
+    node: TrackedNode
     seen_at: float  # zero once the pod is no longer Pending
     work: PodWork | None = None
     primary: int = 0  # two fields take less than a tuple
@@ -46,10 +46,10 @@ class PodTable:
     """Covers other nodes' pods too: a node that we released keeps the addresses we gave out."""
 
     def __init__(self, nodes: NodeTable, start_times: Histogram) -> None:
-        self.pods: dict[int, Pod] = {}
+        self.pods: dict[int, TrackedPod] = {}
         self._nodes, self._start_times = nodes, start_times
 
-    def update(self, key: int, pod: Object, now: float) -> Pod:
+    def update(self, key: int, pod: Object, now: float) -> TrackedPod:
         phase = (pod.get("status") or {}).get("phase", "Pending")
         if (record := self.pods.get(key)) is None:
             record = self.add(key, pod["spec"]["nodeName"], now if phase == "Pending" else 0.0)
@@ -59,11 +59,11 @@ class PodTable:
             record.seen_at = 0.0
         return record
 
-    def add(self, key: int, node_name: str, seen_at: float) -> Pod:
-        record = self.pods[key] = Pod(self._nodes.add_pod(node_name), seen_at)
+    def add(self, key: int, node_name: str, seen_at: float) -> TrackedPod:
+        record = self.pods[key] = TrackedPod(self._nodes.add_pod(node_name), seen_at)
         return record
 
-    def note_running(self, record: Pod, now: float) -> None:
+    def note_running(self, record: TrackedPod, now: float) -> None:
         if record.node.uid:
             self._start_times.observe(now - record.seen_at)
         record.seen_at = 0.0

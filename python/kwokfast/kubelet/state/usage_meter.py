@@ -8,7 +8,12 @@ import orjson
 from kwokfast.kube.objects.accessors import is_terminal
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.container_id import read_id
-from kwokfast.kubelet.rules.spec.usage import Measured, Usage, UsageSource, running_containers
+from kwokfast.kubelet.rules.spec.usage import (
+    RunningContainer,
+    Usage,
+    UsageSource,
+    running_containers,
+)
 
 
 class Reading(NamedTuple):
@@ -32,7 +37,7 @@ class PodReading(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Container:
+class _MeteredContainer:
     run: tuple[int, float]  # its restart count and start
     counted_to: float
     usage: Usage = field(default_factory=Usage)
@@ -40,7 +45,7 @@ class _Container:
 
 
 @dataclass(slots=True)
-class _Node:
+class _MeteredNode:
     name: str
     pods: dict[int, None] = field(default_factory=dict)
     cpu_seconds: float = 0.0
@@ -48,24 +53,24 @@ class _Node:
 
 
 @dataclass(slots=True)
-class _Pod:
+class _MeteredPod:
     namespace: str
     name: str
     uid: str
-    node: _Node
-    containers: dict[str, _Container] = field(default_factory=dict)
+    node: _MeteredNode
+    containers: dict[str, _MeteredContainer] = field(default_factory=dict)
     cpu_seconds: float = 0.0
     body: bytes = b""
     priced_by: UsageSource | None = None  # while its usage needs no second look
 
 
-class Meter:
+class UsageMeter:
     """With `lazy`, a pod's usage is found as it is read, which takes keeping the pod."""
 
     def __init__(self, source: UsageSource, *, lazy: bool) -> None:
         self.source, self._lazy = source, lazy
-        self._pods: dict[int, _Pod] = {}
-        self._nodes: dict[str, _Node] = {}
+        self._pods: dict[int, _MeteredPod] = {}
+        self._nodes: dict[str, _MeteredNode] = {}
 
     def update(self, key: int, pod: Object | None, now: float) -> None:
         if record := self._pods.get(key):
@@ -76,8 +81,8 @@ class Meter:
             return
         metadata, name = pod["metadata"], pod["spec"]["nodeName"]
         if record is None:
-            node = self._nodes.get(name) or self._nodes.setdefault(name, _Node(name))
-            record = self._pods[key] = _Pod(
+            node = self._nodes.get(name) or self._nodes.setdefault(name, _MeteredNode(name))
+            record = self._pods[key] = _MeteredPod(
                 metadata["namespace"], metadata["name"], metadata["uid"], node
             )
             node.pods[key] = None
@@ -87,7 +92,7 @@ class Meter:
             started_at = read_id(status.get("containerID", ""), stamp)[0]
             run, known = (status.get("restartCount", 0), started_at), before.get(status["name"])
             if known is None or known.run != run:
-                known = _Container(run, started_at or now)
+                known = _MeteredContainer(run, started_at or now)
                 record.node.started += 1
             record.containers[status["name"]] = known
         if self._lazy:
@@ -133,16 +138,16 @@ class Meter:
         )
         return PodReading(record.namespace, record.name, total, containers, record.uid)
 
-    def _price(self, record: _Pod, pod: Object, node: Object, now: float) -> None:
+    def _price(self, record: _MeteredPod, pod: Object, node: Object, now: float) -> None:
         record.priced_by = self.source
         for spec, status in running_containers(pod):
-            usage = self.source.usage(Measured(pod, spec, status, node), now)
+            usage = self.source.usage(RunningContainer(pod, spec, status, node), now)
             record.containers[spec["name"]].usage = usage
             if usage.varies:
                 record.priced_by = None
 
 
-def _count(pod: _Pod, now: float) -> None:
+def _count(pod: _MeteredPod, now: float) -> None:
     for container in pod.containers.values():
         if now > container.counted_to:
             used = container.usage.cpu * (now - container.counted_to)

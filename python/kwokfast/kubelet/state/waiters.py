@@ -4,18 +4,18 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 
 from kwokfast.kubelet.rules.node.addresses import Bounds
-from kwokfast.kubelet.state.node_table import Node
+from kwokfast.kubelet.state.node_table import TrackedNode
 from kwokfast.kubelet.work.memory import shrink_if_empty
 
 FOR_THE_LIST = "the list"  # the group of pods that wait until all pods have been listed again
 
 
-def for_node(node: Node) -> Hashable:
+def for_node(node: TrackedNode) -> Hashable:
     """The group of pods that wait for their node to be up."""
     return node
 
 
-def for_room(node: Node) -> Hashable:
+def for_room(node: TrackedNode) -> Hashable:
     """The group of pods that wait for room on their node, to grow into."""
     return "room", node
 
@@ -25,7 +25,7 @@ def for_address(bounds: Bounds) -> Hashable:
     return bounds
 
 
-class Waiters:
+class WaitingPods:
     """A pod is here from the decision that it must wait until it is called, or decided on again."""
 
     def __init__(self, wake_pod: Callable[[int], None]) -> None:

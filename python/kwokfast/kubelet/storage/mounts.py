@@ -19,12 +19,12 @@ from kwokfast.kubelet.rules.spec.volumes import (
     disk_of,
     mounts_of,
 )
-from kwokfast.kubelet.state.node_table import Node
-from kwokfast.kubelet.work.intake import Intake
+from kwokfast.kubelet.state.node_table import TrackedNode
+from kwokfast.kubelet.work.retrier import HandlerRetrier
 
 
-class _User(NamedTuple):
-    node: Node
+class _MountingPod(NamedTuple):
+    node: TrackedNode
     pod: Object  # just enough for `mounts_of`
     mounts: list[Mount]
 
@@ -33,15 +33,15 @@ class Mounts:
     def __init__(
         self,
         client: Client,
-        intake: Intake,
+        retrier: HandlerRetrier,
         wake_pod: Callable[[int], None],
         wake_node: Callable[[str], None],
     ) -> None:
         self.storage = Storage()
-        self._client, self._intake = client, intake
+        self._client, self._retrier = client, retrier
         self._wake_pod, self._wake_node = wake_pod, wake_node
         self._needed, self._synced = asyncio.Event(), False
-        self._users: dict[int, _User] = {}
+        self._users: dict[int, _MountingPod] = {}
         self._users_of: dict[ClaimName, set[int]] = {}
         self._claim_of_disk: dict[str, ClaimName] = {}
         self._attached: dict[str, Counter[str]] = {}  # by node; "" counts the other mounts
@@ -53,21 +53,21 @@ class Mounts:
             ("a PersistentVolume", "/api/v1/persistentvolumes", self._on_disk),
             ("a CSIDriver", "/apis/storage.k8s.io/v1/csidrivers", self._on_driver),
         ]
-        watchers = [
-            watch_named(self._client, path, self._intake.guard(what, handle), self._intake.skip)
+        reflectors = [
+            watch_named(self._client, path, self._retrier.guard(what, handle), self._retrier.skip)
             for what, path, handle in kinds
         ]
         async with asyncio.TaskGroup() as group:
-            for watcher in watchers:
-                group.create_task(watcher.run())
-            for watcher in watchers:
-                await watcher.synced.wait()
+            for reflector in reflectors:
+                group.create_task(reflector.run())
+            for reflector in reflectors:
+                await reflector.synced.wait()
             self._synced = True
             for key, user in self._users.items():
                 self._wake_pod(key)
                 self._wake_node(user.node.name)
 
-    def update(self, key: int, node: Node, pod: Object) -> None:
+    def update(self, key: int, node: TrackedNode, pod: Object) -> None:
         if is_terminal(pod):
             self.remove(key)
         elif mounts := mounts_of(pod, self.storage):
@@ -75,7 +75,8 @@ class Mounts:
             names = {mount.name for mount in mounts}
             volumes = [each for each in pod["spec"]["volumes"] if each["name"] in names]
             self._set(
-                key, _User(node, {"metadata": metadata, "spec": {"volumes": volumes}}, mounts)
+                key,
+                _MountingPod(node, {"metadata": metadata, "spec": {"volumes": volumes}}, mounts),
             )
             if node.uid and any(mount.claim for mount in mounts):
                 self._needed.set()
@@ -105,7 +106,7 @@ class Mounts:
         attached = self._attached.get(node, ())
         return None if "" in attached and not self._synced else sorted(filter(None, attached))
 
-    def _set(self, key: int, user: _User) -> None:
+    def _set(self, key: int, user: _MountingPod) -> None:
         if (before := self._users.get(key)) and before.mounts == user.mounts:
             return
         self.remove(key)

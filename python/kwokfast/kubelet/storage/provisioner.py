@@ -9,10 +9,10 @@ from kwokfast.kube.objects.accessors import annotations
 from kwokfast.kube.objects.fields import check
 from kwokfast.kube.objects.schemas import ClaimFields, VolumeFields
 from kwokfast.kube.objects.types import Object
-from kwokfast.kube.watch import Watcher
+from kwokfast.kube.reflector import Reflector
 from kwokfast.kube.writes import create_if_absent, delete_now
-from kwokfast.kubelet.work.intake import Intake
-from kwokfast.kubelet.work.lane import Lane
+from kwokfast.kubelet.work.pool import WorkerPool
+from kwokfast.kubelet.work.retrier import HandlerRetrier
 
 _VOLUMES = "/api/v1/persistentvolumes"
 # The volume controller sets this once a claim is due, which covers WaitForFirstConsumer.
@@ -21,21 +21,21 @@ _MADE_BY = "pv.kubernetes.io/provisioned-by"
 
 
 class Provisioner:
-    def __init__(self, client: Client, lane: Lane, intake: Intake) -> None:
-        self._client, self._intake = client, intake
+    def __init__(self, client: Client, pool: WorkerPool, retrier: HandlerRetrier) -> None:
+        self._client, self._retrier = client, retrier
         self._unbound: dict[str, Object] = {}
         self._released: dict[str, str] = {}  # names, by uid
-        self._to_make = lane.queue("claims", self._make)
-        self._to_delete = lane.queue("volumes", self._delete)
+        self._to_make = pool.queue("claims", self._make)
+        self._to_delete = pool.queue("volumes", self._delete)
 
     async def run(self) -> None:
         handlers = {"/api/v1/persistentvolumeclaims": self._on_claim, _VOLUMES: self._on_volume}
         async with asyncio.TaskGroup() as group:
             for path, handle in handlers.items():
                 sink = ObjectSink(
-                    self._intake.guard("a claim or volume", handle), self._intake.skip, {}
+                    self._retrier.guard("a claim or volume", handle), self._retrier.skip, {}
                 )
-                group.create_task(Watcher(self._client, path, sink).run())
+                group.create_task(Reflector(self._client, path, sink).run())
 
     def _on_claim(self, uid: str, claim: Object | None) -> None:
         self._unbound.pop(uid, None)

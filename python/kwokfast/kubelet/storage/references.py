@@ -13,10 +13,15 @@ from kwokfast.kube.objects.fields import check
 from kwokfast.kube.objects.schemas import DeviceClaimFields
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import backoff
-from kwokfast.kube.watch import Watcher
-from kwokfast.kubelet.rules.spec.references import CONFIG_MAP, RESOURCE_CLAIM, SECRET, Reference
-from kwokfast.kubelet.state.waiters import Waiters
-from kwokfast.kubelet.work.intake import Intake
+from kwokfast.kube.reflector import Reflector
+from kwokfast.kubelet.rules.spec.references import (
+    CONFIG_MAP,
+    RESOURCE_CLAIM,
+    SECRET,
+    ObjectReference,
+)
+from kwokfast.kubelet.state.waiters import WaitingPods
+from kwokfast.kubelet.work.retrier import HandlerRetrier
 from kwokfast.logs import log
 
 _PATHS = {
@@ -29,20 +34,22 @@ _NOBODY: frozenset[str] = frozenset()
 
 
 class References:
-    """A pod waits in the group of its `Reference`, and while that is being listed, of its kind."""
+    """A pod waits for the object that it names, or for the first list of that kind."""
 
-    def __init__(self, client: Client, intake: Intake, waiters: Waiters) -> None:
-        self._client, self._intake, self._waiters = client, intake, waiters
+    def __init__(self, client: Client, retrier: HandlerRetrier, waiters: WaitingPods) -> None:
+        self._client, self._retrier, self._waiters = client, retrier, waiters
         self._needed = {kind: asyncio.Event() for kind in _PATHS}
         self._is_watched: dict[str, bool] = {}  # false if we may not; absent until we know
-        self._present: dict[Reference, frozenset[str]] = {}  # the pods that a claim is reserved for
+        self._present: dict[
+            ObjectReference, frozenset[str]
+        ] = {}  # the pods that a claim is reserved for
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             for kind in _PATHS:
                 group.create_task(self._watch(kind))
 
-    def offers(self, reference: Reference, pod_uid: str) -> bool | None:
+    def offers(self, reference: ObjectReference, pod_uid: str) -> bool | None:
         """Return None while that is not known. What we may not look at is taken to be there."""
         if (is_watched := self._is_watched.get(reference.kind)) is None:
             self._needed[reference.kind].set()
@@ -63,12 +70,12 @@ class References:
                 )
             self._settle(kind, is_watched=False)
             await self._client.steady.sleep(_ASK_AGAIN_SECONDS)
-        handle = self._intake.guard(f"a {kind}", functools.partial(self._on_object, kind))
-        sink = ObjectSink(by_name(handle), self._intake.skip, {})
-        watcher = Watcher(self._client, _PATHS[kind], sink, accept=accept)
+        handle = self._retrier.guard(f"a {kind}", functools.partial(self._on_object, kind))
+        sink = ObjectSink(by_name(handle), self._retrier.skip, {})
+        reflector = Reflector(self._client, _PATHS[kind], sink, accept=accept)
         async with asyncio.TaskGroup() as group:
-            group.create_task(watcher.run())
-            await watcher.synced.wait()
+            group.create_task(reflector.run())
+            await reflector.synced.wait()
             self._settle(kind, is_watched=True)
 
     async def _may_list(self, kind: str, accept: str) -> bool:
@@ -87,7 +94,7 @@ class References:
         self._waiters.call_all(kind)
 
     def _on_object(self, kind: str, namespace: str, name: str, resource: Object | None) -> None:
-        reference = Reference(kind, namespace, name)
+        reference = ObjectReference(kind, namespace, name)
         before = self._present.pop(reference, None)
         if resource is None:
             return

@@ -1,4 +1,4 @@
-"""A line of keys that are run many at a time, with no task, future or timer for any one of them."""
+"""A queue whose keys are reconciled many at a time, with no task or timer for each key."""
 
 import math
 from collections import deque
@@ -13,16 +13,17 @@ from kwokfast.kubelet.work.timers import Timers
 T = TypeVar("T")
 
 
-class Batches(Generic[T]):
-    """The quick way for the usual case of a queue. Whatever fails here is retried in that queue.
+class BatchQueue(Generic[T]):
+    """Serves the usual case of a `WorkQueue` cheaply. A key that fails is retried in that queue.
 
-    A key is not looked up to be removed: `is_wanted` tells, and unwanted ones go by the half.
+    Removing one key from a deque is slow. So the owner only reports that some key is no longer
+    needed, and once that is true of half of them, `is_wanted` sorts them all out in one pass.
     """
 
     def __init__(
         self,
         queue: WorkQueue[Any],
-        sync: Callable[[list[T]], Awaitable[int]],
+        reconcile: Callable[[list[T]], Awaitable[int]],
         is_wanted: Callable[[T], bool],
         wake: Callable[[], None],
         steady: Clock,
@@ -30,7 +31,7 @@ class Batches(Generic[T]):
         spread: float,
         most_runs: float,
     ) -> None:
-        self.name, self.sync = queue.name, sync
+        self.name, self.reconcile = queue.name, reconcile
         self._queue, self._is_wanted, self._wake, self._steady = queue, is_wanted, wake, steady
         self._spread, self._most_runs = spread, most_runs
         self._keys: deque[T] = deque()
@@ -70,18 +71,18 @@ class Batches(Generic[T]):
             self._keys, self._ready_since = deque(kept), deque(kept.values())
             self._unwanted = 0
 
-    def take(self, seats: float, pipelining: Pipelining | None) -> tuple[list[T], float] | None:
+    def take(self, workers: float, pipelining: Pipelining | None) -> tuple[list[T], float] | None:
         """Return as many keys as may be pipelined, and when the first became ready.
 
-        Keys share a run only when `spread` runs, or the seats, are too few for one each.
+        Keys share a run only when `spread` runs, or the free workers, are too few for one each.
         """
         if not self._keys:
             return None
-        if (seats := min(self._queue.open_seats(seats), self._most_runs) - self._runs) <= 0:
+        if (workers := min(self._queue.free_workers(workers), self._most_runs) - self._runs) <= 0:
             return None
         depth = pipelining.depth if pipelining else 1
         count = min(
-            depth, math.ceil(len(self._keys) / max(min(seats, self._spread - self._runs), 1))
+            depth, math.ceil(len(self._keys) / max(min(workers, self._spread - self._runs), 1))
         )
         keys, since = [], self._ready_since[0]
         for _ in range(count):

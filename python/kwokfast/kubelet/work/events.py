@@ -11,7 +11,7 @@ from kwokfast.kube.errors import Unavailable
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import TokenBucket
 from kwokfast.kubelet.rules.event import Event
-from kwokfast.kubelet.work.lane import Lane
+from kwokfast.kubelet.work.pool import WorkerPool
 from kwokfast.kubelet.work.stats import Stats
 from kwokfast.timestamps import stamp
 
@@ -23,10 +23,10 @@ _OBJECT_RATE, _OBJECT_BURST, _MAX_OBJECTS = 1 / 300, 25, 4096
 
 class EventRecorder:
     def __init__(
-        self, client: Client, lane: Lane, stats: Stats, clocks: Clocks, qps: float
+        self, client: Client, pool: WorkerPool, stats: Stats, clocks: Clocks, qps: float
     ) -> None:
         self._client, self._stats, self._clock = client, stats, clocks.simulated
-        self._queue = lane.queue("events", self._send, spare=True)
+        self._queue = pool.queue("events", self._send, spare=True)
         self._overall = TokenBucket(clocks.steady, qps, int(10 * qps)) if qps else None
         self._per_object: dict[int, TokenBucket] = {}  # by the key of the object's uid
         self._waiting: dict[int, tuple[float, Object, str, Event]] = {}

@@ -9,8 +9,8 @@ from kwokfast.kube.pacing import MAX_BACKOFF, backoff
 from kwokfast.kubelet.work.memory import shrink_if_empty
 from kwokfast.kubelet.work.timers import K, Timers
 
-# A failure takes one of its queue's seats for this long. That bounds the rate of retries whatever
-# the number of keys, and holds up no other queue.
+# After a failure, its queue may use one worker fewer for this long. That bounds the rate of retries
+# whatever the number of keys, and holds up no other queue.
 _REST_SECONDS = 0.25
 
 
@@ -23,15 +23,15 @@ class WorkQueue(Generic[K]):
     def __init__(
         self,
         name: str,
-        sync: Callable[[K], Awaitable[bool | None]],
+        reconcile: Callable[[K], Awaitable[bool | None]],
         wake: Callable[[], None],
         clock: Clock,
         steady: Clock,
     ) -> None:
-        self.name, self.sync = name, sync
+        self.name, self.reconcile = name, reconcile
         self._wake, self._steady = wake, steady
-        # `_wanted` is the truth. Its keys are in one of the two lines unless they are running;
-        # the lines may also hold keys that have been forgotten.
+        # `_wanted` has the keys that must run, and since when. The two deques only give their
+        # order, and may still hold keys that have been forgotten.
         self._wanted: dict[K, float] = {}
         self._fresh: deque[K] = deque()
         self._retries: deque[K] = deque()
@@ -39,7 +39,7 @@ class WorkQueue(Generic[K]):
         self._failures: dict[K, int] = {}
         self._deadlines = Timers(clock, self.add)
         self._backing_off = Timers(steady, self.add)
-        self._seats_closed = self._seats_closed_to_retries = 0
+        self._workers_resting = self._workers_off_retries = 0
 
     def __len__(self) -> int:
         """Count the keys that are ready, running or waiting to be retried."""
@@ -75,14 +75,14 @@ class WorkQueue(Generic[K]):
         if self._wanted.pop(key, None) is not None:
             self._tidy()
 
-    def open_seats(self, seats: float) -> float:
-        return seats - len(self._running) - self._seats_closed
+    def free_workers(self, workers: float) -> float:
+        return workers - len(self._running) - self._workers_resting
 
-    def take(self, seats: float) -> tuple[K, float] | None:
+    def take(self, workers: float) -> tuple[K, float] | None:
         """Return the next key and when it became ready. Fresh work goes before retries."""
-        if not self._wanted or (seats := self.open_seats(seats)) <= 0:
+        if not self._wanted or (workers := self.free_workers(workers)) <= 0:
             return None
-        while line := self._fresh or (seats > self._seats_closed_to_retries and self._retries):
+        while line := self._fresh or (workers > self._workers_off_retries and self._retries):
             if (key := line.popleft()) in self._wanted and key not in self._running:
                 self._running.add(key)
                 ready_since = self._wanted.pop(key)
@@ -107,17 +107,19 @@ class WorkQueue(Generic[K]):
         failures = self._failures[key] = self._failures.get(key, 0) + 1
         self._backing_off.set(key, now + backoff(failures, retry_after))
 
-        def close_seats(count: int) -> None:
-            self._seats_closed += count * any_key_would
-            self._seats_closed_to_retries += count * (not any_key_would)
+        def rest_workers(count: int) -> None:
+            if any_key_would:
+                self._workers_resting += count
+            else:
+                self._workers_off_retries += count
             self._wake()
 
-        close_seats(1)
+        rest_workers(1)
         rest = min(max(retry_after, _REST_SECONDS), MAX_BACKOFF)
-        self._steady.call_at(now + rest, lambda: close_seats(-1))
+        self._steady.call_at(now + rest, lambda: rest_workers(-1))
 
     def _tidy(self) -> None:
-        """Drop forgotten keys from the lines once they are the greater part."""
+        """Drop forgotten keys from the deques once they are the greater part."""
         shrink_if_empty(self._wanted)
         if len(self._fresh) + len(self._retries) > 2 * len(self._wanted):
             self._fresh, self._retries = (

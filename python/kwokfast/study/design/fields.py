@@ -12,7 +12,7 @@ from kwokfast.cluster.populate.templates import read_template
 from kwokfast.config.units import parse_duration
 from kwokfast.errors import ConfigError
 from kwokfast.kube.objects.types import Object
-from kwokfast.study.design.schema import NodeFields, WorkloadFields
+from kwokfast.study.design.schema import NodeGroupFields, WorkloadFields
 
 T = TypeVar("T")
 
@@ -47,13 +47,13 @@ def checked_labels(labels: Mapping[str, object], place: str) -> dict[str, str]:
     return dict(parsed(parse_label, f"{key}={text_of(it)}", place) for key, it in labels.items())
 
 
-def labels_of(group: NodeFields | WorkloadFields, place: str) -> dict[str, str]:
+def labels_of(group: NodeGroupFields | WorkloadFields, place: str) -> dict[str, str]:
     pairs = [group.label] if isinstance(group.label, str) else group.label
     listed = dict(parsed(parse_label, each, f"{place}.label") for each in pairs)
     return listed | checked_labels(group.labels, f"{place}.labels")
 
 
-def requests_of(group: NodeFields | WorkloadFields, place: str) -> dict[str, str]:
+def requests_of(group: NodeGroupFields | WorkloadFields, place: str) -> dict[str, str]:
     given = {"cpu": group.cpu, "memory": group.memory, "ephemeralStorage": group.ephemeral_storage}
     for name, value in given.items():
         if value is not None:
@@ -61,7 +61,9 @@ def requests_of(group: NodeFields | WorkloadFields, place: str) -> dict[str, str
     return resources_of(msgspec.structs.asdict(group))
 
 
-def template_of(group: NodeFields | WorkloadFields, kind: str, folder: Path, place: str) -> Object:
+def template_of(
+    group: NodeGroupFields | WorkloadFields, kind: str, folder: Path, place: str
+) -> Object:
     if not group.template:
         return {}
     with located(f"{place}.template"):

@@ -19,16 +19,16 @@ _SERVERS = ("uid", "resourceVersion", "creationTimestamp", "generation", "manage
 ON_TIMERS = ("CronJob", "HorizontalPodAutoscaler", "Node")
 
 
-class _Metadata(Excerpt, frozen=True):
+class _AppliedMetadata(Excerpt, frozen=True):
     name: str = ""
     generate_name: str = ""
     namespace: str = ""
 
 
-class _Manifest(Excerpt, frozen=True):
+class _AppliedObject(Excerpt, frozen=True):
     api_version: _Word
     kind: _Word
-    metadata: _Metadata
+    metadata: _AppliedMetadata
     spec: dict[str, Any] = {}
 
 
@@ -37,7 +37,7 @@ def read_manifests(path: Path) -> list[tuple[str, Object]]:
     objects = []
     for file in inside if path.is_dir() else [path]:
         for place, document in read_objects(file, whole_objects=True):
-            metadata = convert(document, _Manifest, place).metadata
+            metadata = convert(document, _AppliedObject, place).metadata
             if not metadata.name and not metadata.generate_name:
                 raise ConfigError(f"{place}: metadata.name: an object needs a name")
             if metadata.namespace:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from kwokfast.kube.objects.types import Object
 
 
-class NodeGroup(Struct, frozen=True, kw_only=True):
+class PlannedNodeGroup(Struct, frozen=True, kw_only=True):
     name: str
     count: int
     at: float | None  # None for nodes that are Ready before the clock starts
@@ -29,7 +29,7 @@ class Job(Struct, frozen=True, array_like=True):
     title: str = ""
 
 
-class Stream(Struct, frozen=True, kw_only=True):
+class ArrivalStream(Struct, frozen=True, kw_only=True):
     """Pods that arrive at random, each with one of the `images` by its weight."""
 
     pods: int
@@ -47,7 +47,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     objects: list[tuple[str, Object]] = []  # each with the words that locate it in errors
     pod: Object = {}
     jobs: list[Job] = []
-    stream: Stream | None = None
+    stream: ArrivalStream | None = None
 
     @property
     def arrives_over_time(self) -> bool:
@@ -62,7 +62,7 @@ class ControlPlane(Struct, frozen=True, kw_only=True):
 
 class Variant(Struct, frozen=True, kw_only=True):
     name: str
-    nodes: list[NodeGroup]
+    nodes: list[PlannedNodeGroup]
     settings: dict[str, list[str]]  # each flag's texts, under its setting's name
     control_plane: ControlPlane
     workloads: list[Workload]

@@ -30,7 +30,7 @@ class _Group(Model, frozen=True, kw_only=True):
     gpus: _Count | None = None
 
 
-class NodeFields(_Group, frozen=True, kw_only=True):
+class NodeGroupFields(_Group, frozen=True, kw_only=True):
     name: str = "node"
     count: Annotated[int, msgspec.Meta(ge=0, le=MAX_NODES)] | None = None
     max_pods: _Count | None = None
@@ -58,7 +58,7 @@ class ControlPlaneFields(Model, frozen=True):
 
 
 class VariantFields(Model, frozen=True):
-    nodes: list[NodeFields] = []
+    nodes: list[NodeGroupFields] = []
     settings: dict[str, Any] = {}
     control_plane: ControlPlaneFields = ControlPlaneFields()
     workloads: list[WorkloadFields] = []

@@ -20,8 +20,13 @@ from kwokfast.errors import ConfigError
 from kwokfast.study.design import fields
 from kwokfast.study.design.fields import beside, located, parsed
 from kwokfast.study.design.manifests import ON_TIMERS, wall_timers
-from kwokfast.study.design.plan import ControlPlane, NodeGroup, Variant
-from kwokfast.study.design.schema import MAX_NODES, ControlPlaneFields, NodeFields, VariantFields
+from kwokfast.study.design.plan import ControlPlane, PlannedNodeGroup, Variant
+from kwokfast.study.design.schema import (
+    MAX_NODES,
+    ControlPlaneFields,
+    NodeGroupFields,
+    VariantFields,
+)
 from kwokfast.study.design.settings import check_settings, read_settings
 from kwokfast.study.design.workloads import read_workload
 
@@ -72,7 +77,7 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
     )
 
 
-def _node_group(given: NodeFields, folder: Path, place: str) -> NodeGroup:
+def _node_group(given: NodeGroupFields, folder: Path, place: str) -> PlannedNodeGroup:
     if given.count is None:
         raise ConfigError(f"{place}.count: say how many nodes the group has")
     zones = ",".join(given.zones) if isinstance(given.zones, list) else given.zones
@@ -82,7 +87,7 @@ def _node_group(given: NodeFields, folder: Path, place: str) -> NodeGroup:
         fields.requests_of(given, place),
         taint=given.taint,
     )
-    return NodeGroup(
+    return PlannedNodeGroup(
         name=parsed(values.plain_name, given.name, f"{place}.name"),
         count=given.count,
         at=fields.seconds(given.at, f"{place}.at"),

@@ -16,7 +16,7 @@ from kwokfast.study.design import fields
 from kwokfast.study.design.fields import beside, located, parsed
 from kwokfast.study.design.jobs_csv import parse_images, read_jobs
 from kwokfast.study.design.manifests import read_manifests
-from kwokfast.study.design.plan import Job, Stream, Workload
+from kwokfast.study.design.plan import ArrivalStream, Job, Workload
 from kwokfast.study.design.schema import WorkloadFields
 
 _FOR_EVER = "876000h"
@@ -109,10 +109,10 @@ def _pod(given: WorkloadFields, images: list[str], folder: Path, place: str) -> 
 
 def _stream(
     given: WorkloadFields, pods: int, images: list[str], run_time: values.Delay | None, place: str
-) -> Stream:
+) -> ArrivalStream:
     weights = given.images if isinstance(given.images, dict) else dict.fromkeys(given.images, 1.0)
     choices = [(parsed(parse_images, it, f"{place}.images"), weights[it]) for it in weights]
-    return Stream(
+    return ArrivalStream(
         pods=pods,
         rate=parsed(_rate, given.rate, f"{place}.rate"),
         images=choices or [(images, 1.0)],

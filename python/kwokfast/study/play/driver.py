@@ -12,7 +12,7 @@ import orjson
 from kwokfast.clock import Clock
 from kwokfast.cluster.populate.devices import add_device_class, set_devices
 from kwokfast.cluster.populate.scale import scale
-from kwokfast.cluster.populate.templates import Template
+from kwokfast.cluster.populate.templates import ObjectTemplate
 from kwokfast.errors import ConfigError
 from kwokfast.kube.client import JSON, Client, Request, refusal
 from kwokfast.kube.commands import ensure, for_each
@@ -20,7 +20,7 @@ from kwokfast.kube.discovery import Discovery
 from kwokfast.kube.errors import ApiError, Unavailable
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import patiently
-from kwokfast.study.design.plan import Job, NodeGroup, RunPlan, Workload
+from kwokfast.study.design.plan import Job, PlannedNodeGroup, RunPlan, Workload
 from kwokfast.study.design.workloads import jobs_of, pod_of, priority_class
 
 _APPLY = "application/apply-patch+yaml"
@@ -113,9 +113,9 @@ class Driver:
         steps.clear()
         self.is_acting = False
 
-    async def _add_nodes(self, group: NodeGroup) -> None:
+    async def _add_nodes(self, group: PlannedNodeGroup) -> None:
         try:
-            template = Template(group.template, group.zones)
+            template = ObjectTemplate(group.template, group.zones)
             await scale(self._client, "/api/v1/nodes", group.name, group.count, template)
             if group.devices:
                 await add_device_class(self._client)

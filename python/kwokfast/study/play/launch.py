@@ -18,7 +18,7 @@ from kwokfast.cluster.processes import end_all
 from kwokfast.config.load import load_config
 from kwokfast.errors import ConfigError, StartupError
 from kwokfast.study.design.plan import RunPlan
-from kwokfast.study.play.messages import Message, Order
+from kwokfast.study.play.messages import Message, RunRequest
 from kwokfast.study.run_record import Run
 
 # That controller writes to each new node, 20 a second, and has no bearing on pods.
@@ -32,7 +32,7 @@ def launch(plan: RunPlan, tell: Callable[[float, int, int], None]) -> Run:
         cluster = stack.enter_context(_started(plan, stack))
         pids, log = cluster.pids, stack.enter_context(tempfile.TemporaryFile())
         state = ClusterDirectory(cluster.kubeconfig.parent).read_state() or {}
-        run = _work(Order(plan, str(cluster.kubeconfig), state["ports"]), log, tell)
+        run = _work(RunRequest(plan, str(cluster.kubeconfig), state["ports"]), log, tell)
         restarted = [
             f"{name} died and was restarted" for name in pids if cluster.pids[name] != pids[name]
         ]
@@ -67,7 +67,7 @@ def _started(
     return contextlib.nullcontext(cluster)
 
 
-def _work(order: Order, log: IO[bytes], tell: Callable[[float, int, int], None]) -> Run:
+def _work(order: RunRequest, log: IO[bytes], tell: Callable[[float, int, int], None]) -> Run:
     command = [sys.executable, "-P", "-m", "kwokfast.study.play.worker"]
     pipe = subprocess.PIPE
     with subprocess.Popen(

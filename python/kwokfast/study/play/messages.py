@@ -6,7 +6,7 @@ from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.run_record import Run
 
 
-class Order(Struct, frozen=True):
+class RunRequest(Struct, frozen=True):
     plan: RunPlan
     kubeconfig: str
     ports: dict[str, int]  # by program

@@ -9,10 +9,10 @@ NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreacha
 
 
 class NodeLog:
-    """`stir` is told of each change that can move pods, which one to the image list is not."""
+    """`on_change` is told of each change that can move pods, which one to the image list is not."""
 
-    def __init__(self, stir: Callable[[], None]) -> None:
-        self._stir = stir
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self._on_change = on_change
         self._states: dict[str, tuple[bool, list[Object]]] = {}
         self.names: dict[str, str] = {}
         self.ready: set[str] = set()
@@ -33,7 +33,7 @@ class NodeLog:
         closed = is_ready and any(each["key"] in NOT_READY_TAINTS for each in taints)
         (self.ready.add if is_ready else self.ready.discard)(uid)
         (self.tainted.add if closed else self.tainted.discard)(uid)
-        self._stir()
+        self._on_change()
 
     def other_taints(self, uid: str) -> list[Object]:
         return [each for each in self._states[uid][1] if each["key"] not in NOT_READY_TAINTS]

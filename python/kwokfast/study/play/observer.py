@@ -7,7 +7,7 @@ from kwokfast.clock import Clocks
 from kwokfast.kube.client import Client, Request
 from kwokfast.kube.errors import Unavailable
 from kwokfast.kube.informer import Handler, ObjectSink
-from kwokfast.kube.watch import Watcher
+from kwokfast.kube.reflector import Reflector
 from kwokfast.kubelet.controller.wiring import Parts
 from kwokfast.study.play.nodes import NodeLog
 from kwokfast.study.play.owners import PATHS, Owners, Work
@@ -31,41 +31,41 @@ class Observer:
     ) -> None:
         self._scheduler, self._steady, self._kubelet = scheduler, clocks.steady, kubelet
         self.changes, self.changed_at, self._still_at = 0, clocks.steady.now(), 0.0
-        self.pods = PodLog(clocks.simulated.now, self._stir, on_verdict)
-        self.owners = Owners(self.pods.by_owner, self._stir)
+        self.pods = PodLog(clocks.simulated.now, self._on_change, on_verdict)
+        self.owners = Owners(self.pods.by_owner, self._on_change)
         self.nodes = NodeLog(lambda: self._wait(_AFTER_A_NODE))
         self._awaited: dict[str, int] = {}
         self._parked_after = -1  # the change after which the scheduler was last found at rest
 
-        def watch(kind: str, path: str, handle: Handler) -> Watcher:
-            return Watcher(client, path, ObjectSink(handle, kubelet.stats.skip, {"kind": kind}))
+        def watch(kind: str, path: str, handle: Handler) -> Reflector:
+            return Reflector(client, path, ObjectSink(handle, kubelet.stats.skip, {"kind": kind}))
 
-        self.watchers = {
+        self.reflectors = {
             "Pod": watch("Pod", "/api/v1/pods", self.pods.on_pod),
             "Node": watch("Node", "/api/v1/nodes", self.nodes.on_node),
         } | {kind: watch(kind, path, self.owners.on_object) for kind, path in PATHS.items()}
 
     def await_version(self, kind: str, version: int) -> None:
-        if kind in self.watchers:
+        if kind in self.reflectors:
             self._awaited[kind] = max(version, self._awaited.get(kind, 0))
-        self._wait(_AFTER_THE_CONTROL_PLANE if kind in self.watchers else _AFTER_A_NODE)
+        self._wait(_AFTER_THE_CONTROL_PLANE if kind in self.reflectors else _AFTER_A_NODE)
 
     def is_in_motion(self) -> bool:
         """Whether something is on its way that is sure to arrive soon."""
         kubelet, dispatcher = self._kubelet, self._kubelet.dispatcher
         if self._steady.now() < self._still_at or dispatcher.notified.is_set():
             return True
-        if kubelet.client.in_flight or any(map(len, kubelet.status_lane.queues)):
+        if kubelet.client.in_flight or any(map(len, kubelet.status_pool.queues)):
             return True
         node_version = int(dispatcher.node_status.last_version or 0)
         gaps = (
-            (self.watchers["Pod"], kubelet.store.newest_pod_version() or 0),
-            (kubelet.pod_watcher, self.pods.bound_version),
-            (self.watchers["Node"], node_version),
-            (kubelet.node_watcher, max(node_version, self._awaited.get("Node", 0))),
-            *((self.watchers[kind], version) for kind, version in self._awaited.items()),
+            (self.reflectors["Pod"], kubelet.store.newest_pod_version() or 0),
+            (kubelet.pod_reflector, self.pods.bound_version),
+            (self.reflectors["Node"], node_version),
+            (kubelet.node_reflector, max(node_version, self._awaited.get("Node", 0))),
+            *((self.reflectors[kind], version) for kind, version in self._awaited.items()),
         )
-        return any(int(watcher.version or 0) < version for watcher, version in gaps)
+        return any(int(reflector.version or 0) < version for reflector, version in gaps)
 
     def work(self) -> Iterator[Work]:
         for key, record in self._kubelet.dispatcher.pods.pods.items():
@@ -75,13 +75,13 @@ class Observer:
                     yield Work(f"the pod {seen.name if seen else key} is being written")
         if self.nodes.tainted:
             yield Work("Ready nodes still have their not-ready taint")
-        for key in self.pods.unjudged:
+        for key in self.pods.not_yet_attempted:
             yield Work(f"no scheduler has taken the pod {self.pods.pods[key].name}")
         yield from self.owners.work()
 
     async def scheduler_work(self) -> list[Work]:
         """Only the scheduler knows whether it will try an unschedulable pod again."""
-        judged, changes = len(self.pods.unbound) - len(self.pods.unjudged), self.changes
+        judged, changes = len(self.pods.unbound) - len(self.pods.not_yet_attempted), self.changes
         if not judged or self._parked_after == changes:
             return []
         try:
@@ -95,7 +95,7 @@ class Observer:
         self._parked_after = changes
         return []
 
-    def _stir(self, by_control_plane: bool) -> None:
+    def _on_change(self, by_control_plane: bool) -> None:
         if by_control_plane and self.pods.unbound:
             self._wait(_WITH_UNSCHEDULED_PODS)
         else:

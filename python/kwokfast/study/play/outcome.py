@@ -13,7 +13,7 @@ from kwokfast.study.run_record import PodRecord, Uncreated
 _LAG_SHARE = 0.05  # of a workload's longest wait
 
 
-class Outcome:
+class RunOutcome:
     """`end` is the simulated time at which the run stopped. There are no `pulls` under Stages."""
 
     def __init__(

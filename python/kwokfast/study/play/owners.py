@@ -33,8 +33,8 @@ class Work(NamedTuple):
 class Owners:
     """`pods` counts each owner's pods, under the words that `PodLog` gives them."""
 
-    def __init__(self, pods: Mapping[str, Counter[str]], stir: Callable[[bool], None]) -> None:
-        self._pods, self._stir = pods, stir
+    def __init__(self, pods: Mapping[str, Counter[str]], on_change: Callable[[bool], None]) -> None:
+        self._pods, self._on_change = pods, on_change
         self.objects: dict[str, Object] = {}
         self.parents: dict[str, str] = {}  # of every object that was ever seen
 
@@ -43,7 +43,7 @@ class Owners:
             self.objects.pop(uid, None)
         else:
             self.objects[uid], self.parents[uid] = resource, controller_of(resource)
-        self._stir(True)
+        self._on_change(True)
 
     def lineage(self, uid: str) -> Iterator[str]:
         while uid:

@@ -14,7 +14,7 @@ _MOTION_POLL, _WORK_POLL, _REAL_TIME_POLL = 0.001, 0.01, 0.05
 _TURNS = 4  # of the event loop, from a timer to the work that it queues
 
 
-class Lookout(Protocol):
+class IdleProbe(Protocol):
     changed_at: float
 
     def is_in_motion(self) -> bool: ...
@@ -28,9 +28,9 @@ class Pacer:
     """Nothing is idle while `is_held` says so."""
 
     def __init__(
-        self, clock: SkippingClock, steady: Clock, lookout: Lookout, is_held: Callable[[], bool]
+        self, clock: SkippingClock, steady: Clock, probe: IdleProbe, is_held: Callable[[], bool]
     ) -> None:
-        self._clock, self._steady, self._lookout, self._is_held = clock, steady, lookout, is_held
+        self._clock, self._steady, self._probe, self._is_held = clock, steady, probe, is_held
         self.given_up: dict[str, None] = {}  # in order
 
     async def run_until(self, is_over: Callable[[], bool], deadline: float, skips: bool) -> None:
@@ -51,19 +51,19 @@ class Pacer:
 
     def _is_moving(self) -> bool:
         is_due = self._clock.next_due() <= self._clock.now()
-        return is_due or self._is_held() or self._lookout.is_in_motion()
+        return is_due or self._is_held() or self._probe.is_in_motion()
 
     async def _has_work(self) -> bool:
-        changed_at = self._lookout.changed_at
-        if self._waits_for(self._lookout.work()):
+        changed_at = self._probe.changed_at
+        if self._waits_for(self._probe.work()):
             return True
-        if self._waits_for(await self._lookout.scheduler_work()):
+        if self._waits_for(await self._probe.scheduler_work()):
             return True
         # Asking the scheduler takes time, in which anything may have happened.
-        return changed_at != self._lookout.changed_at or self._is_moving()
+        return changed_at != self._probe.changed_at or self._is_moving()
 
     def _waits_for(self, work: Iterable[Work]) -> bool:
-        is_patient = self._steady.now() - self._lookout.changed_at < PATIENCE_SECONDS
+        is_patient = self._steady.now() - self._probe.changed_at < PATIENCE_SECONDS
         for what, is_sure in work:
             if is_sure or (is_patient and what not in self.given_up):
                 return True

@@ -40,7 +40,7 @@ class SeenPod:
 
 
 class PodLog:
-    """`stir` is told whether a change was the control plane's, as opposed to the kubelet's.
+    """`on_change` is told whether a change was the control plane's, as opposed to the kubelet's.
 
     `on_verdict` gets each pod that the scheduler writes to, and whether its wait for that was
     the scheduler's alone.
@@ -49,14 +49,14 @@ class PodLog:
     def __init__(
         self,
         now: Callable[[], float],
-        stir: Callable[[bool], None],
+        on_change: Callable[[bool], None],
         on_verdict: Callable[[SeenPod, bool], None],
     ) -> None:
-        self._now, self._stir, self._on_verdict = now, stir, on_verdict
+        self._now, self._on_change, self._on_verdict = now, on_change, on_verdict
         self.pods: dict[int, SeenPod] = {}
         self.waiting: set[int] = set()
         self.unbound: set[int] = set()
-        self.unjudged: set[int] = set()  # the scheduler has said nothing of these
+        self.not_yet_attempted: set[int] = set()  # the scheduler has said nothing of these
         self.by_owner: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.bound_version = 0  # of the last event that the kubelet gets too
 
@@ -91,7 +91,7 @@ class PodLog:
                 self._stop_waiting(key, seen, now)
         self._count(seen, _counts(status, is_ready, deleting))
         ended = phase in ("Succeeded", "Failed")
-        self._stir(is_new or judged or ended or seen.is_lingering != was_lingering)
+        self._on_change(is_new or judged or ended or seen.is_lingering != was_lingering)
 
     def _note_placement(self, key: int, seen: SeenPod, pod: Object, now: float) -> None:
         seen.node = pod["spec"].get("nodeName", "")
@@ -99,18 +99,18 @@ class PodLog:
             self.bound_version = int(pod["metadata"]["resourceVersion"])
             seen.scheduled = now if seen.scheduled is None else seen.scheduled
         (self.unbound.discard if seen.node else self.unbound.add)(key)
-        (self.unjudged.discard if seen.verdict else self.unjudged.add)(key)
+        (self.not_yet_attempted.discard if seen.verdict else self.not_yet_attempted.add)(key)
 
     def _on_gone(self, key: int, seen: SeenPod, now: float) -> None:
         if key in self.waiting:
             seen.why = _DELETED
             self._stop_waiting(key, seen, now)
         self.unbound.discard(key)
-        self.unjudged.discard(key)
+        self.not_yet_attempted.discard(key)
         seen.is_lingering = False
         # A Job remembers how its pods ended.
         self._count(seen, tuple(it for it in seen.counts if it in ("Succeeded", "Failed")))
-        self._stir(True)
+        self._on_change(True)
 
     def _stop_waiting(self, key: int, seen: SeenPod, now: float) -> None:
         self.waiting.remove(key)

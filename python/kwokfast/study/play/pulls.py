@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from kwokfast.catalog.census import image_key
-from kwokfast.kubelet.images.ended import Ended
-from kwokfast.study.run_record import Pulled
+from kwokfast.kubelet.images.ended_pull import EndedPull
+from kwokfast.study.run_record import PullCost
 
 
 @dataclass(slots=True)
@@ -16,7 +16,7 @@ class _Pull:
     node: str
     image: str
     asked: float
-    ended: Ended | None = None
+    ended: EndedPull | None = None
 
     @property
     def has_bytes(self) -> bool:
@@ -28,15 +28,15 @@ class PullLog:
         self._now = now
         self._under_way: dict[int, _Pull] = {}
         self._by_pod: defaultdict[int, list[_Pull]] = defaultdict(list)
-        self._fetches: defaultdict[tuple[str, str], list[Ended]] = defaultdict(list)
+        self._fetches: defaultdict[tuple[str, str], list[EndedPull]] = defaultdict(list)
         # What lazy pulls fetch after their ends, by number: in all, and from peers.
-        self.rests: dict[int, tuple[int, int]] = {}
+        self.background_bytes: dict[int, tuple[int, int]] = {}
 
     def on_pull(self, number: int, pod_key: int, node_name: str, reference: str) -> None:
         pull = self._under_way[number] = _Pull(number, node_name, _key(reference), self._now())
         self._by_pod[pod_key].append(pull)
 
-    def on_ended(self, ended: Ended) -> None:
+    def on_ended(self, ended: EndedPull) -> None:
         if pull := self._under_way.pop(ended.number, None):
             pull.ended = ended
             if pull.has_bytes:
@@ -45,7 +45,7 @@ class PullLog:
     def is_pulling(self, pod_key: int) -> bool:
         return any(pull.ended is None for pull in self._by_pod.get(pod_key, ()))
 
-    def cost(self, pod_key: int, images: Iterable[str], ready_at: float | None) -> Pulled:
+    def cost(self, pod_key: int, images: Iterable[str], ready_at: float | None) -> PullCost:
         """A hit is an image whose bytes the pod did not wait for."""
         pulls = self._by_pod.get(pod_key, [])
         before = [pull for pull in pulls if ready_at is None or pull.asked <= ready_at]
@@ -64,12 +64,16 @@ class PullLog:
             download += phases["download"] + shared[0]
             unpack += phases["unpack"] + shared[1]
         fetched = [pull.ended.fetched for pull in pulls if pull.ended and pull.has_bytes]
-        fetched += [self.rests[pull.number] for pull in pulls if pull.number in self.rests]
+        fetched += [
+            self.background_bytes[pull.number]
+            for pull in pulls
+            if pull.number in self.background_bytes
+        ]
         total, from_peers = sum(it[0] for it in fetched), sum(it[1] for it in fetched)
         hits = len(needed - missed)
-        return Pulled(len(needed), hits, queue, download, unpack, total - from_peers, from_peers)
+        return PullCost(len(needed), hits, queue, download, unpack, total - from_peers, from_peers)
 
-    def _shared(self, pull: _Pull, ended: Ended) -> tuple[float, float]:
+    def _shared(self, pull: _Pull, ended: EndedPull) -> tuple[float, float]:
         """A pod that queues behind a pull of its own image waits for that download and unpacking.
 
         Calling it a queue would promise a gain from parallel pulls that there is not.

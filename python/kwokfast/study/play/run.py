@@ -22,7 +22,7 @@ from kwokfast.study.play.clock import SkippingClock
 from kwokfast.study.play.driver import Driver
 from kwokfast.study.play.lag import LagMeter
 from kwokfast.study.play.observer import Observer
-from kwokfast.study.play.outcome import Outcome
+from kwokfast.study.play.outcome import RunOutcome
 from kwokfast.study.play.pacer import PATIENCE_SECONDS, Pacer
 from kwokfast.study.play.pulls import PullLog
 from kwokfast.study.run_record import Run
@@ -81,7 +81,7 @@ class _Player:
         self._pulls = PullLog(clock.now) if config.kubelet_runs(POD) else None
         own = Client(self._client.credentials, settings.kube_api_qps, settings.kube_api_burst)
         self.kubelet = wire(config, own, clocks, "study", self._pulls)
-        self.kubelet.store.keep_rests()
+        self.kubelet.store.track_background_bytes()
         self.kubelet.node_rules.heartbeats = plan.variant.changes_nodes
         limit = plan.variant.control_plane.scheduler_config.get("clientConnection") or {}
         rate = limit.get("qps", 0), limit.get("burst", 0)
@@ -93,7 +93,7 @@ class _Player:
         self._pacer = Pacer(clock, STEADY, observer, self._is_held)
 
     def work(self, tell: Tell) -> list[Coroutine[Any, Any, None]]:
-        watches = (watcher.run() for watcher in self._observer.watchers.values())
+        watches = (reflector.run() for reflector in self._observer.reflectors.values())
         return [main.run(self.kubelet), *watches, self._meter.run(), self._tell(tell)]
 
     async def play(self) -> Run:
@@ -110,8 +110,8 @@ class _Player:
             acting.cancel()
         end = self._clock.now()
         if self._pulls:
-            self._pulls.rests.update(self.kubelet.store.finish_rests())
-        outcome = Outcome(self._observer, driver, self._pulls, end)
+            self._pulls.background_bytes.update(self.kubelet.store.finish_background_bytes())
+        outcome = RunOutcome(self._observer, driver, self._pulls, end)
         lags = list(outcome.lags(self._meter, plan))
         return Run(
             variant=plan.variant.name,
@@ -132,7 +132,10 @@ class _Player:
     async def _set_up(self) -> None:
         """Have the first nodes Ready and open, without the node controller's 20 a second."""
         nodes = self._observer.nodes
-        for event in (self.kubelet.synced, *(it.synced for it in self._observer.watchers.values())):
+        for event in (
+            self.kubelet.synced,
+            *(it.synced for it in self._observer.reflectors.values()),
+        ):
             await event.wait()
         await self._driver.prepare()
         count = sum(group.count for group in self._plan.variant.nodes if group.at is None)
@@ -183,7 +186,7 @@ class _Player:
         """A limit that the study has set on the kubelet's requests is part of its answer."""
         if self.kubelet.settings.kube_api_qps:
             return 0.0
-        queues = self.kubelet.status_lane.queues
+        queues = self.kubelet.status_pool.queues
         waits = (each.oldest_wait() for each in queues if each.name not in ("nodes", "events"))
         return max(waits, default=-math.inf)
 

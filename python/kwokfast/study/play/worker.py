@@ -1,4 +1,4 @@
-"""The process of one run. It reads an `Order`, and answers lines of `Message`, all as JSON.
+"""The process of one run. It reads a `RunRequest`, and answers lines of `Message`, as JSON.
 
 It tells of its progress twice a second, so it ends by itself once its owner has gone.
 """
@@ -12,7 +12,7 @@ import uvloop
 from kwokfast import logs
 from kwokfast.errors import ConfigError, StartupError
 from kwokfast.kube.errors import ApiError, Unavailable
-from kwokfast.study.play.messages import Message, Order
+from kwokfast.study.play.messages import Message, RunRequest
 from kwokfast.study.play.run import play
 
 
@@ -22,7 +22,7 @@ def _say(message: Message) -> None:
 
 
 def main() -> None:
-    order = msgspec.json.decode(sys.stdin.buffer.read(), type=Order)
+    order = msgspec.json.decode(sys.stdin.buffer.read(), type=RunRequest)
     logs.configure("json", logging.WARNING)
 
     def tell(seconds: float, done: int, pods: int) -> None:

@@ -26,7 +26,7 @@ pub use self::options::{Layering, Machine, PeerMode, PullOptions, Quota, Registr
 use self::plan::{Plan, layers_of};
 use self::queue::{Pull, Queue, Request};
 use self::quotas::Quotas;
-use self::transfers::{News, Transfers};
+use self::transfers::{TransferEvent, Transfers};
 use crate::fleet::Fleet;
 use crate::names::Name;
 use crate::nodes::PodKey;
@@ -94,7 +94,7 @@ pub(crate) struct Delivery {
     failures: Failures,
     ended: Vec<Ended>,
     /// What lazy pulls fetched after their ends, by id. Kept only for one who will take it.
-    rests: Option<Vec<(u64, Bytes)>>,
+    background_bytes: Option<Vec<(u64, Bytes)>>,
 }
 
 impl Delivery {
@@ -110,7 +110,7 @@ impl Delivery {
             last_number: 0,
             failures: Failures::new(seed),
             ended: Vec::new(),
-            rests: None,
+            background_bytes: None,
         }
     }
 
@@ -139,8 +139,8 @@ impl Delivery {
                     None => {}
                 }
             }
-            while let Some(news) = self.transfers.news.pop() {
-                self.take_news(fleet, &news);
+            while let Some(events) = self.transfers.events.pop() {
+                self.take_event(fleet, &events);
             }
             self.notice_disks(fleet);
         }
@@ -162,23 +162,24 @@ impl Delivery {
         std::mem::take(&mut self.ended)
     }
 
-    pub fn keep_rests(&mut self) {
-        self.rests.get_or_insert_default();
+    pub fn track_background_bytes(&mut self) {
+        self.background_bytes.get_or_insert_default();
     }
 
     /// Plays the transfers on apart from the fleet, whose disks and figures stay as they are.
-    pub fn finish_rests(&mut self, mut now: f64) -> Vec<(u64, Bytes)> {
+    pub fn finish_background_bytes(&mut self, mut now: f64) -> Vec<(u64, Bytes)> {
         let mut transfers = std::mem::replace(&mut self.transfers, Transfers::new(&self.options));
-        let (mut rests, mut open) = (self.rests.take().unwrap_or_default(), transfers.in_use());
+        let (mut background_bytes, mut open) =
+            (self.background_bytes.take().unwrap_or_default(), transfers.in_use());
         while !open.is_empty()
             && let Some(due) = transfers.next_time().filter(|due| due.is_finite())
         {
             now = now.max(due);
             transfers.step(now);
-            let over = transfers.news.drain(..).filter(|news| open.remove(&news.pull));
-            rests.extend(over.map(|news| (news.pull, news.bytes)));
+            let over = transfers.events.drain(..).filter(|events| open.remove(&events.pull));
+            background_bytes.extend(over.map(|events| (events.pull, events.bytes)));
         }
-        rests
+        background_bytes
     }
 
     pub fn availability(&self, fleet: &mut Fleet, node: &str, image: &Name) -> Availability {
@@ -342,13 +343,13 @@ impl Delivery {
         }
     }
 
-    fn take_news(&mut self, fleet: &mut Fleet, news: &News) {
-        let News { pull, node, image, bytes, downloaded_at } = news;
+    fn take_event(&mut self, fleet: &mut Fleet, events: &TransferEvent) {
+        let TransferEvent { pull, node, image, bytes, downloaded_at } = events;
         fleet.tally.count(image, downloaded_at.is_some().into(), bytes.total, bytes.from_peers);
         fleet.touch(node);
         let Some(downloaded_at) = downloaded_at else {
-            if let Some(rests) = &mut self.rests {
-                rests.push((*pull, *bytes));
+            if let Some(background_bytes) = &mut self.background_bytes {
+                background_bytes.push((*pull, *bytes));
             }
             return;
         };

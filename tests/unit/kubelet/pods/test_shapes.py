@@ -44,7 +44,7 @@ def draw_shape(draw):
 
 
 def new_store():
-    return Store(IndexOptions(), Selection(), pods="sketched")
+    return Store(IndexOptions(), Selection(), pods="split")
 
 
 def parts_of(store, pod):
@@ -78,7 +78,7 @@ def test_both_paths_give_the_same_write(seed):
         hosts = (f"127.0.0.{number % 200}", "::1")[: draw.randint(1, 2)]
         node.facts = NodeFacts(host_ips=hosts)
         node.addresses = [f"100.64.0.{number % 200}", f"fd00::{number}"][: draw.randint(1, 2)]
-        node.kept, whole = ServerFields(*[number % 7 > 0] * 2), draw.random() < 0.5
+        node.server_fields, whole = ServerFields(*[number % 7 > 0] * 2), draw.random() < 0.5
 
         node_name, text, values, carried = parts_of(store, pod)
         assert orjson.loads(join_pod(text, values))["status"] == status
@@ -86,9 +86,9 @@ def test_both_paths_give_the_same_write(seed):
             continue
         assert shape.requests == granted_requests(pod)
         ips = node.addresses if shape.needs_address else []
-        form = shape.form((len(hosts), len(ips), *[number % 7 > 0] * 2, whole))
+        template = shape.template((len(hosts), len(ips), *[number % 7 > 0] * 2, whole))
         given = given_values(now, node.seen_at, carried, hosts, ips)
-        if not (write := form and form.fill(store, node_name, values, given, now)):
+        if not (write := template and template.fill(store, node_name, values, given, now)):
             continue
         plan, body, filled = plan_pod(pod, node, settings, now), orjson.loads(write[1]), filled + 1
         assert not (plan.waits or plan.delete or plan.events or plan.warnings)
@@ -111,5 +111,5 @@ def test_a_pod_as_the_scheduler_leaves_it_gets_a_form_from_the_second_on():
         bound = {"type": "PodScheduled", "status": "True", "lastTransitionTime": stamp(T0 - number)}
         pod["status"] = {"phase": "Pending", "qosClass": "BestEffort", "conditions": [bound]}
         shape = shapes.find(*parts_of(store, pod)[1:3])
-        found.append(bool(shape and shape.form((1, 1, True, True, True))))
+        found.append(bool(shape and shape.template((1, 1, True, True, True))))
     assert found == [False, True, True]

@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from kwokfast.config.kinds.behaviour import ImageOrders
+from kwokfast.config.kinds.behaviour import ImageOverrides
 from kwokfast.config.kinds.catalog import parse_catalog
 from kwokfast.timestamps import parse_stamp
 from tests.support.kubelet import JOB, T0, Played, container
@@ -28,8 +28,8 @@ def sidecar(name="side", **fields):
     return container(name, restartPolicy="Always", **fields)
 
 
-def told(**orders):
-    return {"annotations": {"kwokfast.io/containers": json.dumps(orders)}}
+def told(**overrides):
+    return {"annotations": {"kwokfast.io/containers": json.dumps(overrides)}}
 
 
 def real(*containers, metadata=None, **spec):
@@ -193,10 +193,10 @@ def test_a_post_start_hook_holds_up_its_container_and_the_next_through_a_restart
 
 
 def test_sidecars_stop_last_and_in_reverse_while_the_pod_stays_ready():
-    orders = told(app={"stopTime": 2}, a={"stopTime": 1}, b={"stopTime": 3})
+    overrides = told(app={"stopTime": 2}, a={"stopTime": 1}, b={"stopTime": 3})
     app = container(lifecycle={"preStop": {"sleep": {"seconds": 5}}})
     pod = (
-        real(app, metadata=orders, initContainers=[sidecar("a"), sidecar("b")])
+        real(app, metadata=overrides, initContainers=[sidecar("a"), sidecar("b")])
         .at(0)
         .delete(at=10)
         .at(10)
@@ -286,9 +286,9 @@ def test_the_catalog_gives_an_image_a_behaviour_that_a_pod_can_overrule():
         {"names": ["r.io/app:1"], "behaviour": {"startTime": 5}},
     ]
     catalog = {"apiVersion": "kwokfast.io/v1alpha1", "kind": "ImageCatalog", "images": entries}
-    orders, wakes = ImageOrders(parse_catalog(catalog, "c")), []
+    overrides, wakes = ImageOverrides(parse_catalog(catalog, "c")), []
     for pod in (Played(), Played(containers=[container("b")]), Played(told(app={"startTime": 1}))):
-        pod.image_orders = orders
+        pod.image_overrides = overrides
         wakes.append(pod.at(0).wakes)
     assert wakes == [5, 9, 1]
 

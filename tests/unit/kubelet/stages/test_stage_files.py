@@ -59,7 +59,7 @@ def test_every_testdata_pair_gives_kwoks_result(corpus, monkeypatch):
         (resource,) = read_documents(path)
         texts = [
             path.with_name(path.name.replace("input", "output")).read_text(),
-            json.dumps(previews.Preview(config, [resource], 0, NOW).of(resource)),
+            json.dumps(previews.StagePreview(config, [resource], 0, NOW).of(resource)),
         ]
         for pattern, answer in answers.items():
             texts = [re.sub(pattern, answer, text) for text in texts]
@@ -93,7 +93,7 @@ def test_a_directory_of_our_own_sets_loads_and_gives_the_expected_steps():
         "metadata": metadata,
         "status": {"phase": "Running", "podIP": "10.0.0.1"},
     }
-    (shown,) = previews.Preview(config, [pod], 0, NOW).of(pod)["stages"]
+    (shown,) = previews.StagePreview(config, [pod], 0, NOW).of(pod)["stages"]
     assert (shown["stage"], shown["weight"]) == ("chaos", 1000)
     assert shown["next"][0]["data"] == {
         "status": {"phase": "Unknown", "conditions": [{"type": "Ready", "status": "False"}]}

@@ -1,8 +1,8 @@
-"""Plans once for all new pods of one shape. The core fills each pod's own values into the bytes.
+"""Runs the rules once for all new pods of one shape, and keeps the write as a template.
 
-No rule is written here. A form is made by running the rules on a pod whose own values are
-made up, and cutting those out of the write. That is done twice, with different values. Only if
-both forms agree does the write depend on nothing else, and only then is it used.
+A shape is a pod without its own values, such as its name, node and images. The rules are run on a
+pod whose own values are placeholders, and those become the template's holes. That is done twice,
+with different placeholders. Only if both templates agree does the write depend on nothing else.
 """
 
 import re
@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import orjson
 
-from kwokfast._core import Form, container_id, join_pod
-from kwokfast.config.kinds.behaviour import ImageOrders
+from kwokfast._core import StatusTemplate, container_id, join_pod
+from kwokfast.config.kinds.behaviour import ImageOverrides
 from kwokfast.config.settings import Settings
-from kwokfast.errors import OddObject
+from kwokfast.errors import MalformedObject
 from kwokfast.kube.objects.accessors import MIRROR_ANNOTATION, annotations, by_container
 from kwokfast.kube.objects.resources import Load, granted_requests
 from kwokfast.kube.objects.schemas import read_pod
@@ -21,26 +21,26 @@ from kwokfast.kube.objects.types import Object
 from kwokfast.kube.writes import pod_path
 from kwokfast.kubelet.rules.node.pressure import NO_PRESSURE
 from kwokfast.kubelet.rules.node.status import NodeFacts
-from kwokfast.kubelet.rules.node_view import Image, Need, Pull
+from kwokfast.kubelet.rules.node_view import Image, Pull, PullKey
 from kwokfast.kubelet.rules.pod.conditions import with_patch
 from kwokfast.kubelet.rules.pod.status import plan_pod
 from kwokfast.kubelet.rules.server_fields import ServerFields
 from kwokfast.kubelet.rules.spec.admission import Rejection
-from kwokfast.kubelet.rules.spec.references import Reference
+from kwokfast.kubelet.rules.spec.references import ObjectReference
 from kwokfast.kubelet.rules.spec.usage import Usage
 from kwokfast.kubelet.rules.spec.volumes import Storage
 from kwokfast.timestamps import stamp
 
 _MAX_SHAPES = 4096
 _UNTOUCHED_STATUS = {"phase", "qosClass", "conditions"}
-# These bring in what a made-up node cannot show.
-_TELLING_FIELDS = {"activeDeadlineSeconds", "volumes", "ephemeralContainers"}
+# With one of these, a pod's start depends on more than the placeholder node has.
+_SLOW_PATH_FIELDS = {"activeDeadlineSeconds", "volumes", "ephemeralContainers"}
 
 _Piece = tuple[str, int, str]
 
 
-class Setting(NamedTuple):
-    """All that a form depends on, besides its shape."""
+class TemplateKey(NamedTuple):
+    """All that a template depends on, besides its shape."""
 
     host_ips: int
     pod_ips: int
@@ -58,27 +58,27 @@ def given_values(
 class Shape:
     """Pods that differ only in their names, nodes, images and times."""
 
-    __slots__ = ("_forms", "_settings", "needs_address", "requests", "text")
+    __slots__ = ("_settings", "_templates", "needs_address", "requests", "text")
 
     def __init__(self, text: bytes, model: Object, settings: Settings) -> None:
         self.text, self._settings = text, settings
         self.requests = granted_requests(model)
         self.needs_address = not model["spec"].get("hostNetwork")
-        self._forms: dict[tuple[int, int, bool, bool, bool], Form | None] = {}
+        self._templates: dict[tuple[int, int, bool, bool, bool], StatusTemplate | None] = {}
 
-    def form(self, setting: tuple[int, int, bool, bool, bool]) -> Form | None:
+    def template(self, key: tuple[int, int, bool, bool, bool]) -> StatusTemplate | None:
         """Return None unless such a pod runs after one write, with no timer and no Event."""
-        if setting not in self._forms:
-            one, other = (self._pieces(_Probe(n, Setting(*setting))) for n in (1, 2))
-            self._forms[setting] = Form(one) if one and one == other else None
-        return self._forms[setting]
+        if key not in self._templates:
+            one, other = (self._pieces(_PlaceholderNode(n, TemplateKey(*key))) for n in (1, 2))
+            self._templates[key] = StatusTemplate(one) if one and one == other else None
+        return self._templates[key]
 
-    def _pieces(self, probe: "_Probe") -> list[_Piece]:
+    def _pieces(self, probe: "_PlaceholderNode") -> list[_Piece]:
         own = [f"own-{probe.number}-{position}-" for position in range(self.text.count(1))]
         pod = orjson.loads(join_pod(self.text, "\n".join([*own, ""]).encode()))
         try:
             plan = plan_pod(pod, probe, self._settings, probe.now)
-        except OddObject:
+        except MalformedObject:
             return []
         runs = plan.status.get("phase") == "Running"
         if plan.waits or plan.events or plan.warnings or plan.granted or not runs:
@@ -102,7 +102,7 @@ class Shape:
 
 
 class Shapes:
-    """The shapes seen of late. One that is seen once has no forms: planning is cheaper then."""
+    """Recent shapes. One that is seen once gets no template, which would cost more."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -135,7 +135,7 @@ class Shapes:
 def _is_plain(pod: Object) -> bool:
     return (
         (pod.get("status") or {}).keys() <= _UNTOUCHED_STATUS
-        and not pod["spec"].keys() & _TELLING_FIELDS
+        and not pod["spec"].keys() & _SLOW_PATH_FIELDS
         and "deletionTimestamp" not in pod["metadata"]
         and MIRROR_ANNOTATION not in annotations(pod)
     )
@@ -152,19 +152,19 @@ def _write(pod: Object, patch: Object, carried: str | None) -> str:
     return f'{path}/status\n{{"metadata":{guard}}},"status":{orjson.dumps(status).decode()}}}'
 
 
-class _Probe:
+class _PlaceholderNode:
     """A node on which everything that a pod gets has a value that is easy to find again."""
 
-    def __init__(self, number: int, setting: Setting) -> None:
-        self.number, self.whole, self.storage = number, setting.whole, Storage()
+    def __init__(self, number: int, key: TemplateKey) -> None:
+        self.number, self.whole, self.storage = number, key.whole, Storage()
         self.notes: dict[str, float] = {}
-        self.pressures, self.eviction, self.image_orders = NO_PRESSURE, "", ImageOrders(())
-        self.kept = ServerFields(setting.container_resources, setting.observed_generation)
+        self.pressures, self.eviction, self.image_overrides = NO_PRESSURE, "", ImageOverrides(())
+        self.server_fields = ServerFields(key.container_resources, key.observed_generation)
         self.seen_at = 1e9 + number * 1e6
         self.now = self.seen_at + number * 1.5
-        hosts = tuple(f"host-{number}-{n}-" for n in range(setting.host_ips))
+        hosts = tuple(f"host-{number}-{n}-" for n in range(key.host_ips))
         self.facts = NodeFacts(host_ips=hosts)
-        self.ips = [f"address-{number}-{n}-" for n in range(setting.pod_ips)]
+        self.ips = [f"address-{number}-{n}-" for n in range(key.pod_ips)]
 
     def pod_ips(self) -> list[str]:
         return self.ips
@@ -178,7 +178,7 @@ class _Probe:
     def usage(self, pod: Object, spec: Object, status: Object) -> Usage:
         return Usage()
 
-    def offers(self, reference: Reference, pod_uid: str) -> bool | None:
+    def offers(self, reference: ObjectReference, pod_uid: str) -> bool | None:
         return None
 
     def admit(self, pod: Object) -> Rejection | None:
@@ -187,8 +187,8 @@ class _Probe:
     def load_of_others(self) -> Load:
         return Load()
 
-    def last_pull(self, need: Need) -> Pull | None:
+    def last_pull(self, pull_key: PullKey) -> Pull | None:
         return None
 
-    def start_pull(self, need: Need) -> Pull:
+    def start_pull(self, pull_key: PullKey) -> Pull:
         return Pull()

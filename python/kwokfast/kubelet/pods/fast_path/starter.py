@@ -1,7 +1,7 @@
-"""Starts new pods from their shapes' forms, a batch at a time, without reading any of them.
+"""Starts new pods a batch at a time, by filling in their shapes' status templates.
 
-The store keeps the echo of such a write back, as the form says what it would show. A pod for which
-anything goes differently is handed over to the runner, whole.
+The watch event that such a write causes (its echo) would show nothing new, so the store drops it.
+A pod for which anything goes differently is handed to the pod runner, which uses the rules.
 """
 
 import math
@@ -11,71 +11,71 @@ from typing import NamedTuple
 from kwokfast._core import join_pod, reply_version
 from kwokfast.clock import Clock
 from kwokfast.config.settings import Settings
-from kwokfast.kube.client import JSON, METADATA_ONLY, STRATEGIC_PATCH, Client, Outcome, Request
+from kwokfast.kube.client import JSON, METADATA_ONLY, STRATEGIC_PATCH, BatchOutcome, Client, Request
 from kwokfast.kube.errors import Unavailable
 from kwokfast.kube.http import Response
 from kwokfast.kube.writes import outdated
 from kwokfast.kubelet.pods import transitions
 from kwokfast.kubelet.pods.fast_path.shapes import Shape, given_values
-from kwokfast.kubelet.pods.node_view import Supplies
+from kwokfast.kubelet.pods.node_view import PodDependencies
 from kwokfast.kubelet.rules.node_view import RangeFull
-from kwokfast.kubelet.state.pod_table import Pod, PodTable, PodWork
-from kwokfast.kubelet.state.waiters import Waiters, for_node
-from kwokfast.kubelet.work.lane import Lane
+from kwokfast.kubelet.state.pod_table import PodTable, PodWork, TrackedPod
+from kwokfast.kubelet.state.waiters import WaitingPods, for_node
+from kwokfast.kubelet.work.pool import WorkerPool
 from kwokfast.kubelet.work.queue import WorkQueue
 from kwokfast.logs import log
 
-_MAX_KINDS = 4096
+_MAX_WORKLOADS = 4096
 # An update that fails may have met a passing fault, so one is tried again after this long.
 _PATCHING_SECONDS = 600.0
 
 
-class _Kind(NamedTuple):
+class _Workload(NamedTuple):
     """What the pods of one workload share while they are new."""
 
     shape: Shape
     metadata: str
 
 
-class Starter:
+class FastStarter:
     """`queue` is the runner's. `is_followed` says whether another part wants each pod's events."""
 
     def __init__(
         self,
         settings: Settings,
         client: Client,
-        lane: Lane,
+        pool: WorkerPool,
         queue: WorkQueue[int],
         clock: Clock,
         table: PodTable,
-        waiters: Waiters,
-        supplies: Supplies,
+        waiters: WaitingPods,
+        dependencies: PodDependencies,
         is_followed: Callable[[], bool],
     ) -> None:
-        self._client, self._lane, self._queue, self._clock = client, lane, queue, clock
-        self._table, self._waiters, self._supplies = table, waiters, supplies
+        self._client, self._pool, self._queue, self._clock = client, pool, queue, clock
+        self._table, self._waiters, self._dependencies = table, waiters, dependencies
         self._is_followed = is_followed
         self._patch_until = -math.inf if settings.pod_start_write == "update" else math.inf
-        self._kinds: dict[tuple[Shape, str], _Kind] = {}
-        self.line = lane.batches(queue, self._start, self._is_new, spread=math.inf)
+        self._workloads: dict[tuple[Shape, str], _Workload] = {}
+        self.batch_queue = pool.batches(queue, self._start, self._is_new, spread=math.inf)
 
-    def add(self, key: int, record: Pod, shape: Shape, own: bytes, metadata: str) -> None:
-        if (kind := self._kinds.get((shape, metadata))) is None:
-            if len(self._kinds) >= _MAX_KINDS:
-                self._kinds.clear()
-            kind = self._kinds[shape, metadata] = _Kind(shape, metadata)
+    def add(self, key: int, record: TrackedPod, shape: Shape, own: bytes, metadata: str) -> None:
+        if (workload := self._workloads.get((shape, metadata))) is None:
+            if len(self._workloads) >= _MAX_WORKLOADS:
+                self._workloads.clear()
+            workload = self._workloads[shape, metadata] = _Workload(shape, metadata)
         transitions.step(record, "new", own)
         assert record.work
-        record.work.kind = kind
-        self.line.add(key)
+        record.work.workload = workload
+        self.batch_queue.add(key)
 
     def _is_new(self, key: int) -> bool:
         record = self._table.pods.get(key)
         return bool(record and record.work and record.work.state == "new")
 
     async def _start(self, keys: list[int]) -> int:
-        store, pods, now = self._supplies.images, self._table.pods, self._clock.now()
-        sent: list[tuple[int, Pod]] = []
+        store, pods, now = self._dependencies.images, self._table.pods, self._clock.now()
+        sent: list[tuple[int, TrackedPod]] = []
         requests: list[Request] = []
         started = done = 0
         as_update = self._client.steady.now() >= self._patch_until
@@ -106,42 +106,55 @@ class Starter:
                     self._hand_over(key, record)
             raise
         finally:
-            self._supplies.notify()
+            self._dependencies.notify()
         return started
 
     def _request(
-        self, key: int, record: Pod, work: PodWork, now: float, as_update: bool
+        self, key: int, record: TrackedPod, work: PodWork, now: float, as_update: bool
     ) -> Request | None:
-        node, (shape, metadata) = record.node, work.kind
-        facts, supplies, kept = node.facts, self._supplies, self._supplies.kept
+        node, (shape, metadata) = record.node, work.workload
+        facts, dependencies, server_fields = (
+            node.facts,
+            self._dependencies,
+            self._dependencies.server_fields,
+        )
         if not node.up or facts.ready_at > now or record.seen_at > now:
             return None
         try:
             # The rules too give an address at once to any pod that has come this far.
-            ips = supplies.pod_ips.assign(key, record) if shape.needs_address else []
+            ips = dependencies.pod_ips.assign(key, record) if shape.needs_address else []
         except RangeFull:
             return None
-        fields = kept.container_resources, kept.observed_generation
-        form = shape.form((len(facts.host_ips), len(ips), *fields, as_update))
+        fields = server_fields.container_resources, server_fields.observed_generation
+        template = shape.template((len(facts.host_ips), len(ips), *fields, as_update))
         given = given_values(now, record.seen_at, metadata, facts.host_ips, ips)
-        if not (filled := form and form.fill(supplies.images, node.name, work.body, given, now)):
+        if not (
+            filled := template
+            and template.fill(dependencies.images, node.name, work.body, given, now)
+        ):
             return None
         method, content_type = ("PUT", JSON) if as_update else ("PATCH", STRATEGIC_PATCH)
         return Request(method, filled[0], "pods/status", filled[1], content_type, METADATA_ONLY)
 
     def _finish(
-        self, key: int, record: Pod, request: Request, outcome: Outcome, now: float, quietly: bool
+        self,
+        key: int,
+        record: TrackedPod,
+        request: Request,
+        outcome: BatchOutcome,
+        now: float,
+        quietly: bool,
     ) -> bool:
         landed = isinstance(outcome, Response) and outcome.status < 300 and outcome
         written = landed and reply_version(landed.body)
         if written and record.work and record.work.state == "starting":
             if quietly and not record.node.facts.state:
                 transitions.step(record, "echo")
-                self._supplies.images.release_pod(key, written)
+                self._dependencies.images.release_pod(key, written)
                 self._table.note_running(record, now)
             else:
                 transitions.step(record, "landed")
-                self._supplies.images.release_pod(key)
+                self._dependencies.images.release_pod(key)
             return True
         self._hand_over(key, record)
         if request.method == "PUT" and _forbids_updates(outcome):
@@ -149,18 +162,18 @@ class Starter:
                 log.info("pods/status may not be updated, so pods are started by patches")
             self._patch_until = self._client.steady.now() + _PATCHING_SECONDS
         elif isinstance(outcome, Unavailable):
-            self._lane.back_off(self._queue, key, outcome)
+            self._pool.back_off(self._queue, key, outcome)
         return bool(landed)
 
-    def _hand_over(self, key: int, record: Pod) -> None:
-        self._supplies.images.release_pod(key)
+    def _hand_over(self, key: int, record: TrackedPod) -> None:
+        self._dependencies.images.release_pod(key)
         if work := record.work:
-            body = join_pod(work.kind.shape.text, work.body) if work.kind else b""
+            body = join_pod(work.workload.shape.text, work.body) if work.workload else b""
             transitions.step(record, "hand over", body)
             self._queue.add(key)
 
 
-def _forbids_updates(outcome: Outcome) -> bool:
+def _forbids_updates(outcome: BatchOutcome) -> bool:
     """A role may lack the verb, and a policy or a webhook may fail on a pod without its spec."""
     if isinstance(outcome, Response):
         return outcome.status >= 400 and not outdated(outcome)

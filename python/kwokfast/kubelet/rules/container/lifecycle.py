@@ -11,7 +11,7 @@ from kwokfast.kubelet.rules.container.run import ContainerRun
 from kwokfast.kubelet.rules.container_id import image_mark, read_id, start_in
 from kwokfast.kubelet.rules.context import Context
 from kwokfast.kubelet.rules.event import Event
-from kwokfast.kubelet.rules.node_view import Image, Need
+from kwokfast.kubelet.rules.node_view import Image, PullKey
 from kwokfast.kubelet.rules.schedule import back_off
 from kwokfast.kubelet.rules.spec.behaviour import Behaviour, Role
 from kwokfast.kubelet.rules.spec.usage import RECHECK_SECONDS
@@ -27,7 +27,7 @@ _UNKNOWN_END = {
 }
 
 
-class Container:
+class ContainerLifecycle:
     """A container's spec and status. Methods move `status` on; the old one is never changed.
 
     It has a `run` while its process is there. During a postStart hook it still shows as waiting.
@@ -148,7 +148,7 @@ class Container:
             status["ready"] = is_ready and self.role is not Role.EPHEMERAL
 
     def wait(self, waiting: Object) -> bool:
-        """Return whether this is news."""
+        """Show this waiting state. Return whether that is a change."""
         changed: bool = self.status["state"]["waiting"] != waiting
         self.status["state"] = {"waiting": waiting}
         if not self.has_run and not self.run:
@@ -184,7 +184,7 @@ class Container:
         if self.role is not Role.EPHEMERAL and self._image_changed(self._mark):
             self.restart("definition changed, will be restarted")
             return True
-        if "resources" not in self.status and context.view.kept.container_resources:
+        if "resources" not in self.status and context.view.server_fields.container_resources:
             self.grant_resources()
         end, was_killed = run.own_end(), False
         if run.kill or run.probing.failure:
@@ -234,8 +234,10 @@ class Container:
     def _start(self) -> bool:
         context, status = self.context, self.status
         number = status.get("restartCount", 0) + self.has_run
-        need = Need(self.name, self.spec["image"], number, self._field_path())
-        image = acquire(context, need, self.spec.get("imagePullPolicy"), status["state"]["waiting"])
+        pull_key = PullKey(self.name, self.spec["image"], number, self._field_path())
+        image = acquire(
+            context, pull_key, self.spec.get("imagePullPolicy"), status["state"]["waiting"]
+        )
         if not isinstance(image, Image):
             self.wait(image.waiting)
             self.holds_others = image.pulling

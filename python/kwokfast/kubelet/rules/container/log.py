@@ -22,13 +22,13 @@ class Line(NamedTuple):
     text: str
 
 
-class Run(NamedTuple):
+class LoggedRun(NamedTuple):
     id: str
     lines: list[Line]
     ended: bool
 
 
-def chosen_run(pod: Object, container: str, *, previous: bool) -> Run:
+def chosen_run(pod: Object, container: str, *, previous: bool) -> LoggedRun:
     subject = f'container "{container}" in pod "{pod["metadata"]["name"]}"'
     status = by_container(pod.get("status"), "Statuses").get(container)
     if status is None:
@@ -44,18 +44,18 @@ def chosen_run(pod: Object, container: str, *, previous: bool) -> Run:
     raise NoLog(f"{subject} is waiting to start: {_WAITING.get(reason, reason)}")
 
 
-def same_run(pod: Object, container: str, run: Run) -> Run | None:
+def same_run(pod: Object, container: str, run: LoggedRun) -> LoggedRun | None:
     """Return the run as a later status shows it, unless that has forgotten it."""
     status = by_container(pod.get("status"), "Statuses").get(container, {})
     return next((each for each in _runs(status) if each and each.id == run.id), None)
 
 
-def _runs(status: Object) -> tuple[Run | None, Run | None]:
+def _runs(status: Object) -> tuple[LoggedRun | None, LoggedRun | None]:
     current = _run(status, status.get("state") or {}, status.get("containerID", ""))
     return current, _run(status, status.get("lastState") or {}, "")
 
 
-def _run(status: Object, state: Object, container_id: str) -> Run | None:
+def _run(status: Object, state: Object, container_id: str) -> LoggedRun | None:
     ended = state.get("terminated")
     if not (stamp := (ended or state.get("running") or {}).get("startedAt")):
         return None
@@ -72,4 +72,4 @@ def _run(status: Object, state: Object, container_id: str) -> Run | None:
         reason = f" ({ended['reason']})" if ended.get("reason") else ""
         at = max(parse_stamp(ended.get("finishedAt")), started_at)
         lines.append(Line(at, f"Exited with code {ended.get('exitCode', 0)}{reason}"))
-    return Run(container_id if mark else stamp, lines, bool(ended))
+    return LoggedRun(container_id if mark else stamp, lines, bool(ended))

@@ -4,7 +4,7 @@ from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.context import Context
 from kwokfast.kubelet.rules.event import Event
 from kwokfast.kubelet.rules.spec import references
-from kwokfast.kubelet.rules.spec.references import Reference
+from kwokfast.kubelet.rules.spec.references import ObjectReference
 from kwokfast.kubelet.rules.spec.volumes import mounts_of
 
 
@@ -44,7 +44,7 @@ def missing_for_container(context: Context, container: Object) -> str:
     return next((each.absence for each in needed if not _is_there(context, each)), "")
 
 
-def _is_there(context: Context, reference: Reference) -> bool:
+def _is_there(context: Context, reference: ObjectReference) -> bool:
     found = context.view.offers(reference, context.pod["metadata"]["uid"])
     if not found:
         context.plan.missing.append(reference.kind if found is None else reference)

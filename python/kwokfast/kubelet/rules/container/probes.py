@@ -12,7 +12,7 @@ _KINDS = ("startup", "readiness", "liveness")
 _SLACK = 1e-6  # of a period, for rounding
 
 
-class Failure(NamedTuple):
+class ProbeFailure(NamedTuple):
     at: float
     kind: str
     output: str
@@ -23,8 +23,8 @@ class Probing(NamedTuple):
 
     started: float
     ready: float
-    failure: Failure | None = None  # the first
-    kill: Failure | None = None  # the one that makes the kubelet kill it
+    failure: ProbeFailure | None = None  # the first
+    kill: ProbeFailure | None = None  # the one that makes the kubelet kill it
 
 
 class Hook(NamedTuple):
@@ -35,7 +35,7 @@ class Hook(NamedTuple):
 NO_HOOK = Hook()
 
 
-class _Probe(NamedTuple):
+class _TimedProbe(NamedTuple):
     kind: str
     spec: Object
     first: float  # the time of its first try
@@ -56,13 +56,13 @@ class _Probe(NamedTuple):
         streak = self.spec.get("successThreshold", 1)
         return self.end_of_try(self.tries_before_passing() + streak - 1)
 
-    def failure(self, count: int) -> Failure | None:
+    def failure(self, count: int) -> ProbeFailure | None:
         """Return the end of that many failures in a row, if there are as many."""
         if self.tries_before_passing() < count:
             return None
-        return Failure(self.end_of_try(count - 1), self.kind, self.output)
+        return ProbeFailure(self.end_of_try(count - 1), self.kind, self.output)
 
-    def fatal_failure(self) -> Failure | None:
+    def fatal_failure(self) -> ProbeFailure | None:
         return self.failure(self.spec.get("failureThreshold", 3))
 
 
@@ -81,14 +81,14 @@ def probe_times(
     """The pod was `set_up`, the container `began`, and its postStart hook ended at `hooked`."""
     serves = max(began + behaviour.start_time, hooked)
 
-    def probe(kind: str, ticks_from: float, not_before: float) -> _Probe | None:
+    def probe(kind: str, ticks_from: float, not_before: float) -> _TimedProbe | None:
         if not (spec := container.get(f"{kind}Probe")):
             return None
         period = max(spec.get("periodSeconds", 10), 1)
         earliest = max(began + spec.get("initialDelaySeconds", 0), not_before)
         first = ticks_from + math.ceil((earliest - ticks_from) / period - _SLACK) * period
         takes, passes_from, output = _outcome(container, spec, serves, settings)
-        return _Probe(kind, spec, first, max(period, takes), takes, passes_from, output)
+        return _TimedProbe(kind, spec, first, max(period, takes), takes, passes_from, output)
 
     # The kubelet's first try of these comes before the container is there.
     after_start = max(hooked, set_up + 1e-3)

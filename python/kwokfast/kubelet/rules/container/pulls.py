@@ -7,7 +7,7 @@ from kwokfast.kube.objects.accessors import by_container
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.context import Context
 from kwokfast.kubelet.rules.event import Event
-from kwokfast.kubelet.rules.node_view import Image, Need, Pull
+from kwokfast.kubelet.rules.node_view import Image, Pull, PullKey
 from kwokfast.kubelet.rules.schedule import back_off
 from kwokfast.kubelet.rules.spec.volumes import image_volumes
 
@@ -23,9 +23,9 @@ class Wait(NamedTuple):
     pulling: bool = False  # a pod pulls one image at a time, so later containers wait too
 
 
-def acquire(context: Context, need: Need, policy: str | None, shown: Object) -> Image | Wait:
+def acquire(context: Context, pull_key: PullKey, policy: str | None, shown: Object) -> Image | Wait:
     """`shown` is the waiting state that the container has now."""
-    view, reference = context.view, need.reference
+    view, reference = context.view, pull_key.reference
     try:
         image = view.image(reference)
     except ValueError as error:
@@ -33,22 +33,22 @@ def acquire(context: Context, need: Need, policy: str | None, shown: Object) -> 
             f'Failed to apply default image tag "{reference}": '
             f'couldn\'t parse image name "{reference}": {error}'
         )
-        return _blocked(context, need, shown, "InvalidImageName", "InspectFailed", message)
+        return _blocked(context, pull_key, shown, "InvalidImageName", "InspectFailed", message)
     availability = view.availability(reference)
-    pull = None if availability == "instant" else view.last_pull(need)
+    pull = None if availability == "instant" else view.last_pull(pull_key)
     if pull and not pull.error:
         return image if pull.ended_at is not None else _pulling(context, pull, shown)
     if availability == "instant" or (availability == "present" and policy != "Always"):
         message = f'Container image "{reference}" already present on machine'
-        context.event("Normal", "Pulled", message, need.field_path)
+        context.event("Normal", "Pulled", message, pull_key.field_path)
         return image
     if policy == "Never":
         context.plan.wake(context.now + _NEVER_RECHECK_SECONDS)
         message = f'Container image "{reference}" is not present with pull policy of Never'
-        return _blocked(context, need, shown, "ErrImageNeverPull", "ErrImageNeverPull", message)
-    if pull and (wait := _backing_off(context, need, pull, shown)):
+        return _blocked(context, pull_key, shown, "ErrImageNeverPull", "ErrImageNeverPull", message)
+    if pull and (wait := _backing_off(context, pull_key, pull, shown)):
         return wait
-    return _pulling(context, view.start_pull(need), shown)
+    return _pulling(context, view.start_pull(pull_key), shown)
 
 
 def images_in_place(pod: Object) -> list[str]:
@@ -71,22 +71,23 @@ def _has_started(status: Object) -> bool:
     return "running" in state or bool(state.get("terminated", {}).get("startedAt"))
 
 
-def pulling_event(need: Need) -> Event:
-    return Event("Normal", "Pulling", f'Pulling image "{need.reference}"', need.field_path)
+def pulling_event(pull_key: PullKey) -> Event:
+    return Event("Normal", "Pulling", f'Pulling image "{pull_key.reference}"', pull_key.field_path)
 
 
 def ended_events(
-    need: Need, times: tuple[float, float, float], size: int, error: str
+    pull_key: PullKey, times: tuple[float, float, float], size: int, error: str
 ) -> list[Event]:
     queued_at, started_at, ended_at = times
     if error:
-        messages = (f'Failed to pull image "{need.reference}": {error}', "Error: ErrImagePull")
-        return [Event("Warning", "Failed", message, need.field_path) for message in messages]
+        messages = (f'Failed to pull image "{pull_key.reference}": {error}', "Error: ErrImagePull")
+        return [Event("Warning", "Failed", message, pull_key.field_path) for message in messages]
     message = (
-        f'Successfully pulled image "{need.reference}" in {format_duration(ended_at - started_at)} '
+        f'Successfully pulled image "{pull_key.reference}" '
+        f"in {format_duration(ended_at - started_at)} "
         f"({format_duration(ended_at - queued_at)} including waiting). Image size: {size} bytes."
     )
-    return [Event("Normal", "Pulled", message, need.field_path)]
+    return [Event("Normal", "Pulled", message, pull_key.field_path)]
 
 
 def _pulling(context: Context, pull: Pull, shown: Object) -> Wait:
@@ -95,28 +96,28 @@ def _pulling(context: Context, pull: Pull, shown: Object) -> Wait:
     return Wait(shown if retrying else context.creating, pulling=True)
 
 
-def _backing_off(context: Context, need: Need, pull: Pull, shown: Object) -> Wait | None:
+def _backing_off(context: Context, pull_key: PullKey, pull: Pull, shown: Object) -> Wait | None:
     failed_at, now = pull.ended_at or 0.0, context.now
     if now >= (retry_at := failed_at + back_off(pull.failures)):
         return None
-    by_runtime = f'failed to pull and unpack image "{need.reference}": {pull.error}'
+    by_runtime = f'failed to pull and unpack image "{pull_key.reference}": {pull.error}'
     error = pull.error if pull.error == _OVER_OWN_QUOTA else by_runtime
     if now < failed_at + _ERROR_SHOWN_SECONDS or shown.get("reason") not in _FAILED_REASONS:
         context.plan.wake(failed_at + _ERROR_SHOWN_SECONDS)
         return Wait({"reason": "ErrImagePull", "message": error})
     context.plan.wake(retry_at)
-    message = f'Back-off pulling image "{need.reference}"'
+    message = f'Back-off pulling image "{pull_key.reference}"'
     if shown.get("reason") != "ImagePullBackOff":
-        context.event("Normal", "BackOff", message, need.field_path)
-        context.event("Warning", "Failed", "Error: ImagePullBackOff", need.field_path)
+        context.event("Normal", "BackOff", message, pull_key.field_path)
+        context.event("Warning", "Failed", "Error: ImagePullBackOff", pull_key.field_path)
     return Wait({"reason": "ImagePullBackOff", "message": f"{message}: ErrImagePull: {error}"})
 
 
 def _blocked(
-    context: Context, need: Need, shown: Object, reason: str, event: str, message: str
+    context: Context, pull_key: PullKey, shown: Object, reason: str, event: str, message: str
 ) -> Wait:
     waiting = {"reason": reason, "message": message}
     if shown != waiting:
-        context.event("Warning", event, message, need.field_path)
-        context.event("Warning", "Failed", f"Error: {reason}", need.field_path)
+        context.event("Warning", event, message, pull_key.field_path)
+        context.event("Warning", "Failed", f"Error: {reason}", pull_key.field_path)
     return Wait(waiting)

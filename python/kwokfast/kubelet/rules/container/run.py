@@ -48,7 +48,7 @@ class ContainerRun:
 
     def own_end(self) -> End:
         end = own_end(self.spec, self.behaviour, self.began)
-        is_late = self.behaviour.is_ordered and end.at < self.context.now - _LATE_SECONDS
+        is_late = self.behaviour.is_overridden and end.at < self.context.now - _LATE_SECONDS
         return end._replace(at=self.context.now) if is_late else end
 
     def killed_end(self) -> End:

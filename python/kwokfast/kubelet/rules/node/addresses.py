@@ -5,7 +5,7 @@ import ipaddress
 import socket
 from typing import NamedTuple
 
-from kwokfast.errors import OddObject
+from kwokfast.errors import MalformedObject
 
 _IPV6 = 1 << 128
 
@@ -40,7 +40,7 @@ def parse_range(cidr: str) -> Range:
     try:
         network = ipaddress.ip_network(cidr, strict=False)
     except ValueError:
-        raise OddObject(f"{cidr!r} is not a range of addresses") from None
+        raise MalformedObject(f"{cidr!r} is not a range of addresses") from None
     return Range(
         cidr, to_number(str(network.network_address)) + 1, max(network.num_addresses - 2, 0)
     )
@@ -61,7 +61,7 @@ def to_number(address: str) -> int:
             return _IPV6 | int.from_bytes(socket.inet_pton(socket.AF_INET6, address))
         return int.from_bytes(socket.inet_pton(socket.AF_INET, address))
     except (OSError, ValueError):
-        raise OddObject(f"{address!r} is not an IP address") from None
+        raise MalformedObject(f"{address!r} is not an IP address") from None
 
 
 def to_text(number: int) -> str:

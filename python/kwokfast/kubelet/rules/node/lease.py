@@ -71,7 +71,7 @@ class Lease(NamedTuple):
         return Inherited(metadata | {"uid": self.uid, "ownerReferences": self.owners}, spec)
 
 
-class Terms(NamedTuple):
+class LeaseTemplate(NamedTuple):
     """What all of one process's leases have in common."""
 
     duration: int

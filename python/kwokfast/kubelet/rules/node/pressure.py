@@ -10,7 +10,7 @@ from kwokfast.kubelet.rules.event import Event
 CRITICAL_PRIORITY = 2_000_000_000
 
 
-class Kind(NamedTuple):
+class PressureKind(NamedTuple):
     condition: str
     resource: str
     reasons: tuple[str, str]  # without the pressure and with it, less the "Kubelet" or "Node"
@@ -19,19 +19,19 @@ class Kind(NamedTuple):
 
 # In the order in which a kubelet relieves them.
 KINDS = {
-    "memory": Kind(
+    "memory": PressureKind(
         "MemoryPressure",
         "memory",
         ("HasSufficientMemory", "HasInsufficientMemory"),
         ("kubelet has sufficient memory available", "kubelet has insufficient memory available"),
     ),
-    "disk": Kind(
+    "disk": PressureKind(
         "DiskPressure",
         "ephemeral-storage",
         ("HasNoDiskPressure", "HasDiskPressure"),
         ("kubelet has no disk pressure", "kubelet has disk pressure"),
     ),
-    "pid": Kind(
+    "pid": PressureKind(
         "PIDPressure",
         "pids",
         ("HasSufficientPID", "HasInsufficientPID"),
@@ -75,7 +75,7 @@ def read_pressures(text: str) -> tuple[Pressures, list[str]]:
     return known or NO_PRESSURE, [word for word in words if word not in known]
 
 
-def says(kind: str, pressures: Pressures) -> tuple[str, str, str]:
+def condition_value(kind: str, pressures: Pressures) -> tuple[str, str, str]:
     own, is_under = KINDS[kind], kind in pressures
     return str(is_under), f"Kubelet{own.reasons[is_under]}", own.messages[is_under]
 

@@ -81,7 +81,7 @@ class NodeRules:
             kind for kind, it in kinds if conditions.get(it.condition, {}).get("status") == "True"
         ]
         own_ips = (a["address"] for a in status.get("addresses") or () if a["type"] == "InternalIP")
-        shutting_down = state == SHUTDOWN and _says(ready) == _SHUTTING_DOWN
+        shutting_down = state == SHUTDOWN and _value_of(ready) == _SHUTTING_DOWN
         storage = status.get("capacity", {}).get("ephemeral-storage", "0")
         return NodeFacts(
             state if state in (DOWN, SHUTDOWN) else "",
@@ -105,7 +105,7 @@ class NodeRules:
     ) -> NodePlan:
         status, name = node.get("status") or {}, node["metadata"]["name"]
         old = conditions_by_type(status)
-        was = _says(old.get("Ready", {}))
+        was = _value_of(old.get("Ready", {}))
         # Once the node controller has given up on a node that shut down, it stays silent.
         if facts.state == DOWN or (facts.state and (was == _SHUTTING_DOWN or was[0] == "Unknown")):
             return NodePlan({}, {})
@@ -113,7 +113,7 @@ class NodeRules:
         ready = _SHUTTING_DOWN if facts.state else _STARTING if starting else _READY
         patch = missing_status(node, self.settings, self.kubelet_version)
         wanted = {**_pressure_conditions(pressures), "Ready": ready}
-        if any(_says(old.get(kind, {})) != says for kind, says in wanted.items()):
+        if any(_value_of(old.get(kind, {})) != value for kind, value in wanted.items()):
             patch["conditions"] = [_condition(kind, wanted[kind], old, now) for kind in wanted]
         event = _NODE_EVENTS.get(ready) if ready != was else None
         events: tuple[Event, ...] = (
@@ -132,7 +132,9 @@ class NodeRules:
     def plan_pressures(name: str, facts: NodeFacts, now: float, pressures: Pressures) -> NodePlan:
         """For a node that is settled in all else, and so is known only by its facts."""
         changed = [
-            _condition(pressure.KINDS[kind].condition, pressure.says(kind, pressures), {}, now)
+            _condition(
+                pressure.KINDS[kind].condition, pressure.condition_value(kind, pressures), {}, now
+            )
             for kind in sorted(facts.pressures_shown ^ pressures)
         ]
         events = tuple(pressure.change_events(name, facts.pressures_shown, pressures))
@@ -142,7 +144,7 @@ class NodeRules:
         delay = self.settings.node_ready_delay
         if not delay.high:
             return 0.0
-        if _says(ready) == _STARTING:
+        if _value_of(ready) == _STARTING:
             # Our first write follows the first sight closely, unless we have restarted since.
             written = ready.get("lastTransitionTime")
             since = min(refine(written, seen_at), seen_at) if written else seen_at
@@ -160,7 +162,10 @@ def _disk_size(quantity: str) -> int | None:
 
 @functools.cache
 def _pressure_conditions(pressures: Pressures) -> dict[str, tuple[str, str, str]]:
-    return {own.condition: pressure.says(kind, pressures) for kind, own in pressure.KINDS.items()}
+    return {
+        own.condition: pressure.condition_value(kind, pressures)
+        for kind, own in pressure.KINDS.items()
+    }
 
 
 def _has_never_reported(ready: Object) -> bool:
@@ -169,20 +174,22 @@ def _has_never_reported(ready: Object) -> bool:
     return ready.get("status") != "True" and not ready.get("lastHeartbeatTime")
 
 
-def _says(condition: Object) -> tuple[str, str, str]:
+def _value_of(condition: Object) -> tuple[str, str, str]:
     return condition.get("status", ""), condition.get("reason", ""), condition.get("message", "")
 
 
-def _condition(kind: str, says: tuple[str, str, str], old: dict[str, Object], now: float) -> Object:
+def _condition(
+    kind: str, value: tuple[str, str, str], old: dict[str, Object], now: float
+) -> Object:
     before = old.get(kind, {})
-    since = before.get("lastTransitionTime") if before.get("status") == says[0] else None
+    since = before.get("lastTransitionTime") if before.get("status") == value[0] else None
     return {
         "type": kind,
-        "status": says[0],
-        "reason": says[1],
-        "message": says[2],
+        "status": value[0],
+        "reason": value[1],
+        "message": value[2],
         "lastHeartbeatTime": stamp(now),
-        "lastTransitionTime": stamp(now) if says == _SHUTTING_DOWN else since or stamp(now),
+        "lastTransitionTime": stamp(now) if value == _SHUTTING_DOWN else since or stamp(now),
     }
 
 

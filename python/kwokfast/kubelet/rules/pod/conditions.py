@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from kwokfast.kube.objects.accessors import TERMINAL_PHASES, conditions_by_type
 from kwokfast.kube.objects.types import Object
-from kwokfast.kubelet.rules.container.lifecycle import Container
+from kwokfast.kubelet.rules.container.lifecycle import ContainerLifecycle
 from kwokfast.kubelet.rules.context import Context
 from kwokfast.kubelet.rules.spec.behaviour import Role
 from kwokfast.timestamps import stamp
@@ -13,23 +13,29 @@ RESIZE_PENDING = "PodResizePending"
 _TRANSIENT = (RESIZE_PENDING, "PodResizeInProgress")
 
 
-class Says(NamedTuple):
+class ConditionValue(NamedTuple):
     status: str
     reason: str | None = None
     message: str | None = None
 
 
-_TRUE, _FALSE = Says("True"), Says("False")
+_TRUE, _FALSE = ConditionValue("True"), ConditionValue("False")
 
 
 def lifecycle_conditions(
-    pod: Object, old: dict[str, Object], containers: list[Container], phase: str, sandbox: bool
-) -> dict[str, Says]:
+    pod: Object,
+    old: dict[str, Object],
+    containers: list[ContainerLifecycle],
+    phase: str,
+    sandbox: bool,
+) -> dict[str, ConditionValue]:
     """Return the five conditions that a kubelet always reports, in its order."""
     if phase in TERMINAL_PHASES:
-        containers_ready = Says("False", "PodCompleted" if phase == "Succeeded" else "PodFailed")
+        containers_ready = ConditionValue(
+            "False", "PodCompleted" if phase == "Succeeded" else "PodFailed"
+        )
     elif unready := _unready(containers, Role.SIDECAR, Role.REGULAR):
-        containers_ready = Says(
+        containers_ready = ConditionValue(
             "False", "ContainersNotReady", f"containers with unready status: {unready}"
         )
     else:
@@ -47,7 +53,7 @@ def lifecycle_conditions(
 
 
 def conditions_patch(
-    context: Context, old: dict[str, Object], wanted: dict[str, Says]
+    context: Context, old: dict[str, Object], wanted: dict[str, ConditionValue]
 ) -> list[Object]:
     generation = context.generation
     patch, now = [], stamp(context.now)
@@ -73,26 +79,26 @@ def conditions_patch(
     return patch
 
 
-def _unready(containers: list[Container], *roles: Role) -> str:
+def _unready(containers: list[ContainerLifecycle], *roles: Role) -> str:
     names = [
         each.name for each in containers if each.role in roles and not each.status.get("ready")
     ]
     return f"[{' '.join(names)}]" if names else ""
 
 
-def _initialized(containers: list[Container], phase: str) -> Says:
+def _initialized(containers: list[ContainerLifecycle], phase: str) -> ConditionValue:
     if phase == "Succeeded":
-        return Says("True", "PodCompleted")
+        return ConditionValue("True", "PodCompleted")
     if any(each.role is Role.REGULAR and "containerID" in each.status for each in containers):
         return _TRUE
     first = (each for each in containers if each.role is Role.INIT or each.role is Role.SIDECAR)
     if incomplete := " ".join(each.name for each in first if not each.lets_others_start):
         message = f"containers with incomplete status: [{incomplete}]"
-        return Says("False", "ContainersNotInitialized", message)
+        return ConditionValue("False", "ContainersNotInitialized", message)
     return _TRUE
 
 
-def _gated(gates: list[Object], old: dict[str, Object]) -> Says:
+def _gated(gates: list[Object], old: dict[str, Object]) -> ConditionValue:
     problems = []
     for kind in (gate["conditionType"] for gate in gates):
         if kind not in old:
@@ -103,7 +109,11 @@ def _gated(gates: list[Object], old: dict[str, Object]) -> Says:
             problems.append(
                 f'the status of pod readiness gate "{kind}" is not "True", but {status}'
             )
-    return Says("False", "ReadinessGatesNotReady", ", ".join(problems)) if problems else _TRUE
+    return (
+        ConditionValue("False", "ReadinessGatesNotReady", ", ".join(problems))
+        if problems
+        else _TRUE
+    )
 
 
 def with_patch(status: Object, patch: Object) -> Object:

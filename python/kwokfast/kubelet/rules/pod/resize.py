@@ -2,14 +2,16 @@
 
 from kwokfast.kube.objects.resources import Load, granted_requests, wanted_requests
 from kwokfast.kube.objects.types import Object
-from kwokfast.kubelet.rules.container.lifecycle import Container
+from kwokfast.kubelet.rules.container.lifecycle import ContainerLifecycle
 from kwokfast.kubelet.rules.context import Context
-from kwokfast.kubelet.rules.pod.conditions import Says
+from kwokfast.kubelet.rules.pod.conditions import ConditionValue
 from kwokfast.kubelet.rules.spec.behaviour import Role
 from kwokfast.timestamps import parse_stamp
 
 
-def resize(context: Context, containers: list[Container], pending: Object) -> Says | None:
+def resize(
+    context: Context, containers: list[ContainerLifecycle], pending: Object
+) -> ConditionValue | None:
     """Apply the spec's resources if they fit. Otherwise return the PodResizePending condition."""
     changed = [
         each
@@ -22,7 +24,11 @@ def resize(context: Context, containers: list[Container], pending: Object) -> Sa
         return None
     pod = context.pod
     same_request = pending.get("observedGeneration") == context.generation is not None
-    before = Says("True", pending.get("reason"), pending.get("message")) if same_request else None
+    before = (
+        ConditionValue("True", pending.get("reason"), pending.get("message"))
+        if same_request
+        else None
+    )
     if before and before.reason == "Infeasible":
         return before
     wanted = wanted_requests(pod)
@@ -31,7 +37,7 @@ def resize(context: Context, containers: list[Container], pending: Object) -> Sa
             context.plan.deferred = _rank(context, pending)
         # On a server that shows no generation, the amount asked for tells requests apart.
         if context.generation is None and _asked(pending.get("message")) == _asked(refusal.message):
-            before = Says("True", pending.get("reason"), pending.get("message"))
+            before = ConditionValue("True", pending.get("reason"), pending.get("message"))
         if before and before.reason == refusal.reason:
             # The message counts other pods' requests; a change in those is not worth a write.
             return before
@@ -48,7 +54,7 @@ def resize(context: Context, containers: list[Container], pending: Object) -> Sa
     return None
 
 
-def _refusal(context: Context, wanted: Load) -> Says | None:
+def _refusal(context: Context, wanted: Load) -> ConditionValue | None:
     """Only growth is checked: a node may be overfull, as bound pods are never rejected."""
     view, held = context.view, granted_requests(context.pod).load
     rows = zip(
@@ -58,11 +64,15 @@ def _refusal(context: Context, wanted: Load) -> Says | None:
     for name, asked, _, room in growing:
         if asked > room:
             figures = f"{name}, requested: {asked}, capacity: {room}"
-            return Says("True", "Infeasible", f"Node didn't have enough capacity: {figures}")
+            return ConditionValue(
+                "True", "Infeasible", f"Node didn't have enough capacity: {figures}"
+            )
     for name, asked, used, room in growing:
         if asked + used > room:
             figures = f"{name}, requested: {asked}, used: {used}, capacity: {room}"
-            return Says("True", "Deferred", f"Node didn't have enough resource: {figures}")
+            return ConditionValue(
+                "True", "Deferred", f"Node didn't have enough resource: {figures}"
+            )
     return None
 
 
@@ -78,7 +88,7 @@ def _rank(context: Context, pending: Object) -> tuple[float, ...]:
     return -pod["spec"].get("priority", 0), not guaranteed, since
 
 
-def _needs_restart(container: Container) -> bool:
+def _needs_restart(container: ContainerLifecycle) -> bool:
     old, new = container.status["resources"], container.wanted_resources
     return any(
         old.get(part, {}).get(policy["resourceName"])

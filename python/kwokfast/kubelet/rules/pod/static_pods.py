@@ -26,28 +26,28 @@ _API_REFERENCES = {
 _FREE_FORM = ("nodeSelector", "matchLabels", "volumeAttributes")
 
 
-class _Container(Excerpt, frozen=True):
+class _StaticContainer(Excerpt, frozen=True):
     name: str
     image: str
 
 
-class _Spec(Excerpt, frozen=True):
-    containers: list[_Container]
+class _StaticSpec(Excerpt, frozen=True):
+    containers: list[_StaticContainer]
     tolerations: list[dict[str, Any]] = []
 
 
-class _Metadata(Excerpt, frozen=True):
+class _StaticMetadata(Excerpt, frozen=True):
     name: str
     namespace: str = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
 
 
-class _Pod(Excerpt, frozen=True):
+class _StaticPod(Excerpt, frozen=True):
     api_version: str
     kind: str
-    metadata: _Metadata
-    spec: _Spec
+    metadata: _StaticMetadata
+    spec: _StaticSpec
 
 
 class Manifest(NamedTuple):
@@ -63,7 +63,7 @@ class Manifest(NamedTuple):
         return hashlib.md5(f"{self.digest}{node_uid}".encode(), usedforsecurity=False).hexdigest()
 
 
-class Mirror(NamedTuple):
+class MirrorPod(NamedTuple):
     """One of our mirrors, as the cluster has it."""
 
     node: str
@@ -76,7 +76,7 @@ class Mirror(NamedTuple):
 
 
 def parse_manifest(document: Any, file: Path, place: str) -> Manifest:
-    pod = convert(document, _Pod, place)
+    pod = convert(document, _StaticPod, place)
     metadata, spec = pod.metadata, document["spec"]
     namespace = metadata.namespace or "default"
     if (pod.api_version, pod.kind) != ("v1", "Pod"):
@@ -131,7 +131,7 @@ def mirror_pod(manifest: Manifest, node_name: str, node_uid: str, now: float) ->
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
-def read_mirror(pod: Object) -> Mirror | None:
+def read_mirror(pod: Object) -> MirrorPod | None:
     """Return None unless the pod is a mirror that we made."""
     given, metadata = annotations(pod), pod["metadata"]
     if _NAME_ANNOTATION not in given or MIRROR_ANNOTATION not in given:
@@ -139,7 +139,7 @@ def read_mirror(pod: Object) -> Mirror | None:
     node, name = pod["spec"]["nodeName"], given[_NAME_ANNOTATION]
     if metadata["name"] != mirror_name(name, node):
         return None
-    return Mirror(
+    return MirrorPod(
         node,
         metadata["namespace"],
         name,

@@ -14,15 +14,15 @@ from kwokfast.kube.objects.accessors import (
 )
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.container.exits import grace_of
-from kwokfast.kubelet.rules.container.lifecycle import Container
+from kwokfast.kubelet.rules.container.lifecycle import ContainerLifecycle
 from kwokfast.kubelet.rules.container.prerequisites import has_devices, has_volumes
 from kwokfast.kubelet.rules.container.pulls import acquire
 from kwokfast.kubelet.rules.context import Context
 from kwokfast.kubelet.rules.event import Event
-from kwokfast.kubelet.rules.node_view import Image, Need, NodeView, PodPlan, RangeFull
+from kwokfast.kubelet.rules.node_view import Image, NodeView, PodPlan, PullKey, RangeFull
 from kwokfast.kubelet.rules.pod.conditions import (
     RESIZE_PENDING,
-    Says,
+    ConditionValue,
     conditions_patch,
     lifecycle_conditions,
 )
@@ -66,8 +66,8 @@ def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> Pod
     # Deleting a mirror does not stop the static pod behind it.
     if deleting and MIRROR_ANNOTATION in annotations(pod):
         return plan
-    orders = view.image_orders
-    behaviours = Behaviours(pod, settings, orders.find if orders else None, plan.warnings)
+    overrides = view.image_overrides
+    behaviours = Behaviours(pod, settings, overrides.find if overrides else None, plan.warnings)
     context = Context(pod, view, now, settings, behaviours, settings.enable_events, plan)
     if not deleting and _reject(context):
         return plan
@@ -131,17 +131,20 @@ def _pass_verdict(
     verdict: _Verdict,
     status: Object,
     conditions: dict[str, Object],
-    extra: dict[str, Says],
+    extra: dict[str, ConditionValue],
 ) -> None:
     status |= {"reason": verdict.reason, "message": verdict.message}
     if verdict.event_type:
         context.event(verdict.event_type, verdict.reason, verdict.message)
     if verdict.is_disruption and conditions.get("DisruptionTarget", {}).get("status") != "True":
-        extra["DisruptionTarget"] = Says("True", "TerminationByKubelet", verdict.message)
+        extra["DisruptionTarget"] = ConditionValue("True", "TerminationByKubelet", verdict.message)
 
 
 def _cause_to_stop(
-    context: Context, containers: list[Container], verdict: _Verdict | None, ended_by_others: bool
+    context: Context,
+    containers: list[ContainerLifecycle],
+    verdict: _Verdict | None,
+    ended_by_others: bool,
 ) -> Cause | None:
     metadata, spec = context.pod["metadata"], context.pod["spec"]
     if ended_by_others:
@@ -194,7 +197,7 @@ def _reject(context: Context) -> bool:
     return True
 
 
-def _containers(context: Context, old: Object) -> list[Container]:
+def _containers(context: Context, old: Object) -> list[ContainerLifecycle]:
     spec = context.pod["spec"]
     specs = [
         (Role.SIDECAR if each.get("restartPolicy") == "Always" else Role.INIT, each)
@@ -203,7 +206,9 @@ def _containers(context: Context, old: Object) -> list[Container]:
     specs += [(Role.REGULAR, each) for each in spec["containers"]]
     specs += [(Role.EPHEMERAL, each) for each in spec.get("ephemeralContainers", ())]
     statuses = by_container(old, "Statuses")
-    return [Container(context, role, each, statuses.get(each["name"])) for role, each in specs]
+    return [
+        ContainerLifecycle(context, role, each, statuses.get(each["name"])) for role, each in specs
+    ]
 
 
 def _open_sandbox(context: Context, settings: Settings, started_at: float, status: Object) -> bool:
@@ -234,22 +239,22 @@ def _open_sandbox(context: Context, settings: Settings, started_at: float, statu
     return True
 
 
-def _mount_images(context: Context, containers: list[Container]) -> bool:
+def _mount_images(context: Context, containers: list[ContainerLifecycle]) -> bool:
     """Pull the pod's image volumes, which come before any container. Return whether they are in."""
     volumes = image_volumes(context.pod) if "volumes" in context.pod["spec"] else ()
     if not volumes or any(each.has_run for each in containers if each.role is not Role.EPHEMERAL):
         return True
     for number, source in enumerate(volumes):
-        need = Need(f"volume/{number}", source["reference"], 0, "")
+        pull_key = PullKey(f"volume/{number}", source["reference"], 0, "")
         shown = containers[0].status["state"]["waiting"]
-        found = acquire(context, need, source.get("pullPolicy"), shown)
+        found = acquire(context, pull_key, source.get("pullPolicy"), shown)
         if not isinstance(found, Image):
             containers[0].wait(found.waiting)
             return False
     return True
 
 
-def _run(containers: list[Container], mounted: bool) -> None:
+def _run(containers: list[ContainerLifecycle], mounted: bool) -> None:
     """Init containers go one at a time and hold up the regular ones. Debug ones never wait."""
     blocked = not mounted
     for container in containers:
@@ -259,24 +264,24 @@ def _run(containers: list[Container], mounted: bool) -> None:
         blocked |= container.holds_others or (initialising and not container.lets_others_start)
 
 
-def _is_finished(containers: list[Container]) -> bool:
+def _is_finished(containers: list[ContainerLifecycle]) -> bool:
     """Whether only sidecars and debug containers are left to stop."""
     if any(each.role is Role.INIT and each.exit_code and each.is_over for each in containers):
         return True
     return all(each.is_over for each in containers if each.role is Role.REGULAR)
 
 
-def _live_phase(containers: list[Container]) -> str:
+def _live_phase(containers: list[ContainerLifecycle]) -> str:
     began = all(each.has_run for each in containers if each.role is Role.REGULAR)
     return "Running" if began else "Pending"
 
 
-def _last_phase(containers: list[Container]) -> str:
+def _last_phase(containers: list[ContainerLifecycle]) -> str:
     codes = (each.exit_code for each in containers if each.role is Role.REGULAR)
     return "Succeeded" if all(code == 0 for code in codes) else "Failed"
 
 
-def _container_statuses(containers: list[Container]) -> Object:
+def _container_statuses(containers: list[ContainerLifecycle]) -> Object:
     """Init containers keep the spec's order; the others are sorted by name."""
     fields: Object = {}
     for container in containers:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from kwokfast.kubelet.rules.container.exits import End, Stop
-from kwokfast.kubelet.rules.container.lifecycle import Container
+from kwokfast.kubelet.rules.container.lifecycle import ContainerLifecycle
 from kwokfast.kubelet.rules.context import Context
 from kwokfast.kubelet.rules.spec.behaviour import Role
 from kwokfast.timestamps import to_simulated
@@ -23,10 +23,10 @@ class Cause(NamedTuple):
 AT_ONCE = Cause("at once", 0.0)
 
 
-def stop_containers(context: Context, containers: list[Container], cause: Cause) -> bool:
+def stop_containers(context: Context, containers: list[ContainerLifecycle], cause: Cause) -> bool:
     """Return whether all have stopped. As on a real node, no state shows before then."""
     running = [each for each in containers if each.run]
-    ends: dict[Container, End] = {}
+    ends: dict[ContainerLifecycle, End] = {}
     if cause.grace and not all(each.run.stops_at_once for each in running if each.run):
         ends = _ends(running, Stop(_began(context, running, cause), cause.grace))
         if context.now < (last := max(end.at for end in ends.values())):
@@ -41,7 +41,7 @@ def stop_containers(context: Context, containers: list[Container], cause: Cause)
     return True
 
 
-def _began(context: Context, running: list[Container], cause: Cause) -> float:
+def _began(context: Context, running: list[ContainerLifecycle], cause: Cause) -> float:
     """Like a kubelet, count from the first sight. After a restart the cluster's time is used."""
     notes, label = context.view.notes, f"stop/{cause.name}"
     if label not in notes:
@@ -53,8 +53,8 @@ def _began(context: Context, running: list[Container], cause: Cause) -> float:
     return min(notes[label], to_simulated(cause.since + _STAMP_SLACK))
 
 
-def _ends(running: list[Container], stop: Stop) -> dict[Container, End]:
-    ends: dict[Container, End] = {}
+def _ends(running: list[ContainerLifecycle], stop: Stop) -> dict[ContainerLifecycle, End]:
+    ends: dict[ContainerLifecycle, End] = {}
     sidecars = [each for each in reversed(running) if each.role is Role.SIDECAR]
     for each in [each for each in running if each.role is not Role.SIDECAR] + sidecars:
         assert each.run
@@ -63,7 +63,7 @@ def _ends(running: list[Container], stop: Stop) -> dict[Container, End]:
     return ends
 
 
-def _reached(containers: list[Container]) -> list[Container]:
+def _reached(containers: list[ContainerLifecycle]) -> list[ContainerLifecycle]:
     """In a pod that never was initialised, those whose turn did not come stay waiting."""
     first = [each for each in containers if each.role is Role.INIT or each.role is Role.SIDECAR]
     began = any(each.has_run for each in containers if each.role is Role.REGULAR)

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from kwokfast._core import selects
-from kwokfast.config.selectors import Term
+from kwokfast.config.selectors import Requirement
 from kwokfast.kube.objects.resources import Requests, amounts_of
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.node.pressure import CRITICAL_PRIORITY, Pressures, turns_away
@@ -128,10 +128,10 @@ def _meets(term: Object, offer: Offer) -> bool:
     return bool(parts) and all(selects(list(map(_term, tests)), known) for tests, known in parts)
 
 
-def _term(test: Object) -> Term:
+def _term(test: Object) -> Requirement:
     if test["operator"] not in _OPERATORS:
-        return Term(test["key"], "in")  # which nothing matches
-    return Term(test["key"], _OPERATORS[test["operator"]], tuple(test.get("values") or ()))
+        return Requirement(test["key"], "in")  # which nothing matches
+    return Requirement(test["key"], _OPERATORS[test["operator"]], tuple(test.get("values") or ()))
 
 
 def _clashes(wanted: HostPort, taken: Counter[HostPort]) -> bool:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from kwokfast.config import values
 from kwokfast.config.annotations import CONTAINERS, EXIT_CODE, RUN_TIME, misspelt
 from kwokfast.config.files.schema import suggestion
-from kwokfast.config.kinds.behaviour import MAX_ANNOTATION, Order, read_orders
+from kwokfast.config.kinds.behaviour import MAX_ANNOTATION, ContainerOverride, read_overrides
 from kwokfast.config.settings import Settings
 from kwokfast.config.units import parse_duration
 from kwokfast.kube.objects.accessors import annotations, by_container
@@ -34,7 +34,7 @@ class Behaviour(NamedTuple):
     run_time: float = math.inf
     exit_code: int = 0
     is_oom: bool = False
-    is_ordered: bool = False  # its end was asked for, perhaps long after it started
+    is_overridden: bool = False  # its end was asked for, perhaps long after it started
     ready: bool = True
     start_time: float = 0.0  # until it answers its probes
     stop_time: float = 0.0  # from SIGTERM to its exit
@@ -55,32 +55,32 @@ _LASTING, _BRIEF = Behaviour(), Behaviour(0.0)
 class Behaviours:
     """Those of one pod's containers. A bad annotation adds a warning and counts as absent."""
 
-    __slots__ = ("_default", "_of_image", "_of_pod", "_orders", "_pod", "_reads")
+    __slots__ = ("_default", "_of_image", "_of_pod", "_overrides", "_pod", "_reads")
 
     def __init__(
         self,
         pod: Object,
         settings: Settings,
-        of_image: Callable[[str], Order | None] | None,
+        of_image: Callable[[str], ContainerOverride | None] | None,
         warnings: list[str],
     ) -> None:
         self._pod, self._of_image, self._reads = pod, of_image, settings.read_commands
         self._default = Behaviour(settings.job_run_time) if is_of_job(pod["metadata"]) else _LASTING
         self._of_pod: dict[str, float] = {}
-        self._orders: dict[str, Order] = {}
+        self._overrides: dict[str, ContainerOverride] = {}
         if given := annotations(pod):
             self._read(given, warnings)
 
     def of(self, role: Role, container: Object, run: int) -> Behaviour:
         own = self._default if role is Role.REGULAR else _BRIEF if role is Role.INIT else _LASTING
-        if self._of_image and (order := self._of_image(container["image"])):
-            own = _ordered(own, order, run)
+        if self._of_image and (override := self._of_image(container["image"])):
+            own = _overridden(own, override, run)
         if self._reads:
             own = self._by_command(own, container)
         if self._of_pod and role is Role.REGULAR:
             own = own._replace(is_oom=False, **self._of_pod)  # type: ignore[arg-type]
-        if self._orders and (order := self._orders.get(container["name"])):
-            own = _ordered(own, order, run)
+        if self._overrides and (override := self._overrides.get(container["name"])):
+            own = _overridden(own, override, run)
         return own
 
     def _by_command(self, own: Behaviour, container: Object) -> Behaviour:
@@ -108,10 +108,10 @@ class Behaviours:
             except ValueError as error:
                 warnings.append(f"{key}: {error}")
         if CONTAINERS in given:
-            self._orders, problems = read_orders(given[CONTAINERS][: MAX_ANNOTATION + 1])
+            self._overrides, problems = read_overrides(given[CONTAINERS][: MAX_ANNOTATION + 1])
             warnings += problems
             names = by_container(self._pod["spec"])
-            for name in self._orders.keys() - names.keys():
+            for name in self._overrides.keys() - names.keys():
                 hint = suggestion(name, names)
                 warnings.append(f"{CONTAINERS}: the pod has no container {name[:64]!r}; {hint}")
 
@@ -121,20 +121,20 @@ def is_of_job(metadata: Object) -> bool:
     return any(owner["kind"] == "Job" and owner["apiVersion"] == "batch/v1" for owner in owners)
 
 
-def _ordered(own: Behaviour, order: Order, run: int) -> Behaviour:
-    if (ending := order.ending) and (ending.runs is None or run < ending.runs):
+def _overridden(own: Behaviour, override: ContainerOverride, run: int) -> Behaviour:
+    if (ending := override.ending) and (ending.runs is None or run < ending.runs):
         own = own._replace(
             run_time=ending.after,
             exit_code=ending.exit_code,
             is_oom=ending.is_oom,
-            is_ordered=True,
+            is_overridden=True,
             script=None,
         )
-    if order.stop_time is not None:
-        own = own._replace(stop_time=order.stop_time, stop_code=None)
+    if override.stop_time is not None:
+        own = own._replace(stop_time=override.stop_time, stop_code=None)
     return own._replace(
-        ready=own.ready if order.ready is None else order.ready,
-        start_time=own.start_time if order.start_time is None else order.start_time,
+        ready=own.ready if override.ready is None else override.ready,
+        start_time=own.start_time if override.start_time is None else override.start_time,
     )
 
 

@@ -8,7 +8,7 @@ from kwokfast.kube.objects.types import Object
 CONFIG_MAP, SECRET, RESOURCE_CLAIM = "configmap", "secret", "resourceclaim"
 
 
-class Reference(NamedTuple):
+class ObjectReference(NamedTuple):
     kind: str
     namespace: str
     name: str
@@ -18,7 +18,7 @@ class Reference(NamedTuple):
         return f'{self.kind} "{self.name}" not found'
 
 
-def of_volumes(pod: Object) -> Iterator[tuple[str, Reference]]:
+def of_volumes(pod: Object) -> Iterator[tuple[str, ObjectReference]]:
     """Yield each with its volume's name."""
     namespace = pod["metadata"]["namespace"]
     for volume in pod["spec"].get("volumes", ()):
@@ -27,7 +27,7 @@ def of_volumes(pod: Object) -> Iterator[tuple[str, Reference]]:
                 yield volume["name"], each
 
 
-def of_environment(pod: Object, container: Object) -> Iterator[Reference]:
+def of_environment(pod: Object, container: Object) -> Iterator[ObjectReference]:
     namespace = pod["metadata"]["namespace"]
     for source in container.get("envFrom", ()):
         yield from _needed(namespace, source.get("configMapRef"), source.get("secretRef"))
@@ -36,20 +36,22 @@ def of_environment(pod: Object, container: Object) -> Iterator[Reference]:
         yield from _needed(namespace, source.get("configMapKeyRef"), source.get("secretKeyRef"))
 
 
-def of_devices(pod: Object) -> Iterator[tuple[str, Reference | None]]:
+def of_devices(pod: Object) -> Iterator[tuple[str, ObjectReference | None]]:
     """Yield each under the pod's name for it. One that has yet to be made is None."""
     statuses = (pod.get("status") or {}).get("resourceClaimStatuses", ())
     made = {each["name"]: each.get("resourceClaimName") for each in statuses}
     for claim in pod["spec"].get("resourceClaims", ()):
         if name := claim.get("resourceClaimName") or made.get(claim["name"]):
-            yield claim["name"], Reference(RESOURCE_CLAIM, pod["metadata"]["namespace"], name)
+            yield claim["name"], ObjectReference(RESOURCE_CLAIM, pod["metadata"]["namespace"], name)
         elif claim["name"] not in made:
             yield claim["name"], None
 
 
 def _needed(
     namespace: str, config_map: Object | None, secret: Object | None
-) -> Iterator[Reference]:
+) -> Iterator[ObjectReference]:
     for kind, source in ((CONFIG_MAP, config_map), (SECRET, secret)):
         if source and not source.get("optional"):
-            yield Reference(kind, namespace, source.get("name") or source.get("secretName", ""))
+            yield ObjectReference(
+                kind, namespace, source.get("name") or source.get("secretName", "")
+            )

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import orjson
 
 from kwokfast._core import Subject
-from kwokfast.config.kinds.usage import Entry, Formula, UsageRule
+from kwokfast.config.kinds.usage import Formula, UsageEntry, UsageRule
 from kwokfast.config.units import MAX_INT64, parse_amount
 from kwokfast.config.values import stable_fraction
 from kwokfast.kube.objects.accessors import annotations, by_container
@@ -30,7 +30,7 @@ class Usage(NamedTuple):
     varies: bool = False  # it may differ the next time, even if the pod does not
 
 
-class Measured(NamedTuple):
+class RunningContainer(NamedTuple):
     """A running container, with all that its usage may depend on."""
 
     pod: Object
@@ -40,7 +40,7 @@ class Measured(NamedTuple):
 
 
 class UsageSource(Protocol):
-    def usage(self, container: Measured, now: float) -> Usage: ...
+    def usage(self, container: RunningContainer, now: float) -> Usage: ...
 
 
 def running_containers(pod: Object) -> Iterator[tuple[Object, Object]]:
@@ -79,7 +79,7 @@ class SimulatedUsage:
         self._general = [rule for rule in rules if not rule.namespace]
         self.reads_node = any(rule.reads_node for rule in rules)
 
-    def usage(self, container: Measured, now: float) -> Usage:
+    def usage(self, container: RunningContainer, now: float) -> Usage:
         place, entry = self._entry(container.pod["metadata"], container.spec["name"])
         amounts, varies = [], False
         for resource in ("cpu", "memory"):
@@ -90,7 +90,7 @@ class SimulatedUsage:
             amounts.append(self._default(resource, container) if amount is None else amount)
         return Usage(amounts[0], amounts[1], varies)
 
-    def _entry(self, metadata: Object, container: str) -> tuple[str, Entry | None]:
+    def _entry(self, metadata: Object, container: str) -> tuple[str, UsageEntry | None]:
         namespace, name = metadata["namespace"], metadata["name"]
         own = self._by_pod.get((namespace, name))
         for rule in [own] if own else self._general:
@@ -104,7 +104,7 @@ class SimulatedUsage:
         return "", None
 
     def _evaluate(
-        self, formula: Formula, container: Measured, now: float, place: str
+        self, formula: Formula, container: RunningContainer, now: float, place: str
     ) -> float | None:
         pod, spec, _, node = container
         subject = Subject(orjson.dumps({"pod": pod, "container": spec, "node": node}))
@@ -118,7 +118,7 @@ class SimulatedUsage:
             return None
         return max(amount, 0.0)
 
-    def _default(self, resource: str, container: Measured) -> float:
+    def _default(self, resource: str, container: RunningContainer) -> float:
         if (text := annotations(container.pod).get(ANNOTATION_PREFIX + resource)) is not None:
             try:
                 return float(_annotated(text[:65]))

@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from aiohttp import web
 
 from kwokfast.config.allowances import Destination
-from kwokfast.config.kinds.access import Target
+from kwokfast.config.kinds.access import ForwardTarget
 from kwokfast.config.values import whole_number
 from kwokfast.kubelet.server.followers import Follower, first_to_end
-from kwokfast.kubelet.server.replies import Refusal, quoted
+from kwokfast.kubelet.server.replies import HttpError, quoted
 from kwokfast.kubelet.server.sessions.streams import Stream
 from kwokfast.kubelet.server.sessions.upgrades import Session, upgrade
 
@@ -30,9 +30,9 @@ async def serve_forwards(
     try:
         ports = [_port(it) for each in request.query.getall("port", ()) for it in each.split(",")]
     except ValueError as error:
-        raise Refusal(400, f"port: {error}") from None
+        raise HttpError(400, f"port: {error}") from None
     if len(ports) > _MOST_PORTS:
-        raise Refusal(400, f"one session may forward {_MOST_PORTS} ports")
+        raise HttpError(400, f"one session may forward {_MOST_PORTS} ports")
     channels = {
         2 * number + offset: {"streamtype": kind, "port": str(port), "requestid": str(number)}
         for number, port in enumerate(ports)
@@ -61,10 +61,10 @@ async def serve_forwards(
     return await upgrade(request, _PROTOCOLS, channels, serve)
 
 
-async def dial(target: Target, allowed: Sequence[Destination], stream: Stream) -> None:
+async def dial(target: ForwardTarget, allowed: Sequence[Destination], stream: Stream) -> None:
     if not any(each.covers(target.address, target.port) for each in allowed):
         where = quoted(f"{target.address}:{target.port}")
-        raise Refusal(403, f"{where} is outside --allow-port-forward")
+        raise HttpError(403, f"{where} is outside --allow-port-forward")
     async with asyncio.timeout(_DIAL_SECONDS):
         reader, writer = await asyncio.open_connection(target.address, target.port)
 
@@ -90,7 +90,7 @@ async def _forward(data: Stream, errors: Stream, connect: Connect) -> None:
     port, problem = data.headers.get("port", "")[:8], ""
     try:
         await connect(_port(port), data)
-    except Refusal as refusal:
+    except HttpError as refusal:
         problem = refusal.message
     except (OSError, ValueError) as error:
         is_callers = isinstance(error, ConnectionResetError)

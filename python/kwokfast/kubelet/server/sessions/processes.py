@@ -18,7 +18,7 @@ from kwokfast.config.allowances import ANY
 from kwokfast.config.kinds.access import Identity, Local
 from kwokfast.config.settings import Settings
 from kwokfast.kubelet.server.followers import first_to_end
-from kwokfast.kubelet.server.replies import Refusal, quoted
+from kwokfast.kubelet.server.replies import HttpError, quoted
 from kwokfast.kubelet.server.sessions.streams import Stream
 from kwokfast.leftovers import signal_if_we_die
 
@@ -31,7 +31,7 @@ class Command(NamedTuple):
     local: Local
 
 
-class Ends(NamedTuple):
+class ProcessStreams(NamedTuple):
     """The streams that a process is joined to. It has a terminal if `is_terminal`."""
 
     stdin: Stream | None = None
@@ -50,28 +50,28 @@ def permitted(words: Sequence[str], local: Local, settings: Settings, *, is_live
     """Whoever can write a live document is not trusted to widen what the flags allow."""
     texts = (*words, local.work_dir, *(each.value for each in local.envs))
     if not words or any("\0" in text for text in texts):
-        raise Refusal(400, "there is no command to run, or it has a zero byte")
+        raise HttpError(400, "there is no command to run, or it has a zero byte")
     program = shutil.which(words[0]) or words[0]
     if ANY in settings.allow_exec:
         return Command([program, *words[1:]], local)
     # A link in /bin and one in /usr/bin may be the same, where those directories are.
     listed = (each for each in settings.allow_exec if _place(each) == _place(program))
     if not program.startswith("/") or (own := next(listed, None)) is None:
-        raise Refusal(403, f"{quoted(words[0])} is not among the programs of --allow-exec")
+        raise HttpError(403, f"{quoted(words[0])} is not among the programs of --allow-exec")
     if is_live and local.security_context != Identity():
-        raise Refusal(403, f"a live document may choose a user only with --allow-exec='{ANY}'")
+        raise HttpError(403, f"a live document may choose a user only with --allow-exec='{ANY}'")
     for each in local.envs if is_live else ():
         if each.name not in settings.allow_exec_env:
-            raise Refusal(403, f"the variable {quoted(each.name)} is not in --allow-exec-env")
+            raise HttpError(403, f"the variable {quoted(each.name)} is not in --allow-exec-env")
     return Command([own, *words[1:]], local)
 
 
-async def run_process(command: Command, ends: Ends) -> int:
+async def run_process(command: Command, ends: ProcessStreams) -> int:
     """Return its exit code, or raise OSError if it cannot start. No process outlives this."""
     with contextlib.ExitStack() as stack:
 
-        def ours(descriptor: int) -> "_End":
-            return stack.enter_context(contextlib.closing(_End(descriptor)))
+        def ours(descriptor: int) -> "_Pipe":
+            return stack.enter_context(contextlib.closing(_Pipe(descriptor)))
 
         with contextlib.ExitStack() as theirs:
             if ends.is_terminal:
@@ -148,7 +148,7 @@ def _end_group(process: subprocess.Popen[bytes]) -> None:
         os.killpg(process.pid, signal.SIGKILL)
 
 
-async def _feed(end: "_End", ends: Ends) -> None:
+async def _feed(end: "_Pipe", ends: ProcessStreams) -> None:
     """This never returns, as a process may go on without input."""
 
     async def copy_in() -> None:
@@ -172,13 +172,13 @@ async def _feed(end: "_End", ends: Ends) -> None:
     )
 
 
-async def _copy_out(end: "_End", stream: Stream | None) -> None:
+async def _copy_out(end: "_Pipe", stream: Stream | None) -> None:
     while data := await end.read():
         if stream:
             await stream.write(data)
 
 
-class _End:
+class _Pipe:
     """Our end of a pipe or a terminal."""
 
     def __init__(self, descriptor: int) -> None:

@@ -8,8 +8,8 @@ from aiohttp import web
 
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.server.followers import Follower
-from kwokfast.kubelet.server.replies import Refusal
-from kwokfast.kubelet.server.sessions.processes import Ends
+from kwokfast.kubelet.server.replies import HttpError
+from kwokfast.kubelet.server.sessions.processes import ProcessStreams
 from kwokfast.kubelet.server.sessions.streams import Stream
 from kwokfast.kubelet.server.sessions.upgrades import Session, upgrade
 
@@ -19,14 +19,14 @@ _OPENING_SECONDS = 30.0
 
 
 async def serve_command(
-    request: web.Request, follower: Follower, work: Callable[[Ends], Awaitable[int]]
+    request: web.Request, follower: Follower, work: Callable[[ProcessStreams], Awaitable[int]]
 ) -> web.StreamResponse:
     """`work` returns an exit code, or raises OSError."""
     stdin, stdout, stderr, tty = (
         request.query.get(name) == "1" for name in ("input", "output", "error", "tty")
     )
     if not (stdin or stdout or stderr):
-        raise Refusal(400, "ask for at least one of input, output and error")
+        raise HttpError(400, "ask for at least one of input, output and error")
     is_used = dict(zip(_CHANNELS, (stdin, stdout, stderr and not tty, True, tty), strict=True))
     channels = {n: {"streamtype": name} for n, name in enumerate(_CHANNELS) if is_used[name]}
 
@@ -48,7 +48,9 @@ async def serve_command(
         async def run() -> None:
             nonlocal outcome
             get = streams.get
-            ends = Ends(get("stdin"), get("stdout"), get("stderr"), get("resize"), is_terminal=tty)
+            ends = ProcessStreams(
+                get("stdin"), get("stdout"), get("stderr"), get("resize"), is_terminal=tty
+            )
             try:
                 outcome = _outcome(await work(ends))
             except ConnectionError:

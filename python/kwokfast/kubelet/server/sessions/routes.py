@@ -15,12 +15,12 @@ from kwokfast.kube.objects.accessors import by_container
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.server import log_files
 from kwokfast.kubelet.server.access import Access
-from kwokfast.kubelet.server.auth import Guard
+from kwokfast.kubelet.server.auth import Authorizer
 from kwokfast.kubelet.server.followers import Follower, Followers, first_to_end
-from kwokfast.kubelet.server.lookup import Lookup
-from kwokfast.kubelet.server.replies import Refusal, quoted
+from kwokfast.kubelet.server.lookup import ObjectLookup
+from kwokfast.kubelet.server.replies import HttpError, quoted
 from kwokfast.kubelet.server.sessions.port_forward import dial, serve_forwards
-from kwokfast.kubelet.server.sessions.processes import Ends, permitted, run_process
+from kwokfast.kubelet.server.sessions.processes import ProcessStreams, permitted, run_process
 from kwokfast.kubelet.server.sessions.remote_command import serve_command
 from kwokfast.kubelet.server.sessions.streams import Stream
 from kwokfast.logs import log
@@ -36,10 +36,15 @@ _LACKS = {
 
 class Sessions:
     def __init__(
-        self, settings: Settings, lookup: Lookup, followers: Followers, access: Access, guard: Guard
+        self,
+        settings: Settings,
+        lookup: ObjectLookup,
+        followers: Followers,
+        access: Access,
+        authorizer: Authorizer,
     ) -> None:
         self._settings, self._lookup, self._followers = settings, lookup, followers
-        self._access, self._guard = access, guard
+        self._access, self._authorizer = access, authorizer
 
     def routes(self) -> list[web.RouteDef]:
         paths: dict[str, tuple[str, _Open]] = {
@@ -59,15 +64,17 @@ class Sessions:
         if not getattr(self._settings, setting):
             await self._lookup.find_pod(*follower.name, container)
             remedy = f"{flag_name(setting)} and a Cluster{family} document can stand in"
-            raise Refusal(400, f"this node is simulated by kwokfast, so {_LACKS[family]}; {remedy}")
-        user = await self._guard.admit(request)
+            raise HttpError(
+                400, f"this node is simulated by kwokfast, so {_LACKS[family]}; {remedy}"
+            )
+        user = await self._authorizer.admit(request)
         with self._followers.following(follower, is_admitted=True):
             pod = await self._lookup.find_pod(*follower.name, container)
             follower.key = pod_key(pod["metadata"]["uid"])
             # A pod that Stages run may show nothing of its containers.
             status = by_container(pod.get("status"), "Statuses").get(container or "")
             if status and "running" not in (status.get("state") or {}):
-                raise Refusal(400, f"container {quoted(status['name'])} is not running")
+                raise HttpError(400, f"container {quoted(status['name'])} is not running")
             log.info("a session was asked for", kind=family, user=user, pod="/".join(follower.name))
             return await begin(request, pod, follower)
 
@@ -75,14 +82,14 @@ class Sessions:
         if found := self._access.find(family, pod, wanted):
             return found
         what = f"port {wanted}" if isinstance(wanted, int) else f"container {quoted(wanted)}"
-        raise Refusal(400, f"no {family} or Cluster{family} document covers {what} of this pod")
+        raise HttpError(400, f"no {family} or Cluster{family} document covers {what} of this pod")
 
     async def _exec(
         self, request: web.Request, pod: Object, follower: Follower
     ) -> web.StreamResponse:
         rule, entry = self._entry(EXEC, pod, request.match_info["container"])
         if entry.local is None:
-            raise Refusal(
+            raise HttpError(
                 400, f"the document {quoted(rule.name)} has no `local` for this container"
             )
         words = request.query.getall("command", [])
@@ -94,13 +101,13 @@ class Sessions:
     ) -> web.StreamResponse:
         _, entry = self._entry(ATTACH, pod, request.match_info["container"])
 
-        async def copy(ends: Ends) -> None:
+        async def copy(ends: ProcessStreams) -> None:
             async for batch in log_files.records(descriptor, position, follow=True):
                 for _, is_stderr, text in batch:
                     if stream := ends.stderr if is_stderr and not ends.is_terminal else ends.stdout:
                         await stream.write(text)
 
-        async def work(ends: Ends) -> int:
+        async def work(ends: ProcessStreams) -> int:
             await first_to_end(copy(ends), _discard(ends.stdin), _discard(ends.resize))
             return 0
 
@@ -115,11 +122,11 @@ class Sessions:
             rule, entry = self._entry(PORT_FORWARD, pod, port)
             if entry.command:
                 command = permitted(entry.command, Local(), self._settings, is_live=rule.is_live)
-                await run_process(command, Ends(stream, stream))
+                await run_process(command, ProcessStreams(stream, stream))
             elif entry.target:
                 await dial(entry.target, self._settings.allow_port_forward, stream)
             else:
-                raise Refusal(400, f"the document {quoted(rule.name)} has no target or command")
+                raise HttpError(400, f"the document {quoted(rule.name)} has no target or command")
 
         return await serve_forwards(request, follower, connect)
 

@@ -15,7 +15,7 @@ from aiohttp import WSMsgType, web
 
 from kwokfast.kubelet.server.followers import first_to_end
 from kwokfast.kubelet.server.listener import take_over
-from kwokfast.kubelet.server.replies import Refusal, unless_stalled
+from kwokfast.kubelet.server.replies import HttpError, unless_stalled
 from kwokfast.kubelet.server.sessions.spdy import Spdy
 from kwokfast.kubelet.server.sessions.streams import Stream
 
@@ -47,10 +47,10 @@ async def upgrade(
     if wanted == "websocket":
         return await _over_websocket(request, channels, serve)
     if wanted != "spdy/3.1":
-        raise Refusal(400, "this needs an upgrade to SPDY/3.1 or to a WebSocket")
+        raise HttpError(400, "this needs an upgrade to SPDY/3.1 or to a WebSocket")
     offered = ",".join(request.headers.getall("X-Stream-Protocol-Version", ())).replace(" ", "")
     if not (agreed := [each for each in offered.split(",") if each in spdy_protocols]):
-        raise Refusal(403, f"the protocols served here are {', '.join(spdy_protocols)}")
+        raise HttpError(403, f"the protocols served here are {', '.join(spdy_protocols)}")
     reader, writer = take_over(request)
     writer.write(
         b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: SPDY/3.1\r\n"

@@ -19,11 +19,11 @@ use crate::names::Name;
 
 /// What has become of a pull.
 #[derive(Debug)]
-pub(super) struct News {
+pub(super) struct TransferEvent {
     pub pull: u64,
     pub node: Arc<str>,
     pub image: Name,
-    /// Since the last news of it.
+    /// Since its last event.
     pub bytes: Bytes,
     /// When the last byte came that a container needs. None at the end of a lazy pull's rest.
     pub downloaded_at: Option<f64>,
@@ -57,7 +57,7 @@ struct Transfer {
 
 /// A node that has pulled or can serve. It goes with the node.
 #[derive(Debug)]
-struct Station {
+struct PullingNode {
     name: Arc<str>,
     machine: Machine,
     serves: bool,
@@ -67,28 +67,28 @@ struct Station {
 #[derive(Debug)]
 pub(super) struct Transfers {
     numbers: HashMap<Arc<str>, u64>,
-    stations: Numbered<Station>,
+    nodes: Numbered<PullingNode>,
     last_number: u64,
     pulls: Numbered<Transfer>,
     relays: HashMap<u64, Relay>,
     network: Network<Owner>,
     agenda: Agenda<Due>,
     pub sources: Sources,
-    pub news: Vec<News>,
+    pub events: Vec<TransferEvent>,
 }
 
 impl Transfers {
     pub fn new(options: &PullOptions) -> Self {
         Self {
             numbers: HashMap::new(),
-            stations: Numbered::default(),
+            nodes: Numbered::default(),
             last_number: 0,
             pulls: Numbered::default(),
             relays: HashMap::new(),
             network: Network::new(),
             agenda: Agenda::new(),
             sources: Sources::new(options),
-            news: Vec::new(),
+            events: Vec::new(),
         }
     }
 
@@ -104,12 +104,12 @@ impl Transfers {
             self.last_number += 1;
             self.last_number
         });
-        let new = || Station { name: name.clone(), machine, serves: false, pulls: Vec::new() };
-        let station = self.stations.entry(number).or_insert_with(new);
-        (station.machine, station.serves) = (machine, on_disk.is_some());
+        let new = || PullingNode { name: name.clone(), machine, serves: false, pulls: Vec::new() };
+        let pulling_node = self.nodes.entry(number).or_insert_with(new);
+        (pulling_node.machine, pulling_node.serves) = (machine, on_disk.is_some());
         let mut keys = on_disk.unwrap_or_default();
         for transfer in
-            station.pulls.iter().map(|pull| &self.pulls[pull]).filter(|_| station.serves)
+            pulling_node.pulls.iter().map(|pull| &self.pulls[pull]).filter(|_| pulling_node.serves)
         {
             // A lazy pull's image is on the disk before all its layers are.
             for (key, arrived) in transfer.pipeline.progress() {
@@ -127,7 +127,9 @@ impl Transfers {
     /// Drops a node, with its pulls. Those that it served go on from other sources.
     pub fn remove_node(&mut self, now: f64, name: &str) {
         let Some(number) = self.numbers.remove(name) else { return };
-        for pull in self.stations.remove(&number).into_iter().flat_map(|station| station.pulls) {
+        for pull in
+            self.nodes.remove(&number).into_iter().flat_map(|pulling_node| pulling_node.pulls)
+        {
             let mut pipeline = self.pulls.remove(&pull).expect("it was listed").pipeline;
             for mut open in std::mem::take(&mut pipeline.open) {
                 open.download.0.detach(&mut self.network, now);
@@ -158,11 +160,11 @@ impl Transfers {
             announced: false,
         };
         self.pulls.insert(pull, transfer);
-        self.stations.entry(node).and_modify(|station| station.pulls.push(pull));
+        self.nodes.entry(node).and_modify(|pulling_node| pulling_node.pulls.push(pull));
         self.move_on(now, pull);
     }
 
-    /// The lazy pulls whose images are in use while their rests still come.
+    /// The lazy pulls whose images are in use while their remaining bytes still come.
     pub fn in_use(&self) -> HashSet<u64> {
         self.pulls.iter().filter(|(_, it)| it.announced).map(|(pull, _)| *pull).collect()
     }
@@ -217,7 +219,7 @@ impl Transfers {
     fn pass_on(&mut self, now: f64, pull: u64, position: usize) {
         if let Some(Transfer { node, pipeline, .. }) = self.pulls.get_mut(&pull) {
             let (hops, link) =
-                (pipeline.download_mut(position).1, self.stations[&*node].machine.bandwidth);
+                (pipeline.download_mut(position).1, self.nodes[&*node].machine.bandwidth);
             let seconds = relay_seconds(hops, pipeline.part(position).bytes, link);
             self.agenda.set(now + seconds, Due::Relayed(pull, position));
         }
@@ -240,7 +242,7 @@ impl Transfers {
         );
         transfer.bytes += self.relays.get_mut(&key).map_or(own, |relay| relay.origin_of(own.total));
         transfer.pipeline.arrive(position);
-        if self.stations[&transfer.node].serves {
+        if self.nodes[&transfer.node].serves {
             self.sources.peers.add(transfer.node, key);
         }
         self.leave_relay(key, 1);
@@ -252,11 +254,13 @@ impl Transfers {
     fn move_on(&mut self, now: f64, pull: u64) {
         let transfer = self.pulls.get_mut(&pull).expect("it has just been used");
         let (node, pipeline, how) = (transfer.node, &mut transfer.pipeline, self.sources.layering);
-        let station = self.stations.get_mut(&node).expect("a pull goes with its node");
+        let pulling_node = self.nodes.get_mut(&node).expect("a pull goes with its node");
         while let Some(bytes) = pipeline.unpack_next(how.map_or(1, |it| it.unpacks)) {
-            if station.machine.unpack_rate.is_finite() {
-                self.agenda
-                    .set(now + bytes as f64 / station.machine.unpack_rate, Due::Unpacked(pull));
+            if pulling_node.machine.unpack_rate.is_finite() {
+                self.agenda.set(
+                    now + bytes as f64 / pulling_node.machine.unpack_rate,
+                    Due::Unpacked(pull),
+                );
             } else {
                 pipeline.end_unpacking();
             }
@@ -276,9 +280,9 @@ impl Transfers {
         }
         let (first, over) = (pipeline.is_usable() && !transfer.announced, pipeline.is_over());
         if first || over {
-            let (node, image) = (station.name.clone(), transfer.image.clone());
+            let (node, image) = (pulling_node.name.clone(), transfer.image.clone());
             let downloaded_at = transfer.downloaded_at.filter(|_| first);
-            self.news.push(News {
+            self.events.push(TransferEvent {
                 pull,
                 node,
                 image,
@@ -288,7 +292,7 @@ impl Transfers {
             transfer.announced = true;
         }
         if over {
-            station.pulls.retain(|other| *other != pull);
+            pulling_node.pulls.retain(|other| *other != pull);
             self.pulls.remove(&pull);
         }
         for key in new_relays {

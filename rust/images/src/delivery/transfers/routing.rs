@@ -7,12 +7,12 @@ use super::{Owner, Transfer, Transfers};
 impl Transfers {
     /// Splits a node's link evenly among its connections, and finds sources for those that lack one.
     pub(super) fn balance(&mut self, now: f64, node: u64) {
-        let station = &self.stations[&node];
-        let open = station.pulls.iter().flat_map(|pull| &self.pulls[pull].pipeline.open);
+        let pulling_node = &self.nodes[&node];
+        let open = pulling_node.pulls.iter().flat_map(|pull| &self.pulls[pull].pipeline.open);
         let flowing: u32 =
             open.filter(|it| !it.download.0.is_done()).map(|it| it.connections).sum();
-        let share = station.machine.bandwidth / f64::from(flowing);
-        for pull in &station.pulls {
+        let share = pulling_node.machine.bandwidth / f64::from(flowing);
+        for pull in &pulling_node.pulls {
             let Transfer { pipeline, registry, .. } = self.pulls.get_mut(pull).expect("listed");
             for turn in 0..pipeline.open.len() {
                 let key = pipeline.part(pipeline.open[turn].position).key;
@@ -29,7 +29,7 @@ impl Transfers {
                     }
                 });
                 let mut route = self.sources.route(source, *registry, open.connections, |peer| {
-                    self.stations[&peer].machine.bandwidth
+                    self.nodes[&peer].machine.bandwidth
                 });
                 route.cap = route.cap.min(share);
                 download.follow(route, Owner::Part(*pull, open.position), &mut self.network, now);
@@ -46,7 +46,7 @@ impl Transfers {
             .map_or(1, |it| if it.chunk_bytes.is_finite() { it.connections } else { 1 });
         let route = self
             .sources
-            .route(source, *registry, connections, |peer| self.stations[&peer].machine.bandwidth);
+            .route(source, *registry, connections, |peer| self.nodes[&peer].machine.bandwidth);
         copy.follow(route, Owner::Relay(key), &mut self.network, now);
     }
 

@@ -1,4 +1,4 @@
-"""How one part asks for another's attention, without knowing it or calling into it."""
+"""Keys that need another look. One part marks them, and the dispatcher passes them on."""
 
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Nudges(Generic[T]):
+class DirtySet(Generic[T]):
     """Holds keys until the dispatcher, which `notify` wakes, takes them."""
 
     def __init__(self, notify: Callable[[], None]) -> None:

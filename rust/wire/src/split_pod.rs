@@ -8,16 +8,16 @@ const MAX_BYTES: usize = 16 << 10;
 /// The position of the uid among a pod's own values.
 pub const UID: usize = 1;
 
-/// A pod in two parts, from which [`Sketch::join`] makes it again.
+/// A pod in two parts, from which [`SplitPod::join`] makes it again.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Sketch {
+pub struct SplitPod {
     /// Its JSON, with holes.
     pub shape: Vec<u8>,
     /// What was in them, one to a line.
     pub own: Vec<u8>,
 }
 
-impl Sketch {
+impl SplitPod {
     /// Parts a slim pod's JSON, unless it is very large.
     pub fn of(json: &[u8]) -> Option<Self> {
         if json.len() > MAX_BYTES {
@@ -66,9 +66,9 @@ mod tests {
                 "spec":{{"nodeName":"","containers":[{{"name":"image","image":"{name}:1"}}]}}}}"#
             )
         };
-        let [one, other] = ["a", "bb"].map(|name| Sketch::of(pod(name).as_bytes()).unwrap());
+        let [one, other] = ["a", "bb"].map(|name| SplitPod::of(pod(name).as_bytes()).unwrap());
         assert_eq!(one.shape, other.shape);
         assert_eq!(one.own, b"a\nu\\\"a\n\na:1\n");
-        assert_eq!(Sketch::join(&one.shape, &other.own), pod("bb").as_bytes());
+        assert_eq!(SplitPod::join(&one.shape, &other.own), pod("bb").as_bytes());
     }
 }

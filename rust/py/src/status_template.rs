@@ -1,4 +1,4 @@
-//! The `Form` class. `_core.pyi` documents it.
+//! The `StatusTemplate` class. `_core.pyi` documents it.
 
 use kwokfast_store::{Piece, Values, fill};
 use pyo3::prelude::*;
@@ -8,10 +8,10 @@ use crate::options::unknown;
 use crate::store::Store;
 
 #[pyclass(module = "kwokfast._core", frozen)]
-pub struct Form(Vec<Piece>);
+pub struct StatusTemplate(Vec<Piece>);
 
 #[pymethods]
-impl Form {
+impl StatusTemplate {
     #[new]
     fn new(pieces: Vec<(String, usize, String)>) -> PyResult<Self> {
         let pieces = pieces.into_iter().map(|(kind, position, text)| match &*kind {

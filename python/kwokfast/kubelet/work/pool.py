@@ -1,6 +1,6 @@
-"""The one writer: bounded workers that take keys from queues and retry what fails.
+"""Workers that take keys from work queues, reconcile them and retry what fails.
 
-A lane has its own workers, so nothing in one lane ever waits behind another.
+Leases have a pool of their own, so that a renewal never waits behind a status write.
 """
 
 import asyncio
@@ -9,12 +9,12 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from kwokfast.clock import Clock
-from kwokfast.errors import OddObject
+from kwokfast.errors import MalformedObject
 from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.fence import LeaderFence
 from kwokfast.kube.pacing import TokenBucket
 from kwokfast.kube.pipelining import Pipelining
-from kwokfast.kube.term import Term
-from kwokfast.kubelet.work.batches import Batches, T
+from kwokfast.kubelet.work.batches import BatchQueue, T
 from kwokfast.kubelet.work.queue import WorkQueue
 from kwokfast.kubelet.work.stats import Stats
 from kwokfast.kubelet.work.timers import K
@@ -27,10 +27,10 @@ _MIN_CONCURRENCY = 2
 _THROTTLE_SECONDS = 1.0
 _GROWTH_PER_SUCCESS = 0.25
 
-_Line = WorkQueue[Any] | Batches[Any]
+_AnyQueue = WorkQueue[Any] | BatchQueue[Any]
 
 
-class Lane:
+class WorkerPool:
     """Concurrency halves for each second that has a 429, and grows back in the others."""
 
     def __init__(
@@ -38,15 +38,15 @@ class Lane:
         workers: int,
         stats: Stats,
         steady: Clock,
-        term: Term,
+        fence: LeaderFence,
         limiter: TokenBucket | None = None,
         pipelining: Pipelining | None = None,
     ) -> None:
-        self._steady, self._term, self._pipelining = steady, term, pipelining
-        self.queues: list[_Line] = []
+        self._steady, self._fence, self._pipelining = steady, fence, pipelining
+        self.queues: list[_AnyQueue] = []
         self.concurrency = float(workers)
         self._workers, self._stats, self._limiter = workers, stats, limiter
-        self._regular: list[_Line] = []
+        self._regular: list[_AnyQueue] = []
         self._spare: list[WorkQueue[Any]] = []
         self._idle: list[asyncio.Future[None]] = []
         self._busy = self._turn = 0
@@ -55,17 +55,17 @@ class Lane:
     def queue(
         self,
         name: str,
-        sync: Callable[[K], Awaitable[bool | None]],
+        reconcile: Callable[[K], Awaitable[bool | None]],
         clock: Clock | None = None,
         *,
         spare: bool = False,
     ) -> WorkQueue[K]:
         """Add a queue. Regular ones take turns; a spare one runs only when they are empty.
 
-        `sync` decides from the latest state and sends. It returns True if it wrote, and raises
+        `reconcile` decides from the latest state and sends. It returns True if it wrote, and raises
         Unavailable to be retried. The queue's deadlines are on `clock`, or else the steady one.
         """
-        queue = WorkQueue(name, sync, self._wake, clock or self._steady, self._steady)
+        queue = WorkQueue(name, reconcile, self._wake, clock or self._steady, self._steady)
         self.queues.append(queue)
         (self._spare if spare else self._regular).append(queue)
         return queue
@@ -73,19 +73,25 @@ class Lane:
     def batches(
         self,
         queue: WorkQueue[Any],
-        sync: Callable[[list[T]], Awaitable[int]],
+        reconcile: Callable[[list[T]], Awaitable[int]],
         is_wanted: Callable[[T], bool],
         *,
         spread: float = 1,
         most_runs: float = math.inf,
-    ) -> Batches[T]:
-        """Add a line beside a queue. `sync` returns how many writes landed, and retries nothing."""
-        line = Batches(
-            queue, sync, is_wanted, self._wake, self._steady, spread=spread, most_runs=most_runs
+    ) -> BatchQueue[T]:
+        """Add a batch queue. `reconcile` returns how many writes landed, and retries nothing."""
+        source = BatchQueue(
+            queue,
+            reconcile,
+            is_wanted,
+            self._wake,
+            self._steady,
+            spread=spread,
+            most_runs=most_runs,
         )
-        self.queues.append(line)
-        self._regular.append(line)
-        return line
+        self.queues.append(source)
+        self._regular.append(source)
+        return source
 
     def back_off(self, queue: WorkQueue[K], key: K, error: Unavailable) -> None:
         error.report(f"write {queue.name}")
@@ -108,18 +114,18 @@ class Lane:
         if self._idle and not self.is_full and not (idle := self._idle.pop()).done():
             idle.set_result(None)
 
-    def _take(self) -> tuple[_Line, Any, float] | None:
+    def _take(self) -> tuple[_AnyQueue, Any, float] | None:
         if self.is_full:
             return None
         for _ in self._regular:
             self._turn = (self._turn + 1) % len(self._regular)
-            line = self._regular[self._turn]
-            if isinstance(line, WorkQueue):
-                taken = line.take(self.concurrency)
+            source = self._regular[self._turn]
+            if isinstance(source, WorkQueue):
+                taken = source.take(self.concurrency)
             else:
-                taken = line.take(self.concurrency, self._pipelining)
+                taken = source.take(self.concurrency, self._pipelining)
             if taken:
-                return line, *taken
+                return source, *taken
         for queue in self._spare:
             if taken := queue.take(self.concurrency):
                 return queue, *taken
@@ -128,8 +134,8 @@ class Lane:
     async def _work(self) -> None:
         loop, spent = asyncio.get_running_loop(), 0.0
         while True:
-            if not self._term.open:
-                await self._term.wait()
+            if not self._fence.open:
+                await self._fence.wait()
             if self._limiter:
                 # Wait before deciding, so that what is sent is not already stale.
                 await self._limiter.wait()
@@ -140,21 +146,21 @@ class Lane:
                 continue
             self._busy += 1
             started = self._steady.now()
-            line, keys, ready_since = taken
-            if isinstance(line, WorkQueue):
-                wrote = await self._sync(line, keys, ready_since)
+            source, keys, ready_since = taken
+            if isinstance(source, WorkQueue):
+                wrote = await self._reconcile(source, keys, ready_since)
             else:
-                wrote = await self._sync_batch(line, keys, ready_since)
+                wrote = await self._reconcile_batch(source, keys, ready_since)
             self._busy -= 1
             spent = 0.0 if wrote else spent + self._steady.now() - started
             if spent > _TURN_SECONDS:
                 spent = 0.0
                 await asyncio.sleep(0)
 
-    async def _sync(self, queue: WorkQueue[Any], key: Any, ready_since: float) -> bool:
+    async def _reconcile(self, queue: WorkQueue[Any], key: Any, ready_since: float) -> bool:
         wrote = False
         try:
-            if wrote := bool(await queue.sync(key)):
+            if wrote := bool(await queue.reconcile(key)):
                 self._stats.write_latency[queue.name].observe(self._steady.now() - ready_since)
         except Unavailable as error:
             self.back_off(queue, key, error)
@@ -166,7 +172,7 @@ class Lane:
             )
             queue.failed(key)
             return False
-        except OddObject as error:
+        except MalformedObject as error:
             self._stats.skip(f"one of the {queue.name}: {error}")
         except Exception as error:
             self._stats.fault(f"write {queue.name}", error)
@@ -176,15 +182,17 @@ class Lane:
         self._widen(1)
         return wrote
 
-    async def _sync_batch(self, line: Batches[T], keys: list[T], ready_since: float) -> bool:
+    async def _reconcile_batch(
+        self, source: BatchQueue[T], keys: list[T], ready_since: float
+    ) -> bool:
         writes = 0
         try:
-            writes = await line.sync(keys)
+            writes = await source.reconcile(keys)
         except Exception as error:
-            self._stats.fault(f"write {line.name}", error)
-        line.done(keys)
+            self._stats.fault(f"write {source.name}", error)
+        source.done(keys)
         if writes:
-            self._stats.write_latency[line.name].observe(self._steady.now() - ready_since, writes)
+            self._stats.write_latency[source.name].observe(self._steady.now() - ready_since, writes)
             self._widen(writes)
         return writes > 0
 

@@ -42,7 +42,7 @@ class _Expired(Exception):
     """The server cannot continue from our version."""
 
 
-class Watcher:
+class Reflector:
     def __init__(
         self,
         client: Client,

@@ -1,22 +1,22 @@
 import asyncio
 
-from kwokfast.errors import OddObject
+from kwokfast.errors import MalformedObject
 from kwokfast.kube.errors import Unavailable
+from kwokfast.kube.fence import LeaderFence
 from kwokfast.kube.pacing import backoff
-from kwokfast.kube.term import Term
-from kwokfast.kubelet.work.lane import Lane
+from kwokfast.kubelet.work.pool import WorkerPool
 from kwokfast.kubelet.work.stats import Stats
 from kwokfast.kubelet.work.timers import Timers
 from tests.sim.loop import clocks, now, run_paused, until
 
 
-def drive(workers, sync, scenario):
+def drive(workers, reconcile, scenario):
     async def main():
-        lane = Lane(workers, stats, steady := clocks().steady, Term(steady))
-        queue = lane.queue("things", sync, clocks().simulated)
+        pool = WorkerPool(workers, stats, steady := clocks().steady, LeaderFence(steady))
+        queue = pool.queue("things", reconcile, clocks().simulated)
         async with asyncio.TaskGroup() as group:
-            task = group.create_task(lane.run())
-            await scenario(lane, queue)
+            task = group.create_task(pool.run())
+            await scenario(pool, queue)
             task.cancel()
 
     stats = Stats()
@@ -27,11 +27,11 @@ def drive(workers, sync, scenario):
 def test_a_burst_is_one_run_and_a_change_during_it_exactly_one_more():
     runs, release = [], asyncio.Event()
 
-    async def sync(key):
+    async def reconcile(key):
         runs.append(key)
         await release.wait()
 
-    async def scenario(lane, queue):
+    async def scenario(pool, queue):
         for _ in range(2):
             for _ in range(100):
                 queue.add("a")
@@ -40,35 +40,35 @@ def test_a_burst_is_one_run_and_a_change_during_it_exactly_one_more():
         release.set()
         await until(lambda: not queue)
 
-    drive(8, sync, scenario)
+    drive(8, reconcile, scenario)
     assert runs == ["a", "a"]
 
 
 def test_concurrency_is_bounded():
     active, peak = set(), []
 
-    async def sync(key):
+    async def reconcile(key):
         active.add(key)
         peak.append(len(active))
         await asyncio.sleep(0)
         active.remove(key)
 
-    async def scenario(lane, queue):
+    async def scenario(pool, queue):
         for key in range(500):
             queue.add(key)
         await until(lambda: not queue)
 
-    drive(4, sync, scenario)
+    drive(4, reconcile, scenario)
     assert (len(peak), max(peak)) == (500, 4)
 
 
 def test_thousands_of_timers_due_at_one_instant_all_fire():
     fired = []
 
-    async def sync(key):
+    async def reconcile(key):
         fired.append(key)
 
-    async def scenario(lane, queue):
+    async def scenario(pool, queue):
         due = now() + 0.2
         for key in range(30_000):
             queue.add_at(key, due + 3600)
@@ -77,59 +77,59 @@ def test_thousands_of_timers_due_at_one_instant_all_fire():
                 queue.forget(key)
         await until(lambda: len(fired) >= 20_000)
 
-    drive(4, sync, scenario)
+    drive(4, reconcile, scenario)
     assert sorted(fired) == [key for key in range(30_000) if key % 3]
 
 
 def test_a_change_does_not_cut_retry_after_short_and_429_lowers_concurrency():
     times = []
 
-    async def sync(key):
+    async def reconcile(key):
         times.append(now())
         if len(times) == 1:
             raise Unavailable("busy", "429", "wait", 429, retry_after=0.4)
 
-    async def scenario(lane, queue):
+    async def scenario(pool, queue):
         queue.add("a")
         await until(lambda: times)
-        assert lane.concurrency == 4
+        assert pool.concurrency == 4
         queue.add("a")
         await until(lambda: len(times) == 2)
 
-    drive(8, sync, scenario)
+    drive(8, reconcile, scenario)
     assert times[1] - times[0] >= 0.4
 
 
 def test_an_odd_object_is_counted_and_stops_nothing():
     runs = []
 
-    async def sync(key):
+    async def reconcile(key):
         runs.append(key)
         if key == "odd":
-            raise OddObject("no such address")
+            raise MalformedObject("no such address")
 
-    async def scenario(lane, queue):
+    async def scenario(pool, queue):
         queue.add("odd")
         queue.add("good")
         await asyncio.sleep(60)
 
-    stats = drive(1, sync, scenario)
+    stats = drive(1, reconcile, scenario)
     assert (runs, stats.skipped, stats.faults) == (["odd", "good"], 1, 0)
 
 
 def test_a_fault_of_ours_has_a_traceback_its_own_count_and_a_retry(take_faults):
     table, done = {}, []
 
-    async def sync(key):
+    async def reconcile(key):
         done.append(table[key])
 
-    async def scenario(lane, queue):
+    async def scenario(pool, queue):
         queue.add("key")
         await asyncio.sleep(0.01)
         table["key"] = "mended"
         await until(lambda: done)
 
-    stats = drive(1, sync, scenario)
+    stats = drive(1, reconcile, scenario)
     assert (done, stats.skipped, stats.faults) == (["mended"], 0, 1)
     assert "done.append(table[key])" in take_faults()
 
@@ -137,10 +137,10 @@ def test_a_fault_of_ours_has_a_traceback_its_own_count_and_a_retry(take_faults):
 def test_a_forgotten_key_does_not_run_and_one_added_again_runs_once():
     runs = []
 
-    async def sync(key):
+    async def reconcile(key):
         runs.append(key)
 
-    async def scenario(lane, queue):
+    async def scenario(pool, queue):
         for key in "abcde":
             queue.add(key)
         queue.forget("a")
@@ -149,23 +149,23 @@ def test_a_forgotten_key_does_not_run_and_one_added_again_runs_once():
         assert len(queue) == 4
         await until(lambda: not queue)
 
-    drive(4, sync, scenario)
+    drive(4, reconcile, scenario)
     assert sorted(runs) == list("bcde")
 
 
 def test_a_spare_queue_waits_for_all_other_work():
     order = []
 
-    async def sync(key):
+    async def reconcile(key):
         order.append(key)
 
-    async def scenario(lane, queue):
-        lane.queue("events", sync, spare=True).add("event")
+    async def scenario(pool, queue):
+        pool.queue("events", reconcile, spare=True).add("event")
         for key in "abc":
             queue.add(key)
         await until(lambda: len(order) == 4)
 
-    drive(1, sync, scenario)
+    drive(1, reconcile, scenario)
     assert order == ["a", "b", "c", "event"]
 
 
@@ -193,29 +193,29 @@ def test_a_timer_that_raises_stops_no_other():
 def test_429s_of_one_moment_halve_concurrency_once_and_it_soon_recovers():
     throttled = set(range(5))
 
-    async def sync(key):
+    async def reconcile(key):
         await asyncio.sleep(0.01)
         if key in throttled:
             throttled.remove(key)
             raise Unavailable("busy", "429", "wait", 429, retry_after=1)
 
-    async def scenario(lane, queue):
+    async def scenario(pool, queue):
         for key in range(5):
             queue.add(key)
         await until(lambda: not queue)
-        assert 32 <= lane.concurrency <= 32 + 5 / 4
+        assert 32 <= pool.concurrency <= 32 + 5 / 4
         for key in range(5, 5 + 128):
             queue.add(key)
         await until(lambda: not queue)
-        assert lane.concurrency == 64
+        assert pool.concurrency == 64
 
-    drive(64, sync, scenario)
+    drive(64, reconcile, scenario)
 
 
 def test_429s_that_go_on_take_concurrency_down_to_what_the_server_allows():
     active, refused = set(), []
 
-    async def sync(key):
+    async def reconcile(key):
         if len(active) >= 4:
             refused.append(key)
             await asyncio.sleep(0.01)
@@ -224,10 +224,10 @@ def test_429s_that_go_on_take_concurrency_down_to_what_the_server_allows():
         await asyncio.sleep(0.01)
         active.remove(key)
 
-    async def scenario(lane, queue):
+    async def scenario(pool, queue):
         for key in range(5000):
             queue.add(key)
         await until(lambda: not queue)
 
-    drive(64, sync, scenario)
+    drive(64, reconcile, scenario)
     assert 0 < len(refused) < 5000 / 10

@@ -6,12 +6,12 @@ import math
 from kwokfast.clock import Clock
 
 
-class Term:
+class LeaderFence:
     """The deadline is checked at each write, so even a process that was frozen cannot miss it."""
 
     def __init__(self, steady: Clock) -> None:
         self._steady, self._until = steady, math.inf
-        self.number = 0  # rises each time the term opens again
+        self.number = 0  # rises each time that this process becomes the leader
         self._extended = asyncio.Event()
 
     @property

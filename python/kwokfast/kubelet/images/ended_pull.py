@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 
-class Ended(NamedTuple):
+class EndedPull(NamedTuple):
     number: int
     times: tuple[float, float, float]  # when it was queued, started and ended
     outcome: Literal["pulled", "failed", "cancelled"]

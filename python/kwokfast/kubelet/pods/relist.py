@@ -9,19 +9,19 @@ from urllib.parse import urlencode
 
 from kwokfast._core import Store
 from kwokfast.kube.client import Client, Request, refusal
-from kwokfast.kubelet.state.node_table import Node
-from kwokfast.kubelet.work.lane import Lane
+from kwokfast.kubelet.state.node_table import TrackedNode
+from kwokfast.kubelet.work.pool import WorkerPool
 
 
-class Refetcher:
+class PodRelister:
     def __init__(
-        self, client: Client, lane: Lane, store: Store, notify: Callable[[], None]
+        self, client: Client, pool: WorkerPool, store: Store, notify: Callable[[], None]
     ) -> None:
         self._client, self._store, self._notify = client, store, notify
-        self._queue = lane.queue("pod lists", self._list)
+        self._queue = pool.queue("pod lists", self._list)
         self._shutdowns: dict[str, float] = {}  # our nodes, and the shutdown last acted on
 
-    def on_node(self, node: Node) -> None:
+    def on_node(self, node: TrackedNode) -> None:
         if not node.uid:
             self._shutdowns.pop(node.name, None)
             self._queue.forget(node.name)

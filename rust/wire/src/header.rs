@@ -7,7 +7,7 @@ use crate::scan::Scanner;
 
 /// An object's identity. Anything unusual about an object makes it give none.
 #[derive(Debug, Clone, Copy)]
-pub struct Glance<'a> {
+pub struct EventHeader<'a> {
     /// The object's uid.
     pub uid: &'a str,
     /// The object's resource version.
@@ -49,7 +49,7 @@ pub fn without_managed_fields(object: &str) -> [&str; 2] {
     parts().unwrap_or([object, ""])
 }
 
-impl<'a> Glance<'a> {
+impl<'a> EventHeader<'a> {
     /// Looks at one object of a list.
     pub fn at_item(text: &'a str) -> Option<Self> {
         let (mut scanner, mut uid, mut version) = (Scanner::new(text), None, None);

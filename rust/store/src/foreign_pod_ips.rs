@@ -6,27 +6,27 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use kwokfast_images::PodKey;
-use kwokfast_wire::{Glance, Pod, Resource};
+use kwokfast_wire::{EventHeader, Pod, Resource};
 
 use crate::stream::Versions;
 
 /// A pod's key, and its addresses in our part. It has none once it has ended or gone.
-pub type StrayChange = (PodKey, Vec<IpAddr>);
+pub type ForeignPodIpChange = (PodKey, Vec<IpAddr>);
 
 #[derive(Debug)]
-pub(crate) struct Strays {
+pub(crate) struct ForeignPodIps {
     pub ranges: Vec<RangeInclusive<IpAddr>>,
     pub versions: Versions<PodKey>,
-    pub changes: Vec<StrayChange>,
+    pub changes: Vec<ForeignPodIpChange>,
 }
 
-impl Strays {
+impl ForeignPodIps {
     pub fn new() -> Self {
         Self { ranges: Vec::new(), versions: Versions::new(), changes: Vec::new() }
     }
 
     /// Whether a pod is, or may be about to become, one of these.
-    pub fn may_include(&self, key: PodKey, pod: &Glance<'_>) -> bool {
+    pub fn may_include(&self, key: PodKey, pod: &EventHeader<'_>) -> bool {
         !self.ranges.is_empty()
             && (self.versions.knows(&key) || pod.addresses().any(|it| self.is_ours(&it)))
     }

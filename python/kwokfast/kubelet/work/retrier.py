@@ -1,10 +1,10 @@
-"""Applies what a watch has brought, and tells an odd object from a fault of our own."""
+"""Calls the handlers of watch events. A malformed object is skipped, and our own bug retried."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVarTuple
 
 from kwokfast.clock import Clock
-from kwokfast.errors import OddObject
+from kwokfast.errors import MalformedObject
 from kwokfast.kube.pacing import backoff
 from kwokfast.kubelet.work.stats import Stats
 from kwokfast.kubelet.work.timers import Timers
@@ -12,7 +12,7 @@ from kwokfast.kubelet.work.timers import Timers
 Ts = TypeVarTuple("Ts")
 
 
-class Intake:
+class HandlerRetrier:
     """A change that we fail on is applied again and again, until it works or a newer one comes."""
 
     def __init__(self, stats: Stats, steady: Clock) -> None:
@@ -28,7 +28,7 @@ class Intake:
             self._timers.cancel(key)
         try:
             change(*given)
-        except OddObject as error:
+        except MalformedObject as error:
             self.skip(f"{what}: {error}")
         except Exception as error:
             self._stats.fault(f"apply a change to {what}", error)

@@ -5,7 +5,7 @@ use kwokfast_wire::UID;
 
 use crate::container_id::container_id;
 
-/// A part of a form. Numbers are positions among the pod's own values, unless they say otherwise.
+/// A part of a template. Numbers are positions among the pod's own values, unless they say otherwise.
 #[derive(Debug, Clone)]
 pub enum Piece {
     /// This text.
@@ -22,7 +22,7 @@ pub enum Piece {
     ContainerId(usize, String),
 }
 
-/// What a form is filled from.
+/// What a template is filled from.
 #[derive(Debug, Clone, Copy)]
 pub struct Values<'a, S> {
     /// The pod's own, one to a line.
@@ -35,15 +35,15 @@ pub struct Values<'a, S> {
     pub now: f64,
 }
 
-/// The filled form, or `None` if a value is missing or an image's name is invalid.
+/// The filled template, or `None` if a value is missing or an image's name is invalid.
 pub fn fill<S: AsRef<str>>(
-    form: &[Piece],
+    template: &[Piece],
     values: &Values<'_, S>,
     index: &mut Index,
 ) -> Option<String> {
     let own: Vec<&str> = values.own.split('\n').collect();
     let mut text = String::with_capacity(2048);
-    for piece in form {
+    for piece in template {
         let mut identify = |image: usize| index.identify(values.node, own.get(image)?).ok();
         match piece {
             Piece::Text(part) => text.push_str(part),
