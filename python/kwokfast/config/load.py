@@ -137,7 +137,7 @@ def _metric_pages(documents: Iterable[tuple[str, dict[str, Any]]]) -> Iterator[M
 def _check_access(settings: Settings) -> None:
     knows_callers = settings.client_ca_file or settings.authentication_token_webhook
     guarded = [flag_name(it) for it in dict.fromkeys(ALLOWED_BY.values()) if getattr(settings, it)]
-    for flag in guarded + ["--anonymous-auth=false"] * (not settings.anonymous_auth):
+    for flag in guarded if settings.anonymous_auth else [*guarded, "--anonymous-auth=false"]:
         if not knows_callers:
             raise ConfigError(
                 f"{flag} needs callers to be known; "

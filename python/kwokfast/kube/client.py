@@ -178,7 +178,8 @@ class Client:
             )
             parts += (head.encode(), body)
         tls, idle, started = credentials.tls, self._idle[addressing], self.steady.now()
-        count, counted = len(requests), not first.exempt
+        count = len(requests)
+        counted = 0 if first.exempt else count
         try:
             connection = _reuse(idle, tls, started)
             if connection is None:
@@ -190,11 +191,11 @@ class Client:
                 raise Unavailable(
                     "this process is no longer the leader", "its term ran out", "none; it stands by"
                 )
-            self.in_flight += counted * count
+            self.in_flight += counted
             try:
                 await connection.exchange(b"".join(parts), replies, count, timeout, consume)
             finally:
-                self.in_flight -= counted * count
+                self.in_flight -= counted
                 for request, reply in zip(requests, replies, strict=False):
                     self.requests[request.method, request.resource, reply.status] += 1
         except OSError as error:
@@ -204,7 +205,7 @@ class Client:
                 self.close()
             raise self._unreachable(error) from None
         finished = self.steady.now()
-        self.replies += counted * count
+        self.replies += counted
         if consume is None:
             self.latency[first.method, first.resource].observe((finished - started) / count, count)
         if connection.reusable:

@@ -110,4 +110,6 @@ def figures(runs: Sequence[LabelledReport]) -> list[list[str]]:
 
 
 def _cell(value: float | None, show: Callable[[float], str]) -> str:
-    return "-" if value is None else "over " * isinstance(value, _AtLeast) + show(value)
+    if value is None:
+        return "-"
+    return f"over {show(value)}" if isinstance(value, _AtLeast) else show(value)

@@ -14,7 +14,7 @@ pub enum Detail {
     Nothing,
     /// The fields that the kubelet's rules read.
     Slim,
-    /// The same, with each new pod that has yet to start parted into its shape and its values.
+    /// The same, with each new pod that has yet to start split into its shape and its values.
     Split,
     /// All but the managed fields, which are half of most objects.
     Unmanaged,

@@ -1,4 +1,4 @@
-//! Parts a slim pod into its shape, which its like share, and the values that are its own.
+//! Splits a slim pod into its shape, which similar pods share, and its own values.
 
 use crate::skip::string_end;
 
@@ -18,7 +18,7 @@ pub struct SplitPod {
 }
 
 impl SplitPod {
-    /// Parts a slim pod's JSON, unless it is very large.
+    /// Splits a slim pod's JSON, unless it is very large.
     pub fn of(json: &[u8]) -> Option<Self> {
         if json.len() > MAX_BYTES {
             return None;

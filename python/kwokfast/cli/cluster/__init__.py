@@ -8,7 +8,12 @@ command = click.Group(
     "cluster",
     help="Run a real control plane on loopback.",
     commands=[
-        *(life.up, life.down, snapshots.snapshot),
-        *(inspection.kubeconfig, inspection.list_clusters, inspection.status, inspection.logs),
+        life.up,
+        life.down,
+        snapshots.snapshot,
+        inspection.kubeconfig,
+        inspection.list_clusters,
+        inspection.status,
+        inspection.logs,
     ],
 )

@@ -125,7 +125,7 @@ def family_of(kind: str) -> str:
 
 
 def plural_of(kind: str) -> str:
-    return "cluster" * kind.startswith("Cluster") + _PLURALS[family_of(kind)]
+    return ("cluster" if kind.startswith("Cluster") else "") + _PLURALS[family_of(kind)]
 
 
 def parse_access(document: dict[str, Any], place: str, *, is_live: bool = False) -> AccessRule:

@@ -74,7 +74,7 @@ class MetricPage:
     def node_at(self, path: str) -> str | None:
         """Return None for another path. As in kwok, a page without {nodeName} is its namesake's."""
         before, placeholder, after = map(re.escape, self.path.partition(NODE_NAME))
-        match = re.fullmatch(before + "([^/]+)" * bool(placeholder) + after, path)
+        match = re.fullmatch(before + ("([^/]+)" if placeholder else "") + after, path)
         return match and (match[1] if placeholder else self.name)
 
 

@@ -41,7 +41,9 @@ async def run_garbage_collection(
                 "Failed to garbage collect required amount of images. "
                 f"Attempted to free {wanted} bytes, but only found {freed} bytes eligible to free."
             )
-            reasons = ("FreeDiskSpaceFailed", "ImageGCFailed")[: 1 + (name in failing)]
+            reasons = ["FreeDiskSpaceFailed"]
+            if name in failing:
+                reasons.append("ImageGCFailed")
             if events and (node := nodes.nodes.get(name)) and node.up:
                 for reason in reasons:
                     events.record_for_node(name, Event("Warning", reason, message))

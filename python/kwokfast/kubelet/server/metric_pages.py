@@ -88,7 +88,7 @@ class MetricPages:
                     yield orjson.dumps({"targets": [request.host], "labels": labels})
 
         response = await begin(request, "application/json")
-        listed = (b"," * bool(number) + each for number, each in enumerate(targets()))
+        listed = (b"," + each if number else each for number, each in enumerate(targets()))
         await send(request, response, itertools.chain([b"["], listed, [b"]"]))
         return response
 

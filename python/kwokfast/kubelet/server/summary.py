@@ -38,7 +38,8 @@ def routes(
                 disk |= {"capacityBytes": size, "usedBytes": used}
                 own |= {"fs": disk, "runtime": {"imageFs": disk, "containerFs": disk}}
             pods = (
-                b"," * bool(n) + orjson.dumps(_pod(it, now)) for n, it in enumerate(reading.pods)
+                (b"," if n else b"") + orjson.dumps(_pod(it, now))
+                for n, it in enumerate(reading.pods)
             )
             response = await begin(request, "application/json")
             opening = b'{"node":%b,"pods":[' % orjson.dumps(own)

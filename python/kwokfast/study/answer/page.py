@@ -106,11 +106,10 @@ def _split(own: _ByVariant, results: Results, workload: str) -> Iterator[str]:
 def _all_figures(own: _ByVariant) -> Iterator[str]:
     def cell(name: str, figure: Figure) -> str:
         varies = words.shown(name, figure.low) != words.shown(name, figure.high)
-        below = [table.interval(name, figure)] * varies
+        below = [table.interval(name, figure)] if varies else []
         if figure.ratio and name not in ("pods", "neverReady"):
-            below.append(
-                f"{words.ratio(figure.ratio.mean)} times" + ", noise" * bool(figure.ratio.noise)
-            )
+            times = f"{words.ratio(figure.ratio.mean)} times"
+            below.append(f"{times}, noise" if figure.ratio.noise else times)
         return table.cell(name, figure) + "".join(
             f"<small>{charts.prose(each)}</small>" for each in below
         )

@@ -144,9 +144,9 @@ class Driver:
             kind = await self._discovery.find_once_served(resource["apiVersion"], resource["kind"])
             name = metadata.get("name") or ""
             path = kind.path(metadata.get("namespace") or "default", name)
-            path += "?fieldValidation=Strict&fieldManager=kwokfast-study" + "&force=true" * bool(
-                name
-            )
+            path += "?fieldValidation=Strict&fieldManager=kwokfast-study"
+            if name:
+                path += "&force=true"
             method, content_type = ("PATCH", _APPLY) if name else ("POST", JSON)
             request = Request(method, path, kind.plural, orjson.dumps(resource), content_type)
             response = await patiently(lambda: self._send(request))

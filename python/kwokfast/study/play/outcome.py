@@ -35,7 +35,12 @@ class RunOutcome:
             if why == CREATING and pulls and pulls.is_pulling(key):
                 why = "It was still waiting for a pull"
             yield PodRecord(
-                *(applied.workload, pod.namespace, pod.name, applied.job, pod.node, pod.gpus),
+                workload=applied.workload,
+                namespace=pod.namespace,
+                name=pod.name,
+                job=applied.job,
+                node=pod.node,
+                gpus=pod.gpus,
                 asked=since_start(applied.due),
                 created=since_start(pod.created),
                 scheduled=None if pod.scheduled is None else since_start(pod.scheduled),

@@ -1,5 +1,6 @@
 """Follows every pod from its creation, and notes when it was scheduled and first Ready."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -149,9 +150,11 @@ def _needs_claims(pod: Object) -> bool:
 def _counts(status: Object, is_ready: bool, deleting: bool) -> tuple[str, ...]:
     if (phase := status.get("phase")) in ("Succeeded", "Failed"):
         return "present", phase
+    if deleting:
+        return ("present", "leaving", "leaving ready") if is_ready else ("present", "leaving")
     restarts = sum(it.get("restartCount", 0) for it in by_container(status, "Statuses").values())
-    own = ("leaving",) if deleting else ("active", *["ready"] * is_ready, *["restart"] * restarts)
-    return "present", *own, *["leaving ready"] * (deleting and is_ready)
+    words = ["present", "active", "ready"] if is_ready else ["present", "active"]
+    return (*words, *itertools.repeat("restart", restarts))
 
 
 def _why_not_ready(pod: Object, conditions: dict[str, Object]) -> str:

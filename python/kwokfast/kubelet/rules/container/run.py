@@ -75,6 +75,8 @@ class ContainerRun:
             events = [Event("Warning", "Unhealthy", message, field_path)]
             if failure == self.probing.kill:
                 why = f"Container {self.spec['name']} failed {failure.kind} probe"
-                events += self.stop_events(why + ", will be restarted" * restarts, field_path)
+                if restarts:
+                    why += ", will be restarted"
+                events += self.stop_events(why, field_path)
             timed.append((failure.at, events))
         return timed
