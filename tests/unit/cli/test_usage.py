@@ -184,19 +184,15 @@ def test_proxy_variables_work_as_in_go(host, no_proxy, proxied):
     assert (Endpoint.parse(f"https://{host}", "", "", environ).proxy is not None) == proxied
 
 
-def test_the_client_library_is_used_without_its_models_and_stays_whole_for_others():
+def test_the_client_library_is_loaded_only_by_a_login_that_needs_it():
     code = """
 import asyncio, sys
 from kwokfast.kube.auth.client_library import kubeconfig_secrets
-from kwokfast.kube.auth.kubeconfig import Target
-target = Target("", {"server": "https://127.0.0.1"}, {"username": "a", "password": "b"})
-print(asyncio.run(kubeconfig_secrets(target)).authorization.split()[-1])
-print([name for name in sys.modules if "kubernetes_asyncio" in name])
-from kubernetes_asyncio import client
-print(client.V1Pod.__name__)
+from kwokfast.kube.auth.kubeconfig import KubeContext
+for user in ({"token": "t"}, {"username": "a", "password": "b"}):
+    context = KubeContext("", {"server": "https://127.0.0.1"}, user)
+    print(asyncio.run(kubeconfig_secrets(context)).authorization.split()[-1])
+    print("kubernetes_asyncio" in sys.modules)
 """
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == [
-        "YTpi",
-        "[]",
-        "V1Pod",
-    ]
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed.split() == ["t", "False", "YTpi", "True"]

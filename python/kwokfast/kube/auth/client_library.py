@@ -1,20 +1,18 @@
-"""Reads credentials with kubernetes-asyncio. Nothing else touches that library."""
+"""Reads credentials with kubernetes-asyncio. Nothing else touches that library.
+
+It takes 50 MiB, so it is imported only where a login needs it.
+"""
 
 import base64
-import functools
-import importlib
-import importlib.util
-import sys
+import logging
 from collections.abc import Mapping
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from kwokfast.kube.auth import oidc
 from kwokfast.kube.auth.kubeconfig import KubeContext
 from kwokfast.kube.auth.secrets import CredentialError, Secrets, read_secret_file
 
-_PACKAGE = "kubernetes_asyncio"
 _WITHHELD = ("exec", "tokenFile", "-data", "-certificate", "-key", "-authority")
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -27,7 +25,7 @@ async def kubeconfig_secrets(target: KubeContext) -> Secrets:
         token, lifetime = await oidc.id_token(target)
         return Secrets(f"Bearer {token}", ca, certificate, key, lifetime)
     if not target.user.keys() & {"auth-provider", "username"}:
-        # The library would only copy the token, and its loader takes 9 MiB.
+        # The library would only copy the token.
         token = target.user.get("token", "")
         return Secrets(f"Bearer {token}" if token else "", ca, certificate, key)
     # Token files and exec plugins are ours to run, as the library never reads them again.
@@ -42,9 +40,14 @@ async def kubeconfig_secrets(target: KubeContext) -> Secrets:
         "clusters": [{"name": "only", "cluster": cluster}],
         "users": [{"name": "only", "user": user}],
     }
-    loaded = _blank_configuration()
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
+
+    # The library logs exceptions whose text can quote a kubeconfig's secrets.
+    logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL + 1)
+    loaded = Configuration()
     try:
-        await _config("kube_config").KubeConfigLoader(config).load_and_set(loaded)
+        await KubeConfigLoader(config).load_and_set(loaded)
     except Exception as error:
         # The library's messages can quote the whole user entry.
         raise CredentialError(
@@ -55,15 +58,19 @@ async def kubeconfig_secrets(target: KubeContext) -> Secrets:
 
 def in_cluster_secrets(environ: Mapping[str, str]) -> tuple[str, Secrets]:
     """Return the server's URL, and the service account's current token and CA."""
-    loaded = _blank_configuration()
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config import ConfigException
+    from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
+
+    loaded = Configuration()
     token, ca = SERVICE_ACCOUNT / "token", SERVICE_ACCOUNT / "ca.crt"
-    library = _config("incluster_config")
     try:
-        loader = library.InClusterConfigLoader(str(token), str(ca), False, environ)
+        loader = InClusterConfigLoader(str(token), str(ca), False, dict(environ))
         loader.load_and_set(loaded)
-    except (library.ConfigException, OSError) as error:
+    except (ConfigException, OSError) as error:
         raise CredentialError(f"{error} Mount the pod's service account token") from None
-    return loaded.host, Secrets(loaded.api_key["BearerToken"].strip(), read_secret_file(ca, "CA"))
+    authorization = loaded.api_key["BearerToken"].strip()
+    return str(loaded.host), Secrets(authorization, read_secret_file(ca, "CA"))
 
 
 def _pem(fields: dict[str, Any], name: str) -> bytes:
@@ -73,29 +80,3 @@ def _pem(fields: dict[str, Any], name: str) -> bytes:
         return base64.b64decode("".join(fields[f"{name}-data"].split()), validate=True)
     except ValueError:
         raise CredentialError(f"{name}-data: not base64") from None
-
-
-def _blank_configuration() -> Any:
-    return SimpleNamespace(api_key={})
-
-
-@functools.cache
-def _config(module: str) -> Any:
-    """Import one module of the library's `config` package, without the 50 MiB of all the rest.
-
-    Empty parents stand in during the import and are then removed, so that a program which uses
-    the library itself still gets all of it.
-    """
-    if _PACKAGE in sys.modules:
-        return importlib.import_module(f"{_PACKAGE}.config.{module}")
-    try:
-        for parent in (_PACKAGE, f"{_PACKAGE}.config"):
-            if (spec := importlib.util.find_spec(parent)) is None:
-                raise CredentialError("kubernetes-asyncio is not installed; reinstall kwokfast")
-            sys.modules[parent] = importlib.util.module_from_spec(spec)
-        client = sys.modules[f"{_PACKAGE}.client"] = ModuleType("client")
-        vars(client).update(ApiClient=object, Configuration=SimpleNamespace)
-        return importlib.import_module(f"{_PACKAGE}.config.{module}")
-    finally:
-        for name in [name for name in sys.modules if name.partition(".")[0] == _PACKAGE]:
-            del sys.modules[name]
