@@ -1,6 +1,7 @@
 """Structured logs on stderr, and a guard against floods of one warning."""
 
 import contextlib
+import functools
 import logging
 import os
 import sys
@@ -19,45 +20,51 @@ _MAX_SUBJECTS = 1024
 _last_warned: dict[Hashable, tuple[float, int]] = {}
 
 
-class _Log:
-    """This is no library's logger, as structlog loads 12 MiB of whatever it finds installed."""
+class _FieldLogger:
+    """Passes keyword arguments on to `logging`, as the fields of a record."""
 
-    def __init__(self) -> None:
-        self.format, self.level = "text", logging.WARNING
+    def __init__(self, logger: logging.Logger) -> None:
+        self.logger = logger
 
-    def debug(self, message: str, /, **fields: object) -> None:
-        self.write(logging.DEBUG, message, fields)
+    def write(self, level: int, message: str, /, **fields: object) -> None:
+        self.logger.log(level, message, extra={"fields": fields})
 
-    def info(self, message: str, /, **fields: object) -> None:
-        self.write(logging.INFO, message, fields)
+    debug = functools.partialmethod(write, logging.DEBUG)
+    info = functools.partialmethod(write, logging.INFO)
+    warning = functools.partialmethod(write, logging.WARNING)
+    error = functools.partialmethod(write, logging.ERROR)
 
-    def warning(self, message: str, /, **fields: object) -> None:
-        self.write(logging.WARNING, message, fields)
 
-    def error(self, message: str, /, **fields: object) -> None:
-        self.write(logging.ERROR, message, fields)
+class _Formatter(logging.Formatter):
+    def __init__(self, log_format: str) -> None:
+        super().__init__()
+        self._render = _render_json if log_format == "json" else _render_text
 
-    def write(self, level: int, message: str, fields: dict[str, Any]) -> None:
+    def format(self, record: logging.LogRecord) -> str:
+        at = f"{datetime.fromtimestamp(record.created, UTC):%Y-%m-%dT%H:%M:%S.%f}Z"
+        return self._render(at, record.levelname.lower(), record.msg, vars(record)["fields"])
+
+
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
         """A line that cannot be written is dropped. A full disk must not take the nodes down."""
-        if level < self.level:
-            return
-        at = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%f}Z"
-        render = _render_json if self.format == "json" else _render_text
-        line = render(at, logging.getLevelName(level).lower(), message, fields)
         # Python's own buffer would keep a failed line, and fail on it again at exit.
-        data = f"{line}\n".encode(errors="backslashreplace")
+        data = f"{self.format(record)}\n".encode(errors="backslashreplace")
         with contextlib.suppress(OSError, ValueError):
             while data and sys.stderr:
                 data = data[os.write(sys.stderr.fileno(), data) :]
 
 
-log = _Log()
+log = _FieldLogger(logging.getLogger("kwokfast"))
+_handler = _StderrHandler()
 
 
 def configure(log_format: str, level: int) -> None:
-    log.format, log.level = log_format, level
-    # The client library logs exceptions whose text can quote a kubeconfig's secrets.
-    logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL + 1)
+    _handler.setFormatter(_Formatter(log_format))
+    log.logger.addHandler(_handler)
+    log.logger.setLevel(level)
+    # The root's handlers would print each message again, without its fields.
+    log.logger.propagate = False
 
 
 def warn_sparingly(subject: Hashable, message: str, **fields: object) -> None:
@@ -89,7 +96,7 @@ def _log_sparingly(level: int, subject: Hashable, message: str, fields: dict[str
     if len(_last_warned) >= _MAX_SUBJECTS:
         del _last_warned[next(iter(_last_warned))]
     _last_warned[subject] = (now, 0)
-    log.write(level, message, fields | ({"repeats": repeats} if repeats else {}))
+    log.write(level, message, **fields, **({"repeats": repeats} if repeats else {}))
 
 
 def _render_json(at: str, level: str, message: str, fields: dict[str, Any]) -> str:
@@ -108,3 +115,6 @@ def _quoted(value: object) -> str:
     """Keep text from the cluster on one line, and out of the terminal's control."""
     text = str(value)
     return text if text and text.isprintable() and " " not in text else repr(text)
+
+
+configure("text", logging.WARNING)

@@ -7,6 +7,7 @@ import yaml
 
 import kwokfast
 from kwokfast.config.files import documents as files
+from kwokfast.config.files.text import MAX_FILE_BYTES
 from kwokfast.config.kinds.catalog import CatalogImage, read_catalogs
 from kwokfast.config.kinds.config_files import read_config_files
 from kwokfast.logs import log
@@ -188,6 +189,6 @@ def test_a_bad_catalog_is_named_with_its_cause(tmp_path, content, message):
 
 def test_a_file_past_the_size_limit_is_refused(tmp_path):
     with (tmp_path / "huge").open("wb") as file:
-        file.truncate(files.MAX_FILE_BYTES + 1)
+        file.truncate(MAX_FILE_BYTES + 1)
     with pytest.raises(kwokfast.ConfigError, match="over the limit of 64 MiB"):
         read_catalogs([tmp_path / "huge"])

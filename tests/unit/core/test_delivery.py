@@ -6,11 +6,11 @@ import logging
 import pytest
 
 import kwokfast
+from kwokfast import logs
 from kwokfast._core import Store
 from kwokfast.config.load import load_config
 from kwokfast.config.selectors import Selection
 from kwokfast.kubelet.images.ended_pull import EndedPull
-from kwokfast.logs import log
 from tests.support.kubelet import Played
 
 FOUR = [{"digest": f"l{n}", "size": 100} for n in range(4)]
@@ -233,7 +233,7 @@ def test_what_cannot_work_is_refused(tmp_path, catalog, flags, message):
         ({"image_peers": "swarm"}, "no rate is set"),
     ],
 )
-def test_what_would_mislead_gets_a_warning(tmp_path, monkeypatch, capfd, flags, warning):
-    monkeypatch.setattr(log, "level", logging.WARNING)
+def test_what_would_mislead_gets_a_warning(tmp_path, capfd, flags, warning):
+    logs.configure("text", logging.WARNING)
     configured(tmp_path, {}, **flags)
     assert warning in capfd.readouterr().err
