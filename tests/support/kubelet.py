@@ -98,13 +98,14 @@ class Played:
         self.at(seconds)
         return pull_key.reference
 
-    def at(self, seconds):
-        """Apply the plan for this moment. The rules must then want nothing more."""
+    def at(self, seconds, late=False):
+        """Apply this moment's plan. Unless it is `late`, the rules must then want nothing more."""
         before = copy.deepcopy(self.pod)
         self.plan = plan_pod(self.pod, self, self.settings, T0 + seconds)
         assert self.pod == before
+        assert self.plan.wake_at > T0 + seconds, "the pod would be planned again without end"
         self.pod["status"] = apply_status(self.pod["status"], self.plan.status)
-        assert plan_pod(self.pod, self, self.settings, T0 + seconds).status == {}
+        assert late or plan_pod(self.pod, self, self.settings, T0 + seconds).status == {}
         return self
 
     def edit(self):

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.support.kubelet import Played, behaving, container
+from kwokfast.kubelet.rules.node_view import Pull
+from tests.support.kubelet import T0, Played, behaving, container
 
 APP = "r.io/app:1"
 
@@ -52,6 +53,13 @@ def test_a_failed_pull_backs_off_to_five_minutes_and_recovers():
     assert waits == [10, 20, 40, 80, 160, 300, 300]
     pod.end_pull(now)
     assert (pod.phase, pod.status()["restartCount"]) == ("Running", 0)
+
+
+def test_an_error_that_is_shown_late_is_next_looked_at_when_its_back_off_ends():
+    pod = Played(disk=set()).at(0)
+    (pull_key,) = pod.pulls
+    pod.pulls[pull_key] = Pull(T0 + 1, "not found", 1)
+    assert (pod.at(5, late=True).state(), pod.wakes) == ("ErrImagePull", 11)
 
 
 def test_a_failed_regular_image_holds_up_no_other_but_an_init_one_all():

@@ -102,10 +102,10 @@ def _backing_off(context: Context, pull_key: PullKey, pull: Pull, shown: Object)
         return None
     by_runtime = f'failed to pull and unpack image "{pull_key.reference}": {pull.error}'
     error = pull.error if pull.error == _OVER_OWN_QUOTA else by_runtime
-    if now < failed_at + _ERROR_SHOWN_SECONDS or shown.get("reason") not in _FAILED_REASONS:
-        context.plan.wake(failed_at + _ERROR_SHOWN_SECONDS)
+    is_recent = now < failed_at + _ERROR_SHOWN_SECONDS
+    context.plan.wake(failed_at + _ERROR_SHOWN_SECONDS if is_recent else retry_at)
+    if is_recent or shown.get("reason") not in _FAILED_REASONS:
         return Wait({"reason": "ErrImagePull", "message": error})
-    context.plan.wake(retry_at)
     message = f'Back-off pulling image "{pull_key.reference}"'
     if shown.get("reason") != "ImagePullBackOff":
         context.event("Normal", "BackOff", message, pull_key.field_path)
