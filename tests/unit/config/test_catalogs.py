@@ -90,7 +90,7 @@ def test_a_repeated_key_warns_in_a_stage_and_is_refused_if_it_costs_a_catalog(tm
         assert [each.name for each in read_config_files([file]).stages] == ["second"]
     assert (
         "line 19: the key 'apiVersion' is there twice"
-        in written.call_args_list[0].args[2]["problem"]
+        in written.call_args_list[0].kwargs["problem"]
     )
     file.write_text(CATALOG + stages)
     with pytest.raises(kwokfast.ConfigError, match="line 8: the key 'apiVersion'"):

@@ -173,7 +173,7 @@ def test_a_wait_behind_the_same_image_is_that_images_download():
     assert log.is_pulling(2) and not log.is_pulling(1)
     log.on_ended(EndedPull(3, (112, 112, 115), "pulled", 5, "", 114, (5, 0)))
     assert log.cost(0, ["r.io/big:1"], 100) == PullCost(1, 0, 0, 70, 30, 700, 200)
-    log.rests[0] = (100, 40)
+    log.background_bytes[0] = (100, 40)
     assert log.cost(0, ["r.io/big:1"], 100) == PullCost(1, 0, 0, 70, 30, 760, 240)
     assert log.cost(1, ["r.io/big:1"], 101) == PullCost(1, 0, 0, 71, 30, 0, 0)
     assert log.cost(2, ["docker.io/library/small", "r.io/big:1"], 115) == PullCost(
