@@ -29,7 +29,7 @@ fn outcome(kind: Kind, bytes: &[u8], piece: usize) -> String {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let _ = (kwokfast_wire::reply_version(bytes), kwokfast_wire::reply_message(bytes));
+    let _ = (kwokfast_wire::reply_version(bytes), kwokfast_wire::reply_status(bytes));
     for kind in [Kind::Node, Kind::Pod] {
         assert_eq!(outcome(kind, bytes, usize::MAX), outcome(kind, bytes, 1 + bytes.len() % 7));
     }

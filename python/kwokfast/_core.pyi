@@ -22,7 +22,7 @@ __all__ = [
     "join_pod",
     "parse_reference",
     "pod_key",
-    "reply_message",
+    "reply_status",
     "reply_version",
     "selects",
 ]
@@ -48,8 +48,8 @@ def join_pod(shape: bytes, own: bytes) -> bytes:
 def reply_version(body: bytes) -> str | None:
     """Return the resource version in a successful reply, JSON or protobuf."""
 
-def reply_message(body: bytes) -> str | None:
-    """Return the message of the Status in a failed reply, JSON or protobuf."""
+def reply_status(body: bytes) -> tuple[str, str, list[tuple[str, str]]]:
+    """Return a failed reply's message, its reason, and the reason and field of each cause."""
 
 @final
 class Store:

@@ -17,7 +17,7 @@ from kwokfast.kube.auth import client_library
 from kwokfast.kube.auth.credentials import find_credentials
 from kwokfast.kube.client import Client
 from kwokfast.kube.endpoint import Endpoint
-from kwokfast.kube.errors import Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.pacing import patiently
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
@@ -143,7 +143,7 @@ def test_in_cluster_credentials_rotate(world, monkeypatch):
     }
 
     async def scenario(client):
-        with pytest.raises(Unavailable, match="rejects the credentials"):
+        with pytest.raises(ApiError, match="rejects the credentials"):
             await whoami(client)
         world.write("token", world.token("pod"))
         return await patiently(lambda: whoami(client))
@@ -158,14 +158,14 @@ def test_tls_server_name_is_what_gets_verified(world):
         )
         == "admin"
     )
-    with pytest.raises(Unavailable, match="tls-server-name"):
+    with pytest.raises(ApiError, match="tls-server-name"):
         with_client(
             world.kubeconfig(direct(world, **{"tls-server-name": "wrong.invalid"}), admin(world))
         )
 
 
 def test_an_unknown_ca_is_refused_unless_verification_is_off(world):
-    with pytest.raises(Unavailable, match="certificate-authority"):
+    with pytest.raises(ApiError, match="certificate-authority"):
         with_client(world.kubeconfig({"server": world.api.url}, admin(world)))
     assert (
         with_client(

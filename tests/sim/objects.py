@@ -11,9 +11,9 @@ _MERGE_KEYS = {"conditions": "type", "addresses": "type", "podIPs": "ip", "hostI
 
 
 class Failure(Exception):
-    def __init__(self, code, message):
+    def __init__(self, code, message, **cause):
         super().__init__(message)
-        self.code = code
+        self.code, self.causes = code, [cause] if cause else []
 
 
 def timestamp(seconds):
@@ -141,7 +141,7 @@ class Objects:
         if guards.get("resourceVersion") not in (None, old["metadata"]["resourceVersion"]):
             raise Failure(409, "the object has been modified")
         if guards.get("uid") not in (None, old["metadata"]["uid"]):
-            raise Failure(422, "metadata.uid: field is immutable")
+            raise Failure(422, "metadata.uid: field is immutable", field="metadata.uid")
         return old
 
     def _store(self, resource, key, new, kind):

@@ -107,7 +107,7 @@ class Server:
             if int(call.query.get("resourceVersion", 0)) > self.objects.cached_revision(
                 call.resource
             ):
-                raise Failure(504, "Timeout: Too large resource version")
+                raise Failure(504, "Too large resource version", reason="ResourceVersionTooLarge")
             revision = self.objects.revision
             items = [each for each in self.objects.all(call.resource) if selected(call, each)]
         size = (
@@ -227,7 +227,12 @@ class Link(asyncio.Transport):
                 return self._watch(call)
             call.status, reply = 200, self.server.answer(call, halfway=fate.cut == "halfway")
         except Failure as failure:
-            call.status, reply = failure.code, {"kind": "Status", "message": str(failure)}
+            reply = {
+                "kind": "Status",
+                "message": str(failure),
+                "details": {"causes": failure.causes},
+            }
+            call.status = failure.code
         if fate.cut:
             return self.abort()
         body = _encoded(reply)

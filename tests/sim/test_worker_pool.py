@@ -1,7 +1,7 @@
 import asyncio
 
 from kwokfast.errors import MalformedObject
-from kwokfast.kube.errors import Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.fence import LeaderFence
 from kwokfast.kube.pacing import backoff
 from kwokfast.kubelet.work.pool import WorkerPool
@@ -87,7 +87,7 @@ def test_a_change_does_not_cut_retry_after_short_and_429_lowers_concurrency():
     async def reconcile(key):
         times.append(now())
         if len(times) == 1:
-            raise Unavailable("busy", "429", "wait", 429, retry_after=0.4)
+            raise ApiError(429, "busy", retry_after=0.4)
 
     async def scenario(pool, queue):
         queue.add("a")
@@ -197,7 +197,7 @@ def test_429s_of_one_moment_halve_concurrency_once_and_it_soon_recovers():
         await asyncio.sleep(0.01)
         if key in throttled:
             throttled.remove(key)
-            raise Unavailable("busy", "429", "wait", 429, retry_after=1)
+            raise ApiError(429, "busy", retry_after=1)
 
     async def scenario(pool, queue):
         for key in range(5):
@@ -219,7 +219,7 @@ def test_429s_that_go_on_take_concurrency_down_to_what_the_server_allows():
         if len(active) >= 4:
             refused.append(key)
             await asyncio.sleep(0.01)
-            raise Unavailable("busy", "429", "wait", 429)
+            raise ApiError(429, "busy")
         active.add(key)
         await asyncio.sleep(0.01)
         active.remove(key)

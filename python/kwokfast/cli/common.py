@@ -12,7 +12,7 @@ import click
 
 from kwokfast.config import values
 from kwokfast.errors import StartupError
-from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.errors import ApiError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -91,5 +91,5 @@ def plain_failures() -> Iterator[None]:
     sys.unraisablehook = _interrupt_again
     try:
         yield
-    except (StartupError, Unavailable, ApiError) as error:
+    except (StartupError, ApiError) as error:
         raise click.ClickException(str(error)) from None

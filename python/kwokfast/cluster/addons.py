@@ -9,7 +9,7 @@ from kwokfast.config.annotations import VOLUME_DRIVER
 from kwokfast.errors import StartupError
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect, ensure
-from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import patiently
 
@@ -46,7 +46,7 @@ def install_addons(kubeconfig: Path, metrics_port: int | None, *, storage: bool)
     with ThreadPoolExecutor(1) as pool:
         try:
             pool.submit(asyncio.run, install()).result()
-        except (Unavailable, ApiError) as error:
+        except ApiError as error:
             raise StartupError(f"cannot set up metrics and storage: {error}") from None
         except TimeoutError:
             raise StartupError("the API server cannot reach kwokfast's metrics.k8s.io") from None
@@ -67,7 +67,7 @@ async def _register_metrics(client: Client, port: int | None) -> None:
 
 async def _served(client: Client) -> bool:
     """kubectl asks discovery first, which learns of a group a little after its route works."""
-    with contextlib.suppress(Unavailable, ApiError):
+    with contextlib.suppress(ApiError):
         groups = await client.call("GET", "/apis", "discovery", accept=_DISCOVERY)
         for group in groups["items"]:
             if group["metadata"]["name"] == "metrics.k8s.io":

@@ -10,7 +10,7 @@ from kwokfast.cluster.directory import ClusterDirectory
 from kwokfast.errors import ConfigError
 from kwokfast.kube.client import Request
 from kwokfast.kube.commands import connect
-from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.accessors import conditions_by_type
 from kwokfast.kube.reflector import list_objects
 
@@ -46,7 +46,7 @@ async def full(directory: ClusterDirectory) -> dict[str, Any]:
         for (name, pid), is_healthy in zip(pids.items(), health, strict=True)
     }
     if status["programs"].get(API_SERVER, {}).get("healthy"):
-        with contextlib.suppress(Unavailable, ApiError):
+        with contextlib.suppress(ApiError):
             status |= await _counts(directory)
     return status
 
@@ -56,7 +56,7 @@ async def _is_healthy(directory: ClusterDirectory, name: str, ports: dict[str, i
     path = {ETCD: "/readyz/etcd", API_SERVER: "/readyz", KUBELET: "/readyz"}.get(name, "/healthz")
     port = ports.get(API_SERVER if name == ETCD else name)
     server = f"{'http' if name == KUBELET else 'https'}://127.0.0.1:{port}"
-    with contextlib.suppress(Unavailable, ConfigError):
+    with contextlib.suppress(ApiError, ConfigError):
         async with connect(str(directory.kubeconfig), master=server) as client:
             request = Request("GET", path, "health", timeout=_PATIENCE_SECONDS)
             return (await client.send(request)).status == 200

@@ -1,25 +1,23 @@
-"""Sends requests over pooled connections, and sorts failures into retryable and final."""
+"""Sends requests over pooled connections."""
 
 import asyncio
-import contextlib
 import os
 import re
 import ssl
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import orjson
 
-from kwokfast._core import VERSION, reply_message
-from kwokfast.clock import STEADY, WALL, Clock
+from kwokfast._core import VERSION
+from kwokfast.clock import STEADY, Clock
 from kwokfast.histogram import Histogram
 from kwokfast.kube.auth.credentials import Credentials
 from kwokfast.kube.dry_run import print_write
 from kwokfast.kube.endpoint import Endpoint
-from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.fence import LeaderFence
 from kwokfast.kube.http import Connection, Response
 from kwokfast.kube.pacing import TokenBucket
@@ -39,7 +37,6 @@ METADATA_EVENTS = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _CONNECT_SECONDS = 10.0
 # Load balancers drop idle connections without a word.
 _MAX_IDLE_SECONDS = 50.0
-_MAX_RETRY_AFTER = 3600.0
 _MAX_REDIRECTS = 10
 # The others would turn a write into a read.
 _REDIRECTS = (307, 308)
@@ -65,7 +62,7 @@ class Request(NamedTuple):
 
 
 # What came of one request of a batch. None means that nobody knows, so it must be sent again.
-BatchOutcome = Response | Unavailable | None
+BatchOutcome = Response | ApiError | None
 
 
 class Client:
@@ -93,7 +90,7 @@ class Client:
     async def send(
         self, request: Request, consume: Callable[[bytes], None] | None = None
     ) -> Response:
-        """Return any final response, and raise Unavailable for the rest."""
+        """Return the response, which may be a refusal. Raise ApiError if a retry may help."""
         credentials = self.credentials
         if self.limiter and not request.exempt:
             await self.limiter.take()
@@ -137,7 +134,7 @@ class Client:
                 endpoint = self.credentials.endpoint
                 patience = min(PATIENCE_SECONDS, requests[0].timeout / 3)
                 await self._exchange(endpoint, endpoint.prefix, requests, replies, patience)
-        except Unavailable as error:
+        except ApiError as error:
             if len(requests) == 1:
                 return [error]
         if len(replies) == len(requests) and all(reply.status in _USUAL for reply in replies):
@@ -154,7 +151,7 @@ class Client:
         try:
             if response.status in (401, 403, 429):
                 self.raise_if_retryable(request, response)
-        except Unavailable as error:
+        except ApiError as error:
             return error
         return response if response.status in _USUAL else None
 
@@ -188,9 +185,8 @@ class Client:
                 timeout = min(timeout, max(first.timeout - (self.steady.now() - started), 0.01))
             if first.fenced and first.method != "GET" and not self.fence.open:
                 connection.close()
-                raise Unavailable(
-                    "this process is no longer the leader", "its term ran out", "none; it stands by"
-                )
+                problem = "this process is no longer the leader"
+                raise ApiError(0, "its term ran out", problem=problem, remedy="none; it stands by")
             self.in_flight += counted
             try:
                 await connection.exchange(b"".join(parts), replies, count, timeout, consume)
@@ -224,7 +220,7 @@ class Client:
         exempt: bool = False,
         fenced: bool = True,
     ) -> Any:
-        """Exchange JSON, for low rates. Any failure raises Unavailable or ApiError."""
+        """Exchange JSON, for low rates. Any failure raises ApiError."""
         data = b"" if body is None else orjson.dumps(body)
         content_type = MERGE_PATCH if method == "PATCH" else JSON
         response = await self.send(
@@ -233,17 +229,21 @@ class Client:
             )
         )
         if response.status >= 300:
-            raise refusal(response)
+            raise ApiError.from_response(response)
         try:
             return orjson.loads(response.body)
         except orjson.JSONDecodeError:
             raise self.not_kubernetes("the answer is not JSON") from None
 
     async def server_version(self) -> str | None:
-        """Return None if the server will not say. Raise Unavailable if it may yet."""
+        """Return None if the server will not say. Raise ApiError if it may yet."""
         try:
             return str((await self.call("GET", "/version", "version"))["gitVersion"])
-        except (ApiError, LookupError, TypeError):
+        except ApiError as error:
+            if error.is_retryable:
+                raise
+            return None
+        except (LookupError, TypeError):
             return None
 
     def close(self) -> None:
@@ -251,43 +251,39 @@ class Client:
             while idle:
                 idle.pop()[0].close()
 
-    def not_kubernetes(self, cause: str) -> Unavailable:
-        return Unavailable(
-            f"{self.credentials.endpoint} does not answer like an API server",
+    def not_kubernetes(self, cause: str) -> ApiError:
+        return ApiError(
+            0,
             cause,
-            "check the server's address in the kubeconfig or --master",
+            problem=f"{self.credentials.endpoint} does not answer like an API server",
+            remedy="check the server's address in the kubeconfig or --master",
         )
 
     def raise_if_retryable(self, request: Request, response: Response) -> None:
-        status, message = response.status, refusal(response).message
-        if status == 401:
+        error = ApiError.from_response(response)
+        if not error.is_retryable:
+            return
+        if error.status == 401:
             self.credentials.expire()
             problem = "the API server rejects the credentials"
             remedy = "renew the token or certificate in the kubeconfig"
-        elif status == 403:
+        elif error.status == 403:
             problem = "the API server denies permission"
             remedy = f"grant this user {_verb(request)} on {request.resource} in a ClusterRole"
-        elif status == 429:
+        elif error.status == 429:
             problem = "the API server asks us to slow down"
             remedy = "set --kube-api-qps, or give kwokfast more seats with a FlowSchema"
-        elif (
-            status >= 500 and "request is too large" not in message and "larger than" not in message
-        ):
-            problem, remedy = "the API server is failing", "check its log and etcd"
         else:
-            return
-        retry_after = retry_after_seconds(response.retry_after.decode("latin-1"))
-        raise Unavailable(problem, f"{status} {message}", remedy, status, retry_after)
+            problem, remedy = "the API server is failing", "check its log and etcd"
+        error.problem, error.remedy = problem, remedy
+        raise error
 
-    def _unreachable(self, error: OSError) -> Unavailable:
+    def _unreachable(self, error: OSError) -> ApiError:
         remedy = "check that it is running, and the address in the kubeconfig or --master"
         if isinstance(error, ssl.SSLError):
             remedy = "check certificate-authority and tls-server-name in the kubeconfig"
-        return Unavailable(
-            f"cannot reach the API server at {self.credentials.endpoint}",
-            str(error) or "timed out",
-            remedy,
-        )
+        problem = f"cannot reach the API server at {self.credentials.endpoint}"
+        return ApiError(0, str(error) or "timed out", problem=problem, remedy=remedy)
 
 
 def _reuse(idle: list[_Idle], tls: ssl.SSLContext | None, now: float) -> Connection | None:
@@ -297,11 +293,6 @@ def _reuse(idle: list[_Idle], tls: ssl.SSLContext | None, now: float) -> Connect
             return connection
         connection.close()
     return None
-
-
-def refusal(response: Response) -> ApiError:
-    message = reply_message(response.body) or response.body.decode(errors="replace").strip()
-    return ApiError(response.status, message[:500])
 
 
 def segment(name: str) -> str:
@@ -314,12 +305,3 @@ def segment(name: str) -> str:
 def _verb(request: Request) -> str:
     verbs = {"GET": "get, list and watch", "POST": "create", "PUT": "create and update"}
     return verbs.get(request.method, request.method.lower())
-
-
-def retry_after_seconds(retry_after: str) -> float:
-    with contextlib.suppress(ValueError):
-        return min(max(0.0, float(retry_after)), _MAX_RETRY_AFTER)
-    with contextlib.suppress(ValueError, OverflowError):
-        wait = parsedate_to_datetime(retry_after).timestamp() - WALL.now()
-        return min(max(0.0, wait), _MAX_RETRY_AFTER)
-    return 0.0

@@ -1,7 +1,6 @@
 """Finds the path of any kind of object."""
 
 import asyncio
-import contextlib
 from typing import NamedTuple
 
 from kwokfast.kube.client import Client, segment
@@ -34,8 +33,11 @@ class Discovery:
         """A CRD that has just been created takes a moment to be served."""
         deadline = self._client.steady.now() + _CRD_SECONDS
         while self._client.steady.now() < deadline:
-            with contextlib.suppress(ApiError):
+            try:
                 return await self.find(api_version, kind)
+            except ApiError as error:
+                if error.is_retryable:
+                    raise
             await asyncio.sleep(0.05)
         return await self.find(api_version, kind)
 
@@ -46,7 +48,9 @@ class Discovery:
             base = root + "/".join(map(segment, api_version.split("/", 1)))
             try:
                 listed = (await self._client.call("GET", base, "discovery")).get("resources", ())
-            except ApiError:
+            except ApiError as error:
+                if error.is_retryable:
+                    raise
                 listed = ()
             for each in listed:
                 if "/" not in each["name"]:

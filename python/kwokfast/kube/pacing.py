@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from kwokfast.clock import Clock
-from kwokfast.kube.errors import Unavailable
+from kwokfast.kube.errors import ApiError
 
 R = TypeVar("R")
 
@@ -28,8 +28,10 @@ async def patiently(attempt: Callable[[], Awaitable[R]], doing: str = "") -> R:
     for failures in itertools.count(1):
         try:
             return await attempt()
-        except Unavailable as error:
-            if (faults := faults + (error.status != 429)) >= _ATTEMPTS:
+        except ApiError as error:
+            if error.status != 429:
+                faults += 1
+            if not error.is_retryable or faults >= _ATTEMPTS:
                 raise
             if doing:
                 error.report(doing)

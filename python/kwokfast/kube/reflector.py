@@ -9,11 +9,11 @@ from urllib.parse import urlencode
 
 import orjson
 
-from kwokfast.kube.client import JSON, METADATA_EVENTS, METADATA_LIST, Client, Request, refusal
-from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.client import JSON, METADATA_EVENTS, METADATA_LIST, Client, Request
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.http import Response
 from kwokfast.kube.pacing import backoff, patiently
-from kwokfast.logs import log, warn_sparingly
+from kwokfast.logs import log
 
 R = TypeVar("R")
 
@@ -36,10 +36,6 @@ class Sink(Protocol):
 
     def feed(self, chunk: bytes) -> tuple[str, str | None]:
         """Return the version reached, or "", and the Status of any ERROR event."""
-
-
-class _Expired(Exception):
-    """The server cannot continue from our version."""
 
 
 class Reflector:
@@ -73,16 +69,15 @@ class Reflector:
                     await self._check_history()
                 interrupted, started = False, self._client.steady.now()
                 await self._watch()
-            except _Expired:
-                log.info("the watch expired; listing again", resource=self.resource)
-                listed = False
-                self.relists += 1
-            except Unavailable as error:
-                error.report(doing)
-                retry_after = error.retry_after
-                interrupted = interrupted or error.status == 0
             except ApiError as error:
-                warn_sparingly(doing, "the API server refuses; retrying", doing=doing, cause=error)
+                if error.is_expired:
+                    log.info("the watch expired; listing again", resource=self.resource)
+                    listed = False
+                    self.relists += 1
+                else:
+                    error.report(doing)
+                    retry_after = error.retry_after
+                    interrupted = interrupted or error.status == 0
             else:
                 if self._client.steady.now() - started > _HEALTHY_SECONDS:
                     failures = 0
@@ -96,7 +91,7 @@ class Reflector:
         while True:
             ask = functools.partial(self._client.send, self._request(query, timeout=65.0))
             response = await _page(ask, query, self.resource)
-            self._check(response)
+            _check(response)
             try:
                 version, query["continue"] = self._sink.list_page(response.body)
             except ValueError as error:
@@ -122,16 +117,16 @@ class Reflector:
             self.version = version or self.version
             if status is not None:
                 response = _status_response(status)
-                self._check(response, request)
-                raise refusal(response)
+                self._client.raise_if_retryable(request, response)
+                raise ApiError.from_response(response)
 
         self._sink.begin_watch()
-        self._check(await self._client.send(request, consume))
+        _check(await self._client.send(request, consume))
 
     async def _check_history(self) -> None:
         """A server restored from a backup is behind us, and would stay silent without a word."""
         response = await self._client.send(self._request({"limit": 1}, timeout=30.0, bare=True))
-        self._check(response)
+        _check(response)
         try:
             behind = int(orjson.loads(response.body)["metadata"]["resourceVersion"]) < int(
                 self.version
@@ -139,7 +134,7 @@ class Reflector:
         except (ValueError, KeyError, TypeError):
             return
         if behind:
-            raise _Expired
+            raise ApiError(410, "the server is behind the version that was last seen")
 
     def _request(self, query: Mapping[str, object], timeout: float, bare: bool = False) -> Request:
         path = f"{self._path}?{urlencode({**({} if bare else self._query), **query})}"
@@ -147,14 +142,10 @@ class Reflector:
         accept = METADATA_EVENTS if is_partial_watch else self._accept
         return Request("GET", path, self.resource, accept=accept, timeout=timeout)
 
-    def _check(self, response: Response, inside: Request | None = None) -> None:
-        if response.status == 200:
-            return
-        if response.status == 410 or b"oo large resource version" in response.body:
-            raise _Expired
-        if inside:
-            self._client.raise_if_retryable(inside, response)
-        raise refusal(response)
+
+def _check(response: Response) -> None:
+    if response.status != 200:
+        raise ApiError.from_response(response)
 
 
 async def list_objects(

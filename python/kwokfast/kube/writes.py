@@ -3,9 +3,8 @@
 import orjson
 
 from kwokfast._core import reply_version
-from kwokfast.kube.client import METADATA_ONLY, STRATEGIC_PATCH, Client, Request, refusal
+from kwokfast.kube.client import METADATA_ONLY, STRATEGIC_PATCH, Client, Request
 from kwokfast.kube.errors import ApiError
-from kwokfast.kube.http import Response
 from kwokfast.kube.objects.types import Object
 
 
@@ -14,21 +13,15 @@ def pod_path(namespace: str, name: str) -> str:
     return f"/api/v1/namespaces/{namespace}/pods/{name}"
 
 
-def outdated(response: Response) -> bool:
-    """Whether the object has changed, gone or been replaced. Its next event will say which."""
-    status = response.status
-    return status in (404, 409) or (status == 422 and b"metadata.uid" in response.body)
-
-
 async def patch_status(client: Client, path: str, resource: str, patch: bytes) -> str | None:
     """Return the object's new version, or None if the patch was outdated."""
     request = Request("PATCH", f"{path}/status", resource, patch, STRATEGIC_PATCH, METADATA_ONLY)
     response = await client.send(request)
     if response.status < 300:
         return reply_version(response.body) or ""
-    if outdated(response):
+    if (error := ApiError.from_response(response)).is_outdated:
         return None
-    raise refusal(response)
+    raise error
 
 
 async def create_if_absent(client: Client, path: str, resource: Object) -> bool:
@@ -46,5 +39,5 @@ async def delete_now(client: Client, path: str, resource: str, uid: str) -> None
     """Delete with no grace period. The uid keeps a slow request from hitting a namesake."""
     options = orjson.dumps({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
     response = await client.send(Request("DELETE", path, resource, options, accept=METADATA_ONLY))
-    if response.status >= 300 and not outdated(response):
-        raise refusal(response)
+    if response.status >= 300 and not (error := ApiError.from_response(response)).is_outdated:
+        raise error

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from kwokfast.kube.auth.credentials import find_credentials
 from kwokfast.kube.client import Client
 from kwokfast.kube.discovery import Discovery
-from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.types import Object
 
 T = TypeVar("T")
@@ -31,8 +31,10 @@ class Api:
         __tracebackhide__ = True
         try:
             return asyncio.run_coroutine_threadsafe(work, self._loop).result()
-        except Unavailable as error:
-            raise ApiError(error.status, error.cause.removeprefix(f"{error.status} ")) from None
+        except ApiError as error:
+            # A test is the cluster's administrator, so advice about roles would mislead.
+            error.problem = ""
+            raise error from None
 
     def call(self, method: str, path: str, body: object = None) -> Object:
         __tracebackhide__ = True

@@ -76,7 +76,9 @@ mod _core {
     }
 
     #[pyfunction]
-    fn reply_message(body: &[u8]) -> Option<String> {
-        kwokfast_wire::reply_message(body)
+    fn reply_status(body: &[u8]) -> (String, String, Vec<(String, String)>) {
+        let status = kwokfast_wire::reply_status(body).unwrap_or_default();
+        let causes = status.details.unwrap_or_default().causes.into_iter();
+        (status.message, status.reason, causes.map(|cause| (cause.reason, cause.field)).collect())
     }
 }

@@ -19,5 +19,5 @@ pub use header::{EventHeader, without_managed_fields};
 pub use meta::{Identity, Metadata, Text, TextMap};
 pub use node::{ListedImage, Node};
 pub use pod::{Pod, hints};
-pub use reply::{reply_message, reply_version};
+pub use reply::{reply_status, reply_version};
 pub use split_pod::{SplitPod, UID};

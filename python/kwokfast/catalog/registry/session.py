@@ -13,8 +13,8 @@ from yarl import URL
 from kwokfast.catalog.registry.challenges import bearer_challenge
 from kwokfast.catalog.registry.credentials import Keychain, Login
 from kwokfast.catalog.registry.errors import RegistryError
-from kwokfast.kube.client import retry_after_seconds
 from kwokfast.kube.endpoint import is_loopback, proxy_from_environment
+from kwokfast.kube.errors import retry_after_seconds
 from kwokfast.kube.pacing import backoff
 
 MAX_BODY_BYTES = 4 << 20

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import orjson
 
 from kwokfast.cluster.populate.templates import GROUP_LABEL, ObjectTemplate
-from kwokfast.kube.client import METADATA_ONLY, Client, Request, refusal
+from kwokfast.kube.client import METADATA_ONLY, Client, Request
 from kwokfast.kube.commands import for_each
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.pacing import patiently
@@ -60,7 +60,7 @@ async def scale(
                     409, f"{group}-{index} exists and is not ours; choose another --name"
                 )
         elif response.status >= 300:
-            raise refusal(response)
+            raise ApiError.from_response(response)
         progress(next(done), total)
 
     async def remove(index: int) -> None:

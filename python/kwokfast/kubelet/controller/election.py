@@ -11,7 +11,7 @@ import random
 from kwokfast.clock import Clocks
 from kwokfast.config.settings import Settings
 from kwokfast.kube.client import Client
-from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.accessors import annotations
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.reflector import list_objects
@@ -49,15 +49,12 @@ class Election:
                 try:
                     async with asyncio.timeout(DEADLINE_SECONDS / 2):
                         await self._try_once(started)
-                except Unavailable as error:
-                    error.report("renew the shard's lease")
-                except (ApiError, TimeoutError) as error:
-                    if getattr(error, "status", 0) != 409:
-                        warn_sparingly(
-                            "election",
-                            "cannot renew the shard's lease; retrying",
-                            cause=repr(error),
-                        )
+                except ApiError as error:
+                    if error.status != 409:
+                        error.report("renew the shard's lease")
+                except TimeoutError:
+                    message = "cannot renew the shard's lease; retrying"
+                    warn_sparingly("election", message, cause="timed out")
                 if self._elects and fence.open != leading:
                     leading = fence.open
                     log.info("leading" if leading else "standing by", lease=self._name)
@@ -156,7 +153,7 @@ class Election:
             self._client.fence.close()
         if not self._may_hold:
             return
-        with contextlib.suppress(Unavailable, ApiError, TimeoutError):
+        with contextlib.suppress(ApiError, TimeoutError):
             async with asyncio.timeout(DEADLINE_SECONDS / 2):
                 while not await self._try_to_release():
                     pass

@@ -16,7 +16,7 @@ from kwokfast.config.load import Config
 from kwokfast.errors import ConfigError
 from kwokfast.kube.auth.credentials import find_credentials
 from kwokfast.kube.client import Client
-from kwokfast.kube.errors import Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.pacing import backoff
 from kwokfast.kube.ticks import Ticks
 from kwokfast.kubelet.controller import heap
@@ -82,7 +82,7 @@ async def _learn_version(parts: Parts) -> None:
     for failures in itertools.count(1):
         try:
             version = await parts.client.server_version()
-        except Unavailable as error:
+        except ApiError as error:
             error.report("ask for the server's version")
             await asyncio.sleep(backoff(failures, error.retry_after))
         else:

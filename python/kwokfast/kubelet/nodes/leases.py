@@ -15,8 +15,8 @@ from kwokfast._core import reply_version
 from kwokfast.clock import Clocks
 from kwokfast.config.settings import Settings
 from kwokfast.errors import MalformedObject
-from kwokfast.kube.client import JSON, METADATA_ONLY, Client, Request, refusal
-from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.client import JSON, METADATA_ONLY, Client, Request
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.pacing import backoff
 from kwokfast.kube.reflector import list_objects
 from kwokfast.kubelet.rules.node.lease import (
@@ -111,7 +111,10 @@ class Leases:
                 async for lease in list_objects(self._client, _PATH, exempt=True):
                     if (name := lease["metadata"]["name"]) in self._states:
                         self._listed[name] = Lease.read(lease)
-            except Unavailable as error:
+            except ApiError as error:
+                if not error.is_retryable:
+                    # Each lease is then read by itself, where need be.
+                    return
                 if error.status == 403 and not self._duration:
                     log.warning(
                         "cannot read leases, so real nodes are not told from fake ones",
@@ -122,8 +125,7 @@ class Leases:
                 error.report("list leases")
                 await asyncio.sleep(backoff(failures := failures + 1, error.retry_after))
                 continue
-            except (ApiError, MalformedObject):
-                # Each lease is then read by itself, where need be.
+            except MalformedObject:
                 return
             for name in self._states.keys() - self._listed.keys():
                 self._states[name].version = ""
@@ -167,7 +169,7 @@ class Leases:
             for state, outcome in zip(usual, outcomes, strict=True):
                 if not self._is_current(state) or outcome is None:
                     continue
-                if isinstance(outcome, Unavailable):
+                if isinstance(outcome, ApiError):
                     self._pool.back_off(self._queue, state.node.name, outcome)
                 elif outcome.status >= 300:
                     state.version = None
@@ -212,7 +214,8 @@ class Leases:
             async with asyncio.timeout(self._interval or None):
                 lease = await self._client.call("GET", f"{_PATH}/{name}", "leases", exempt=True)
         except TimeoutError:
-            raise Unavailable("a lease read hangs", "no answer", "check the API server") from None
+            problem, remedy = "a lease read hangs", "check the API server"
+            raise ApiError(0, "no answer", problem=problem, remedy=remedy) from None
         except ApiError as error:
             if error.status == 404:
                 return None
@@ -283,8 +286,8 @@ class Leases:
     async def _renew(self, name: str, state: _LeaseState, now: float) -> bool:
         try:
             response = await self._client.send(self._request(state, self._date.now()))
-        except Unavailable as error:
-            if not (state.with_wrong_owner and error.status == 403 and "ownerRef" in error.cause):
+        except ApiError as error:
+            if not (state.with_wrong_owner and error.forbids_owner_change):
                 raise
             # OwnerReferencesPermissionEnforcement. The garbage collector will remove the lease.
             state.inherited, state.with_wrong_owner = state.with_wrong_owner.with_its_owners(), None
@@ -298,7 +301,7 @@ class Leases:
             return False
         if response.status >= 300:
             state.version = None
-            raise refusal(response)
+            raise ApiError.from_response(response)
         self._note_renewal(state, response.body, now)
         return True
 

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from urllib.parse import urlencode
 
 from kwokfast._core import Store
-from kwokfast.kube.client import Client, Request, refusal
+from kwokfast.kube.client import Client, Request
+from kwokfast.kube.errors import ApiError
 from kwokfast.kubelet.state.node_table import TrackedNode
 from kwokfast.kubelet.work.pool import WorkerPool
 
@@ -44,7 +45,7 @@ class PodRelister:
             Request("GET", f"/api/v1/pods?{urlencode(query)}", "pods")
         )
         if response.status != 200:
-            raise refusal(response)
+            raise ApiError.from_response(response)
         try:
             self._store.repeat_pods(response.body)
         except ValueError as error:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kwokfast.clock import Clock
 from kwokfast.kube.client import Client
-from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.writes import delete_now, pod_path
 from kwokfast.kubelet.pods.manifests import Scan, scan
@@ -149,9 +149,7 @@ class StaticPods:
             await self._client.call("POST", path, "pods", pod)
         except ApiError as error:
             if error.status != 409 or not dry_run:
-                raise ApiError(error.status, f"{manifest.file}: {error.message}") from None
-        except Unavailable as error:
-            error.cause = f"{manifest.file}: {error.cause}"
-            raise
+                error.message = f"{manifest.file}: {error.message}"
+                raise
         self._validated.add(manifest.digest)
         return True

@@ -9,7 +9,7 @@ from aiohttp import typedefs, web
 
 from kwokfast.config.settings import Settings
 from kwokfast.kube.client import Client
-from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.server.replies import HttpError
 
@@ -69,7 +69,7 @@ class Authorizer:
         """For a route that is open to anybody, and so must not fail with a review."""
         try:
             await self.admit(request)
-        except (HttpError, ApiError, Unavailable):
+        except (HttpError, ApiError):
             return False
         return True
 

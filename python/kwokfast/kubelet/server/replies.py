@@ -8,7 +8,7 @@ import orjson
 from aiohttp import typedefs, web
 
 from kwokfast.errors import MalformedObject
-from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.kubelet.server.listener import STALL_SECONDS, take_turn
 from kwokfast.kubelet.work.stats import Stats
 
@@ -39,9 +39,9 @@ async def _explained(
         status, message = error.status, f"{request.method} {quoted(request.path)} is not served"
     except ApiError as error:
         status, message = error.status, error.message
-    except Unavailable as error:
-        error.report("answer a request")
-        status, message = 503, error.problem
+        if error.is_retryable:
+            error.report("answer a request")
+            status, message = 503, error.problem
     except MalformedObject as error:
         status, message = 500, f"an object cannot be read: {error}"
     except ConnectionError:

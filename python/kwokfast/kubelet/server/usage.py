@@ -13,7 +13,7 @@ from kwokfast.config.kinds.stages import API_VERSION
 from kwokfast.config.kinds.usage import parse_usage
 from kwokfast.config.load import Config
 from kwokfast.kube.documents import LiveDocuments
-from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.informer import watch_named
 from kwokfast.kube.objects.schemas import check_pod
 from kwokfast.kube.objects.types import Object
@@ -148,7 +148,7 @@ class UsageKeeper:
                     key = pod_key(pod["metadata"]["uid"])
                     self._retrier.apply("a Pod", (self, key), self._on_listed, key, pod)
                 return
-            except (Unavailable, ApiError) as error:
+            except ApiError as error:
                 warn_sparingly("usage", "cannot list pods for their usage; retrying", cause=error)
                 await asyncio.sleep(backoff(failures))
 

@@ -8,7 +8,7 @@ from kwokfast.config.kinds.stages import API_VERSION, NODE, POD, ObjectKind, Sta
 from kwokfast.config.load import Config
 from kwokfast.kube.client import Client
 from kwokfast.kube.documents import LiveDocuments
-from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.informer import ObjectSink, by_name
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import backoff
@@ -16,7 +16,7 @@ from kwokfast.kube.reflector import Reflector
 from kwokfast.kubelet.stages.kinds import NodeStages, PodStages
 from kwokfast.kubelet.stages.runner import StageContext, StageRunner
 from kwokfast.kubelet.work.retrier import HandlerRetrier
-from kwokfast.logs import log, warn_sparingly
+from kwokfast.logs import log
 
 _STAGE = ObjectKind(API_VERSION, "Stage")
 
@@ -75,10 +75,8 @@ class StageAssigner:
             try:
                 resource = await self._context.executor.discovery.find(*kind)
                 break
-            except Unavailable as error:
-                error.report(f"find {kind.name}")
             except ApiError as error:
-                warn_sparingly(kind, "cannot watch a kind yet; retrying", cause=error)
+                error.report(f"find {kind.name}")
             await asyncio.sleep(backoff(failures := failures + 1))
         await Reflector(self._client, resource.path(), sink).run()
 

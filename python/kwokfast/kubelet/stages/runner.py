@@ -138,6 +138,8 @@ class StageRunner(Generic[K]):
             self._queue.add(key)
             return False
         except (StageError, ApiError) as error:
+            if isinstance(error, ApiError) and error.is_retryable:
+                raise
             # As in kwok, it is tried again only when the object changes.
             where = "/".join(filter(None, (tracked.namespace, tracked.name)))
             warn_sparingly(execution.stage.place, "a Stage failed", object=where, cause=error)

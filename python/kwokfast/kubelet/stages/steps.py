@@ -12,11 +12,12 @@ from kwokfast.config.annotations import STAGED
 from kwokfast.config.kinds.stages import Delete, Finalizers, ObjectKind, RecordEvent, Stage, Write
 from kwokfast.config.settings import Settings
 from kwokfast.kube.auth.credentials import header
-from kwokfast.kube.client import JSON, METADATA_ONLY, Client, Request, refusal
+from kwokfast.kube.client import JSON, METADATA_ONLY, Client, Request
 from kwokfast.kube.discovery import Discovery, Resource
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.http import Response
 from kwokfast.kube.objects.types import Object
-from kwokfast.kube.writes import delete_now, outdated, patch_status
+from kwokfast.kube.writes import delete_now, patch_status
 from kwokfast.kubelet.rules.event import Event
 from kwokfast.kubelet.stages.render import (
     CONTENT_TYPES,
@@ -200,8 +201,10 @@ class StageExecutor:
         )
         response = await self._client.send(request)
         # A 404 may also mean that this kind has no such subresource, which is the Stage's fault.
-        if outdated(response) and b"could not find the requested resource" not in response.body:
-            raise Outdated
+        if response.status >= 300:
+            error = ApiError.from_response(response)
+            if error.is_outdated and not error.is_unknown_route:
+                raise Outdated
         _check(execution, response)
         version = reply_version(response.body) or execution.version
         execution.wrote, execution.version = (
@@ -249,4 +252,4 @@ def _check(execution: StageExecution, response: Response) -> None:
     if response.status >= 300:
         step = execution.stage.steps[execution.step]
         field = step.field if isinstance(step, Write) else "finalizers"
-        raise StageError(f"{execution.stage.place}: {field}: {refusal(response)}")
+        raise StageError(f"{execution.stage.place}: {field}: {ApiError.from_response(response)}")

@@ -7,7 +7,7 @@ import asyncio
 import functools
 
 from kwokfast.kube.client import JSON, METADATA_LIST, Client, Request
-from kwokfast.kube.errors import Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.informer import ObjectSink, by_name
 from kwokfast.kube.objects.fields import check
 from kwokfast.kube.objects.schemas import DeviceClaimFields
@@ -83,7 +83,7 @@ class References:
         while True:
             try:
                 return (await self._client.send(request)).status == 200
-            except Unavailable as error:
+            except ApiError as error:
                 if error.status == 403:
                     return False
                 error.report(f"list {kind}s")

@@ -7,7 +7,7 @@ import orjson
 from kwokfast._core import pod_key
 from kwokfast.clock import Alarm, Clocks
 from kwokfast.kube.client import METADATA_ONLY, Client, Request
-from kwokfast.kube.errors import Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import TokenBucket
 from kwokfast.kubelet.rules.event import Event
@@ -95,7 +95,7 @@ class EventRecorder:
         request = Request("POST", path, "events", orjson.dumps(body), accept=METADATA_ONLY)
         try:
             sent = (await self._client.send(request)).status < 300
-        except Unavailable as error:
+        except ApiError as error:
             error.report("write events")
             sent = False
         self._stats.dropped_events += not sent

@@ -10,7 +10,7 @@ from typing import Any
 
 from kwokfast.clock import Clock
 from kwokfast.errors import MalformedObject
-from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.fence import LeaderFence
 from kwokfast.kube.pacing import TokenBucket
 from kwokfast.kube.pipelining import Pipelining
@@ -63,7 +63,7 @@ class WorkerPool:
         """Add a queue. Regular ones take turns; a spare one runs only when they are empty.
 
         `reconcile` decides from the latest state and sends. It returns True if it wrote, and raises
-        Unavailable to be retried. The queue's deadlines are on `clock`, or else the steady one.
+        ApiError to be retried. The queue's deadlines are on `clock`, or else the steady one.
         """
         queue = WorkQueue(name, reconcile, self._wake, clock or self._steady, self._steady)
         self.queues.append(queue)
@@ -93,7 +93,13 @@ class WorkerPool:
         self._regular.append(source)
         return source
 
-    def back_off(self, queue: WorkQueue[K], key: K, error: Unavailable) -> None:
+    def back_off(self, queue: WorkQueue[K], key: K, error: ApiError) -> None:
+        """Have the key tried again, whatever the error: an admission policy may change."""
+        if not error.is_retryable:
+            subject = (queue.name, error.status)
+            warn_sparingly(subject, "a write was refused", kind=queue.name, cause=error)
+            queue.failed(key)
+            return
         error.report(f"write {queue.name}")
         # A 403 may be about this one object, as when a policy forbids it.
         queue.failed(key, error.retry_after, any_key_would=error.status != 403)
@@ -162,15 +168,8 @@ class WorkerPool:
         try:
             if wrote := bool(await queue.reconcile(key)):
                 self._stats.write_latency[queue.name].observe(self._steady.now() - ready_since)
-        except Unavailable as error:
-            self.back_off(queue, key, error)
-            return False
         except ApiError as error:
-            # An admission policy can change its mind without any event on the object.
-            warn_sparingly(
-                (queue.name, error.status), "a write was refused", kind=queue.name, cause=error
-            )
-            queue.failed(key)
+            self.back_off(queue, key, error)
             return False
         except MalformedObject as error:
             self._stats.skip(f"one of the {queue.name}: {error}")

@@ -14,10 +14,10 @@ from kwokfast.cluster.populate.devices import add_device_class, set_devices
 from kwokfast.cluster.populate.scale import scale
 from kwokfast.cluster.populate.templates import ObjectTemplate
 from kwokfast.errors import ConfigError
-from kwokfast.kube.client import JSON, Client, Request, refusal
+from kwokfast.kube.client import JSON, Client, Request
 from kwokfast.kube.commands import ensure, for_each
 from kwokfast.kube.discovery import Discovery
-from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import patiently
 from kwokfast.study.design.plan import Job, PlannedNodeGroup, RunPlan, Workload
@@ -121,6 +121,8 @@ class Driver:
                 await add_device_class(self._client)
                 await set_devices(self._client, group.name, group.devices)
         except ApiError as error:
+            if error.is_retryable:
+                raise
             raise ConfigError(f"nodes[{group.name}]: {error}") from None
         listed = await self._client.call("GET", "/api/v1/nodes?limit=1", "nodes")
         self._wrote("Node", max((_version(each) for each in listed["items"]), default=0))
@@ -149,23 +151,26 @@ class Driver:
                 path += "&force=true"
             method, content_type = ("PATCH", _APPLY) if name else ("POST", JSON)
             request = Request(method, path, kind.plural, orjson.dumps(resource), content_type)
-            response = await patiently(lambda: self._send(request))
+            response = await patiently(lambda: self._send(request, place))
         except ApiError as error:
+            if error.is_retryable:
+                raise
             raise ConfigError(f"{place}: {error}") from None
         if applied:
             self.applied[response["metadata"]["uid"]].append(applied)
         self._wrote(resource["kind"], _version(response))
 
-    async def _send(self, request: Request) -> Object:
+    async def _send(self, request: Request, place: str) -> Object:
         try:
             response = await self._client.send(request)
-        except Unavailable as error:
+        except ApiError as error:
             # We may do anything, so it is the object that admission or an apply has turned down.
-            if error.status == 403 or "typed patch object" in error.cause:
-                raise ApiError(error.status, error.cause.partition(" ")[2]) from None
+            if error.status == 403 or error.is_unfit_for_apply:
+                error.problem = ""
+                raise ConfigError(f"{place}: {error}") from None
             raise
         if response.status >= 300:
-            raise refusal(response)
+            raise ApiError.from_response(response)
         written: Object = orjson.loads(response.body)
         return written
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kwokfast.clock import Clock
 from kwokfast.kube.client import Client, Request
-from kwokfast.kube.errors import Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.study.play.pods import SeenPod
 from kwokfast.timestamps import Calendar
 
@@ -97,7 +97,7 @@ class LagMeter:
     async def _probe(self, name: str, client: Client) -> None:
         while True:
             began = self._asked_at.setdefault(name, self._wall.now())
-            with contextlib.suppress(Unavailable):
+            with contextlib.suppress(ApiError):
                 await client.send(Request("GET", "/healthz", "health"))
                 del self._asked_at[name]
                 self._note(_silence(name), began)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from kwokfast.clock import Clocks
 from kwokfast.kube.client import Client, Request
-from kwokfast.kube.errors import Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.informer import Handler, ObjectSink
 from kwokfast.kube.reflector import Reflector
 from kwokfast.kubelet.controller.wiring import Parts
@@ -88,7 +88,7 @@ class Observer:
             metrics = await self._scheduler.send(
                 Request("GET", "/metrics", "metrics", accept="*/*")
             )
-        except Unavailable:
+        except ApiError:
             return [Work("kube-scheduler does not answer", is_sure=True)]
         if sum(map(float, _PARKED.findall(metrics.body))) < judged:
             return [Work("kube-scheduler is trying pods again")]

@@ -11,7 +11,7 @@ import uvloop
 
 from kwokfast import logs
 from kwokfast.errors import ConfigError, StartupError
-from kwokfast.kube.errors import ApiError, Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.study.play.messages import Message, RunRequest
 from kwokfast.study.play.run import play
 
@@ -32,7 +32,7 @@ def main() -> None:
         _say(Message(run=uvloop.run(play(order.plan, order.kubeconfig, order.ports, tell))))
     except ConfigError as error:
         _say(Message(bad_input=str(error)))
-    except (StartupError, Unavailable, ApiError) as error:
+    except (StartupError, ApiError) as error:
         _say(Message(failure=str(error)))
 
 

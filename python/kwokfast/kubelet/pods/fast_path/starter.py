@@ -12,9 +12,8 @@ from kwokfast._core import join_pod, reply_version
 from kwokfast.clock import Clock
 from kwokfast.config.settings import Settings
 from kwokfast.kube.client import JSON, METADATA_ONLY, STRATEGIC_PATCH, BatchOutcome, Client, Request
-from kwokfast.kube.errors import Unavailable
+from kwokfast.kube.errors import ApiError
 from kwokfast.kube.http import Response
-from kwokfast.kube.writes import outdated
 from kwokfast.kubelet.pods import transitions
 from kwokfast.kubelet.pods.fast_path.shapes import Shape, given_values
 from kwokfast.kubelet.pods.node_view import PodDependencies
@@ -161,7 +160,7 @@ class FastStarter:
             if self._patch_until == -math.inf:
                 log.info("pods/status may not be updated, so pods are started by patches")
             self._patch_until = self._client.steady.now() + _PATCHING_SECONDS
-        elif isinstance(outcome, Unavailable):
+        elif isinstance(outcome, ApiError):
             self._pool.back_off(self._queue, key, outcome)
         return bool(landed)
 
@@ -176,5 +175,5 @@ class FastStarter:
 def _forbids_updates(outcome: BatchOutcome) -> bool:
     """A role may lack the verb, and a policy or a webhook may fail on a pod without its spec."""
     if isinstance(outcome, Response):
-        return outcome.status >= 400 and not outdated(outcome)
+        return outcome.status >= 400 and not ApiError.from_response(outcome).is_outdated
     return outcome is not None and (outcome.status == 403 or outcome.status >= 500)
