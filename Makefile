@@ -69,6 +69,7 @@ FUZZ_FLAGS = -dict=fuzz/words.dict -len_control=0 -max_len=512 -max_total_time=$
 
 fuzz: build
 	$(BIN)/pip install --quiet atheris==3.0.0
+	mkdir -p fuzz/target && $(BIN)/python fuzz/index_options.py > fuzz/target/index.json
 	RUSTFLAGS="$(COVERAGE)" cargo build --release --manifest-path fuzz/Cargo.toml --target $(HOST)
 	for name in references frames programs; do fuzz/target/$(HOST)/release/$$name $(FUZZ_FLAGS) || exit; done
 	for name in selectors quantities durations catalogs; do $(BIN)/python fuzz/parsers.py $$name $(FUZZ_FLAGS) || exit; done

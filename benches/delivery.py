@@ -7,13 +7,15 @@ The Spegel figures are means of the per-node times in spegel-org/benchmark-resul
 import statistics
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from benches.measure import Figures, check
 from kwokfast.catalog.calibration.replay import PlannedPull, replay
 from kwokfast.catalog.calibration.search import minimise
-from kwokfast.config.index import IndexOptions, Layering, Pulls
+from kwokfast.config.index import IndexOptions
 from kwokfast.config.kinds.catalog import CatalogImage
+from kwokfast.config.settings import Settings
 
 MB, GIB = 10**6, 1 << 30
 IMAGE = "registry.example/image:1"
@@ -46,20 +48,22 @@ class Cell(NamedTuple):
     predicted: float
 
 
-def _seconds(layers: Sequence[int], pulls: Pulls, nodes: int = 1, seeds: int = 0) -> list[float]:
+def _seconds(layers: Sequence[int], pulls: Settings, nodes: int = 1, seeds: int = 0) -> list[float]:
     """Return how long each node takes, when all pull at once."""
     named = tuple((f"layer-{number}", size) for number, size in enumerate(layers))
-    options = IndexOptions((CatalogImage(sum(layers), (IMAGE,), layers=named),), pulls=pulls)
+    options = IndexOptions(pulls, (CatalogImage(sum(layers), (IMAGE,), layers=named),))
     asks = [PlannedPull(0, f"node-{number}", IMAGE) for number in range(nodes + seeds)]
     ended = replay(options, asks[seeds:], asks[:seeds])
     check(all(each.outcome == "pulled" for each in ended), "a pull did not succeed")
     return [each.times[2] for each in ended]
 
 
-def _solved(settings: Any, targets: Sequence[tuple[Any, float]], start: Sequence[float]) -> Pulls:
+def _solved(
+    settings: Any, targets: Sequence[tuple[Any, float]], start: Sequence[float]
+) -> Settings:
     """Return the settings whose rates, in steps of a tenth from `start`, give the targets."""
 
-    def at(point: Sequence[float]) -> Pulls:
+    def at(point: Sequence[float]) -> Settings:
         return settings(*(rate * 1.1**step for rate, step in zip(start, point, strict=True)))
 
     def error(point: Sequence[float]) -> float:
@@ -73,13 +77,15 @@ def _spegel() -> Iterator[Cell]:
     def run(layers: int, nodes: int, seeds: int = 0, size: int = GIB) -> Any:
         return lambda it: statistics.fmean(_seconds([size // layers] * layers, it, nodes, seeds))
 
-    base = Pulls(_AZURE_LINK, latency=_LATENCY, layering=Layering())
-
-    def with_peers(connection: float, unpack: float) -> Pulls:
-        how = Layering(
-            peers="layers", peer_connection_bandwidth=connection, peer_latency=_PEER_LATENCY
+    def with_peers(connection: float, unpack: float) -> Settings:
+        return Settings(
+            image_pull_bandwidth=_AZURE_LINK,
+            image_pull_latency=_LATENCY,
+            image_unpack_rate=unpack,
+            image_peers="layers",
+            image_peer_connection_bandwidth=connection,
+            image_peer_latency=_PEER_LATENCY,
         )
-        return base._replace(unpack_rate=unpack, layering=how)
 
     warm = [
         (run(layers, 2, 2), seconds)
@@ -90,12 +96,12 @@ def _spegel() -> Iterator[Cell]:
         yield Cell(
             f"row 2, later pairs with Spegel, {image}", seconds, run(layers, 2, 2, size)(spegel)
         )
-    direct = spegel._replace(layering=Layering())
+    direct = replace(spegel, image_peers="none")
     for given, cells in ((direct, _DIRECT), (spegel, _SPEGEL)):
         for name, (one, *others) in cells.items():
             nodes = 10 if "storm" in name else 2
             pulls = _solved(
-                lambda rate, given=given: given._replace(connection_bandwidth=rate),
+                lambda rate, given=given: replace(given, image_connection_bandwidth=rate),
                 [(run(1, nodes), one)],
                 [GIB / one],
             )
@@ -104,13 +110,17 @@ def _spegel() -> Iterator[Cell]:
 
 
 def _swarms() -> Iterator[Cell]:
-    swarm = Layering(peers="swarm")
-    times = _seconds([1500 * MB] * 2, Pulls(300 * MB, 5 * 1250 * MB, layering=swarm), 2600)
+    def swarm(link: float, registry: float) -> Settings:
+        return Settings(
+            image_pull_bandwidth=link, image_registry_bandwidth=registry, image_peers="swarm"
+        )
+
+    times = _seconds([1500 * MB] * 2, swarm(300 * MB, 5 * 1250 * MB), 2600)
     shares = statistics.quantiles(times, n=1000)
     for name, measured, rank in (("p50", 10, 499), ("p99", 18, 989), ("p99.9", 22, 998)):
         yield Cell(f"row 4, Kraken, {name}", measured, shares[rank])
     for clients in (100, 1200):
-        times = _seconds([200 * MB], Pulls(25 * MB, 500 * MB, layering=swarm), clients)
+        times = _seconds([200 * MB], swarm(25 * MB, 500 * MB), clients)
         yield Cell(f"row 5, Dragonfly, mean of {clients:,} clients", 12, statistics.fmean(times))
 
 
@@ -119,10 +129,13 @@ def _lazy() -> Iterator[Cell]:
     start, link = 0.30 + 1.36, 81_920e3 / 8
 
     def seconds(mebibytes: float, share: float, latency: float) -> float:
-        pulls = Pulls(
-            link, latency=latency, unpack_rate=90 * MB, layering=Layering(lazy_fraction=share)
+        pulls = Settings(
+            image_pull_bandwidth=link,
+            image_pull_latency=latency,
+            image_unpack_rate=90 * MB,
+            image_lazy_fraction=share,
         )
-        options = IndexOptions((CatalogImage(int(mebibytes * 2**20), (IMAGE,)),), pulls=pulls)
+        options = IndexOptions(pulls, (CatalogImage(int(mebibytes * 2**20), (IMAGE,)),))
         return replay(options, [PlannedPull(0, "node", IMAGE)])[0].times[2]
 
     yield Cell("row 6, plain pull", 28.68, seconds(207.08, 1, 0))
@@ -135,12 +148,16 @@ def accuracy() -> list[Cell]:
     return [*_spegel(), *_swarms(), *_lazy()]
 
 
-MODES = {
-    "direct": Layering(),
-    "chunked": Layering(connections=8, chunk_bytes=16 * MB, unpacks=4),
-    "layers": Layering(peers="layers"),
-    "swarm": Layering(peers="swarm"),
-    "lazy": Layering(lazy_fraction=0.1),
+MODES: dict[str, dict[str, Any]] = {
+    "direct": {},
+    "chunked": {
+        "image_concurrent_downloads": 8,
+        "image_chunk_size": 16 * MB,
+        "image_concurrent_unpacks": 4,
+    },
+    "layers": {"image_peers": "layers"},
+    "swarm": {"image_peers": "swarm"},
+    "lazy": {"image_lazy_fraction": 0.1},
 }
 
 
@@ -148,15 +165,15 @@ def storm(mode: str, nodes: int) -> Figures:
     """All nodes pull a 15 GB image of 38 layers within a minute. One in a hundred has it."""
     sizes = [int(5.6e9 * 0.63 ** (number * 11 % 38)) + 200 for number in range(38)]
     layers = tuple((f"layer-{number}", size) for number, size in enumerate(sizes))
-    pulls = Pulls(
-        1250 * MB,
-        5000 * MB,
-        1,
-        connection_bandwidth=60 * MB,
-        unpack_rate=90 * MB,
-        layering=MODES[mode],
+    pulls = Settings(
+        image_pull_bandwidth=1250 * MB,
+        image_registry_bandwidth=5000 * MB,
+        image_pull_latency=1,
+        image_connection_bandwidth=60 * MB,
+        image_unpack_rate=90 * MB,
+        **MODES[mode],
     )
-    options = IndexOptions((CatalogImage(sum(sizes), (IMAGE,), layers=layers),), pulls=pulls)
+    options = IndexOptions(pulls, (CatalogImage(sum(sizes), (IMAGE,), layers=layers),))
     asks = [PlannedPull(60 * number / nodes, f"node-{number}", IMAGE) for number in range(nodes)]
     seeds = [PlannedPull(0, f"seed-{number}", IMAGE) for number in range(nodes // 100)]
     started = time.process_time()

@@ -1,26 +1,18 @@
 //! Any bytes give the same result whole as in pieces, and nothing that reads them panics.
 #![no_main]
 
-use kwokfast_images::{CollectionOptions, Index, Naming, PullOptions};
+use kwokfast_images::Index;
 use kwokfast_store::{Detail, Kind, Options, Selection, Shard, Store};
 
 fn outcome(kind: Kind, bytes: &[u8], piece: usize) -> String {
-    let index = Index::new(&kwokfast_images::Options {
-        cap: 3,
-        naming: Naming::AsWritten,
-        catalog: Vec::new(),
-        pulls: PullOptions::default(),
-        collection: CollectionOptions::default(),
-        seed: 0,
-    });
+    let index = Index::new(serde_json::from_str(include_str!("../target/index.json")).unwrap());
     let options = Options {
         selection: Selection::default(),
         shard: Shard { index: 0, count: 1 },
         node_detail: Detail::Slim,
         pod_detail: Detail::Split,
         sync_images: true,
-        preloads: Vec::new(),
-        node_groups: Vec::new(),
+        catalog_rules: Default::default(),
     };
     let mut store = Store::new(index, options);
     let error = bytes.chunks(piece).find_map(|chunk| store.feed(kind, chunk).error);

@@ -19,6 +19,7 @@ __all__ = [
     "Subject",
     "Template",
     "container_id",
+    "describe_pulls",
     "join_pod",
     "parse_reference",
     "pod_key",
@@ -35,6 +36,9 @@ def parse_reference(text: str) -> tuple[str, str | None, str | None]:
 
 def selects(terms: Sequence[Requirement], values: Mapping[str, str]) -> bool:
     """Return whether labels or annotations match a selector."""
+
+def describe_pulls(index: IndexOptions) -> dict[str, bool]:
+    """Return the fields of a `PullModel`."""
 
 def pod_key(uid: str) -> int:
     """Return the key under which the store hands a pod on."""

@@ -11,6 +11,7 @@ from kwokfast._core import Store
 from kwokfast.config.index import IndexOptions
 from kwokfast.config.kinds.catalog import read_catalogs
 from kwokfast.config.selectors import Selection
+from kwokfast.config.settings import Settings
 
 
 class ImageIndex:
@@ -29,8 +30,11 @@ class ImageIndex:
     ) -> None:
         if max_images < -1:
             raise ValueError("max_images must be -1, for all, or more")
+        if image_names not in ("containerd", "as-written"):
+            raise ValueError(f"unknown image naming {image_names!r}")
         paths = [catalogs] if isinstance(catalogs, str | os.PathLike) else catalogs
-        options = IndexOptions(read_catalogs(map(Path, paths)), image_names, max_images)
+        settings = Settings(image_names=image_names, node_status_max_images=max_images)
+        options = IndexOptions.of(settings, read_catalogs(map(Path, paths)))
         self._store = Store(options, Selection())
         self._skipped = 0
 

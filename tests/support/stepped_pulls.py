@@ -40,7 +40,7 @@ class SteppedPulls:
     """`case` has the images' layers, the nodes' rates, the registries' and the pulls."""
 
     def __init__(self, case):
-        self.case, self.how, self.now = case, case.layering, 0.0
+        self.case, self.how, self.now = case, case.settings, 0.0
         self.pulls = [Pull(node, image, at) for at, node, image in case.asks]
         self.disks, self.down = defaultdict(list), set()
         self.turns, self.copies, self.from_peers = defaultdict(list), {}, 0.0
@@ -60,7 +60,7 @@ class SteppedPulls:
         return [(pull.started, pull.downloaded, pull.ended) for pull in self.pulls]
 
     def _offer(self, node, key):
-        if self.how.peers != "none" and node not in self.down and node not in self.turns[key]:
+        if self.how.image_peers != "none" and node not in self.down and node not in self.turns[key]:
             self.turns[key].insert(0, node)
 
     def _take_down(self, node):
@@ -81,7 +81,7 @@ class SteppedPulls:
             if any(self.case.layers[it][:count] == layers[:count] for it in self.disks[pull.node]):
                 layers = layers[count:]
                 break
-        share = self.case.lazy.get(pull.image, self.how.lazy_fraction)
+        share = self.case.lazy.get(pull.image, self.how.image_lazy_fraction)
         pull.started, pull.lazy = self.now, share < 1
         if pull.lazy:
             pull.parts = [Flow((layer, True), size * share, registry) for layer, size in layers]
@@ -105,8 +105,15 @@ class SteppedPulls:
         self._connect(needed if pull.downloaded is None else pull.parts)
         for number, part in enumerate([] if pull.lazy else needed):
             busy = sum((each.unpacking or 0) > 0 for each in needed)
-            in_turn = self.how.unpacks > 1 or all(it.unpacking == 0 for it in needed[:number])
-            if part.arrived and part.unpacking is None and busy < self.how.unpacks and in_turn:
+            in_turn = self.how.image_concurrent_unpacks > 1 or all(
+                it.unpacking == 0 for it in needed[:number]
+            )
+            if (
+                part.arrived
+                and part.unpacking is None
+                and busy < self.how.image_concurrent_unpacks
+                and in_turn
+            ):
                 part.unpacking = part.size
         unpacked = pull.lazy or all(part.unpacking == 0 for part in needed)
         if pull.ended is None and pull.downloaded is not None and unpacked:
@@ -116,7 +123,7 @@ class SteppedPulls:
     def _settle(self, pull, part):
         if part.arrived or part.left > 0:
             return
-        if self.how.peers == "swarm":
+        if self.how.image_peers == "swarm":
             if self.copies[part.key].left > 0:
                 return
             hop = min(part.size, PIECE) / self.case.nodes[pull.node].link
@@ -125,23 +132,23 @@ class SteppedPulls:
                 return
         part.arrived, part.connections = True, 0
         self._offer(pull.node, part.key)
-        if self.how.peers == "swarm" and not self._members(part.key):
+        if self.how.image_peers == "swarm" and not self._members(part.key):
             del self.copies[part.key]
 
     def _members(self, key):
         return sum(it.key == key and it.connections > 0 for pull in self.pulls for it in pull.parts)
 
     def _connect(self, parts):
-        free = self.how.connections - sum(part.connections for part in parts)
+        free = self.how.image_concurrent_downloads - sum(part.connections for part in parts)
         for part in parts:
-            chunks = max(math.ceil(part.size / self.how.chunk_bytes), 1)
+            chunks = max(math.ceil(part.size / (self.how.image_chunk_size or math.inf)), 1)
             if part.arrived or not (more := min(free, chunks - part.connections)):
                 continue
-            if not part.connections and self.how.peers == "swarm":
+            if not part.connections and self.how.image_peers == "swarm":
                 part.source, part.hops = ("swarm", ""), int(math.log2(self._members(part.key) + 1))
                 if part.key not in self.copies:
                     copy = self.copies[part.key] = Flow(part.key, part.size, part.registry)
-                    copy.connections = self.how.connections if self.how.chunk_bytes < math.inf else 1  # fmt: skip
+                    copy.connections = self.how.image_concurrent_downloads if self.how.image_chunk_size else 1  # fmt: skip
                     copy.source = self._source(copy)
                     self.from_peers -= part.size
             elif not part.connections:
@@ -179,5 +186,5 @@ class SteppedPulls:
         if kind == "registry":
             return self.case.registries[name].bandwidth, self.case.registries[name].connection
         if kind == "peer":
-            return self.case.nodes[name].link, self.how.peer_connection_bandwidth
+            return self.case.nodes[name].link, self.how.image_peer_connection_bandwidth
         return math.inf, math.inf

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kwokfast.config.files.schema import suggestion
-from kwokfast.config.index import IndexOptions, index_options
+from kwokfast.config.index import IndexOptions, check_index_options
 from kwokfast.config.kinds.access import ALLOWED_BY, AccessRule, family_of, parse_access
 from kwokfast.config.kinds.catalog import read_catalogs
 from kwokfast.config.kinds.config_files import PORT_KINDS, read_config_files
@@ -96,6 +96,8 @@ def load_config(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) 
     _check_together(settings, runs_pods)
     _check_access(settings)
     catalog = (*documents.catalog, *read_catalogs(settings.image_catalog))
+    index = IndexOptions.of(settings, catalog, on_request=runs_pods)
+    check_index_options(index)
     unimplemented = list(documents.unimplemented)
     asked = (*(each["kind"] for _, each in documents.of_the_port), *settings.enable_crds)
     lacking = {family_of(it): _lacking_flag(it, settings) for it in asked if it in PORT_KINDS}
@@ -108,7 +110,7 @@ def load_config(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) 
         unimplemented.append("resource usage without --node-port")
     return Config(
         settings,
-        index_options(settings, catalog, on_request=runs_pods),
+        index,
         () if settings.images_only else tuple(documents.stages),
         tuple(dict.fromkeys(unimplemented)),
         tuple(documents.usage),

@@ -230,11 +230,8 @@ class Settings:
     image_connection_bandwidth: float = _flag(
         "", values.bandwidth, "SIZE", "Bytes a second on one connection to a registry."
     )
-    image_concurrent_downloads: int | None = _flag(
-        "",
-        values.optional(values.whole_number(1, 256)),
-        "N",
-        "Connections of one pull. Default: 3.",
+    image_concurrent_downloads: int = _flag(
+        "3", lambda text: values.whole_number(1, 256)(text or "3"), "N", "Connections of one pull."
     )
     image_chunk_size: int | None = _flag(
         "",

@@ -3,25 +3,19 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use serde::Deserialize;
 
 use crate::globs::Globs;
 use crate::names::{Name, Names};
 use crate::synthetic;
 
-/// The images that a catalog entry describes.
-#[derive(Debug, Clone)]
-pub enum Subject {
-    /// One image under all these names. Invalid names are ignored.
-    Names(Vec<String>),
-    /// Every image that matches this glob and that no entry names.
-    Glob(String),
-}
-
 /// One entry of a catalog.
-#[derive(Debug, Clone)]
-pub struct CatalogEntry {
-    /// The images described.
-    pub subject: Subject,
+#[derive(Debug, Clone, Deserialize)]
+pub(crate) struct CatalogEntry {
+    /// One image under all these names, unless there is a glob. Invalid names are ignored.
+    pub names: Vec<String>,
+    /// Every image that matches it and that no entry names.
+    pub glob: Option<String>,
     /// Their size in bytes, unless that is left to other sources.
     pub size: Option<i64>,
     /// The digest and size of each layer, in order. No digest is there twice.
@@ -35,8 +29,8 @@ pub struct CatalogEntry {
 }
 
 /// A rule by which pulls fail.
-#[derive(Debug, Clone)]
-pub struct Failure {
+#[derive(Debug, Clone, Deserialize)]
+pub(crate) struct Failure {
     /// For how long after the first attempt; infinite for always.
     pub seconds: f64,
     /// The share of attempts that fail in that time.
@@ -110,12 +104,11 @@ impl Catalog {
                 lazy_fraction: entry.lazy_fraction,
                 failure: entry.failure.clone(),
             });
-            match &entry.subject {
-                Subject::Glob(glob) => globs.push((glob.as_str(), (entry.size, traits))),
-                Subject::Names(texts) => {
-                    let keys = texts.iter().filter_map(|text| names.intern(text).key().cloned());
-                    catalog.add(keys.collect(), entry.size, traits);
-                }
+            if let Some(glob) = &entry.glob {
+                globs.push((glob.as_str(), (entry.size, traits)));
+            } else {
+                let keys = entry.names.iter().filter_map(|text| names.intern(text).key().cloned());
+                catalog.add(keys.collect(), entry.size, traits);
             }
         }
         for (position, group) in catalog.groups.iter_mut().enumerate() {

@@ -13,8 +13,9 @@ use crate::names::Name;
 const MAX_NAMES: usize = 5;
 
 /// How entries are named.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub enum Naming {
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Naming {
     /// By digest and full tag.
     #[default]
     Containerd,

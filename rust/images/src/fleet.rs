@@ -5,11 +5,12 @@ use std::sync::Arc;
 use crate::catalog::CatalogEntry;
 use crate::disk::{Added, Disk};
 use crate::entry::{Fingerprint, Listed, Naming};
-use crate::gc::{CollectionOptions, Collector};
+use crate::gc::Collector;
 use crate::holdings::Holdings;
 use crate::names::Name;
 use crate::nodes::{Node, Nodes, Pod, place_mut};
 use crate::sent_lists::SentLists;
+use crate::settings::Settings;
 use crate::tally::Tally;
 
 #[derive(Debug)]
@@ -28,13 +29,13 @@ pub(crate) struct Fleet {
 }
 
 impl Fleet {
-    pub fn new(catalog: &[CatalogEntry], naming: Naming, collection: CollectionOptions) -> Self {
+    pub fn new(catalog: &[CatalogEntry], settings: Settings) -> Self {
         Self {
             nodes: Nodes::default(),
             holdings: Holdings::new(catalog),
-            collector: Collector::new(collection),
+            collector: Collector::new(settings),
             tally: Tally::default(),
-            naming,
+            naming: settings.image_names,
             now: 0.0,
             unmatched_spelling: None,
             touched: None,

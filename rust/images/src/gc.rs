@@ -7,37 +7,8 @@ use hashbrown::HashMap;
 use crate::disk::Slot;
 use crate::holdings::Holdings;
 use crate::nodes::{Node, Nodes};
+use crate::settings::Settings;
 use crate::tally::Tally;
-
-/// The settings of collection. The defaults are the kubelet's.
-#[derive(Debug, Clone, Copy)]
-pub struct CollectionOptions {
-    /// The percentage of the disk at which collection starts; 100 turns that off.
-    pub high: u8,
-    /// The percentage that it frees the disk down to.
-    pub low: u8,
-    /// Seconds for which a new image is spared.
-    pub minimum_age: f64,
-    /// Seconds after which an unused image goes, however empty the disk; infinite for never.
-    pub maximum_age: f64,
-    /// The bytes of a disk, unless its node says otherwise.
-    pub capacity: i64,
-    /// The bytes that unpacking adds to the disk for each compressed one.
-    pub unpacked_ratio: f64,
-}
-
-impl Default for CollectionOptions {
-    fn default() -> Self {
-        Self {
-            high: 85,
-            low: 80,
-            minimum_age: 120.0,
-            maximum_age: f64::INFINITY,
-            capacity: 100 << 30,
-            unpacked_ratio: 0.0,
-        }
-    }
-}
 
 /// A disk that could not be freed enough.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,19 +23,19 @@ pub struct Shortfall {
 
 #[derive(Debug)]
 pub(crate) struct Collector {
-    options: CollectionOptions,
+    settings: Settings,
     /// Nodes that may have something to collect, and the earliest time at which they may.
     suspects: HashMap<Arc<str>, f64>,
 }
 
 impl Collector {
-    pub fn new(options: CollectionOptions) -> Self {
-        Self { options, suspects: HashMap::new() }
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, suspects: HashMap::new() }
     }
 
     /// To be called when a disk has grown, or one of its images may have fallen out of use.
     pub fn notice(&mut self, name: &Arc<str>, node: &Node, now: f64) {
-        let due = if self.excess(node) > 0 { now } else { now + self.options.maximum_age };
+        let due = if self.excess(node) > 0 { now } else { now + self.settings.maximum_age() };
         self.suspect(name, due);
     }
 
@@ -83,13 +54,15 @@ impl Collector {
     #[allow(clippy::cast_possible_truncation, clippy::cast_precision_loss)]
     pub fn used(&self, node: &Node) -> i128 {
         let compressed = node.disk.used();
-        compressed + (compressed as f64 * self.options.unpacked_ratio) as i128
+        compressed + (compressed as f64 * self.settings.image_unpacked_ratio) as i128
     }
 
     /// The bytes that must go; none below the high threshold.
     fn excess(&self, node: &Node) -> i128 {
-        let CollectionOptions { high, low, capacity, .. } = self.options;
-        let capacity = i128::from(node.capacity.unwrap_or(capacity).max(1));
+        let Settings { image_gc_high_threshold: high, image_gc_low_threshold: low, .. } =
+            self.settings;
+        let capacity =
+            i128::from(node.capacity.unwrap_or(self.settings.image_disk_capacity).max(1));
         let available = capacity - self.used(node);
         let usage = 100 - (100 * available).div_euclid(capacity);
         if high < 100 && usage >= high.into() {
@@ -153,7 +126,8 @@ impl Collector {
         holdings: &mut Holdings,
         tally: &mut Tally,
     ) -> Option<Shortfall> {
-        let CollectionOptions { minimum_age, maximum_age, .. } = self.options;
+        let minimum_age = self.settings.minimum_image_ttl_duration;
+        let maximum_age = self.settings.maximum_age();
         let place = nodes.places.get_mut(name)?;
         let node = place.node.as_mut()?;
         let (used, images) = (self.used(node), node.disk.len());

@@ -2,35 +2,17 @@
 
 use std::sync::Arc;
 
-use crate::catalog::CatalogEntry;
-use crate::delivery::{Availability, Bytes, Delivery, Ended, PullOptions};
+use crate::delivery::{Availability, Bytes, Delivery, Ended, Options};
 use crate::disk::Disk;
-use crate::entry::{Entry, Fingerprint, Listed, Naming};
+use crate::entry::{Entry, Fingerprint, Listed};
 use crate::fleet::Fleet;
-use crate::gc::{CollectionOptions, Shortfall};
+use crate::gc::Shortfall;
 use crate::names::Name;
 use crate::nodes::{Place, Pod, PodKey};
 use crate::other_shards::OtherShards;
 use crate::reference::{InvalidReference, Reference};
 use crate::synthetic;
 use crate::tally::Tally;
-
-/// The index's settings.
-#[derive(Debug, Clone)]
-pub struct Options {
-    /// The most entries in a list.
-    pub cap: usize,
-    /// How entries are named.
-    pub naming: Naming,
-    /// Catalog entries; later ones win.
-    pub catalog: Vec<CatalogEntry>,
-    /// How long images take to arrive.
-    pub pulls: PullOptions,
-    /// When they go again.
-    pub collection: CollectionOptions,
-    /// The seed of failures and report delays.
-    pub seed: u64,
-}
 
 /// How much the index holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,11 +38,12 @@ pub struct Index {
 
 impl Index {
     /// An empty index, whose clock stands at zero.
-    pub fn new(options: &Options) -> Self {
-        let mut fleet = Fleet::new(&options.catalog, options.naming, options.collection);
-        let delivery = Delivery::new(options.pulls.clone(), options.seed);
+    pub fn new(options: Options) -> Self {
+        let mut fleet = Fleet::new(&options.catalog, options.settings);
+        let cap = usize::try_from(options.settings.node_status_max_images).unwrap_or(usize::MAX);
+        let delivery = Delivery::new(options);
         fleet.touched = delivery.has_peers().then(Vec::new);
-        Self { cap: options.cap, fleet, delivery, other_shards: OtherShards::default() }
+        Self { cap, fleet, delivery, other_shards: OtherShards::default() }
     }
 
     /// Takes a new version of a selected node. Its list counts as somebody else's write unless it

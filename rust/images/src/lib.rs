@@ -16,16 +16,14 @@ mod nodes;
 mod other_shards;
 mod reference;
 mod sent_lists;
+mod settings;
 mod synthetic;
 mod tally;
 
-pub use catalog::{CatalogEntry, Failure, Subject};
-pub use delivery::{
-    Availability, Bytes, Ended, Layering, Machine, Outcome, PeerMode, PullOptions, Quota, Registry,
-};
-pub use entry::{Entry, Listed, Naming};
-pub use gc::{CollectionOptions, Shortfall};
-pub use index::{Counts, Index, Options};
+pub use delivery::{Availability, Bytes, Ended, Options, Outcome};
+pub use entry::{Entry, Listed};
+pub use gc::Shortfall;
+pub use index::{Counts, Index};
 pub use nodes::{PodKey, pod_key};
 pub use reference::{InvalidReference, Reference};
 pub use synthetic::fraction;

@@ -5,7 +5,6 @@
 
 mod frames;
 mod options;
-mod pulls;
 mod stages;
 mod status_template;
 mod store;
@@ -21,11 +20,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 mod _core {
     use std::collections::BTreeMap;
 
-    use kwokfast_images::Reference;
+    use kwokfast_images::{Options, Reference};
+    use kwokfast_store::Requirement;
     use pyo3::exceptions::PyValueError;
     use pyo3::prelude::*;
-
-    use crate::options::Term;
+    use pythonize::depythonize;
 
     #[pymodule_export]
     use crate::{
@@ -50,9 +49,20 @@ mod _core {
     }
 
     #[pyfunction]
-    fn selects(terms: Vec<Term>, values: BTreeMap<String, String>) -> PyResult<bool> {
-        let terms = terms.into_iter().map(Term::convert).collect::<PyResult<Vec<_>>>()?;
+    fn selects(terms: &Bound<'_, PyAny>, values: BTreeMap<String, String>) -> PyResult<bool> {
+        let terms: Vec<Requirement> = depythonize(terms)?;
         Ok(terms.iter().all(|term| term.accepts(values.get(&term.key).map(String::as_str))))
+    }
+
+    #[pyfunction]
+    fn describe_pulls(index: &Bound<'_, PyAny>) -> PyResult<BTreeMap<&'static str, bool>> {
+        let options: Options = depythonize(index)?;
+        Ok(BTreeMap::from([
+            ("has_rates", options.has_rates()),
+            ("has_limits", options.has_limits()),
+            ("has_deadlines", options.has_deadlines()),
+            ("needs_layers", options.needs_layers()),
+        ]))
     }
 
     #[pyfunction]

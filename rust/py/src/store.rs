@@ -8,8 +8,9 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyBytes, PyString};
+use pythonize::depythonize;
 
-use crate::options::{self, IndexOptions, NodeSelection};
+use crate::options;
 
 /// Below this, releasing the GIL costs more than other threads gain.
 const DETACH_BYTES: usize = 64 << 10;
@@ -32,24 +33,22 @@ impl Store {
     #[new]
     #[pyo3(signature = (index, selection, *, nodes="nothing", pods="nothing", sync_images=true, shard=(0, 1)))]
     fn new(
-        index: IndexOptions,
-        selection: NodeSelection,
+        index: &Bound<'_, PyAny>,
+        selection: &Bound<'_, PyAny>,
         nodes: &str,
         pods: &str,
         sync_images: bool,
         shard: (u32, u32),
     ) -> PyResult<Self> {
-        let (index, preloads, node_groups) = index.convert()?;
         let options = Options {
-            selection: selection.convert()?,
+            selection: depythonize(selection)?,
             node_detail: options::detail(nodes)?,
             pod_detail: options::detail(pods)?,
             shard: Shard { index: shard.0, count: shard.1 },
             sync_images,
-            preloads,
-            node_groups,
+            catalog_rules: depythonize(index)?,
         };
-        Ok(Self(kwokfast_store::Store::new(Index::new(&index), options)))
+        Ok(Self(kwokfast_store::Store::new(Index::new(depythonize(index)?), options)))
     }
 
     fn begin_list(&mut self, resource: &str) -> PyResult<()> {

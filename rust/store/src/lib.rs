@@ -17,7 +17,7 @@ pub use foreign_pod_ips::ForeignPodIpChange;
 pub use nodes::{NodeChange, Nodes};
 pub use options::Options;
 pub use pods::{PodChange, Pods};
-pub use selection::{Operator, Preload, Requirement, Selection};
+pub use selection::{CatalogRules, Requirement, Selection};
 pub use shard::Shard;
 pub use source::Detail;
 pub use status_template::{Piece, Values, fill};

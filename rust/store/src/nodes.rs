@@ -154,14 +154,15 @@ impl Nodes {
             return index.set_foreign_node_images(&name, &list);
         }
         index.set_node(&name, &metadata.uid, &list);
-        if !options.node_groups.is_empty() {
-            let group = options.node_groups.iter().rposition(|group| group.matches(metadata));
-            index.set_machine(&name, group.map_or(0, |position| position + 1));
+        if let Some(group) = options.catalog_rules.group_of(metadata) {
+            index.set_machine(&name, group);
         }
-        for (number, rule) in options.preloads.iter().enumerate() {
-            if !preloaded.contains(&number) && rule.covers(metadata) {
+        for (number, images) in options.catalog_rules.preloads_of(metadata) {
+            if !preloaded.contains(&number) {
                 preloaded.push(number);
-                rule.images.iter().for_each(|image| index.place(&name, image));
+                for image in images {
+                    index.place(&name, image);
+                }
             }
         }
         let uid = Box::<str>::from(&*metadata.uid);

@@ -1,6 +1,6 @@
 //! The store's settings.
 
-use crate::selection::{Preload, Selection};
+use crate::selection::{CatalogRules, Selection};
 use crate::shard::Shard;
 use crate::source::Detail;
 
@@ -17,8 +17,6 @@ pub struct Options {
     pub pod_detail: Detail,
     /// Whether patches carry `status.images`.
     pub sync_images: bool,
-    /// Images that nodes start with.
-    pub preloads: Vec<Preload>,
-    /// The nodes of each kind in the index's settings but the first. Later ones win.
-    pub node_groups: Vec<Selection>,
+    /// Which nodes start with which images, and which are of which group.
+    pub catalog_rules: CatalogRules,
 }

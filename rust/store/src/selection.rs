@@ -1,32 +1,34 @@
 //! Which nodes are ours. All nodes are watched and the choice is made here, because a server-side
 //! selector makes a node that lost its label look deleted.
 
-use kwokfast_wire::{Metadata, TextMap};
+use std::cmp::Ordering;
 
-/// How a requirement tests a value.
-#[derive(Debug, Clone)]
-pub enum Operator {
-    /// The value is one of these.
-    In(Vec<String>),
-    /// The key is absent, or the value is none of these.
-    NotIn(Vec<String>),
-    /// The key is present.
+use kwokfast_wire::{Metadata, TextMap};
+use serde::Deserialize;
+
+/// How a requirement tests a value. The names are those of Python's `Requirement`.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Operator {
+    In,
+    /// The key may also be absent.
+    NotIn,
     Exists,
-    /// The key is absent.
+    #[serde(rename = "!")]
     DoesNotExist,
-    /// The value is an integer above this.
-    Above(i64),
-    /// The value is an integer below this.
-    Below(i64),
+    #[serde(rename = ">")]
+    Above,
+    #[serde(rename = "<")]
+    Below,
 }
 
 /// One term of a selector.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Deserialize)]
 pub struct Requirement {
     /// The label or annotation tested.
     pub key: String,
-    /// The test.
-    pub operator: Operator,
+    operator: Operator,
+    values: Vec<String>,
 }
 
 impl Requirement {
@@ -36,21 +38,25 @@ impl Requirement {
 
     /// Whether the term holds for this value of its key.
     pub fn accepts(&self, value: Option<&str>) -> bool {
-        let among = |values: &[String]| values.iter().any(|it| Some(it.as_str()) == value);
-        let number = || value?.parse::<i64>().ok();
-        match &self.operator {
-            Operator::In(values) => among(values),
-            Operator::NotIn(values) => !among(values),
+        let is_listed = || self.values.iter().any(|it| Some(it.as_str()) == value);
+        // As in Kubernetes, nothing is above or below what is not one integer.
+        let order = || match &self.values[..] {
+            [bound] => Some(value?.parse::<i64>().ok()?.cmp(&bound.parse().ok()?)),
+            _ => None,
+        };
+        match self.operator {
+            Operator::In => is_listed(),
+            Operator::NotIn => !is_listed(),
             Operator::Exists => value.is_some(),
             Operator::DoesNotExist => value.is_none(),
-            Operator::Above(bound) => number().is_some_and(|number| number > *bound),
-            Operator::Below(bound) => number().is_some_and(|number| number < *bound),
+            Operator::Above => order() == Some(Ordering::Greater),
+            Operator::Below => order() == Some(Ordering::Less),
         }
     }
 }
 
 /// A choice of objects. Every part must match, and the empty selection matches all.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Deserialize)]
 pub struct Selection {
     /// Terms on labels.
     pub labels: Vec<Requirement>,
@@ -68,22 +74,50 @@ impl Selection {
     }
 }
 
-/// A rule that puts images on nodes, as a machine image or a pre-puller would.
-#[derive(Debug, Clone)]
-pub struct Preload {
-    /// The images.
-    pub images: Vec<String>,
-    /// The nodes that may get them.
-    pub nodes: Selection,
-    /// The share of those that do.
-    pub fraction: f64,
-    /// Decides, with a node's name, whether it is in that share.
-    pub seed: u64,
+/// What catalogs say of nodes. It is read from Python's `IndexOptions`, as the index's part is.
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct CatalogRules {
+    settings: Seed,
+    preloads: Vec<Preload>,
+    node_groups: Vec<NodeGroup>,
 }
 
-impl Preload {
-    pub(crate) fn covers(&self, metadata: &Metadata<'_>) -> bool {
-        self.nodes.matches(metadata)
-            && kwokfast_images::fraction(self.seed, &metadata.name) < self.fraction
+#[derive(Debug, Clone, Default, Deserialize)]
+struct Seed {
+    seed: Option<i64>,
+}
+
+/// Puts images on a share of some nodes, as a machine image or a pre-puller would.
+#[derive(Debug, Clone, Deserialize)]
+struct Preload {
+    images: Vec<String>,
+    nodes: Selection,
+    fraction: f64,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+struct NodeGroup {
+    nodes: Selection,
+}
+
+impl CatalogRules {
+    /// The node's group as the index numbers them, unless there are no groups at all.
+    pub(crate) fn group_of(&self, metadata: &Metadata<'_>) -> Option<usize> {
+        let group = self.node_groups.iter().rposition(|group| group.nodes.matches(metadata));
+        (!self.node_groups.is_empty()).then(|| group.map_or(0, |position| position + 1))
+    }
+
+    /// The position and the images of each preload that covers the node.
+    pub(crate) fn preloads_of(
+        &self,
+        metadata: &Metadata<'_>,
+    ) -> impl Iterator<Item = (usize, &[String])> {
+        let seed = self.settings.seed.unwrap_or(0).cast_unsigned();
+        self.preloads.iter().enumerate().filter_map(move |(number, rule)| {
+            let draw =
+                || kwokfast_images::fraction(seed.wrapping_add(number as u64), &metadata.name);
+            (rule.nodes.matches(metadata) && draw() < rule.fraction)
+                .then_some((number, &rule.images[..]))
+        })
     }
 }

@@ -9,8 +9,9 @@ import yaml
 
 from kwokfast.catalog.calibration.events import read_events
 from kwokfast.catalog.calibration.replay import PlannedPull, replay
-from kwokfast.config.index import IndexOptions, Layering, Pulls
+from kwokfast.config.index import IndexOptions
 from kwokfast.config.kinds.catalog import CatalogImage, NodeGroup, Registry, read_catalogs
+from kwokfast.config.settings import Settings
 from kwokfast.config.units import format_duration
 from kwokfast.timestamps import stamp
 from tests.support.world import cli
@@ -33,8 +34,10 @@ def event(image, seconds, size, node="n", at=T0):
 def measured(images, asks, noise, **rates):
     """Return the Events of a cluster that has these rates."""
     draw, sizes = random.Random(1), {image.names[0]: image.size for image in images}
-    pulls = Pulls(parallel=99, on_request=True, layering=Layering(), **rates)
-    ended = replay(IndexOptions(tuple(images), pulls=pulls), asks)
+    flags = {"latency": "image_pull_latency", "node_bandwidth": "image_pull_bandwidth"}
+    given = {flags.get(name, f"image_{name}"): rate for name, rate in rates.items()}
+    settings = Settings(serialize_image_pulls=False, **given)
+    ended = replay(IndexOptions(settings, tuple(images), on_request=True), asks)
     return [
         event(ask.image, (it.times[2] - ask.at) * draw.gauss(1, noise), sizes[ask.image], ask.node, T0 + it.times[2])
         for ask, it in zip(asks, ended, strict=True)

@@ -95,7 +95,12 @@ def test_a_pull_of_four_equal_layers(fleet, flags, download, unpack):
 
 
 @pytest.mark.parametrize(
-    ("flags", "fetched"), [({}, [100, 0]), ({"concurrent_downloads": 3}, [300, 400])]
+    ("flags", "fetched"),
+    [
+        ({}, [100, 0]),
+        ({"concurrent_downloads": 3}, [100, 0]),
+        ({"concurrent_downloads": 4}, [300, 400]),
+    ],
 )
 def test_only_a_common_prefix_is_reused_once_layers_are_on(fleet, flags, fetched):
     other = {"digest": "other", "size": 100}

@@ -9,9 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 from kwokfast._core import Store
-from kwokfast.config.index import IndexOptions, Layering, Pulls
+from kwokfast.config.index import IndexOptions
 from kwokfast.config.kinds.catalog import CatalogImage, NodeGroup, Registry
 from kwokfast.config.selectors import Selection
+from kwokfast.config.settings import Settings
 from kwokfast.kubelet.images.ended_pull import EndedPull
 from tests.support.stepped_pulls import SteppedPulls
 
@@ -26,16 +27,21 @@ def draw_case(draw):
         return [(f"{name}-{n}", draw.randint(5, 90) * MB) for n in range(draw.randint(1, most))]
 
     case = SimpleNamespace(parallel=draw.choice([1, 1, 3]))
-    case.layering = Layering(
-        connections=draw.choice([1, 3, 3, 5]),
-        chunk_bytes=draw.choice([math.inf, math.inf, 25.5 * MB]),
-        unpacks=draw.choice([1, 1, 3]),
-        lazy_fraction=draw.choice([1, 1, 1, 0.25]),
-        peers=draw.choice(["none", "layers", "swarm"]),
-        peer_connection_bandwidth=rate(40, 200, 0.5),
+    case.settings = Settings(
+        max_parallel_image_pulls=case.parallel,
+        image_concurrent_downloads=draw.choice([1, 3, 3, 5]),
+        image_chunk_size=draw.choice([None, None, 25.5 * MB]),
+        image_concurrent_unpacks=draw.choice([1, 1, 3]),
+        image_lazy_fraction=draw.choice([1, 1, 1, 0.25]),
+        image_peers=draw.choice(["none", "layers", "swarm"]),
+        image_peer_connection_bandwidth=rate(40, 200, 0.5),
+        # No registry of a case goes by this. It has images pulled by layer whatever else is drawn.
+        image_connection_bandwidth=1,
     )
     # Pulls that run side by side on a node and share layers take turns, which has its own test.
-    base = layers("base", 2) if case.parallel == 1 and case.layering.lazy_fraction == 1 else []
+    base = (
+        layers("base", 2) if case.parallel == 1 and case.settings.image_lazy_fraction == 1 else []
+    )
     images = ["one.io/a:1", "one.io/b:1", "two.io/c:1"]
     case.layers = {it: base[: draw.randint(0, 2)] + layers(it, 4) for it in images}
     case.lazy = {} if base else draw.choice([{}, {images[0]: 0.5}])
@@ -63,8 +69,8 @@ def engine(case):
     ]  # fmt: skip
     items += [Registry(host, it.bandwidth, it.connection, it.latency) for host, it in case.registries.items()]  # fmt: skip
     items += [NodeGroup(Selection(name=name), it.link, it.unpack) for name, it in case.nodes.items()]  # fmt: skip
-    pulls = Pulls(parallel=case.parallel, on_request=True, layering=case.layering)
-    store, numbers = Store(IndexOptions(tuple(items), pulls=pulls), Selection()), []
+    options = IndexOptions.of(case.settings, items, on_request=True)
+    store, numbers = Store(options, Selection()), []
     for name in case.nodes:
         event = {"type": "ADDED", "object": {"metadata": {"name": name, "uid": name}}}
         store.feed("nodes", json.dumps(event).encode() + b"\n")

@@ -7,10 +7,11 @@ import pytest
 
 import kwokfast
 from kwokfast._core import Store
-from kwokfast.config.index import Collection, IndexOptions, Pulls
+from kwokfast.config.index import IndexOptions
 from kwokfast.config.kinds.catalog import parse_catalog
 from kwokfast.config.load import load_config
 from kwokfast.config.selectors import Selection
+from kwokfast.config.settings import Settings
 from tests.support.world import entry
 
 T0 = 1000.0
@@ -25,8 +26,18 @@ def image(short, size=None, layers=None, **more):
     return {"names": [name(short)], "size": size, "layers": layered} | more
 
 
+def collection(high, low, minimum_age, maximum_age=0, capacity=100 << 30):
+    return {
+        "image_gc_high_threshold": high,
+        "image_gc_low_threshold": low,
+        "minimum_image_ttl_duration": minimum_age,
+        "image_maximum_gc_age": maximum_age,
+        "image_disk_capacity": capacity,
+    }
+
+
 class Disks:
-    def __init__(self, *images, nodes="n", preload=(), collection=None, seed=0, **pulls):
+    def __init__(self, *images, nodes="n", preload=(), on_request=False, **flags):
         catalog = {
             "apiVersion": "kwokfast.io/v1alpha1",
             "kind": "ImageCatalog",
@@ -34,13 +45,8 @@ class Disks:
             "preload": list(preload),
         }
         items = tuple(parse_catalog(catalog, "catalog"))
-        options = IndexOptions(
-            items,
-            max_images=-1,
-            pulls=Pulls(**pulls),
-            collection=collection or Collection(),
-            seed=seed,
-        )
+        settings = Settings(node_status_max_images=-1, **flags)
+        options = IndexOptions.of(settings, items, on_request=on_request)
         self.store = Store(options, Selection())
         self.at(0)
         for node in nodes:
@@ -61,7 +67,9 @@ class Disks:
 
 
 def test_a_cold_image_takes_latency_plus_size_over_bandwidth_and_a_warm_one_nothing():
-    disks = Disks(image("a", 1000), node_bandwidth=100, latency=2, report_delay=(5, 5))
+    disks = Disks(
+        image("a", 1000), image_pull_bandwidth=100, image_pull_latency=2, image_report_delay=(5, 5)
+    )
     disks.bind("cold", "a")
     assert disks.at(11.9).store.availability("n", name("a")) == "absent"
     assert (disks.at(12).store.availability("n", name("a")), disks.listed()) == ("present", set())
@@ -84,9 +92,9 @@ def test_pulls_queue_or_share_the_nodes_bandwidth(parallel, ends):
         image("a", 300),
         image("b", 100),
         image("c", 200),
-        node_bandwidth=100,
-        latency=1,
-        parallel=parallel,
+        image_pull_bandwidth=100,
+        image_pull_latency=1,
+        max_parallel_image_pulls=parallel,
     )
     disks.bind("p", "a", "b", "c")
     assert disks.ends() == ends
@@ -95,7 +103,11 @@ def test_pulls_queue_or_share_the_nodes_bandwidth(parallel, ends):
 def test_a_herd_shares_the_registry_and_each_node_keeps_its_own_limit():
     nodes = [f"n{number}" for number in range(100)]
     disks = Disks(
-        image("a", 100), image("b", 1000), nodes=nodes, node_bandwidth=100, registry_bandwidth=1000
+        image("a", 100),
+        image("b", 1000),
+        nodes=nodes,
+        image_pull_bandwidth=100,
+        image_registry_bandwidth=1000,
     )
     for node in nodes:
         disks.bind(node, "b" if node == "n0" else "a", node=node)
@@ -107,8 +119,8 @@ def test_shared_layers_are_pulled_and_stored_once(parallel):
     disks = Disks(
         image("a", 1010, {"base": 900, "a": 100}),
         image("b", None, {"base": 900, "b": 200}),
-        node_bandwidth=10,
-        parallel=parallel,
+        image_pull_bandwidth=10,
+        max_parallel_image_pulls=parallel,
     )
     disks.bind("p", "a", "b")
     assert disks.ends() == [101, 121]
@@ -117,7 +129,7 @@ def test_shared_layers_are_pulled_and_stored_once(parallel):
 
 
 def test_two_pods_both_queue_for_one_image_and_a_deleted_pods_turn_is_skipped():
-    disks = Disks(image("a", 100), node_bandwidth=10, latency=1, on_request=True)
+    disks = Disks(image("a", 100), image_pull_bandwidth=10, image_pull_latency=1, on_request=True)
     for pod in ("first", "gone", "second"):
         disks.store.start_pull("n", name("a"), disks.bind(pod, "a"))
     disks.store.remove_pod("gone")
@@ -126,7 +138,7 @@ def test_two_pods_both_queue_for_one_image_and_a_deleted_pods_turn_is_skipped():
 
 
 def test_pods_that_come_and_go_share_the_pull_that_binding_started():
-    disks = Disks(image("a", 1000), node_bandwidth=1, latency=1)
+    disks = Disks(image("a", 1000), image_pull_bandwidth=1, image_pull_latency=1)
     for number in range(50):
         disks.bind(str(number), "a")
         disks.store.remove_pod(str(number))
@@ -137,7 +149,7 @@ def test_pods_that_come_and_go_share_the_pull_that_binding_started():
 @pytest.mark.parametrize("parallel", [1, 2])
 def test_a_pull_that_binding_queued_goes_with_the_last_pod_that_needs_it(parallel):
     images = [image(short, layers={"base": 100, short: 10}) for short in "abc"]
-    disks = Disks(*images, node_bandwidth=1, parallel=parallel)
+    disks = Disks(*images, image_pull_bandwidth=1, max_parallel_image_pulls=parallel)
     for pod, short in ("1a", "2b", "3c", "4c"):
         disks.bind(pod, short)
     for pod in "23":
@@ -147,7 +159,7 @@ def test_a_pull_that_binding_queued_goes_with_the_last_pod_that_needs_it(paralle
 
 
 def test_a_node_that_goes_takes_its_pulls_and_frees_the_registry():
-    disks = Disks(image("a", 100), nodes="nm", registry_bandwidth=10)
+    disks = Disks(image("a", 100), nodes="nm", image_registry_bandwidth=10)
     for node in "nm":
         disks.bind(node, "a", node=node)
     disks.at(10).store.remove_node("m")
@@ -155,7 +167,7 @@ def test_a_node_that_goes_takes_its_pulls_and_frees_the_registry():
 
 
 def test_a_wipe_brings_back_what_is_in_use_but_not_what_is_still_on_its_way():
-    disks = Disks(image("a", 1), image("b", 100), node_bandwidth=1)
+    disks = Disks(image("a", 1), image("b", 100), image_pull_bandwidth=1)
     disks.bind("p", "a", "b")
     disks.at(2).store.set_node("n", "", [])
     assert (disks.listed(), disks.at(101).listed()) == ({"a"}, {"a", "b"})
@@ -194,7 +206,7 @@ def test_collection_goes_least_recently_used_first_down_to_the_low_threshold():
     disks = Disks(
         *(image(*each) for each in sizes.items()),
         image("pinned", 5, pinned=True),
-        collection=Collection(85, 70, 120, capacity=100),
+        **collection(85, 70, 120, capacity=100),
     )
     disks.store.set_node(
         "n", "", [([name(each)], sizes.get(each, 5)) for each in ("never", "pause", "pinned")]
@@ -212,7 +224,7 @@ def test_collection_goes_least_recently_used_first_down_to_the_low_threshold():
 
 
 def test_the_maximum_age_counts_from_the_last_use():
-    disks = Disks(collection=Collection(100, 80, 1, maximum_age=60))
+    disks = Disks(**collection(100, 80, 1, maximum_age=60))
     for short in "abc":
         disks.bind(short, short)
     disks.at(10).store.remove_pod("a")
@@ -239,9 +251,9 @@ def test_no_image_in_use_is_collected_and_the_disk_adds_up_exactly(seed):
     disks = Disks(
         *(image(short, sizes[short], layers[short]) for short in layers),
         nodes="nm",
-        collection=Collection(70, 40, 2, draw.choice([9, 1e9]), 300),
-        node_bandwidth=draw.choice([40, float("inf")]),
-        parallel=draw.choice([1, 3]),
+        **collection(70, 40, 2, draw.choice([9, 1e9]), 300),
+        image_pull_bandwidth=draw.choice([40, float("inf")]),
+        max_parallel_image_pulls=draw.choice([1, 3]),
     )
     pods = {}
     for step in range(400):
@@ -280,7 +292,7 @@ def test_preloads_follow_labels_and_a_seeded_fraction():
             nodes="",
             preload=[{"images": [name("a")], "nodeSelector": "pool=gpu", "fraction": 0.25}],
             seed=seed,
-            latency=9,
+            image_pull_latency=9,
         )
         for number in range(800):
             node = {

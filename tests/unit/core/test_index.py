@@ -9,6 +9,7 @@ import kwokfast
 from kwokfast._core import Store
 from kwokfast.config.index import IndexOptions
 from kwokfast.config.selectors import Selection, parse_selector
+from kwokfast.config.settings import Settings
 from tests.support.world import entry, tags
 
 DIGEST = "sha256:" + "a" * 64
@@ -139,7 +140,7 @@ def test_changed_nodes_names_only_lists_that_are_out_of_date():
 
 
 def test_everything_is_given_back_when_pods_and_nodes_go():
-    store = Store(IndexOptions(image_names="as-written"), Selection())
+    store = Store(IndexOptions(Settings(image_names="as-written")), Selection())
     for number in range(3000):
         store.set_node(f"n{number % 50}", "", [([f"seed-{number}"], 1)])
         store.set_pod(f"p{number}", f"n{number % 60}", [f"image-{number}", "bad name"])

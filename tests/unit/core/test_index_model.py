@@ -10,6 +10,7 @@ from kwokfast._core import Store
 from kwokfast.config.index import IndexOptions
 from kwokfast.config.kinds.catalog import CatalogImage
 from kwokfast.config.selectors import Selection, parse_selector
+from kwokfast.config.settings import Settings
 
 CAP = 4
 NODES = ["n0", "n1", "n2"]
@@ -84,7 +85,8 @@ class Run:
         self.random, self.model = random.Random(seed), Model()
         catalog = tuple(CatalogImage(size, tuple(names(number))) for number, size in SIZES.items())
         self.store = Store(
-            IndexOptions(catalog, max_images=CAP), Selection(labels=parse_selector("ours"))
+            IndexOptions.of(Settings(node_status_max_images=CAP), catalog),
+            Selection(labels=parse_selector("ours")),
         )
         self.server = {"nodes": {}, "pods": {}}
         self.pending = {"nodes": [], "pods": []}

@@ -8,25 +8,41 @@ import itertools
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kwokfast.catalog.calibration.events import PulledEvent
 from kwokfast.catalog.calibration.replay import PlannedPull, replay
 from kwokfast.catalog.calibration.search import minimise
-from kwokfast.config.index import IndexOptions, Layering, Pulls
+from kwokfast.config.index import IndexOptions
 from kwokfast.config.kinds.catalog import CatalogImage
+from kwokfast.config.settings import Settings
 from kwokfast.config.values import stable_fraction
 
-LATENCY, CONNECTION, UNPACK = "latency", "connection_bandwidth", "unpack_rate"
-LINK, REGISTRY = "node_bandwidth", "registry_bandwidth"
+LATENCY = "image_pull_latency"
+CONNECTION = "image_connection_bandwidth"
+UNPACK = "image_unpack_rate"
+LINK = "image_pull_bandwidth"
+REGISTRY = "image_registry_bandwidth"
 
 Limits = Mapping[str, float]
 
 _RATES = (CONNECTION, UNPACK, LINK, REGISTRY)
 _SETS = (
-    *((), (CONNECTION,), (UNPACK,), (LINK,), (REGISTRY,), (CONNECTION, UNPACK), (LINK, UNPACK)),
-    *((CONNECTION, REGISTRY), (UNPACK, REGISTRY), (LINK, REGISTRY), (CONNECTION, LINK)),
-    *((CONNECTION, UNPACK, REGISTRY), (LINK, UNPACK, REGISTRY), (CONNECTION, LINK, UNPACK), _RATES),
+    (),
+    (CONNECTION,),
+    (UNPACK,),
+    (LINK,),
+    (REGISTRY,),
+    (CONNECTION, UNPACK),
+    (LINK, UNPACK),
+    (CONNECTION, REGISTRY),
+    (UNPACK, REGISTRY),
+    (LINK, REGISTRY),
+    (CONNECTION, LINK),
+    (CONNECTION, UNPACK, REGISTRY),
+    (LINK, UNPACK, REGISTRY),
+    (CONNECTION, LINK, UNPACK),
+    _RATES,
 )
 _HELD_OUT = 0.25
 _IMAGES_TO_HOLD_OUT = 8
@@ -116,9 +132,9 @@ class _Data:
         return self._together or REGISTRY not in rates
 
     def predict(self, limits: Limits) -> list[float]:
-        given = {**self._known, **limits}
-        pulls = Pulls(parallel=len(self.pulls), on_request=True, layering=Layering())
-        options = IndexOptions(self._images, pulls=pulls._replace(**given))  # type: ignore[arg-type]
+        given: dict[str, Any] = {**self._known, **limits}
+        settings = Settings(serialize_image_pulls=False, **given)
+        options = IndexOptions(settings, self._images, on_request=True)
         return [max(it.times[2] - it.times[0], 1e-6) for it in replay(options, self._asks)]
 
     def best(self, names: Sequence[str]) -> _Trial:

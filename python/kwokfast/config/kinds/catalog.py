@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
@@ -25,7 +25,8 @@ API_VERSION = "kwokfast.io/v1alpha1"
 MAX_LAYERS = 256
 
 
-class PullFailure(NamedTuple):
+@dataclass(frozen=True)
+class PullFailure:
     seconds: float  # after the first attempt
     rate: float
     message: str
@@ -44,23 +45,32 @@ class CatalogImage:
     lazy_fraction: float | None = None
 
 
-class Preload(NamedTuple):
+@dataclass(frozen=True)
+class Preload:
     images: tuple[str, ...]
     nodes: Selection
     fraction: float
 
 
-class Registry(NamedTuple):
+@dataclass(frozen=True)
+class Quota:
+    burst: float  # pulls at once
+    rate: float  # more each second
+
+
+@dataclass(frozen=True)
+class Registry:
     """What is None is as the flags have it."""
 
     host: str
     bandwidth: float | None = None
     connection_bandwidth: float | None = None
     latency: float | None = None
-    quota: tuple[float, float] | None = None  # pulls at once, and more each second
+    quota: Quota | None = None
 
 
-class NodeGroup(NamedTuple):
+@dataclass(frozen=True)
+class NodeGroup:
     nodes: Selection
     bandwidth: float | None = None
     unpack_rate: float | None = None
@@ -283,7 +293,7 @@ def _from_registry(given: _Registry, place: str) -> Registry:
     quota = None
     if given.quota:
         seconds = _parsed(values.period, given.quota.per, f"{place}.quota.per")
-        quota = given.quota.pulls, given.quota.pulls / seconds
+        quota = Quota(given.quota.pulls, given.quota.pulls / seconds)
     return Registry(
         host,
         _rate(given.bandwidth, f"{place}.bandwidth"),

@@ -122,7 +122,7 @@ def wire(
         store.watch_foreign_pod_ips(pod_ips.divided_ranges())
     admissions = Admissions() if settings.admit_pods else None
     pulls = None
-    if config.index.timed:
+    if config.index.pulls.has_deadlines:
         pulls = PullTracker(
             store, simulated, stats, kubelet_events, woken_pods.add, notify, pull_listener
         )
@@ -208,7 +208,7 @@ def wire(
         changed_holds=changed_holds,
         sharded=settings.shard_count > 1,
         syncs_images=settings.sync_node_images,
-        restores_images=config.index.pulls.on_request,
+        restores_images=config.index.on_request,
         nodes=nodes,
         pods=pods,
         capacity=capacity,
@@ -270,7 +270,7 @@ def _store(config: Config) -> Store:
     whole_pods = whole_pods or settings.reads_whole_pods
     readers = (stage.reads_managed_fields for stage in config.stages)
     full = "whole" if config.live_stages or config.has_usage_rules or any(readers) else "unmanaged"
-    by_image = config.index.timed or config.index.overrides
+    by_image = config.index.pulls.has_deadlines or config.index.overrides
     slim = "split" if Shapes.can_serve(settings) and not by_image else "slim"
     return Store(
         config.index,

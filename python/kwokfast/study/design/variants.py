@@ -72,7 +72,7 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
         timeout=timeout,
         wall_timers=list(dict.fromkeys(timers)),
         open_ended=any(each["kind"] in ON_TIMERS for each in objects),
-        instant_pulls=not config.index.has_rates,
+        instant_pulls=not config.index.pulls.has_rates,
         changes_nodes=any(each["kind"] == "Node" for each in objects),
     )
 

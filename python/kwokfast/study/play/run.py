@@ -42,7 +42,9 @@ def kubelet_config(plan: RunPlan) -> Config:
     given |= plan.variant.settings | {"seed": [str(plan.seed)]}
     config = load_config(given, {})
     return (
-        config if config.index.timed else load_config(given | {"image_pull_latency": ["1ms"]}, {})
+        config
+        if config.index.pulls.has_limits
+        else load_config(given | {"image_pull_latency": ["1ms"]}, {})
     )
 
 

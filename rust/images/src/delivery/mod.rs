@@ -22,7 +22,8 @@ use hashbrown::HashMap;
 use self::agenda::Agenda;
 pub use self::download::Bytes;
 use self::failures::Failures;
-pub use self::options::{Layering, Machine, PeerMode, PullOptions, Quota, Registry};
+pub use self::options::Options;
+pub(crate) use self::options::PeerMode;
 use self::plan::{Plan, layers_of};
 use self::queue::{Pull, Queue, Request};
 use self::quotas::Quotas;
@@ -83,10 +84,11 @@ enum Timer {
 /// All pulls under way. Each is in its node's queue from its request until it is in `ended`.
 #[derive(Debug)]
 pub(crate) struct Delivery {
-    options: PullOptions,
+    options: Options,
     seed: u64,
     queues: HashMap<Arc<str>, Queue>,
     has_limits: bool,
+    needs_layers: bool,
     transfers: Transfers,
     timers: Agenda<Timer>,
     quotas: Quotas,
@@ -98,11 +100,15 @@ pub(crate) struct Delivery {
 }
 
 impl Delivery {
-    pub fn new(options: PullOptions, seed: u64) -> Self {
+    pub fn new(mut options: Options) -> Self {
+        let (seed, needs_layers) = (options.settings.seed(), options.needs_layers());
+        // The fleet has its own form of the catalog, which can be large.
+        options.catalog = Vec::new();
         Self {
             seed,
             queues: HashMap::new(),
             has_limits: options.has_limits(),
+            needs_layers,
             transfers: Transfers::new(&options),
             options,
             timers: Agenda::new(),
@@ -121,7 +127,7 @@ impl Delivery {
 
     /// Whether `notice_disks` must hear of every node whose disk or state has changed.
     pub fn has_peers(&self) -> bool {
-        self.options.peers() != PeerMode::None
+        self.options.settings.image_peers != PeerMode::None
     }
 
     pub fn advance(&mut self, fleet: &mut Fleet, now: f64) {
@@ -262,14 +268,14 @@ impl Delivery {
             let images = node.disk.entries().filter_map(|entry| entry.shape().keys().last());
             images.flat_map(|key| layers_of(key, &mut fleet.holdings)).map(|it| it.key).collect()
         });
-        self.transfers.set_node(fleet.now, name, self.options.machines[node.machine], on_disk);
+        self.transfers.set_node(fleet.now, name, self.options.machine(node.machine), on_disk);
     }
 
     /// Starts queued pulls while the node has room for them.
     fn admit(&mut self, fleet: &mut Fleet, name: &Arc<str>) {
         self.notice_disks(fleet);
         while let Some(queue) = self.queues.get_mut(name)
-            && queue.active.len() < self.options.parallel
+            && queue.active.len() < self.options.settings.parallel_pulls()
         {
             let Some(request) = queue.waiting.pop_front() else {
                 if queue.is_empty() {
@@ -283,7 +289,7 @@ impl Delivery {
                 queue.blocked.push(request);
                 continue;
             }
-            if let Some(quota) = self.options.kubelet_quota.filter(|_| self.options.on_request)
+            if let Some(quota) = self.options.kubelet_quota()
                 && !self.quotas.kubelet_allows(name, quota, fleet.now)
             {
                 fleet.tally.failed_pulls += 1;
@@ -291,9 +297,11 @@ impl Delivery {
                 self.ended.push(Ended { outcome, ..cancelled(&request, fleet.now) });
                 continue;
             }
-            let plan = match &self.options.layering {
-                Some(how) => Plan::layered(&request.image, disk, &mut fleet.holdings, how),
-                None => Plan::one_flow(bytes),
+            let plan = if self.needs_layers {
+                let lazy_fraction = self.options.settings.image_lazy_fraction;
+                Plan::layered(&request.image, disk, &mut fleet.holdings, lazy_fraction)
+            } else {
+                Plan::one_part(bytes)
             };
             let (id, image) = (request.id, request.image.clone());
             queue.active.push(Pull { request, started_at: fleet.now, pieces });
@@ -304,15 +312,15 @@ impl Delivery {
     /// Peers that have all of an image answer for its registry too.
     fn ask_for_manifest(&mut self, now: f64, node: &Arc<str>, id: u64, image: &Name, plan: Plan) {
         let position = self.options.registry_of(image.key().unwrap_or(image).repository());
-        let (registry, peers) = (&self.options.registries[position], &self.transfers.sources.peers);
-        let mirrored = self.options.peers() == PeerMode::Layers
+        let peers = &self.transfers.sources.peers;
+        let mirrored = self.options.settings.image_peers == PeerMode::Layers
             && !plan.parts.is_empty()
             && plan.parts.iter().all(|part| peers.any_has(part.key));
-        let quota = registry.quota.filter(|_| self.options.on_request && !mirrored);
+        let quota = self.options.registry_quota(position).filter(|_| !mirrored);
         let allowed = quota.is_none_or(|quota| self.quotas.registry_allows(position, quota, now));
-        let nearby = self.options.layering.and_then(|it| it.peer_latency).filter(|_| mirrored);
+        let nearby = self.options.settings.image_peer_latency.filter(|_| mirrored);
         let timer = Timer::LatencyOver(node.clone(), id, position, allowed.then_some(plan));
-        self.timers.set(now + nearby.unwrap_or(registry.latency), timer);
+        self.timers.set(now + nearby.unwrap_or(self.options.latency(position)), timer);
     }
 
     fn begin_transfer(
@@ -378,7 +386,7 @@ impl Delivery {
 
     /// Stores a pulled image, to be listed after the report delay. Returns the bytes if it is new.
     fn deliver(&mut self, fleet: &mut Fleet, node: &Arc<str>, image: &Name) -> Option<i64> {
-        let (key, (least, most)) = (image.key()?, self.options.report_delay);
+        let (key, (least, most)) = (image.key()?, self.options.settings.image_report_delay);
         if most == 0.0 {
             return fleet.store(node, image, fleet.now);
         }

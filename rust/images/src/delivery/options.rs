@@ -1,10 +1,18 @@
-//! The settings of pulls. Rates are in bytes a second, and an infinite one sets no limit.
+//! What the index is built from: the flags, and what catalogs say of images, registries and nodes.
+
+use serde::Deserialize;
+
+use crate::catalog::CatalogEntry;
+use crate::settings::Settings;
+
+/// The connections that containerd opens for one pull.
+const USUAL_CONNECTIONS: u32 = 3;
 
 /// How nodes help each other.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub enum PeerMode {
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum PeerMode {
     /// They do not.
-    #[default]
     None,
     /// A layer comes whole from one node that has it.
     Layers,
@@ -12,120 +20,139 @@ pub enum PeerMode {
     Swarm,
 }
 
-/// How an image is pulled layer by layer.
-#[derive(Debug, Clone, Copy)]
-pub struct Layering {
-    /// The connections that one pull may have open.
-    pub connections: u32,
-    /// The bytes of a layer for which one more connection may be opened.
-    pub chunk_bytes: f64,
-    /// The layers that one pull may unpack at once. With one, they go in order.
-    pub unpacks: u32,
-    /// The share of an image with which a container can start. With one, no pull is lazy.
-    pub lazy_fraction: f64,
-    /// How nodes help each other.
-    pub peers: PeerMode,
-    /// The rate of one connection to a peer.
-    pub peer_connection_bandwidth: f64,
-    /// The latency of a pull whose every layer is on some peer, unless that is the registry's.
-    pub peer_latency: Option<f64>,
-}
-
 /// A number of requests that may come at once, and how many more may each second.
-#[derive(Debug, Clone, Copy)]
-pub struct Quota {
-    /// At once.
+#[derive(Debug, Clone, Copy, Deserialize)]
+pub(super) struct Quota {
     pub burst: f64,
-    /// Each second.
     pub rate: f64,
 }
 
-/// One registry.
-#[derive(Debug, Clone)]
-pub struct Registry {
-    /// Its host, as it stands in a full image name.
-    pub host: String,
-    /// Its rate for all nodes together, unless it shares that of all other registries.
-    pub bandwidth: Option<f64>,
-    /// The rate of one connection.
-    pub connection_bandwidth: f64,
-    /// Seconds that every pull takes before its bytes flow.
-    pub latency: f64,
-    /// The pulls that it answers.
-    pub quota: Option<Quota>,
+/// One registry of a catalog. What it leaves out is as the flags have it.
+#[derive(Debug, Clone, Deserialize)]
+struct Registry {
+    host: String,
+    bandwidth: Option<f64>,
+    connection_bandwidth: Option<f64>,
+    latency: Option<f64>,
+    quota: Option<Quota>,
 }
 
-/// One kind of node.
+/// One group of nodes in a catalog. What it leaves out is as the flags have it.
+#[derive(Debug, Clone, Copy, Deserialize)]
+struct NodeGroup {
+    bandwidth: Option<f64>,
+    unpack_rate: Option<f64>,
+}
+
+/// The rates of one node.
 #[derive(Debug, Clone, Copy)]
-pub struct Machine {
-    /// The rate of its link, in each direction.
+pub(super) struct Machine {
+    /// Of its link, in each direction.
     pub bandwidth: f64,
     /// The compressed bytes a second at which it unpacks one layer.
     pub unpack_rate: f64,
 }
 
-/// The settings of pulls. The default is instant.
-#[derive(Debug, Clone)]
-pub struct PullOptions {
-    /// The first is for nodes of no group.
-    pub machines: Vec<Machine>,
-    /// The first is for hosts that no other names. Later ones win.
-    pub registries: Vec<Registry>,
-    /// Without it, a pull is one flow of the bytes that the disk lacks.
-    pub layering: Option<Layering>,
-    /// The most pulls at once on one node.
-    pub parallel: usize,
-    /// The pulls that one kubelet allows itself.
-    pub kubelet_quota: Option<Quota>,
-    /// The least and the most seconds from the end of a pull to its listing.
-    pub report_delay: (f64, f64),
+/// Python's `IndexOptions`. Registries and groups of nodes are numbered from 1, in order, and 0
+/// stands for any other. Later ones win.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Options {
+    pub(crate) settings: Settings,
+    pub(crate) catalog: Vec<CatalogEntry>,
+    registries: Vec<Registry>,
+    node_groups: Vec<NodeGroup>,
     /// Whether a kubelet asks for each pull. If not, binding starts them, and none fails.
-    pub on_request: bool,
+    pub(super) on_request: bool,
 }
 
-impl Default for PullOptions {
-    fn default() -> Self {
-        let (host, free) = (String::new(), f64::INFINITY);
-        let registry = Registry {
-            host,
-            bandwidth: None,
-            connection_bandwidth: free,
-            latency: 0.0,
-            quota: None,
-        };
-        Self {
-            machines: vec![Machine { bandwidth: free, unpack_rate: free }],
-            registries: vec![registry],
-            layering: None,
-            parallel: 1,
-            kubelet_quota: None,
-            report_delay: (0.0, 0.0),
-            on_request: false,
+impl Options {
+    /// Whether bytes take time.
+    pub fn has_rates(&self) -> bool {
+        let links = self.machines().map(|it| it.bandwidth);
+        let pools = (0..=self.registries.len()).map(|number| self.pool_bandwidth(number));
+        links.chain(pools).any(f64::is_finite) || self.has_rates_of_layers()
+    }
+
+    /// Whether a pull can take time or be refused, whatever the catalog says of its image.
+    pub fn has_limits(&self) -> bool {
+        let registries = || 0..=self.registries.len();
+        self.has_rates()
+            || registries().any(|number| self.latency(number) > 0.0)
+            || registries().any(|number| self.registry_quota(number).is_some())
+            || self.kubelet_quota().is_some()
+    }
+
+    /// Whether the index ever has a deadline, so that somebody must move its clock on.
+    pub fn has_deadlines(&self) -> bool {
+        let may_fail = self.on_request && self.catalog.iter().any(|it| it.failure.is_some());
+        self.has_limits() || may_fail || self.settings.image_report_delay.1 > 0.0
+    }
+
+    /// Whether any value makes an image's layers matter. If none does, an image is one part.
+    pub fn needs_layers(&self) -> bool {
+        let settings = &self.settings;
+        let lazy_fractions = self.catalog.iter().filter_map(|it| it.lazy_fraction);
+        self.has_rates_of_layers()
+            || lazy_fractions.chain([settings.image_lazy_fraction]).any(|share| share < 1.0)
+            || settings.image_concurrent_downloads != USUAL_CONNECTIONS
+            || settings.image_chunk_size.is_some()
+            || settings.image_concurrent_unpacks > 1
+            || settings.image_peers != PeerMode::None
+    }
+
+    pub(super) fn machine(&self, number: usize) -> Machine {
+        let (group, settings) = (numbered(&self.node_groups, number), &self.settings);
+        Machine {
+            bandwidth: group.and_then(|it| it.bandwidth).unwrap_or(settings.image_pull_bandwidth),
+            unpack_rate: group.and_then(|it| it.unpack_rate).unwrap_or(settings.image_unpack_rate),
         }
     }
-}
 
-impl PullOptions {
-    /// Whether a pull can take time or be refused, whatever the catalog says of its image.
-    pub(super) fn has_limits(&self) -> bool {
-        let of_nodes = self.machines.iter().flat_map(|it| [it.bandwidth, it.unpack_rate]);
-        let of_registries = self
-            .registries
-            .iter()
-            .flat_map(|it| it.bandwidth.into_iter().chain([it.connection_bandwidth]));
-        let mut quotas = self.registries.iter().map(|it| it.quota).chain([self.kubelet_quota]);
-        of_nodes.chain(of_registries).any(f64::is_finite)
-            || self.registries.iter().any(|it| it.latency > 0.0)
-            || (self.on_request && quotas.any(|quota| quota.is_some()))
-    }
-
-    pub(super) fn peers(&self) -> PeerMode {
-        self.layering.map_or(PeerMode::None, |it| it.peers)
-    }
-
-    /// The position of the registry that has this repository.
+    /// The number of the registry that has this repository.
     pub(super) fn registry_of(&self, repository: &str) -> usize {
         let host = repository.split('/').next();
-        self.registries.iter().rposition(|it| Some(&*it.host) == host).unwrap_or(0)
+        self.registries.iter().rposition(|it| Some(&*it.host) == host).map_or(0, |at| at + 1)
     }
+
+    /// Registries with no bandwidth of their own share that of number 0.
+    pub(super) fn pool_of(&self, registry: usize) -> usize {
+        numbered(&self.registries, registry).and_then(|it| it.bandwidth).map_or(0, |_| registry)
+    }
+
+    pub(super) fn pool_bandwidth(&self, pool: usize) -> f64 {
+        let own = numbered(&self.registries, pool).and_then(|it| it.bandwidth);
+        own.unwrap_or(self.settings.image_registry_bandwidth)
+    }
+
+    pub(super) fn connection_bandwidth(&self, registry: usize) -> f64 {
+        let own = numbered(&self.registries, registry).and_then(|it| it.connection_bandwidth);
+        own.unwrap_or(self.settings.image_connection_bandwidth)
+    }
+
+    pub(super) fn latency(&self, registry: usize) -> f64 {
+        let own = numbered(&self.registries, registry).and_then(|it| it.latency);
+        own.unwrap_or(self.settings.image_pull_latency)
+    }
+
+    pub(super) fn registry_quota(&self, registry: usize) -> Option<Quota> {
+        numbered(&self.registries, registry)?.quota.filter(|_| self.on_request)
+    }
+
+    pub(super) fn kubelet_quota(&self) -> Option<Quota> {
+        let (burst, rate) = (self.settings.registry_burst, self.settings.registry_qps);
+        (self.on_request && rate > 0.0).then_some(Quota { burst, rate })
+    }
+
+    fn machines(&self) -> impl Iterator<Item = Machine> {
+        (0..=self.node_groups.len()).map(|number| self.machine(number))
+    }
+
+    fn has_rates_of_layers(&self) -> bool {
+        let connections = (0..=self.registries.len()).map(|it| self.connection_bandwidth(it));
+        self.machines().map(|it| it.unpack_rate).chain(connections).any(f64::is_finite)
+    }
+}
+
+fn numbered<T>(items: &[T], number: usize) -> Option<&T> {
+    items.get(number.checked_sub(1)?)
 }

@@ -5,8 +5,8 @@
 
 use std::collections::BTreeSet;
 
-use super::options::Layering;
 use super::plan::{Part, Plan};
+use crate::settings::Settings;
 
 /// A part that is being downloaded, and whatever its downloader keeps about it.
 #[derive(Debug)]
@@ -53,8 +53,9 @@ impl<T> Pipeline<T> {
 
     /// Gives out the free connections. `begin` makes the download of a part that gets its first.
     #[allow(clippy::cast_possible_truncation, clippy::cast_precision_loss, clippy::cast_sign_loss)]
-    pub fn connect(&mut self, how: Option<&Layering>, mut begin: impl FnMut(Part) -> T) {
-        let (most, chunk) = how.map_or((1, f64::INFINITY), |it| (it.connections, it.chunk_bytes));
+    pub fn connect(&mut self, settings: &Settings, mut begin: impl FnMut(Part) -> T) {
+        let most = settings.image_concurrent_downloads;
+        let chunk = settings.image_chunk_size.unwrap_or(f64::INFINITY);
         let mut free = most - self.open.iter().map(|open| open.connections).sum::<u32>();
         let last = if self.has_early_parts() { self.plan.parts.len() } else { self.needed() };
         for turn in 0.. {

@@ -2,7 +2,6 @@
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::options::Layering;
 use crate::disk::{Disk, unlayered};
 use crate::holdings::Holdings;
 use crate::names::Name;
@@ -30,13 +29,14 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn one_flow(bytes: i64) -> Self {
+    /// All that the disk lacks of an image, as one part.
+    pub fn one_part(bytes: i64) -> Self {
         Self { parts: Vec::from_iter((bytes > 0).then_some(Part { key: 0, bytes })), early: None }
     }
 
     /// The layers after the longest run that the image shares, from its first, with one on disk.
     #[allow(clippy::cast_possible_truncation, clippy::cast_precision_loss)]
-    pub fn layered(image: &Name, disk: &Disk, holdings: &mut Holdings, how: &Layering) -> Self {
+    pub fn layered(image: &Name, disk: &Disk, holdings: &mut Holdings, lazy_fraction: f64) -> Self {
         let Some(key) = image.key().filter(|_| !disk.holds(image, holdings)) else {
             return Self::default();
         };
@@ -47,7 +47,7 @@ impl Plan {
         let reused = disk.entries().map(|entry| shared(entry.layers())).max().unwrap_or(0);
         let mut parts = layers_of(key, holdings).split_off(reused);
         parts.retain(|layer| layer.bytes > 0);
-        let share = traits.and_then(|it| it.lazy_fraction).unwrap_or(how.lazy_fraction);
+        let share = traits.and_then(|it| it.lazy_fraction).unwrap_or(lazy_fraction);
         if share >= 1.0 {
             return Self { parts, early: None };
         }

@@ -1,29 +1,23 @@
 //! Chooses where a part comes from, and says what that source can give.
 
 use super::bandwidth::{Route, Source};
-use super::options::{Layering, PullOptions, Registry};
+use super::options::Options;
 use super::peers::Peers;
 
 #[derive(Debug)]
 pub(super) struct Sources {
-    registries: Vec<Registry>,
-    pub layering: Option<Layering>,
+    pub options: Options,
     /// Empty unless nodes help each other.
     pub peers: Peers,
 }
 
 impl Sources {
-    pub fn new(options: &PullOptions) -> Self {
-        Self {
-            registries: options.registries.clone(),
-            layering: options.layering,
-            peers: Peers::default(),
-        }
+    pub fn new(options: &Options) -> Self {
+        Self { options: options.clone(), peers: Peers::default() }
     }
 
     pub fn choose(&mut self, key: u64, registry: usize) -> Source {
-        // Registries with no bandwidth of their own share that of the first.
-        let pool = if self.registries[registry].bandwidth.is_some() { registry } else { 0 };
+        let pool = self.options.pool_of(registry);
         self.peers.take_turn(key).map_or(Source::Registry(pool), Source::Peer)
     }
 
@@ -35,16 +29,13 @@ impl Sources {
         connections: u32,
         link_of: impl Fn(u64) -> f64,
     ) -> Route {
-        let unlimited = f64::INFINITY;
+        let options = &self.options;
         let (capacity, cap) = match source {
-            Source::Registry(pool) => (
-                self.registries[pool].bandwidth.unwrap_or(unlimited),
-                self.registries[registry].connection_bandwidth,
-            ),
-            Source::Peer(node) => {
-                (link_of(node), self.layering.map_or(unlimited, |it| it.peer_connection_bandwidth))
+            Source::Registry(pool) => {
+                (options.pool_bandwidth(pool), options.connection_bandwidth(registry))
             }
-            Source::Swarm => (unlimited, unlimited),
+            Source::Peer(node) => (link_of(node), options.settings.image_peer_connection_bandwidth),
+            Source::Swarm => (f64::INFINITY, f64::INFINITY),
         };
         Route { source, capacity, cap, connections }
     }

@@ -54,7 +54,7 @@ def test_every_testdata_pair_gives_kwoks_result(corpus, monkeypatch):
     assert len(inputs) == 16
     for path in inputs:
         config = load_config(
-            {"config": [str(file) for file in sorted(path.parents[2].glob("*.yaml"))]}, {}
+            {"config": [str(file) for file in sorted(path.parents[1].glob("*.yaml"))]}, {}
         )
         (resource,) = read_documents(path)
         texts = [

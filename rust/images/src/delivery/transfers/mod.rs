@@ -10,7 +10,7 @@ use super::agenda::Agenda;
 use super::bandwidth::Network;
 use super::download::{Bytes, Download};
 use super::numbered::Numbered;
-use super::options::{Machine, PeerMode, PullOptions};
+use super::options::{Machine, Options, PeerMode};
 use super::pipeline::Pipeline;
 use super::plan::Plan;
 use super::sources::Sources;
@@ -78,7 +78,7 @@ pub(super) struct Transfers {
 }
 
 impl Transfers {
-    pub fn new(options: &PullOptions) -> Self {
+    pub fn new(options: &Options) -> Self {
         Self {
             numbers: HashMap::new(),
             nodes: Numbered::default(),
@@ -253,9 +253,10 @@ impl Transfers {
     #[allow(clippy::cast_precision_loss)]
     fn move_on(&mut self, now: f64, pull: u64) {
         let transfer = self.pulls.get_mut(&pull).expect("it has just been used");
-        let (node, pipeline, how) = (transfer.node, &mut transfer.pipeline, self.sources.layering);
+        let (node, pipeline) = (transfer.node, &mut transfer.pipeline);
+        let settings = self.sources.options.settings;
         let pulling_node = self.nodes.get_mut(&node).expect("a pull goes with its node");
-        while let Some(bytes) = pipeline.unpack_next(how.map_or(1, |it| it.unpacks)) {
+        while let Some(bytes) = pipeline.unpack_next(settings.image_concurrent_unpacks) {
             if pulling_node.machine.unpack_rate.is_finite() {
                 self.agenda.set(
                     now + bytes as f64 / pulling_node.machine.unpack_rate,
@@ -266,8 +267,8 @@ impl Transfers {
             }
         }
         let mut new_relays = Vec::new();
-        pipeline.connect(how.as_ref(), |part| {
-            let swarms = how.is_some_and(|it| it.peers == PeerMode::Swarm);
+        pipeline.connect(&settings, |part| {
+            let swarms = settings.image_peers == PeerMode::Swarm;
             let new = || {
                 new_relays.push(part.key);
                 Relay::new(part.bytes, transfer.registry)

@@ -40,10 +40,9 @@ impl Transfers {
     pub(super) fn feed_relay(&mut self, now: f64, key: u64) {
         let Relay { copy, registry, .. } = self.relays.get_mut(&key).expect("it has a copy to get");
         let source = *copy.source.insert(self.sources.choose(key, *registry));
-        let connections = self
-            .sources
-            .layering
-            .map_or(1, |it| if it.chunk_bytes.is_finite() { it.connections } else { 1 });
+        let settings = &self.sources.options.settings;
+        let connections =
+            settings.image_chunk_size.map_or(1, |_| settings.image_concurrent_downloads);
         let route = self
             .sources
             .route(source, *registry, connections, |peer| self.nodes[&peer].machine.bandwidth);
