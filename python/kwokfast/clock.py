@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+from kwokfast.timestamps import Calendar
+
 # The loop's timers count whole milliseconds, and must not fire early.
 _SLACK_SECONDS = 0.001
 
@@ -16,8 +18,8 @@ class Timer(Protocol):
 class Clock:
     """Seconds from `now`. A clock that runs at another pace than the loop overrides `call_at`."""
 
-    def __init__(self, now: Callable[[], float]) -> None:
-        self.now = now
+    def __init__(self, now: Callable[[], float], calendar: Calendar | None = None) -> None:
+        self.now, self.calendar = now, calendar or Calendar()
 
     def call_at(self, at: float, callback: Callable[[], object]) -> Timer:
         return asyncio.get_running_loop().call_later(at - self.now() + _SLACK_SECONDS, callback)

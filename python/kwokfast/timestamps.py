@@ -5,7 +5,6 @@ Timestamps are always on the wall clock. Simulated time is the same, unless a st
 
 import functools
 from bisect import bisect_right
-from contextvars import ContextVar
 from datetime import UTC, datetime
 
 from kwokfast.errors import MalformedObject
@@ -36,13 +35,20 @@ class Calendar:
     def to_simulated(self, wall: float) -> float:
         return wall + self._aheads[bisect_right(self._wall, wall)]
 
+    def stamp(self, simulated: float) -> str:
+        return _whole_stamp(int(self.to_wall(simulated) if self.ahead else simulated))
 
-CALENDAR: ContextVar[Calendar | None] = ContextVar("calendar", default=None)
+    def moment(self, text: str | None) -> float:
+        """Return the earliest simulated time that has this timestamp, or 0 for a missing one."""
+        return self.to_simulated(parse_stamp(text))
 
+    def is_stamp_of(self, text: str | None, exact: float) -> bool:
+        slack = _ROUNDING if self.ahead else 0.0
+        return -slack <= self.to_wall(exact) - parse_stamp(text) < 1
 
-def stamp(simulated: float) -> str:
-    calendar = CALENDAR.get()
-    return _whole_stamp(int(calendar.to_wall(simulated) if calendar else simulated))
+    def refine(self, text: str | None, exact: float) -> float:
+        """Return `exact` if the timestamp is missing or is its whole seconds, else its moment."""
+        return exact if not text or self.is_stamp_of(text, exact) else self.moment(text)
 
 
 def wall_stamp(wall: float) -> str:
@@ -63,27 +69,6 @@ def parse_stamp(text: str | None) -> float:
         raise MalformedObject(
             f"{str(text)[:64]!r} is not a time like 2026-01-02T03:04:05Z"
         ) from None
-
-
-def to_simulated(wall: float) -> float:
-    calendar = CALENDAR.get()
-    return calendar.to_simulated(wall) if calendar else wall
-
-
-def moment(text: str | None) -> float:
-    """Return the earliest simulated time that has this timestamp, or 0 for a missing one."""
-    return to_simulated(parse_stamp(text))
-
-
-def is_stamp_of(text: str | None, exact: float) -> bool:
-    if calendar := CALENDAR.get():
-        return -_ROUNDING <= calendar.to_wall(exact) - parse_stamp(text) < 1
-    return 0 <= exact - parse_stamp(text) < 1
-
-
-def refine(text: str | None, exact: float) -> float:
-    """Return `exact` if the timestamp is missing or is its whole seconds, else the timestamp."""
-    return exact if not text or is_stamp_of(text, exact) else moment(text)
 
 
 @functools.lru_cache(maxsize=64)

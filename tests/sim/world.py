@@ -18,7 +18,6 @@ from kwokfast.kubelet.controller import main
 from kwokfast.kubelet.controller.wiring import wire
 from kwokfast.kubelet.server.listener import _TURNS
 from kwokfast.study.play.clock import SkippingClock
-from kwokfast.timestamps import CALENDAR
 from tests.sim.loop import clocks, run_paused, until
 from tests.sim.server import Access, Server
 
@@ -59,8 +58,7 @@ class Process:
         client = Client(
             self.access, settings.kube_api_qps, settings.kube_api_burst, steady=own.steady
         )
-        self.parts = wire(config, client, own, name)
-        self.parts.node_rules.heartbeats = skipping is None
+        self.parts = wire(config, client, own, name, heartbeats=skipping is None)
         self.task = asyncio.create_task(main.run(self.parts))
 
     async def get(self, path):
@@ -95,7 +93,6 @@ class World:
     def skip_time(self):
         """Give all later processes one simulated clock that can jump, and return it."""
         self.skipping = SkippingClock(clocks().simulated)
-        CALENDAR.set(self.skipping.calendar)
         return self.skipping
 
     def launch(self, *flags, skew=0.0):

@@ -13,7 +13,7 @@ from kwokfast.config.index import IndexOptions
 from kwokfast.config.kinds.catalog import CatalogImage, NodeGroup, Registry, read_catalogs
 from kwokfast.config.settings import Settings
 from kwokfast.config.units import format_duration
-from kwokfast.timestamps import stamp
+from kwokfast.timestamps import wall_stamp
 from tests.support.world import cli
 
 MB, T0 = 10**6, 1_800_000_000
@@ -27,7 +27,7 @@ def event(image, seconds, size, node="n", at=T0):
         "kind": "Event",
         "message": message,
         "source": {"host": node},
-        "lastTimestamp": stamp(at),
+        "lastTimestamp": wall_stamp(at),
     }
 
 

@@ -87,7 +87,6 @@ async def _learn_version(parts: Parts) -> None:
             await asyncio.sleep(backoff(failures, error.retry_after))
         else:
             if version:
-                parts.node_rules.kubelet_version = version
                 parts.server_fields.assume_version(version)
             return
 

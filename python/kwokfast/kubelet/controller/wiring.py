@@ -88,6 +88,8 @@ def wire(
     clocks: Clocks,
     identity: str,
     pull_listener: PullListener | None = None,
+    *,
+    heartbeats: bool = True,
 ) -> Parts:
     """`identity` names this process, among others that serve the same nodes."""
     settings, simulated, steady = config.settings, clocks.simulated, clocks.steady
@@ -105,11 +107,9 @@ def wire(
     lease_seconds = 0 if settings.images_only else settings.node_lease_duration_seconds
     needs_lease = bool(lease_seconds) or settings.manage_all_nodes
     scope = StageScope(simulated, config.stages) if config.shares_objects else None
-    node_rules, server_fields, waiters = (
-        NodeRules(settings, scope.has_node if scope else None),
-        ServerFields(),
-        WaitingPods(woken_pods.add),
-    )
+    server_fields, waiters = ServerFields(), WaitingPods(woken_pods.add)
+    is_staged_node = scope.has_node if scope else None
+    node_rules = NodeRules(settings, is_staged_node, server_fields, simulated.calendar, heartbeats)
     nodes = NodeTable(
         node_rules, needs_lease=needs_lease, keeps_resources=config.eviction_reads_nodes
     )
@@ -150,7 +150,13 @@ def wire(
         usage = SimulatedUsage(config.usage, settings.usage_fraction, settings.seed, warn_of_usage)
         dependencies = PodDependencies(
             *(store, pod_ips, capacity, mounts, server_fields, admissions, pulls, pressures),
-            *(references, ImageOverrides(config.index.overrides), usage, notify),
+            *(
+                references,
+                ImageOverrides(config.index.overrides),
+                usage,
+                simulated.calendar,
+                notify,
+            ),
         )
         followed = server.follows_pods if server else lambda: False
         is_staged = scope.has_pod if scope else None

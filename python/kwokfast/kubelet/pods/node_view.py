@@ -22,6 +22,7 @@ from kwokfast.kubelet.state.pod_table import TrackedPod
 from kwokfast.kubelet.state.pressures import Pressures
 from kwokfast.kubelet.storage.mounts import Mounts
 from kwokfast.kubelet.storage.references import References
+from kwokfast.timestamps import Calendar
 
 
 class PodDependencies(NamedTuple):
@@ -38,6 +39,7 @@ class PodDependencies(NamedTuple):
     references: References
     image_overrides: ImageOverrides
     usage: UsageSource
+    calendar: Calendar
     notify: Callable[[], None]  # has the changes in `images` handed on
 
 
@@ -50,6 +52,7 @@ class TableView:
         "_metadata",
         "_now",
         "_record",
+        "calendar",
         "facts",
         "seen_at",
         "server_fields",
@@ -69,7 +72,7 @@ class TableView:
             record,
             metadata,
         )
-        self._now = now
+        self._now, self.calendar = now, dependencies.calendar
         self.facts, self.server_fields, self.seen_at = (
             record.node.facts,
             dependencies.server_fields,

@@ -7,7 +7,7 @@ from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.event import Event
 from kwokfast.kubelet.rules.node_view import NodeView, PodPlan
 from kwokfast.kubelet.rules.spec.behaviour import Behaviours
-from kwokfast.timestamps import moment, stamp
+from kwokfast.timestamps import Calendar
 
 
 @dataclass(slots=True)
@@ -15,6 +15,7 @@ class Context:
     pod: Object
     view: NodeView
     now: float
+    calendar: Calendar
     settings: Settings
     behaviours: Behaviours
     with_events: bool
@@ -29,7 +30,10 @@ class Context:
     @property
     def set_up_at(self) -> float:
         """The pod's start as its status shows it, and so the same in every process."""
-        return moment((self.pod.get("status") or {}).get("startTime") or stamp(self.view.seen_at))
+        return self.calendar.moment(
+            (self.pod.get("status") or {}).get("startTime")
+            or self.calendar.stamp(self.view.seen_at)
+        )
 
     @property
     def generation(self) -> int | None:

@@ -13,9 +13,11 @@ from kwokfast.kube.objects.types import Object
 class ServerFields:
     container_resources: bool = True
     observed_generation: bool = True
+    version: str = "v1.34.0"  # the server's own once that is known, which nodes claim to run
 
     def assume_version(self, version: str) -> None:
         """Go by the feature gates' defaults, until a write of ours shows better."""
+        self.version = version
         if found := re.match(r"v?(\d+)\.(\d+)", version):
             release = int(found[1]), int(found[2])
             self.container_resources = release >= (1, 33)

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,7 +22,7 @@ from kwokfast.kubelet.server.followers import Follower, Followers
 from kwokfast.kubelet.server.log_files import Record
 from kwokfast.kubelet.server.lookup import ObjectLookup
 from kwokfast.kubelet.server.replies import HttpError, begin, send
-from kwokfast.timestamps import parse_stamp, stamp
+from kwokfast.timestamps import Calendar, parse_stamp
 
 T = TypeVar("T")
 
@@ -93,7 +93,7 @@ class Logs:
             if found := self._access.find(LOGS, pod, container):
                 await self._authorizer.admit(request)
                 return await self._from_file(request, options, follower, found[1])
-            return await _from_status(request, options, follower, pod)
+            return await _from_status(request, options, follower, pod, self._lookup.clock.calendar)
 
     async def _from_file(
         self, request: web.Request, options: _LogOptions, follower: Follower, entry: LogEntry
@@ -114,23 +114,23 @@ class Logs:
 
 
 async def _from_status(
-    request: web.Request, options: _LogOptions, follower: Follower, pod: Object
+    request: web.Request, options: _LogOptions, follower: Follower, pod: Object, calendar: Calendar
 ) -> web.StreamResponse:
     container = request.match_info["container"]
     try:
-        run = chosen_run(pod, container, previous=options.previous)
+        run = chosen_run(pod, container, calendar, previous=options.previous)
     except NoLog as reason:
         raise HttpError(400, str(reason)) from None
     response = await begin(request, _TEXT)
     skipped = max(len(run.lines) - options.tail, 0)
-    await send(request, response, [options.render(map(_record, run.lines[skipped:]))])
+    await send(request, response, [options.render(_records(run.lines[skipped:], calendar))])
     while options.follow and options.bytes_left and not run.ended:
         await follower.changed.wait()
         follower.changed.clear()
         if follower.pod and _version(follower.pod) > _version(pod):
-            if not (later := same_run(pod := follower.pod, container, run)):
+            if not (later := same_run(pod := follower.pod, container, run, calendar)):
                 break
-            new = map(_record, later.lines[len(run.lines) :])
+            new = _records(later.lines[len(run.lines) :], calendar)
             await send(request, response, [options.render(new)])
             run = later
         if follower.gone.is_set() and not follower.changed.is_set():
@@ -138,9 +138,10 @@ async def _from_status(
     return response
 
 
-def _record(line: Line) -> Record:
-    at = f"{stamp(line.at)[:-1]}.{round(line.at % 1 * 1000):03}000000Z"
-    return Record(at, False, f"{line.text}\n".encode())
+def _records(lines: Iterable[Line], calendar: Calendar) -> Iterator[Record]:
+    for line in lines:
+        at = f"{calendar.stamp(line.at)[:-1]}.{round(line.at % 1 * 1000):03}000000Z"
+        yield Record(at, False, f"{line.text}\n".encode())
 
 
 def _time_of(text: str) -> float:

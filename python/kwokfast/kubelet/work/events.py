@@ -13,7 +13,6 @@ from kwokfast.kube.pacing import TokenBucket
 from kwokfast.kubelet.rules.event import Event
 from kwokfast.kubelet.work.pool import WorkerPool
 from kwokfast.kubelet.work.stats import Stats
-from kwokfast.timestamps import stamp
 
 MAX_WAITING = 4096
 _MAX_AGE_SECONDS = 60.0
@@ -87,8 +86,8 @@ class EventRecorder:
             "source": {"component": "kubelet", "host": host},
             "reportingComponent": "kubelet",
             "reportingInstance": host,
-            "firstTimestamp": stamp(at),
-            "lastTimestamp": stamp(at),
+            "firstTimestamp": self._clock.calendar.stamp(at),
+            "lastTimestamp": self._clock.calendar.stamp(at),
             "count": 1,
         }
         path = f"/api/v1/namespaces/{subject['namespace'] or 'default'}/events"

@@ -21,8 +21,8 @@ class _Timer:
 
 class SkippingClock(Clock):
     def __init__(self, wall: Clock) -> None:
-        self.calendar = calendar = Calendar()
-        super().__init__(lambda: wall.now() + calendar.ahead)
+        calendar = Calendar()
+        super().__init__(lambda: wall.now() + calendar.ahead, calendar)
         self._wall, self._alarm = wall, Alarm(wall, self._ring)
         self._timers: list[tuple[float, int, _Timer]] = []
         self._sequence = itertools.count()

@@ -26,7 +26,6 @@ from kwokfast.study.play.outcome import RunOutcome
 from kwokfast.study.play.pacer import PATIENCE_SECONDS, Pacer
 from kwokfast.study.play.pulls import PullLog
 from kwokfast.study.run_record import Run
-from kwokfast.timestamps import CALENDAR
 
 # Gets the simulated seconds so far, the pods that are Ready and all pods.
 Tell = Callable[[float, int, int], None]
@@ -77,14 +76,14 @@ class _Player:
     def __init__(self, plan: RunPlan, clients: Mapping[str, Client]) -> None:
         self._plan, self._client, config = plan, clients[API_SERVER], kubelet_config(plan)
         self._clock = clock = SkippingClock(WALL)
-        CALENDAR.set(clock.calendar)
         clocks, settings = Clocks(simulated=clock), config.settings
         main.warn_of_unimplemented(config)
         self._pulls = PullLog(clock.now) if config.kubelet_runs(POD) else None
         own = Client(self._client.credentials, settings.kube_api_qps, settings.kube_api_burst)
-        self.kubelet = wire(config, own, clocks, "study", self._pulls)
+        self.kubelet = wire(
+            config, own, clocks, "study", self._pulls, heartbeats=plan.variant.changes_nodes
+        )
         self.kubelet.store.track_background_bytes()
-        self.kubelet.node_rules.heartbeats = plan.variant.changes_nodes
         limit = plan.variant.control_plane.scheduler_config.get("clientConnection") or {}
         rate = limit.get("qps", 0), limit.get("burst", 0)
         self._meter = LagMeter(WALL, clock.calendar, clients, rate, self._backlog)

@@ -16,7 +16,7 @@ from kwokfast.kubelet.rules.node.status import NodeFacts
 from kwokfast.kubelet.rules.node_view import Image
 from kwokfast.kubelet.rules.pod.status import plan_pod
 from kwokfast.kubelet.rules.server_fields import ServerFields
-from kwokfast.timestamps import stamp
+from kwokfast.timestamps import wall_stamp
 from tests.support.kubelet import JOB, T0, Played, apply_status, behaving, container
 
 
@@ -72,8 +72,8 @@ def test_both_paths_give_the_same_write(seed):
         node.image = lambda reference: Image(*store.identify_image("n", reference))
         pod, now = node.pod | {"status": status}, T0 + draw.uniform(0, 1000)
         for condition in status.get("conditions", ()):
-            condition["lastTransitionTime"] = stamp(now - draw.uniform(0, 100))
-        pod["metadata"] |= {"creationTimestamp": stamp(now - 200), "managedFields": [{}]}
+            condition["lastTransitionTime"] = wall_stamp(now - draw.uniform(0, 100))
+        pod["metadata"] |= {"creationTimestamp": wall_stamp(now - 200), "managedFields": [{}]}
         node.seen_at = now - draw.choice([0, 0.4, 7])
         hosts = (f"127.0.0.{number % 200}", "::1")[: draw.randint(1, 2)]
         node.facts = NodeFacts(host_ips=hosts)
@@ -87,7 +87,7 @@ def test_both_paths_give_the_same_write(seed):
         assert shape.requests == granted_requests(pod)
         ips = node.addresses if shape.needs_address else []
         template = shape.template((len(hosts), len(ips), *[number % 7 > 0] * 2, whole))
-        given = given_values(now, node.seen_at, carried, hosts, ips)
+        given = given_values(node.calendar, now, node.seen_at, carried, hosts, ips)
         if not (write := template and template.fill(store, node_name, values, given, now)):
             continue
         plan, body, filled = plan_pod(pod, node, settings, now), orjson.loads(write[1]), filled + 1
@@ -108,7 +108,11 @@ def test_a_pod_as_the_scheduler_leaves_it_gets_a_form_from_the_second_on():
     for number in range(3):
         own = {"name": f"p{number}", "uid": f"u{number}", "resourceVersion": "1"}
         pod = Played(own | {"labels": {"index": str(number)}}, nodeName=f"n{number}").pod
-        bound = {"type": "PodScheduled", "status": "True", "lastTransitionTime": stamp(T0 - number)}
+        bound = {
+            "type": "PodScheduled",
+            "status": "True",
+            "lastTransitionTime": wall_stamp(T0 - number),
+        }
         pod["status"] = {"phase": "Pending", "qosClass": "BestEffort", "conditions": [bound]}
         shape = shapes.find(*parts_of(store, pod)[1:3])
         found.append(bool(shape and shape.template((1, 1, True, True, True))))

@@ -9,6 +9,7 @@ from kwokfast.kubelet.rules.spec.usage import SimulatedUsage
 from kwokfast.kubelet.server.resource_metrics import render
 from kwokfast.kubelet.server.usage import NodeReading
 from kwokfast.kubelet.state.usage_meter import ContainerReading, PodReading, Reading, UsageMeter
+from kwokfast.timestamps import Calendar
 from tests.support.kubelet import T0, Played, behaving, container
 
 CPU = "kwok.x-k8s.io/usage-cpu"
@@ -27,7 +28,7 @@ def cpu(amount, *containers):
 
 def metered(*rules, warnings=None):
     warn = (lambda _pod, problem: warnings.append(problem)) if warnings is not None else pytest.fail
-    return UsageMeter(SimulatedUsage(rules, 0.5, 1, warn), lazy=bool(rules))
+    return UsageMeter(SimulatedUsage(rules, 0.5, 1, warn), Calendar(), lazy=bool(rules))
 
 
 def running(metadata=None, **spec):

@@ -15,7 +15,6 @@ from kwokfast.kubelet.rules.node_view import Image, PullKey
 from kwokfast.kubelet.rules.schedule import back_off
 from kwokfast.kubelet.rules.spec.behaviour import Behaviour, Role
 from kwokfast.kubelet.rules.spec.usage import RECHECK_SECONDS
-from kwokfast.timestamps import refine, stamp
 
 _BACKOFF_RESET = 600
 _CONFIG_ERROR = "CreateContainerConfigError"
@@ -159,7 +158,8 @@ class ContainerLifecycle:
         state, identity = self.status["state"], self.status.get("containerID", "")
         began: float | None = None
         if "running" in state:
-            began, self._mark = read_id(identity, (state["running"] or {}).get("startedAt"))
+            started_at = (state["running"] or {}).get("startedAt")
+            began, self._mark = read_id(identity, started_at, self.context.calendar)
         elif identity and "waiting" in state and "lifecycle" in self.spec:
             last = (self.status.get("lastState") or {}).get("terminated") or {}
             if identity != last.get("containerID"):
@@ -214,13 +214,14 @@ class ContainerLifecycle:
                 self.context.events_at(label, at, events, is_fresh=self._is_fresh)
 
     def _await_hook(self, run: ContainerRun) -> None:
-        if self.context.now < (hooked := run.began + run.hook.seconds):
-            self.context.plan.wake(hooked)
+        context = self.context
+        if context.now < (hooked := run.began + run.hook.seconds):
+            context.plan.wake(hooked)
             self.holds_others = True
         elif run.hook.fails:
             self.wait({"reason": "PostStartHookError", "message": "PostStartHook failed"})
         else:
-            self.status["state"] = {"running": {"startedAt": stamp(run.began)}}
+            self.status["state"] = {"running": {"startedAt": context.calendar.stamp(run.began)}}
 
     def _is_over_its_limit(self) -> bool:
         context, resources = self.context, self.status.get("resources") or {}
@@ -254,7 +255,7 @@ class ContainerLifecycle:
             uid, self.name, number, self.spec["image"], context.now
         )
         status["image"], status["imageID"] = image
-        status["state"] = {"running": {"startedAt": stamp(context.now)}}
+        status["state"] = {"running": {"startedAt": context.calendar.stamp(context.now)}}
         self._is_fresh = True
         self._find_run()
         if self.run and (self.run.hook.seconds or self.run.hook.fails):
@@ -267,9 +268,11 @@ class ContainerLifecycle:
         """The first restart is at once, the next after 10 s, doubling up to the longest period."""
         context, restarts = self.context, self.status.get("restartCount", 0)
         last = (self.status.get("lastState") or {}).get("terminated") or {}
-        started_at, mark = read_id(last.get("containerID", ""), last.get("startedAt"))
+        started_at, mark = read_id(
+            last.get("containerID", ""), last.get("startedAt"), context.calendar
+        )
         exact = context.view.notes.get(f"end/{self.name}", started_at + self._behaviour().run_time)
-        finished_at = refine(last.get("finishedAt"), exact)
+        finished_at = context.calendar.refine(last.get("finishedAt"), exact)
         if not restarts or finished_at - started_at > _BACKOFF_RESET or self._image_changed(mark):
             return False
         delay = min(back_off(restarts), context.settings.max_container_restart_period)
@@ -309,13 +312,16 @@ class ContainerLifecycle:
 
     def _terminate(self, end: End) -> None:
         assert self.run
+        context = self.context
         shown = self.status["state"].get("running") or {}
         ended = {
             "exitCode": end.exit_code,
             "reason": end.reason or ("Error" if end.exit_code else "Completed"),
             **({"message": end.message} if end.message else {}),
-            "startedAt": shown.get("startedAt") if self.running else stamp(self.run.began),
-            "finishedAt": stamp(end.at),
+            "startedAt": shown.get("startedAt")
+            if self.running
+            else context.calendar.stamp(self.run.began),
+            "finishedAt": context.calendar.stamp(end.at),
         }
         if "containerID" in self.status:
             ended["containerID"] = self.status["containerID"]

@@ -4,7 +4,7 @@ import functools
 import ipaddress
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kwokfast.config.annotations import DOWN, NOMINAL_STORAGE, PRESSURE, SHUTDOWN, STATE
@@ -20,7 +20,8 @@ from kwokfast.kubelet.rules.node.registration import (
     missing_metadata,
     missing_status,
 )
-from kwokfast.timestamps import parse_stamp, refine, stamp
+from kwokfast.kubelet.rules.server_fields import ServerFields
+from kwokfast.timestamps import Calendar, parse_stamp
 
 _READY = ("True", "KubeletReady", "kubelet is posting ready status")
 _STARTING = (NOT_YET_READY["status"], NOT_YET_READY["reason"], NOT_YET_READY["message"])
@@ -59,11 +60,12 @@ class NodePlan(NamedTuple):
     events: tuple[Event, ...] = ()
 
 
-@dataclass
+@dataclass(frozen=True)
 class NodeRules:
     settings: Settings
     is_staged: Callable[[Object], bool] | None = None
-    kubelet_version: str = "v1.34.0"  # the server's own, once that is known
+    server_fields: ServerFields = field(default_factory=ServerFields)
+    calendar: Calendar = field(default_factory=Calendar)
     heartbeats: bool = True  # a study turns them off, as they are due by the wall clock
 
     @property
@@ -111,10 +113,12 @@ class NodeRules:
             return NodePlan({}, {})
         starting = now < facts.ready_at
         ready = _SHUTTING_DOWN if facts.state else _STARTING if starting else _READY
-        patch = missing_status(node, self.settings, self.kubelet_version)
+        patch = missing_status(node, self.settings, self.server_fields.version)
         wanted = {**_pressure_conditions(pressures), "Ready": ready}
         if any(_value_of(old.get(kind, {})) != value for kind, value in wanted.items()):
-            patch["conditions"] = [_condition(kind, wanted[kind], old, now) for kind in wanted]
+            patch["conditions"] = [
+                _condition(kind, wanted[kind], old, self.calendar.stamp(now)) for kind in wanted
+            ]
         event = _NODE_EVENTS.get(ready) if ready != was else None
         events: tuple[Event, ...] = (
             (event._replace(message=event.message.format(name)),) if event else ()
@@ -123,17 +127,22 @@ class NodeRules:
         metadata = missing_metadata(node, self.settings)
         return NodePlan(patch, metadata, facts.ready_at if starting else math.inf, events)
 
-    @staticmethod
-    def heartbeat(now: float) -> list[Object]:
+    def heartbeat(self, now: float) -> list[Object]:
         """Return conditions that change only their heartbeat, for a node that is settled."""
-        return [{"type": kind, "lastHeartbeatTime": stamp(now)} for kind in _CONDITIONS]
+        return [
+            {"type": kind, "lastHeartbeatTime": self.calendar.stamp(now)} for kind in _CONDITIONS
+        ]
 
-    @staticmethod
-    def plan_pressures(name: str, facts: NodeFacts, now: float, pressures: Pressures) -> NodePlan:
+    def plan_pressures(
+        self, name: str, facts: NodeFacts, now: float, pressures: Pressures
+    ) -> NodePlan:
         """For a node that is settled in all else, and so is known only by its facts."""
         changed = [
             _condition(
-                pressure.KINDS[kind].condition, pressure.condition_value(kind, pressures), {}, now
+                pressure.KINDS[kind].condition,
+                pressure.condition_value(kind, pressures),
+                {},
+                self.calendar.stamp(now),
             )
             for kind in sorted(facts.pressures_shown ^ pressures)
         ]
@@ -147,7 +156,7 @@ class NodeRules:
         if _value_of(ready) == _STARTING:
             # Our first write follows the first sight closely, unless we have restarted since.
             written = ready.get("lastTransitionTime")
-            since = min(refine(written, seen_at), seen_at) if written else seen_at
+            since = min(self.calendar.refine(written, seen_at), seen_at) if written else seen_at
         elif _has_never_reported(ready):
             since = seen_at
         else:
@@ -178,9 +187,7 @@ def _value_of(condition: Object) -> tuple[str, str, str]:
     return condition.get("status", ""), condition.get("reason", ""), condition.get("message", "")
 
 
-def _condition(
-    kind: str, value: tuple[str, str, str], old: dict[str, Object], now: float
-) -> Object:
+def _condition(kind: str, value: tuple[str, str, str], old: dict[str, Object], now: str) -> Object:
     before = old.get(kind, {})
     since = before.get("lastTransitionTime") if before.get("status") == value[0] else None
     return {
@@ -188,8 +195,8 @@ def _condition(
         "status": value[0],
         "reason": value[1],
         "message": value[2],
-        "lastHeartbeatTime": stamp(now),
-        "lastTransitionTime": stamp(now) if value == _SHUTTING_DOWN else since or stamp(now),
+        "lastHeartbeatTime": now,
+        "lastTransitionTime": now if value == _SHUTTING_DOWN else since or now,
     }
 
 

@@ -7,7 +7,6 @@ from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.container.lifecycle import ContainerLifecycle
 from kwokfast.kubelet.rules.context import Context
 from kwokfast.kubelet.rules.spec.behaviour import Role
-from kwokfast.timestamps import stamp
 
 RESIZE_PENDING = "PodResizePending"
 _TRANSIENT = (RESIZE_PENDING, "PodResizeInProgress")
@@ -56,7 +55,7 @@ def conditions_patch(
     context: Context, old: dict[str, Object], wanted: dict[str, ConditionValue]
 ) -> list[Object]:
     generation = context.generation
-    patch, now = [], stamp(context.now)
+    patch, now = [], context.calendar.stamp(context.now)
     for kind, (status, reason, message) in wanted.items():
         before = old.get(kind, {})
         changed: Object = {}

@@ -31,7 +31,7 @@ from kwokfast.kubelet.rules.pod.stopping import AT_ONCE, Cause, stop_containers
 from kwokfast.kubelet.rules.spec.admission import rejection_under_pressure
 from kwokfast.kubelet.rules.spec.behaviour import Behaviours, Role, is_of_job
 from kwokfast.kubelet.rules.spec.volumes import image_volumes
-from kwokfast.timestamps import parse_stamp, refine, stamp
+from kwokfast.timestamps import parse_stamp
 
 _STATUS_FIELDS = {
     Role.INIT: "initContainerStatuses",
@@ -68,13 +68,15 @@ def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> Pod
         return plan
     overrides = view.image_overrides
     behaviours = Behaviours(pod, settings, overrides.find if overrides else None, plan.warnings)
-    context = Context(pod, view, now, settings, behaviours, settings.enable_events, plan)
+    context = Context(
+        pod, view, now, view.calendar, settings, behaviours, settings.enable_events, plan
+    )
     if not deleting and _reject(context):
         return plan
     containers = _containers(context, old)
     conditions, extra = conditions_by_type(old), {}
-    started_at = refine(old.get("startTime"), view.seen_at)
-    status: Object = {"startTime": old.get("startTime") or stamp(started_at)}
+    started_at = context.calendar.refine(old.get("startTime"), view.seen_at)
+    status: Object = {"startTime": old.get("startTime") or context.calendar.stamp(started_at)}
 
     verdict = None if ended_by_others else _verdict(context, started_at, deleting)
     sandbox = False
@@ -191,7 +193,7 @@ def _reject(context: Context) -> bool:
         "phase": "Failed",
         "reason": rejection.reason,
         "message": f"Pod was rejected: {rejection.message}",
-        "startTime": stamp(context.now),
+        "startTime": context.calendar.stamp(context.now),
         "observedGeneration": pod["metadata"].get("generation"),
     }
     return True

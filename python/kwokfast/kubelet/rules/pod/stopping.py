@@ -6,7 +6,6 @@ from kwokfast.kubelet.rules.container.exits import End, Stop
 from kwokfast.kubelet.rules.container.lifecycle import ContainerLifecycle
 from kwokfast.kubelet.rules.context import Context
 from kwokfast.kubelet.rules.spec.behaviour import Role
-from kwokfast.timestamps import to_simulated
 
 # Timestamps are cut to the second, and a watch takes a moment more.
 _STAMP_SLACK = 2.0
@@ -50,7 +49,7 @@ def _began(context: Context, running: list[ContainerLifecycle], cause: Cause) ->
             context.plan.alerts += [event for each in running for event in each.stop_events()]
     if cause.since is None:
         return notes[label]
-    return min(notes[label], to_simulated(cause.since + _STAMP_SLACK))
+    return min(notes[label], context.calendar.to_simulated(cause.since + _STAMP_SLACK))
 
 
 def _ends(running: list[ContainerLifecycle], stop: Stop) -> dict[ContainerLifecycle, End]:
