@@ -33,7 +33,7 @@ def test_any_flag_beats_the_profile_and_beside_kwok_it_leaves_the_kubelet_out():
         True,
     )
     beside = load_config({"profile": ["realistic"], "images_only": ["true"]}, {})
-    assert beside.index.pulls.has_limits and not beside.settings.reads_whole_pods
+    assert beside.index.pulls.has_limits and not beside.settings.simulate_probes
     with pytest.raises(kwokfast.ConfigError, match="--read-commands needs the built-in kubelet"):
         load_config({"read_commands": ["true"], "enable_crds": ["Stage"]}, {})
 

@@ -2,9 +2,11 @@
 
 from collections import deque
 
+from kwokfast.kubelet.controller.dispatch import Handlers
+
 # Bounded by something other than the cluster's objects.
 _LASTING = {
-    "Parts.settings", "Stats.write_latency", "Stats.pull_phases", "Parts.client", "Parts.once_nodes_synced",
+    "SharedParts.config", "Stats.write_latency", "Stats.pull_phases", "Parts.once_nodes_synced",
     "Parts.once_pods_synced", "WorkerPool.queues", "WorkerPool._regular", "WorkerPool._spare", "WorkerPool._idle",
     "EventRecorder._per_object",  # nodes, and pods that went during a write; 4,096 at most
     "AddressBook._freed", "AddressBook._sizes", "AddressBook._shares",  # one for each full range
@@ -12,6 +14,7 @@ _LASTING = {
     "Shapes._shapes", "Shapes._seen_once", "FastStarter._workloads",  # 4,096 at most
     "References._needed", "References._is_watched", "StageScope._lifecycles",  # one for each kind
     "Access._rules", "Access._kinds",  # one for each kind
+    "StoreSink.before_list", "StoreSink.after_list",
     "Election._seen",  # one for each shard
     "KubeletApi.routes", "Logs.routes", "Reflector._query", "StageAssigner._others", "Discovery._found",
     "StageRunner._lifecycle", "UsageKeeper._source", "UsageMeter.source",
@@ -20,6 +23,7 @@ _LASTING = {
 _OPAQUE = (
     "kwokfast.config",
     "kwokfast.clock",
+    "kwokfast.timestamps",
     "kwokfast.study.play.clock",
     "kwokfast.histogram",
     "kwokfast.kube.client",
@@ -37,12 +41,17 @@ def filled_tables(parts):
             return
         seen.add(id(value))
         module = type(value).__module__
+        for cell in getattr(value, "__closure__", None) or ():
+            visit(cell.cell_contents, f"{path}.{type(cell.cell_contents).__name__}")
         if module.startswith("kwokfast") and not isinstance(value, dict):
             if not module.startswith(_OPAQUE):
                 for name, member in _members(value):
                     owners = {f"{kind.__name__}.{name}" for kind in type(value).__mro__}
-                    if name in ("queues", "once_nodes_synced") or not owners & _LASTING:
-                        visit(member, f"{path}.{name}", bool(owners & _LASTING))
+                    holds_parts = name in ("queues", "once_nodes_synced") or isinstance(
+                        value, Handlers
+                    )
+                    if holds_parts or not owners & _LASTING:
+                        visit(member, f"{path}.{name}", holds_parts)
         elif isinstance(value, dict | set | list | deque):
             if value and not lasting:
                 filled[path] = len(value)
@@ -50,7 +59,10 @@ def filled_tables(parts):
                 visit(member, f"{path}[{getattr(member, 'name', number)}]")
 
     visit(parts, "parts")
-    counts = parts.store.counts() | {"pulls": parts.store.pulls_under_way(), "names": 0}
+    counts = parts.shared.store.counts() | {
+        "pulls": parts.shared.store.pulls_under_way(),
+        "names": 0,
+    }
     return filled | {f"store.{name}": count for name, count in counts.items() if count}
 
 

@@ -92,9 +92,9 @@ async def test_an_address_of_another_shards_pod_is_given_out_once_that_pod_has_e
     ]
     await world.await_phase(*[world.add_pod(node=f"n{number}") for number in range(8)])
     check_addresses_are_unique(world.objects)
-    assert any(each.parts.dispatcher.pod_ips._of_other_shards for each in shards)
+    assert any(each.parts.shared.pod_ips._of_other_shards for each in shards)
     for pod in old:
         world.patch_pod(pod, {"status": {"phase": "Failed"}})
-    await until(lambda: not any(each.parts.dispatcher.pod_ips._of_other_shards for each in shards))
+    await until(lambda: not any(each.parts.shared.pod_ips._of_other_shards for each in shards))
     await world.await_phase(*(new := [world.add_pod(node=f"n{number}") for number in range(6)]))
     assert all(world.pod(pod)["status"]["podIP"].startswith("10.0.0.") for pod in new)

@@ -71,8 +71,8 @@ async def check_usage(scenario):
         (process,) = [
             process
             for process in scenario.world.processes
-            if process.parts.client.fence.open
-            and process.parts.dispatcher.server.usage._lookup.is_up(name)
+            if process.parts.shared.client.fence.open
+            and process.parts.server.usage._lookup.is_up(name)
         ]
         running = [
             pod["metadata"]["name"]

@@ -100,12 +100,12 @@ async def test_a_second_process_writes_no_pod_twice_and_takes_over_if_the_first_
 @simulated
 async def test_a_standby_waits_for_the_duration_that_the_leader_wrote(world):
     leader = await world.start("--leader-elect")
-    await until(lambda: leader.parts.client.fence.open)
+    await until(lambda: leader.parts.shared.client.fence.open)
     await world.stop(leader, kill=True)
     (key,) = world.objects.stored["leases"]
     world.objects.patch("leases", key, {"spec": {"leaseDurationSeconds": 60}})
     standby, began = await world.start("--leader-elect"), now()
-    await until(lambda: standby.parts.client.fence.open, seconds=65)
+    await until(lambda: standby.parts.shared.client.fence.open, seconds=65)
     assert now() - began > 59
 
 
@@ -119,5 +119,5 @@ async def test_a_shards_lease_that_lost_its_label_keeps_its_one_leader(world):
     labels = world.objects.get("leases", key)["metadata"]["labels"]
     world.objects.patch("leases", key, {"metadata": {"labels": None}})
     await asyncio.sleep(60)
-    assert [each.parts.client.fence.open for each in (leader, standby)] == [True, False]
+    assert [each.parts.shared.client.fence.open for each in (leader, standby)] == [True, False]
     assert world.objects.get("leases", key)["metadata"]["labels"] == labels

@@ -47,7 +47,9 @@ async def test_a_standby_holds_nothing_for_pods_that_have_started_or_gone(world)
     pods = [world.add_pod() for _ in range(200)]
     await world.await_phase(*pods)
     await asyncio.sleep(1)
-    assert [len(queue) for queue in standby.parts.status_pool.queues if queue.name == "pods"] == [
+    assert [
+        len(queue) for queue in standby.parts.shared.status_pool.queues if queue.name == "pods"
+    ] == [
         0,
         0,
     ]
@@ -129,7 +131,7 @@ async def test_pods_that_come_and_go_leave_no_pulls_queued(world, flags):
         await asyncio.sleep(0.01)
         world.delete_pod(pod)
     await asyncio.sleep(1)
-    assert process.parts.store.pulls_under_way() == 1
+    assert process.parts.shared.store.pulls_under_way() == 1
 
 
 @pytest.mark.parametrize(
@@ -175,9 +177,9 @@ async def test_a_change_that_we_fail_on_is_applied_again(world, take_faults, mon
             "kwokfast.kubelet.state.capacity.granted_requests", lambda pod: pod["no such key"]
         )
         pod = world.add_pod()
-        await until(lambda: process.parts.stats.faults >= 2)
+        await until(lambda: process.parts.shared.stats.faults >= 2)
     await world.await_phase(pod)
-    assert process.parts.stats.skipped == 0
+    assert process.parts.shared.stats.skipped == 0
     assert "in _pod_changed" in take_faults()
 
 
@@ -196,7 +198,7 @@ async def test_an_odd_pod_is_skipped_and_is_no_fault_of_ours(world, status):
     world.patch_pod(world.add_pod(), {"status": status})
     process = await world.start()
     await world.await_phase(world.add_pod())
-    assert (process.parts.stats.skipped, process.parts.stats.faults) == (1, 0)
+    assert (process.parts.shared.stats.skipped, process.parts.shared.stats.faults) == (1, 0)
 
 
 @simulated
@@ -244,13 +246,13 @@ async def test_pods_that_come_and_go_leave_nothing_behind_with_every_feature_on(
         for name in names:
             world.delete_pod(name, grace=30)
         await asyncio.sleep(70)
-        return filled_tables(process.parts), len(process.parts.dispatcher.events._per_object)
+        return filled_tables(process.parts), len(process.parts.shared.events._per_object)
 
     world.add_node()
     process = await world.start(
         "--image-pull-latency=10ms", "--enable-events", "--admit-pods", "--node-port=1"
     )
-    async with process.parts.dispatcher.server.usage.reading():
+    async with process.parts.server.usage.reading():
         assert await tables_after(3) == await tables_after(200)
 
 

@@ -136,7 +136,7 @@ async def test_steady_probes_cost_no_timer_and_no_write(world):
             world.add_pod(containers=[{"name": "c", "image": "r.io/app:1"} | fields])
         )
     await asyncio.sleep(5)
-    assert [record.work for record in process.parts.dispatcher.pods.pods.values()] == [None, None]
+    assert [record.work for record in process.parts.shared.pods.pods.values()] == [None, None]
     before = len(world.server.writes("pods|events"))
     await asyncio.sleep(600)
     assert len(world.server.writes("pods|events")) == before

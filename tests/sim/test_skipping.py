@@ -8,8 +8,8 @@ import pytest
 from kwokfast.clock import Clock
 from kwokfast.study.play.clock import SkippingClock
 from kwokfast.study.play.lag import LagMeter
-from kwokfast.study.play.owners import Work
 from kwokfast.study.play.pacer import PATIENCE_SECONDS, Pacer
+from kwokfast.study.play.participant import Participant, Work
 from kwokfast.timestamps import parse_stamp
 from tests.sim.loop import clocks, now, run_paused
 from tests.sim.world import simulated
@@ -34,23 +34,21 @@ async def test_pods_live_by_simulated_time_and_are_stamped_by_the_wall_clock(wor
     assert list(starts.values()) == pytest.approx([4200, 4500, 4810, 5130, 5470], abs=2)
 
 
-class Lookout:
-    def __init__(self, steady, *work):
-        self.changed_at, self.left = steady.now(), list(work)
+class Busy(Participant):
+    def __init__(self, work):
+        self.left = work
 
-    def is_in_motion(self):
-        return False
-
-    def work(self):
+    async def work(self):
         return self.left
-
-    async def scheduler_work(self):
-        return []
 
 
 @pytest.mark.parametrize(
     ("work", "wall_seconds"),
-    [([], 0), ([Work("stuck")], PATIENCE_SECONDS), ([Work("a timer", is_sure=True)], 100)],
+    [
+        ([], 0),
+        ([Work("uid", "stuck")], PATIENCE_SECONDS),
+        ([Work("uid", "a timer", is_sure=True)], 100),
+    ],
 )
 def test_work_holds_time_back_for_a_while_or_for_good(work, wall_seconds):
     async def scenario():
@@ -58,7 +56,8 @@ def test_work_holds_time_back_for_a_while_or_for_good(work, wall_seconds):
         clock, rung = SkippingClock(Clock(now)), []
         for seconds in (30, 60, 100):
             clock.call_at(began + seconds, lambda: rung.append(clock.now() - began))
-        pacer = Pacer(clock, steady, Lookout(steady, *work), lambda: False)
+        changed_at = steady.now()
+        pacer = Pacer(clock, steady, [Busy(work)], lambda: changed_at)
         await pacer.run_until(lambda: False, began + 100.01, skips=True)
         assert rung == pytest.approx([30, 60, 100], abs=0.01)
         assert now() - began == pytest.approx(wall_seconds, abs=0.1)

@@ -14,7 +14,7 @@ from aiohttp.test_utils import make_mocked_request
 
 from kwokfast.config.load import load_config
 from kwokfast.kube.client import Client
-from kwokfast.kubelet.controller import main
+from kwokfast.kubelet.controller.start import run_parts
 from kwokfast.kubelet.controller.wiring import wire
 from kwokfast.kubelet.server.listener import _TURNS
 from kwokfast.study.play.clock import SkippingClock
@@ -59,7 +59,7 @@ class Process:
             self.access, settings.kube_api_qps, settings.kube_api_burst, steady=own.steady
         )
         self.parts = wire(config, client, own, name, heartbeats=skipping is None)
-        self.task = asyncio.create_task(main.run(self.parts))
+        self.task = asyncio.create_task(run_parts(self.parts))
 
     async def get(self, path):
         """Return the answer of the kubelet's port, with no socket."""
@@ -68,7 +68,7 @@ class Process:
             mock.Mock(write=mock.AsyncMock(), write_headers=mock.AsyncMock()),
         )
         app[_TURNS] = asyncio.Lock()
-        app.add_routes(self.parts.dispatcher.server.routes)
+        app.add_routes(self.parts.server.routes)
         found = await app.router.resolve(make_mocked_request("GET", path))
         request = make_mocked_request("GET", path, match_info=found, writer=writer, app=app)
         await found.handler(request)
@@ -102,7 +102,7 @@ class World:
 
     async def start(self, *flags, skew=0.0):
         process = self.launch(*flags, skew=skew)
-        await until(lambda: process.parts.synced.is_set() or process.task.done(), step=0.01)
+        await until(lambda: process.parts.shared.synced.is_set() or process.task.done(), step=0.01)
         return process
 
     async def stop(self, process, *, kill=False):

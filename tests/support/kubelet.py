@@ -40,7 +40,7 @@ def apply_status(status, patch):
 
 
 class Played:
-    """Also the pod's NodeView."""
+    """Also the pod's NodeView. Each plan must leave both the pod and the node as they were."""
 
     def __init__(self, metadata=None, settings=None, disk=None, **spec):
         self.disk, self.pulls = disk, {}  # with no disk, pulls are instant
@@ -57,7 +57,7 @@ class Played:
         self.seen_at, self.others, self.addresses = T0, Load(), ["100.64.0.7"]
         self.notes, self.pressures, self.eviction = {}, frozenset(), ""
         self.image_overrides, self.memory, self.present = ImageOverrides(()), {}, set()
-        self.storage, self.rejection, self.server_fields = Storage(), None, ServerFields()
+        self.storage, self.unfit, self.server_fields = Storage(), None, ServerFields()
 
     def usage(self, _pod, spec, _status):
         return Usage(memory=self.memory.get(spec["name"], 0))
@@ -65,13 +65,12 @@ class Played:
     def offers(self, reference, _uid):
         return reference.name in self.present
 
-    def admit(self, _pod):
-        return self.rejection
+    def rejection(self, _pod):
+        return self.unfit
 
-    def pod_ips(self):
-        if not self.addresses:
-            raise RangeFull([parse_range("100.64.0.0/30")])
-        return self.addresses
+    @property
+    def full_range(self):
+        return None if self.addresses else RangeFull([parse_range("100.64.0.0/30")])
 
     def load_of_others(self):
         return self.others
@@ -85,9 +84,18 @@ class Played:
     def last_pull(self, pull_key):
         return self.pulls.get(pull_key)
 
-    def start_pull(self, pull_key):
-        self.pulls[pull_key] = Pull(failures=self.pulls.get(pull_key, Pull()).failures)
-        return self.pulls[pull_key]
+    def decide(self, settings, now):
+        """Plan, and take what the plan takes."""
+        before = copy.deepcopy((self.pod, self.notes, self.pulls))
+        plan = plan_pod(self.pod, self, settings, now)
+        assert (self.pod, self.notes, self.pulls) == before
+        assert plan.wake_at > now, "the pod would be planned again without end"
+        self.notes = plan.notes
+        if plan.takes_addresses:
+            plan.show_addresses(self.addresses)
+        for pull_key in plan.pulls:
+            self.pulls[pull_key] = Pull(failures=self.pulls.get(pull_key, Pull()).failures)
+        return plan
 
     def end_pull(self, seconds, error=""):
         """End the one pull under way, and return its image."""
@@ -101,12 +109,9 @@ class Played:
 
     def at(self, seconds, late=False):
         """Apply this moment's plan. Unless it is `late`, the rules must then want nothing more."""
-        before = copy.deepcopy(self.pod)
-        self.plan = plan_pod(self.pod, self, self.settings, T0 + seconds)
-        assert self.pod == before
-        assert self.plan.wake_at > T0 + seconds, "the pod would be planned again without end"
+        self.plan = self.decide(self.settings, T0 + seconds)
         self.pod["status"] = apply_status(self.pod["status"], self.plan.status)
-        assert late or plan_pod(self.pod, self, self.settings, T0 + seconds).status == {}
+        assert late or self.decide(self.settings, T0 + seconds).status == {}
         return self
 
     def edit(self):

@@ -1,6 +1,7 @@
 from kwokfast.config.index import IndexOptions
 from kwokfast.config.kinds.stages import parse_stage
 from kwokfast.config.load import Config
+from kwokfast.config.mode import Mode
 from kwokfast.config.settings import Settings
 from kwokfast.kubelet.stages.preview import StagePreview
 
@@ -29,6 +30,7 @@ def stage(name="s", kind="Pod", when=(), api_group="v1", **spec):
 
 def preview(stages, *objects, seed=0):
     """Return what the Stages would do to the first object, and the Preview with its messages."""
-    config = Config(Settings(), IndexOptions(), tuple(parse_stage(each, "file") for each in stages))
+    parsed = tuple(parse_stage(each, "file") for each in stages)
+    config = Config(Settings(), Mode.of(Settings(), parsed), IndexOptions(), parsed)
     made = StagePreview(config, objects, seed, NOW)
     return made.of(objects[0]), made

@@ -7,7 +7,8 @@ import sys
 import click
 
 from kwokfast._core import VERSION
-from kwokfast.cli.controller import controller_options, run
+from kwokfast.cli.controller import run
+from kwokfast.config.command_line import controller_options
 from kwokfast.config.files.schema import suggestion
 from kwokfast.errors import ConfigError
 

@@ -9,26 +9,7 @@ import click
 
 from kwokfast import logs
 from kwokfast.config.load import load_config, log_settings
-from kwokfast.config.settings import FLAGS, flag_name
-
-
-def controller_options() -> list[click.Parameter]:
-    """Click only collects each flag's texts; `load_config` parses them, as it does variables."""
-    options: list[click.Parameter] = []
-    for name, flag in FLAGS.items():
-        shown = f"  [default: {flag.default}]" if flag.default not in ("", "false") else ""
-        switch = {} if flag.metavar else {"is_flag": False, "flag_value": "true"}
-        options.append(
-            click.Option(
-                [*flag.aliases, flag_name(name), name],
-                multiple=True,
-                metavar=flag.metavar or "[BOOL]",
-                help=flag.help + shown,
-                hidden=not flag.help,
-                **switch,  # type: ignore[arg-type]
-            )
-        )
-    return options
+from kwokfast.config.settings import flag_name
 
 
 @click.pass_context
@@ -52,6 +33,6 @@ def run(context: click.Context, /, **given: tuple[str, ...]) -> None:
 
     import uvloop
 
-    from kwokfast.kubelet.controller.main import run_until_stopped
+    from kwokfast.kubelet import run_until_stopped
 
     uvloop.run(run_until_stopped(config))

@@ -16,7 +16,7 @@ from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.accessors import annotations
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import patiently
-from kwokfast.kubelet.rules.pod.dns import Resolver, parse_resolver, pod_resolver
+from kwokfast.kubelet import Resolver, parse_resolver, pod_resolver
 
 
 def _pod_name(text: str) -> tuple[str, str]:

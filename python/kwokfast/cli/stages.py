@@ -13,7 +13,7 @@ from kwokfast.config.files.documents import read_objects, to_yaml
 from kwokfast.config.files.schema import Excerpt, convert
 from kwokfast.config.load import load_config
 from kwokfast.errors import ConfigError
-from kwokfast.kubelet.stages.preview import StagePreview
+from kwokfast.kubelet import StagePreview
 
 _CONFIG_KINDS = ("Stage", "KwokConfiguration", "ImageCatalog")
 

@@ -15,8 +15,10 @@ import orjson
 
 from kwokfast.cluster.directory import ClusterDirectory
 from kwokfast.cluster.go_memory import go_settings
+from kwokfast.config.command_line import settings_in
 from kwokfast.config.files.documents import read_documents
-from kwokfast.config.units import FALSE_TEXTS
+from kwokfast.config.mode import Mode
+from kwokfast.config.settings import Settings
 from kwokfast.errors import ConfigError, StartupError
 
 ETCD, API_SERVER = "etcd", "kube-apiserver"
@@ -150,13 +152,18 @@ def plan_components(
             ready[CONTROLLER_MANAGER].append(url(API_SERVER, account))
     if KUBELET in names:
         own = flags.get(KUBELET, ())
-        chosen = any(flag.startswith("--manage-") for flag in own)
+        chosen = any(name.startswith("manage_") for name in settings_in(own))
         commands[KUBELET] = [
-            *(sys.executable, "-P", "-m", "kwokfast", f"--kubeconfig={directory.kubeconfig}"),
+            sys.executable,
+            "-P",
+            "-m",
+            "kwokfast",
+            f"--kubeconfig={directory.kubeconfig}",
             f"--server-address=127.0.0.1:{ports[KUBELET]}",
             *([] if chosen else ["--manage-all-nodes"]),
             f"--node-port={ports[NODE_PORT]}",
-            *(f"--client-ca-file={pki}/ca.crt", "--authentication-token-webhook"),
+            f"--client-ca-file={pki}/ca.crt",
+            "--authentication-token-webhook",
             *(["--metrics-api"] if serves_metrics(own) else []),
             *(["--provision-volumes"] if provisions_volumes(own) else []),
         ]
@@ -178,18 +185,18 @@ def plan_components(
 
 def serves_metrics(kubelet_flags: Sequence[str]) -> bool:
     """Not if the user has made other plans for the kubelet's port or its share of the nodes."""
-    moved = ("--node-ip", "--node-port", "--shard-count")
-    stays = not any(flag.startswith(moved) for flag in kubelet_flags)
-    return stays and _left_on(kubelet_flags, "--metrics-api")
+    given = settings_in(kubelet_flags)
+    is_moved = given.keys() & {"node_ip", "node_port", "shard_count"}
+    return not (is_moved or _mode(given).images_only) and given.get("metrics_api", True)
 
 
 def provisions_volumes(kubelet_flags: Sequence[str]) -> bool:
-    return _left_on(kubelet_flags, "--provision-volumes")
+    given = settings_in(kubelet_flags)
+    return not _mode(given).images_only and given.get("provision_volumes", True)
 
 
-def _left_on(kubelet_flags: Sequence[str], switch: str) -> bool:
-    given = {name: value for name, _, value in (flag.partition("=") for flag in kubelet_flags)}
-    return given.get(switch) not in FALSE_TEXTS and given.get("--images-only", "0") in FALSE_TEXTS
+def _mode(given: Mapping[str, Any]) -> Mode:
+    return Mode.of(Settings(**given))
 
 
 def chosen_ports(flags: Mapping[str, Sequence[str]]) -> dict[str, int]:
@@ -199,7 +206,8 @@ def chosen_ports(flags: Mapping[str, Sequence[str]]) -> dict[str, int]:
         line = "\n".join(own)
         names = {"--secure-port": program, "--server-address": program, "--node-port": NODE_PORT}
         for flag, port in re.findall(r"^(--[-a-z]+)[=\n](?:.*:)?([1-9][0-9]{0,4})$", line, re.M):
-            chosen |= {names[flag]: int(port)} if flag in names else {}
+            if flag in names:
+                chosen[names[flag]] = int(port)
     return chosen
 
 

@@ -5,15 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from kwokfast.config.features import enabled_features, profile_texts
 from kwokfast.config.files.schema import suggestion
 from kwokfast.config.index import IndexOptions, check_index_options
 from kwokfast.config.kinds.access import ALLOWED_BY, AccessRule, family_of, parse_access
 from kwokfast.config.kinds.catalog import read_catalogs
 from kwokfast.config.kinds.config_files import PORT_KINDS, read_config_files
 from kwokfast.config.kinds.metrics import METRIC, MetricPage, parse_metric
-from kwokfast.config.kinds.stages import POD, ObjectKind, Stage
+from kwokfast.config.kinds.stages import Stage
 from kwokfast.config.kinds.usage import USAGE_KINDS, UsageRule
-from kwokfast.config.profiles import needs_the_kubelet, profile_texts
+from kwokfast.config.mode import Mode
 from kwokfast.config.settings import FLAGS, Settings, flag_name
 from kwokfast.errors import ConfigError
 from kwokfast.logs import log
@@ -25,6 +26,7 @@ _NODE_CHOICES = [name for name in FLAGS if name.startswith("manage_")]
 @dataclass(frozen=True)
 class Config:
     settings: Settings
+    mode: Mode
     index: IndexOptions
     stages: tuple[Stage, ...] = ()
     unimplemented: tuple[str, ...] = ()  # what was asked for and has no effect, by name
@@ -36,11 +38,7 @@ class Config:
     @property
     def live_port_kinds(self) -> list[str]:
         enabled = (kind for kind in PORT_KINDS if kind in self.settings.enable_crds)
-        return [kind for kind in enabled if not _lacking_flag(kind, self.settings)]
-
-    @property
-    def live_stages(self) -> bool:
-        return "Stage" in self.settings.enable_crds and not self.settings.images_only
+        return [kind for kind in enabled if not _lacking_flag(kind, self.settings, self.mode)]
 
     @property
     def live_usage_kinds(self) -> list[str]:
@@ -48,28 +46,22 @@ class Config:
 
     @property
     def has_usage_rules(self) -> bool:
-        served = self.settings.serves_kubelet and (self.usage or self.live_usage_kinds)
+        served = self.mode.serves_kubelet_port and (self.usage or self.live_usage_kinds)
         return bool(served or (self.settings.enable_eviction and self.usage))
 
     @property
     def eviction_reads_nodes(self) -> bool:
         return self.settings.enable_eviction and any(rule.reads_node for rule in self.usage)
 
-    @property
-    def shares_objects(self) -> bool:
-        """Whether the built-in kubelet and Stages each run some nodes or pods."""
-        return self.settings.stage_scope == "selected" and bool(self.stages or self.live_stages)
-
-    def kubelet_runs(self, kind: ObjectKind) -> bool:
-        return self.shares_objects or not self.stage_driven(kind)
-
-    def stage_driven(self, kind: ObjectKind) -> bool:
-        return self.live_stages or any(stage.kind == kind for stage in self.stages)
-
 
 def log_settings(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) -> Settings:
     """Return enough to set the log up, before reading files gives any warning."""
     return Settings(**_chosen(("log_format", "log_level"), given, environ))
+
+
+def given_settings(given: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+    """Return the value of each flag that is given."""
+    return _chosen(FLAGS, given, {})
 
 
 def load_config(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) -> Config:
@@ -85,33 +77,32 @@ def load_config(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) 
     for name, (texts, source) in documents.options.items():
         if name in FLAGS and name not in overruled:
             chosen.setdefault(name, _parse(name, texts, source))
+    # No flag that a profile stands for changes the mode.
     settings = Settings(**chosen)
-    staged_pods = settings.stage_scope == "all" and (
-        "Stage" in settings.enable_crds or any(each.kind == POD for each in documents.stages)
-    )
-    runs_pods = not (settings.images_only or staged_pods)
-    for name, text in profile_texts(settings.profile, runs_pods=runs_pods).items():
+    mode = Mode.of(settings, documents.stages)
+    for name, text in profile_texts(settings.profile, runs_pods=mode.kubelet_runs_pods).items():
         chosen.setdefault(name, _parse(name, [text], "--profile"))
     settings = Settings(**chosen)
-    _check_together(settings, runs_pods)
-    _check_access(settings)
+    _check_together(settings, mode)
+    _check_access(settings, mode)
     catalog = (*documents.catalog, *read_catalogs(settings.image_catalog))
-    index = IndexOptions.of(settings, catalog, on_request=runs_pods)
+    index = IndexOptions.of(settings, catalog, on_request=mode.kubelet_runs_pods)
     check_index_options(index)
     unimplemented = list(documents.unimplemented)
     asked = (*(each["kind"] for _, each in documents.of_the_port), *settings.enable_crds)
-    lacking = {family_of(it): _lacking_flag(it, settings) for it in asked if it in PORT_KINDS}
+    lacking = {family_of(it): _lacking_flag(it, settings, mode) for it in asked if it in PORT_KINDS}
     usable = [it for it in documents.of_the_port if not lacking[family_of(it[1]["kind"])]]
     unimplemented += [flag_name(name) for name in _UNIMPLEMENTED_FLAGS if getattr(settings, name)]
     has_stages = documents.stages or "Stage" in settings.enable_crds
-    if settings.images_only and has_stages:
+    if mode.images_only and has_stages:
         unimplemented.append("playing Stages under --images-only")
-    if documents.usage and not (settings.serves_kubelet or settings.enable_eviction):
+    if documents.usage and not (mode.serves_kubelet_port or settings.enable_eviction):
         unimplemented.append("resource usage without --node-port")
     return Config(
         settings,
+        mode,
         index,
-        () if settings.images_only else tuple(documents.stages),
+        () if mode.images_only else tuple(documents.stages),
         tuple(dict.fromkeys(unimplemented)),
         tuple(documents.usage),
         tuple(parse_access(it, place) for place, it in usable if it["kind"] != METRIC),
@@ -120,9 +111,9 @@ def load_config(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) 
     )
 
 
-def _lacking_flag(kind: str, settings: Settings) -> str:
+def _lacking_flag(kind: str, settings: Settings, mode: Mode) -> str:
     if kind == METRIC:
-        return "" if settings.serves_kubelet else "--node-port"
+        return "" if mode.serves_kubelet_port else "--node-port"
     setting = ALLOWED_BY[family_of(kind)]
     return "" if getattr(settings, setting) else flag_name(setting)
 
@@ -136,7 +127,7 @@ def _metric_pages(documents: Iterable[tuple[str, dict[str, Any]]]) -> Iterator[M
             log.warning("skipping a broken Metric", cause=error)
 
 
-def _check_access(settings: Settings) -> None:
+def _check_access(settings: Settings, mode: Mode) -> None:
     knows_callers = settings.client_ca_file or settings.authentication_token_webhook
     guarded = [flag_name(it) for it in dict.fromkeys(ALLOWED_BY.values()) if getattr(settings, it)]
     for flag in guarded if settings.anonymous_auth else [*guarded, "--anonymous-auth=false"]:
@@ -145,7 +136,7 @@ def _check_access(settings: Settings) -> None:
                 f"{flag} needs callers to be known; "
                 "set --client-ca-file or --authentication-token-webhook"
             )
-    if guarded and not settings.serves_kubelet:
+    if guarded and not mode.serves_kubelet_port:
         raise ConfigError(f"{guarded[0]} needs a --node-port, and no --images-only")
 
 
@@ -187,22 +178,22 @@ def _conflicts(choices: list[str]) -> bool:
     return len(set(choices)) > 1 and not all(name.endswith("_selector") for name in choices)
 
 
-def _check_together(settings: Settings, runs_pods: bool) -> None:
+def _check_together(settings: Settings, mode: Mode) -> None:
     if _conflicts(choices := _choices(vars(settings))):
         raise ConfigError(
             f"{' and '.join(map(flag_name, choices))} conflict; "
             "choose one, or only the two selectors"
         )
-    if settings.images_only and not settings.sync_node_images:
+    if mode.images_only and not settings.sync_node_images:
         raise ConfigError("--images-only with --sync-node-images=false leaves nothing to do")
-    for name in ("pod_manifest_path", "provision_volumes", "metrics_api"):
-        if settings.images_only and getattr(settings, name):
+    for name, feature in enabled_features(settings).items():
+        if feature.needs and mode.images_only:
             raise ConfigError(f"{flag_name(name)} needs the built-in kubelet; drop --images-only")
-    for name in () if runs_pods else filter(needs_the_kubelet, FLAGS):
-        if getattr(settings, name):
-            staged = "it or the pod Stages, or set --stage-scope=selected"
-            remedy = "--images-only" if settings.images_only else staged
-            raise ConfigError(f"{flag_name(name)} needs the built-in kubelet; drop {remedy}")
+        if feature.needs == "pods" and not mode.kubelet_runs_pods:
+            raise ConfigError(
+                f"{flag_name(name)} needs the built-in kubelet; "
+                "drop it or the pod Stages, or set --stage-scope=selected"
+            )
     if settings.metrics_api and (not settings.node_port or settings.shard_count > 1):
         raise ConfigError("--metrics-api needs a --node-port, and one shard that has every node")
     if bool(settings.tls_cert_file) != bool(settings.tls_private_key_file):

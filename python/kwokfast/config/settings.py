@@ -27,6 +27,10 @@ class Flag:
     commas: bool = False  # one use may list several values, as with kwok's flags
     aliases: tuple[str, ...] = ()
 
+    @property
+    def is_switch(self) -> bool:
+        return not self.metavar
+
 
 def _flag(default: str, parse: Callable[[str], Any], metavar: str, help: str, **more: Any) -> Any:
     flag = Flag(default, parse, metavar, help, **more)
@@ -231,7 +235,10 @@ class Settings:
         "", values.bandwidth, "SIZE", "Bytes a second on one connection to a registry."
     )
     image_concurrent_downloads: int = _flag(
-        "3", lambda text: values.whole_number(1, 256)(text or "3"), "N", "Connections of one pull."
+        "",
+        lambda text: values.whole_number(1, 256)(text or "3"),
+        "N",
+        "Connections of one pull. Default: 3.",
     )
     image_chunk_size: int | None = _flag(
         "",
@@ -364,19 +371,10 @@ class Settings:
     )
 
     @property
-    def serves_kubelet(self) -> bool:
-        return bool(self.node_port) and not self.images_only
-
-    @property
     def reviews_access(self) -> bool:
         """Any pod has a token, so knowing a caller by one must not be enough."""
         mode = self.authorization_mode
         return mode == "Webhook" if mode else self.authentication_token_webhook
-
-    @property
-    def reads_whole_pods(self) -> bool:
-        processes = self.read_commands or self.simulate_probes or self.simulate_hooks
-        return processes or self.wait_for_config or self.wait_for_devices or self.enable_eviction
 
     @functools.cached_property
     def disregards_any(self) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kwokfast._core import Store
 from kwokfast.config.index import IndexOptions
 from kwokfast.config.selectors import Selection
-from kwokfast.kubelet.images.ended_pull import EndedPull
+from kwokfast.kubelet import EndedPull
 
 _FAR_FUTURE = 1e12
 

@@ -1,105 +1,72 @@
-"""Hands each change to the parts that need it, in the order written here.
+"""Hands each change to the parts that need it.
 
-No part calls another about a change. It leaves a nudge, or a change in the store, and `drain`
-passes that on. So nothing is re-entered, and a pod's event reads as one straight line.
+No part calls another about a change. It marks a key as dirty, or changes the store, and `drain`
+passes that on. So no handler is ever entered while another is running.
 """
 
-import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
 from kwokfast._core import Store, join_pod
 from kwokfast.clock import Clock
-from kwokfast.kube.objects.accessors import is_terminal
 from kwokfast.kube.objects.schemas import read_node, read_pod
 from kwokfast.kube.objects.types import Object
-from kwokfast.kubelet.images.ended_pull import EndedPull
-from kwokfast.kubelet.images.pull_tracker import PullTracker
-from kwokfast.kubelet.nodes.evictions import Evictions
-from kwokfast.kubelet.nodes.leases import Leases
-from kwokfast.kubelet.nodes.status import NodeStatus
+from kwokfast.kubelet.controller.parts import SharedParts
 from kwokfast.kubelet.pods.fast_path.shapes import Shapes
-from kwokfast.kubelet.pods.relist import PodRelister
 from kwokfast.kubelet.pods.runner import PodRunner
-from kwokfast.kubelet.pods.static_pods import StaticPods
-from kwokfast.kubelet.stages.kinds import NodeStages, PodStages
-from kwokfast.kubelet.state.admissions import Admissions
-from kwokfast.kubelet.state.capacity import Capacity
-from kwokfast.kubelet.state.dirty_set import DirtySet
-from kwokfast.kubelet.state.node_table import NodeTable, TrackedNode
-from kwokfast.kubelet.state.pod_ips import PodIps
-from kwokfast.kubelet.state.pod_table import PodTable
-from kwokfast.kubelet.storage.mounts import Mounts
-from kwokfast.kubelet.work.events import EventRecorder
-from kwokfast.kubelet.work.retrier import HandlerRetrier
+from kwokfast.kubelet.state.node_table import TrackedNode
+from kwokfast.kubelet.state.pod_table import TrackedPod
 
-if TYPE_CHECKING:
-    from kwokfast.kubelet.server.routes import KubeletApi
+K = TypeVar("K")
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+class Handlers:
+    """Each list is run in order, but `pod_gone` backwards, so that writers let go before tables."""
+
+    def __init__(self) -> None:
+        # There is an object and its bytes only if the node's object is what has changed.
+        self.node_changed: list[Callable[[TrackedNode, Object | None, bytes], None]] = []
+        self.pod_changed: list[Callable[[int, TrackedPod, Object, bytes], None]] = []
+        self.pod_gone: list[Callable[[int, TrackedPod], None]] = []
+        self.store_changed: list[Callable[[], None]] = []
+        self.pod_woken: list[Callable[[int], None]] = []
+        self.node_woken: list[Callable[[str], None]] = []
+        self.images_changed: list[Callable[[str], None]] = []
+        self.before_node_list: list[Callable[[], None]] = []
+        self.before_pod_list: list[Callable[[], None]] = []
+        self.after_pod_list: list[Callable[[], None]] = []
+
+
 class Dispatcher:
-    """A part is None if its feature is off."""
-
-    store: Store
-    clock: Clock
-    retrier: HandlerRetrier
-    notified: asyncio.Event
-    woken_pods: DirtySet[int]
-    woken_nodes: DirtySet[str]
-    changed_holds: DirtySet[TrackedNode]
-    sharded: bool
-    syncs_images: bool
-    restores_images: bool
-
-    nodes: NodeTable
-    pods: PodTable
-    capacity: Capacity
-    pod_ips: PodIps
-    events: EventRecorder
-    admissions: Admissions | None
-    mounts: Mounts | None
-    pulls: PullTracker | None
-    leases: Leases | None
-    node_status: NodeStatus
-    node_stages: NodeStages | None
-    relister: PodRelister
-    shapes: Shapes
-    evictions: Evictions | None
-    pod_runner: PodRunner | None
-    pod_stages: PodStages | None
-    static_pods: StaticPods | None
-    server: "KubeletApi | None"
+    def __init__(self, shared: SharedParts, handlers: Handlers, runner: PodRunner | None) -> None:
+        self._shared, self._on, self._runner = shared, handlers, runner
+        self._store, self._clock = shared.store, shared.clock
+        self._nodes, self._pods = shared.nodes, shared.pods
+        self._shapes = Shapes(shared.settings)
 
     async def run(self) -> None:
         while True:
-            await self.notified.wait()
-            self.notified.clear()
-            self.store.advance(self.clock.now())
+            await self._shared.notified.wait()
+            self._shared.notified.clear()
+            self._store.advance(self._clock.now())
             self.drain()
 
-    def sink(self, resource: str) -> "StoreSink":
-        def before_list() -> None:
-            if resource == "pods" and self.pod_runner:
-                self.pod_runner.before_relist()
-            if stages := self.pod_stages if resource == "pods" else self.node_stages:
-                stages.before_relist()
-
-        def after_list() -> None:
-            if resource == "pods" and self.pod_runner:
-                self.pod_runner.after_list()
-            if resource == "pods" and self.static_pods:
-                self.static_pods.review_all()
-
-        return StoreSink(self.store, resource, self.clock, self.drain, before_list, after_list)
+    def sink(
+        self,
+        resource: str,
+        before: Sequence[Callable[[], None]],
+        after: Sequence[Callable[[], None]],
+    ) -> "StoreSink":
+        return StoreSink(self._store, resource, self._clock, self.drain, before, after)
 
     def drain(self) -> None:
-        store, apply, now = self.store, self.retrier.apply, self.clock.now()
+        shared, on = self._shared, self._on
+        store, apply, now = self._store, shared.retrier.apply, self._clock.now()
         for name, fate, node in store.take_nodes():
             apply(f"Node {name!r}", name, self._node_changed, name, fate, node)
-        if self.changed_holds.waiting:
-            for held in self.changed_holds.take():
+        if shared.changed_holds.waiting:
+            for held in shared.changed_holds.take():
                 apply(f"Node {held.name!r}", held, self._hold_changed, held)
         for key, pod in store.take_pods():
             if pod is None:
@@ -108,99 +75,59 @@ class Dispatcher:
                 apply("a Pod", key, self._pod_changed, key, pod)
             else:
                 apply("a Pod", key, self._pod_came, key, now, *pod)
-        if self.sharded:
-            for foreign in store.take_foreign_pod_ips():
-                apply("another shard's Pod", foreign[0], self.pod_ips.on_other_shards_pod, *foreign)
-        if self.pulls:
-            for ended in map(EndedPull._make, store.take_ended()):
-                apply("a pull", ("pull", ended.number), self.pulls.on_ended, ended)
-            self.pulls.set_alarm()
-        if self.woken_pods.waiting:
-            for key in self.woken_pods.take():
-                if self.pod_runner:
-                    self.pod_runner.wake(key)
-                if self.pod_stages:
-                    self.pod_stages.wake(key)
-        if self.woken_nodes.waiting:
-            for name in self.woken_nodes.take():
-                self.node_status.wake(name)
-        for name in store.take_changed():
-            if self.syncs_images:
-                self.node_status.wake(name)
+        for take in on.store_changed:
+            take()
+        if shared.woken_pods.waiting:
+            _call_for_each(on.pod_woken, shared.woken_pods.take())
+        if shared.woken_nodes.waiting:
+            _call_for_each(on.node_woken, shared.woken_nodes.take())
+        if changed := store.take_changed():
+            _call_for_each(on.images_changed, changed)
         for problem in store.take_skipped():
-            self.retrier.skip(problem)
+            shared.retrier.skip(problem)
 
     def _pod_came(
         self, key: int, now: float, node_name: str, text: bytes, own: bytes, metadata: str
     ) -> None:
-        """A new pod whose shape has forms is never read. Few parts have anything to do for it."""
-        node = self.nodes.nodes.get(node_name)
-        alone = node and node.uid and not (self.server and self.server.follows_pods())
-        shape = self.shapes.find(text, own) if alone and key not in self.pods.pods else None
-        if shape and self.pod_runner:
-            record = self.pods.add(key, node_name, now)
-            self.capacity.grant(record, shape.requests)
-            self.pod_runner.on_new_pod(key, record, shape, own, metadata)
+        """A new pod that the fast path can start is never parsed, and no handler hears of it."""
+        node, runner = self._nodes.nodes.get(node_name), self._runner
+        is_new = node and node.uid and key not in self._pods.pods
+        if (
+            runner
+            and is_new
+            and not runner.is_followed()
+            and (shape := self._shapes.find(text, own))
+        ):
+            record = self._pods.add(key, node_name, now)
+            self._shared.capacity.grant(record, shape.requests)
+            runner.on_new_pod(key, record, shape, own, metadata)
         else:
             self._pod_changed(key, join_pod(text, own))
 
     def _pod_changed(self, key: int, body: bytes) -> None:
         pod = read_pod(body)
-        record = self.pods.update(key, pod, self.clock.now())
-        self.capacity.update(record, pod)
-        self.pod_ips.update(record, pod)
-        if self.admissions:
-            self.admissions.update(key, record, pod)
-        if self.mounts and "volumes" in pod["spec"]:
-            self.mounts.update(key, record.node, pod)
-        # An ended pod's images may have been reclaimed since.
-        is_witness = self.restores_images and not (self.evictions and is_terminal(pod))
-        if self.pulls and is_witness and record.node.uid:
-            self.pulls.restore(pod)
-        if self.evictions:
-            self.evictions.on_pod(key, record.node, pod)
-        if self.pod_runner:
-            self.pod_runner.on_pod(key, record, pod, body)
-        if self.pod_stages:
-            self.pod_stages.on_pod(key, record, pod, body)
-        if self.static_pods:
-            self.static_pods.on_pod(key, pod)
-        if self.server:
-            self.server.on_pod(key, pod)
+        record = self._pods.update(key, pod, self._clock.now())
+        for handle in self._on.pod_changed:
+            handle(key, record, pod, body)
 
     def _pod_gone(self, key: int) -> None:
-        if (record := self.pods.pods.get(key)) is None:
+        if (record := self._pods.pods.get(key)) is None:
             return
-        if self.pod_runner:
-            self.pod_runner.on_pod_gone(key, record)
-        if self.pod_stages:
-            self.pod_stages.on_pod_gone(key, record)
-        if self.evictions:
-            self.evictions.on_pod(key, record.node, None)
-        if self.mounts:
-            self.mounts.remove(key)
-        if self.admissions:
-            self.admissions.remove(key)
-        self.pod_ips.remove(record)
-        self.capacity.remove(record)
-        self.events.forget(key)
-        if self.static_pods:
-            self.static_pods.on_pod(key, None)
-        if self.server:
-            self.server.on_pod(key, None)
-        self.pods.remove(key)
+        for handle in reversed(self._on.pod_gone):
+            handle(key, record)
+        self._pods.remove(key)
 
     def _node_changed(self, name: str, fate: str, body: bytes) -> None:
         resource = read_node(body) if fate == "present" else None
-        known = self.nodes.nodes.get(name)
+        known = self._nodes.nodes.get(name)
         if known and (resource is None or known.uid not in ("", resource["metadata"]["uid"])):
-            self.nodes.release(known, deleted=fate != "released")
+            self._nodes.release(known, deleted=fate != "released")
             self._run_node_handlers(known)
-            self.nodes.tidy(known)
+            self._nodes.tidy(known)
         if resource:
-            node = self.nodes.update(resource, self.clock.now())
-            self.store.set_capacity(name, node.facts.disk)
-            self.store.set_up(name, not node.facts.state)
+            node = self._nodes.update(resource, self._clock.now())
+            self._store.set_capacity(name, node.facts.disk)
+            self._store.set_up(name, not node.facts.state)
             self._run_node_handlers(node, resource, body)
 
     def _hold_changed(self, node: TrackedNode) -> None:
@@ -210,25 +137,14 @@ class Dispatcher:
     def _run_node_handlers(
         self, node: TrackedNode, resource: Object | None = None, body: bytes = b""
     ) -> None:
-        """There is a `resource` only if the node's object is what has changed."""
-        if self.leases:
-            self.leases.on_node(node)
-        if self.admissions:
-            self.admissions.on_node(node, resource)
-        if self.evictions:
-            self.evictions.on_node(node)
-        self.node_status.on_node(node, resource, body)
-        if self.node_stages:
-            self.node_stages.on_node(node, resource, body)
-        self.relister.on_node(node)
-        if self.pod_runner:
-            self.pod_runner.on_node(node)
-        if self.pod_stages:
-            self.pod_stages.on_node(node)
-        if self.static_pods:
-            self.static_pods.on_node(node)
-        if self.server:
-            self.server.on_node(node)
+        for handle in self._on.node_changed:
+            handle(node, resource, body)
+
+
+def _call_for_each(handlers: Sequence[Callable[[K], None]], keys: Iterable[K]) -> None:
+    for key in keys:
+        for handle in handlers:
+            handle(key)
 
 
 @dataclass(frozen=True, slots=True)
@@ -239,11 +155,12 @@ class StoreSink:
     resource: str
     clock: Clock
     drain: Callable[[], None]
-    before_list: Callable[[], None] = lambda: None
-    after_list: Callable[[], None] = lambda: None
+    before_list: Sequence[Callable[[], None]] = ()
+    after_list: Sequence[Callable[[], None]] = ()
 
     def begin_list(self) -> None:
-        self.before_list()
+        for handle in self.before_list:
+            handle()
         self.store.begin_list(self.resource)
 
     def list_page(self, body: bytes) -> tuple[str, str]:
@@ -255,7 +172,8 @@ class StoreSink:
     def end_list(self) -> None:
         self.store.end_list(self.resource)
         self.drain()
-        self.after_list()
+        for handle in self.after_list:
+            handle()
 
     def begin_watch(self) -> None:
         self.store.begin_watch(self.resource)

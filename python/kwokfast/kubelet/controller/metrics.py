@@ -42,15 +42,15 @@ class Metrics(Collector):
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        parts, stats = self._parts, self._parts.stats
-        counts = parts.store.counts()
+        parts, stats = self._parts, self._parts.shared.stats
+        counts = parts.shared.store.counts()
         queues: defaultdict[str, list[tuple[int, float]]] = defaultdict(list)
-        for line in parts.status_pool.queues + parts.lease_pool.queues:
+        for line in parts.shared.status_pool.queues + parts.shared.lease_pool.queues:
             queues[line.name].append((len(line), line.oldest_wait()))
         objects = (([kind], counts[kind]) for kind in ("nodes", "pods", "images"))
         yield _gauge("objects", "Our nodes, bound pods and distinct images.", ["kind"], objects)
         yield _gauge(
-            "leader", "Whether this process may write.", [], [([], parts.client.fence.open)]
+            "leader", "Whether this process may write.", [], [([], parts.shared.client.fence.open)]
         )
         depths = (([name], sum(keys for keys, _ in lines)) for name, lines in queues.items())
         yield _gauge(
@@ -60,7 +60,7 @@ class Metrics(Collector):
         yield _gauge(
             "queue_age_seconds", "How long the oldest ready key has waited.", ["queue"], ages
         )
-        requests = parts.client.requests.items()
+        requests = parts.shared.client.requests.items()
         yield _counter(
             "requests", "API requests; code 0 is no answer.", ["verb", "resource", "code"], requests
         )
@@ -74,9 +74,9 @@ class Metrics(Collector):
         yield _counter(
             "dropped_events", "Events that were not recorded.", [], [([], stats.dropped_events)]
         )
-        pulls = [((), parts.store.pulls_under_way())]
+        pulls = [((), parts.shared.store.pulls_under_way())]
         yield _gauge("image_pulls_under_way", "Pulls that are queued or active.", [], pulls)
-        tally = parts.store.tally()
+        tally = parts.shared.store.tally()
         for name, (metric, text) in _IMAGE_COUNTERS.items():
             yield _counter(metric, text, [], [([], tally[name])])
         from_peers = tally["bytes_from_peers"]
@@ -95,7 +95,7 @@ class Metrics(Collector):
             [],
             {(): stats.pull_wait},
         )
-        latency = parts.client.latency
+        latency = parts.shared.client.latency
         yield _histogram(
             "request_duration_seconds", "API round trips.", ["verb", "resource"], latency
         )

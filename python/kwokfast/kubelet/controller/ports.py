@@ -20,9 +20,9 @@ from kwokfast.logs import log
 
 def open_ports(parts: Parts) -> list[Coroutine[Any, Any, None]]:
     """Listen at once, so that a bad address fails before any write. Return the work to run."""
-    settings, api = parts.settings, parts.dispatcher.server
+    settings, api = parts.shared.settings, parts.server
     health, address = _health_routes(parts), settings.server_address
-    explain = explaining(parts.stats)
+    explain = explaining(parts.shared.stats)
     serve = functools.partial(listener.serve, middlewares=[explain])
     if api is None:
         return [serve(_bind(*address, "--server-address"), health)] if address else []
@@ -48,7 +48,7 @@ def _health_routes(parts: Parts) -> list[web.RouteDef]:
         return web.Response(text="ok")
 
     async def ready(_request: web.Request) -> web.Response:
-        require_synced(parts.synced)
+        require_synced(parts.shared.synced)
         return web.Response(text="ok")
 
     async def measured(_request: web.Request) -> web.Response:

@@ -10,25 +10,25 @@ _BUSY_SECONDS, _QUIET_SECONDS = 10, 60
 
 
 def figures(parts: Parts) -> dict[str, int]:
-    counts = parts.store.counts()
-    requests = parts.client.requests.items()
+    counts = parts.shared.store.counts()
+    requests = parts.shared.client.requests.items()
     return {
         "nodes": counts["nodes"],
         "pods": counts["pods"],
         "images": counts["images"],
         "writes": sum(n for (method, _, code), n in requests if method != "GET" and 0 < code < 300),
-        "queued": sum(map(len, parts.status_pool.queues)),
-        "skipped": parts.stats.skipped,
+        "queued": sum(map(len, parts.shared.status_pool.queues)),
+        "skipped": parts.shared.stats.skipped,
     }
 
 
 async def report_progress(parts: Parts) -> None:
-    await parts.synced.wait()
-    store, last, last_at = parts.store, figures(parts), parts.clocks.steady.now()
+    await parts.shared.synced.wait()
+    store, last, last_at = parts.shared.store, figures(parts), parts.shared.clocks.steady.now()
     log.info("synced", **last)
     if not last["nodes"]:
-        _say_why_no_node(parts.settings, store.counts()["cluster_nodes"])
-    hint_due = parts.settings.sync_node_images
+        _say_why_no_node(parts.shared.settings, store.counts()["cluster_nodes"])
+    hint_due = parts.shared.settings.sync_node_images
     while True:
         if hint_due and (image := store.unmatched_spelling()):
             hint_due = False
@@ -38,10 +38,10 @@ async def report_progress(parts: Parts) -> None:
                 image=image,
             )
         await asyncio.sleep(1)
-        if (quiet := parts.clocks.steady.now() - last_at) >= _BUSY_SECONDS:
+        if (quiet := parts.shared.clocks.steady.now() - last_at) >= _BUSY_SECONDS:
             current = figures(parts)
             if current != last or quiet >= _QUIET_SECONDS:
-                last, last_at = current, parts.clocks.steady.now()
+                last, last_at = current, parts.shared.clocks.steady.now()
                 log.info("progress", **current)
 
 

@@ -1,85 +1,64 @@
-"""Builds the controller's parts. Each is whole once it is made, and takes only what it uses."""
+"""Builds each feature's part, and lists what it is to hear of.
 
-import asyncio
+The builders run in the order in which parts hear of a change. See `Handlers`.
+"""
+
 import functools
 import random
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kwokfast._core import Store
 from kwokfast.clock import Clocks
 from kwokfast.config.kinds.behaviour import ImageOverrides
-from kwokfast.config.kinds.stages import NODE, POD
 from kwokfast.config.load import Config
-from kwokfast.config.settings import Settings
 from kwokfast.kube.client import Client
+from kwokfast.kube.objects.accessors import is_terminal
+from kwokfast.kube.objects.types import Object
 from kwokfast.kube.reflector import Reflector
-from kwokfast.kubelet.controller.dispatch import Dispatcher
+from kwokfast.kubelet.controller.dispatch import Dispatcher, Handlers
 from kwokfast.kubelet.controller.election import Election
+from kwokfast.kubelet.controller.parts import SharedParts
+from kwokfast.kubelet.images.ended_pull import EndedPull
 from kwokfast.kubelet.images.gc import run_garbage_collection
 from kwokfast.kubelet.images.pull_tracker import PullListener, PullTracker
 from kwokfast.kubelet.nodes.evictions import Evictions
 from kwokfast.kubelet.nodes.leases import Leases
 from kwokfast.kubelet.nodes.status import NodeStatus
-from kwokfast.kubelet.pods.fast_path.shapes import Shapes
 from kwokfast.kubelet.pods.node_view import PodDependencies
 from kwokfast.kubelet.pods.relist import PodRelister
 from kwokfast.kubelet.pods.runner import PodRunner
 from kwokfast.kubelet.pods.static_pods import StaticPods
-from kwokfast.kubelet.rules.node.status import NodeRules
-from kwokfast.kubelet.rules.server_fields import ServerFields
-from kwokfast.kubelet.rules.spec.usage import SimulatedUsage, warn_of_usage
+from kwokfast.kubelet.rules.spec.usage import SimulatedUsage, UsageSource
 from kwokfast.kubelet.stages.assign import StageAssigner
 from kwokfast.kubelet.stages.kinds import NodeStages, PodStages
 from kwokfast.kubelet.stages.runner import StageContext
-from kwokfast.kubelet.stages.scope import StageScope
 from kwokfast.kubelet.stages.steps import StageExecutor
 from kwokfast.kubelet.state.admissions import Admissions
-from kwokfast.kubelet.state.capacity import Capacity
-from kwokfast.kubelet.state.dirty_set import DirtySet
-from kwokfast.kubelet.state.node_table import NodeTable, TrackedNode
-from kwokfast.kubelet.state.pod_ips import PodIps
-from kwokfast.kubelet.state.pod_table import PodTable
-from kwokfast.kubelet.state.pressures import Pressures
+from kwokfast.kubelet.state.pod_table import TrackedPod
 from kwokfast.kubelet.state.waiters import WaitingPods
 from kwokfast.kubelet.storage.mounts import Mounts
 from kwokfast.kubelet.storage.provisioner import Provisioner
 from kwokfast.kubelet.storage.references import References
-from kwokfast.kubelet.work.events import EventRecorder
-from kwokfast.kubelet.work.pool import WorkerPool
-from kwokfast.kubelet.work.retrier import HandlerRetrier
-from kwokfast.kubelet.work.stats import Stats
 
 if TYPE_CHECKING:
     from kwokfast.kubelet.server.routes import KubeletApi
 
 Task = Callable[[], Coroutine[Any, Any, None]]
 
-_STATUS_WORKERS = 32
-# Busy workers share the CPU evenly, so when it is short, leases get two turns in three.
-_LEASE_WORKERS = 64
-
 
 @dataclass(frozen=True, kw_only=True)
 class Parts:
     """What `main` runs, and what metrics and the progress line read."""
 
-    settings: Settings
-    clocks: Clocks
-    client: Client
-    store: Store
-    stats: Stats
-    node_rules: NodeRules
-    server_fields: ServerFields
+    shared: SharedParts
     dispatcher: Dispatcher
-    status_pool: WorkerPool
-    lease_pool: WorkerPool
+    node_status: NodeStatus
+    server: "KubeletApi | None"
     node_reflector: Reflector
     pod_reflector: Reflector
     once_nodes_synced: list[Task]
     once_pods_synced: list[Task]
-    synced: asyncio.Event
 
 
 def wire(
@@ -92,215 +71,309 @@ def wire(
     heartbeats: bool = True,
 ) -> Parts:
     """`identity` names this process, among others that serve the same nodes."""
-    settings, simulated, steady = config.settings, clocks.simulated, clocks.steady
-    store, stats, synced, notified = _store(config), Stats(), asyncio.Event(), asyncio.Event()
-    notify, retrier = notified.set, HandlerRetrier(stats, steady)
-    woken_pods, woken_nodes = DirtySet[int](notify), DirtySet[str](notify)
-    changed_holds = DirtySet[TrackedNode](notify)
-    pool = WorkerPool(
-        _STATUS_WORKERS, stats, steady, client.fence, client.limiter, client.pipelining
-    )
-    lease_pool = WorkerPool(_LEASE_WORKERS, stats, steady, client.fence, None, client.pipelining)
-    events = EventRecorder(client, pool, stats, clocks, settings.event_qps)
-    kubelet_events = events if settings.enable_events and not settings.images_only else None
+    shared, on = SharedParts(config, client, clocks, heartbeats=heartbeats), Handlers()
+    server = _server(shared)
+    relister = PodRelister(client, shared.status_pool, shared.store, shared.notify)
+    usage = SimulatedUsage(config.usage, config.settings.usage_fraction, config.settings.seed)
 
-    lease_seconds = 0 if settings.images_only else settings.node_lease_duration_seconds
-    needs_lease = bool(lease_seconds) or settings.manage_all_nodes
-    scope = StageScope(simulated, config.stages) if config.shares_objects else None
-    server_fields, waiters = ServerFields(), WaitingPods(woken_pods.add)
-    is_staged_node = scope.has_node if scope else None
-    node_rules = NodeRules(settings, is_staged_node, server_fields, simulated.calendar, heartbeats)
-    nodes = NodeTable(
-        node_rules, needs_lease=needs_lease, keeps_resources=config.eviction_reads_nodes
-    )
-    pods = PodTable(nodes, stats.pod_start)
-    capacity, pod_ips = (
-        Capacity(waiters),
-        PodIps(settings, waiters, runs_on=not config.kubelet_runs(POD)),
-    )
-    if settings.shard_count > 1 and not settings.images_only:
-        store.watch_foreign_pod_ips(pod_ips.divided_ranges())
-    admissions = Admissions() if settings.admit_pods else None
-    pulls = None
-    if config.index.pulls.has_deadlines:
-        pulls = PullTracker(
-            store, simulated, stats, kubelet_events, woken_pods.add, notify, pull_listener
-        )
-
-    server = None
-    if settings.serves_kubelet:
-        server = _server(config, client, clocks, retrier, store, nodes, pods, synced)
-    seed = random.getrandbits(63) if settings.seed is None else settings.seed
-    executor = StageExecutor(settings, client, store, nodes, events, simulated)
-    stage_context = StageContext(
-        settings, pool, simulated, executor, seed, config.live_stages, scope
-    )
-    node_stages = (
-        NodeStages(stage_context, store, nodes, woken_nodes.add)
-        if config.stage_driven(NODE)
-        else None
-    )
-    pressures, relister = Pressures(), PodRelister(client, pool, store, notify)
-    pod_runner = pod_stages = mounts = references = evictions = None
-    if config.stage_driven(POD):
-        pod_stages = PodStages(stage_context, store, pods, pod_ips, WaitingPods(woken_pods.add))
-    if config.kubelet_runs(POD):
-        mounts = Mounts(client, retrier, woken_pods.add, woken_nodes.add)
-        references = References(client, retrier, waiters)
-        usage = SimulatedUsage(config.usage, settings.usage_fraction, settings.seed, warn_of_usage)
+    leases = _add_leases(shared, on, identity)
+    _add_pod_tables(shared, on)
+    admissions = _add_admissions(shared, on)
+    mounts = _add_mounts(shared, on)
+    pulls = _add_pulls(shared, on, pull_listener)
+    _add_evictions(shared, on, usage, relister)
+    stage_context = _stage_context(shared)
+    node_status, node_stages = _add_node_writers(shared, on, stage_context, mounts)
+    on.node_changed.append(lambda node, _resource, _body: relister.on_node(node))
+    runner = references = None
+    if mounts:
+        references = References(client, shared.retrier, shared.waiters)
         dependencies = PodDependencies(
-            *(store, pod_ips, capacity, mounts, server_fields, admissions, pulls, pressures),
-            *(
-                references,
-                ImageOverrides(config.index.overrides),
-                usage,
-                simulated.calendar,
-                notify,
-            ),
+            images=shared.store,
+            pod_ips=shared.pod_ips,
+            capacity=shared.capacity,
+            mounts=mounts,
+            server_fields=shared.server_fields,
+            admissions=admissions,
+            pulls=pulls,
+            pressures=shared.pressures,
+            references=references,
+            image_overrides=ImageOverrides(config.index.overrides),
+            usage=usage,
+            calendar=shared.clock.calendar,
+            notify=shared.notify,
         )
-        followed = server.follows_pods if server else lambda: False
-        is_staged = scope.has_pod if scope else None
-        pod_runner = PodRunner(
-            settings,
-            client,
-            pool,
-            simulated,
-            pods,
-            waiters,
-            dependencies,
-            events,
-            followed,
-            is_staged,
-        )
-        if settings.enable_eviction:
-            evictions = Evictions(
-                *(settings, store, simulated, usage, pressures, kubelet_events),
-                *(woken_nodes.add, relister.reread, is_staged),
-            )
-    own_rules = node_rules if config.kubelet_runs(NODE) and not settings.images_only else None
-    node_status = NodeStatus(
-        settings,
-        client,
-        pool,
-        simulated,
-        store,
-        nodes,
-        pressures,
-        own_rules,
-        mounts,
-        kubelet_events,
-        node_stages.is_about_to_begin if node_stages else lambda _: False,
-    )
+        runner = _add_pod_runner(shared, on, dependencies, server)
+    pod_stages = _add_pod_stages(shared, on, stage_context)
+    static_pods = _add_static_pods(shared, on)
+    if server:
+        _add_server(server, on)
 
-    leases = static_pods = provisioner = election = None
-    if needs_lease:
-        leases = Leases(
-            settings, client, lease_pool, clocks, nodes, stats, identity, changed_holds.add
-        )
-    if path := settings.pod_manifest_path:
-        static_pods = StaticPods(path, settings.file_check_frequency, client, pool, simulated)
-    if settings.provision_volumes and settings.shard_index == 0:
-        provisioner = Provisioner(client, pool, retrier)
-    if (settings.leader_elect or settings.shard_count > 1) and not settings.dry_run:
-        election = Election(settings, client, clocks, identity)
-
-    dispatcher = Dispatcher(
-        store=store,
-        clock=simulated,
-        retrier=retrier,
-        notified=notified,
-        woken_pods=woken_pods,
-        woken_nodes=woken_nodes,
-        changed_holds=changed_holds,
-        sharded=settings.shard_count > 1,
-        syncs_images=settings.sync_node_images,
-        restores_images=config.index.on_request,
-        nodes=nodes,
-        pods=pods,
-        capacity=capacity,
-        pod_ips=pod_ips,
-        events=events,
-        admissions=admissions,
-        mounts=mounts,
-        pulls=pulls,
-        leases=leases,
-        node_status=node_status,
-        node_stages=node_stages,
-        relister=relister,
-        shapes=Shapes(settings),
-        evictions=evictions,
-        pod_runner=pod_runner,
-        pod_stages=pod_stages,
-        static_pods=static_pods,
-        server=server,
-    )
-    assigner = StageAssigner(config, client, retrier, stage_context, node_stages, pod_stages)
-    running = (assigner, static_pods, mounts, references, provisioner, leases, election, server)
-    once_pods_synced: list[Task] = [
-        pool.run,
-        functools.partial(
-            run_garbage_collection,
-            settings.image_gc_period,
-            store,
-            simulated,
-            nodes,
-            kubelet_events,
-            notify,
-        ),
-    ]
-    bound = {"fieldSelector": "spec.nodeName!="}
+    assigner = StageAssigner(config, client, shared.retrier, stage_context, node_stages, pod_stages)
+    running = (assigner, static_pods, mounts, references, leases, server)
+    running_apart = (_provisioner(shared), _election(shared, identity))
+    dispatcher = Dispatcher(shared, on, runner)
+    node_sink = dispatcher.sink("nodes", on.before_node_list, [])
+    pod_sink = dispatcher.sink("pods", on.before_pod_list, on.after_pod_list)
     return Parts(
-        settings=settings,
-        clocks=clocks,
-        client=client,
-        store=store,
-        stats=stats,
-        node_rules=node_rules,
-        server_fields=server_fields,
+        shared=shared,
         dispatcher=dispatcher,
-        status_pool=pool,
-        lease_pool=lease_pool,
-        node_reflector=Reflector(client, "/api/v1/nodes", dispatcher.sink("nodes")),
-        pod_reflector=Reflector(client, "/api/v1/pods", dispatcher.sink("pods"), bound),
-        once_nodes_synced=[part.run for part in running if part],
-        once_pods_synced=once_pods_synced,
-        synced=synced,
+        node_status=node_status,
+        server=server,
+        node_reflector=Reflector(client, "/api/v1/nodes", node_sink),
+        pod_reflector=Reflector(
+            client, "/api/v1/pods", pod_sink, {"fieldSelector": "spec.nodeName!="}
+        ),
+        once_nodes_synced=[part.run for part in (*running, *running_apart) if part],
+        once_pods_synced=[shared.status_pool.run, _garbage_collection(shared)],
     )
 
 
-def _store(config: Config) -> Store:
-    settings = config.settings
-    whole = settings.admit_pods or (settings.disregards_any and not settings.images_only)
-    whole_nodes = whole or config.stage_driven(NODE) or config.eviction_reads_nodes
-    whole_pods = whole or config.stage_driven(POD) or config.has_usage_rules
-    whole_pods = whole_pods or settings.reads_whole_pods
-    readers = (stage.reads_managed_fields for stage in config.stages)
-    full = "whole" if config.live_stages or config.has_usage_rules or any(readers) else "unmanaged"
-    by_image = config.index.pulls.has_deadlines or config.index.overrides
-    slim = "split" if Shapes.can_serve(settings) and not by_image else "slim"
-    return Store(
-        config.index,
-        settings.selection,
-        nodes=full if whole_nodes else "slim",
-        pods=full if whole_pods else "nothing" if settings.images_only else slim,
-        sync_images=settings.sync_node_images,
-        shard=(settings.shard_index, settings.shard_count),
+def _add_leases(shared: SharedParts, on: Handlers, identity: str) -> Leases | None:
+    if not shared.needs_leases:
+        return None
+    leases = Leases(
+        shared.settings,
+        shared.mode.lease_seconds,
+        shared.client,
+        shared.lease_pool,
+        shared.clocks,
+        shared.nodes,
+        shared.stats,
+        identity,
+        shared.changed_holds.add,
+    )
+    on.node_changed.append(lambda node, _resource, _body: leases.on_node(node))
+    return leases
+
+
+def _add_pod_tables(shared: SharedParts, on: Handlers) -> None:
+    capacity, pod_ips, store = shared.capacity, shared.pod_ips, shared.store
+
+    def on_pod(_key: int, record: TrackedPod, pod: Object, _body: bytes) -> None:
+        capacity.update(record, pod)
+        pod_ips.update(record, pod)
+
+    def on_pod_gone(key: int, record: TrackedPod) -> None:
+        pod_ips.remove(record)
+        capacity.remove(record)
+        shared.events.forget(key)
+
+    def take_foreign_pod_ips() -> None:
+        for row in store.take_foreign_pod_ips():
+            shared.retrier.apply("another shard's Pod", row[0], pod_ips.on_other_shards_pod, *row)
+
+    on.pod_changed.append(on_pod)
+    on.pod_gone.append(on_pod_gone)
+    if shared.settings.shard_count > 1 and not shared.mode.images_only:
+        store.watch_foreign_pod_ips(pod_ips.divided_ranges())
+        on.store_changed.append(take_foreign_pod_ips)
+
+
+def _add_admissions(shared: SharedParts, on: Handlers) -> Admissions | None:
+    if not shared.settings.admit_pods:
+        return None
+    admissions = Admissions()
+    on.node_changed.append(lambda node, resource, _body: admissions.on_node(node, resource))
+    on.pod_changed.append(lambda key, record, pod, _body: admissions.update(key, record, pod))
+    on.pod_gone.append(lambda key, _record: admissions.remove(key))
+    return admissions
+
+
+def _add_mounts(shared: SharedParts, on: Handlers) -> Mounts | None:
+    if not shared.mode.kubelet_runs_pods:
+        return None
+    mounts = Mounts(shared.client, shared.retrier, shared.woken_pods.add, shared.woken_nodes.add)
+
+    def on_pod(key: int, record: TrackedPod, pod: Object, _body: bytes) -> None:
+        if "volumes" in pod["spec"]:
+            mounts.update(key, record.node, pod)
+
+    on.pod_changed.append(on_pod)
+    on.pod_gone.append(lambda key, _record: mounts.remove(key))
+    return mounts
+
+
+def _add_pulls(
+    shared: SharedParts, on: Handlers, listener: PullListener | None
+) -> PullTracker | None:
+    if not shared.config.index.pulls.has_deadlines:
+        return None
+    store, evicts = shared.store, shared.settings.enable_eviction
+    pulls = PullTracker(
+        store,
+        shared.clock,
+        shared.stats,
+        shared.kubelet_events,
+        shared.woken_pods.add,
+        shared.notify,
+        listener,
     )
 
+    def on_pod(_key: int, record: TrackedPod, pod: Object, _body: bytes) -> None:
+        # An ended pod's images may have been reclaimed since.
+        if record.node.uid and not (evicts and is_terminal(pod)):
+            pulls.restore(pod)
 
-def _server(
-    config: Config,
-    client: Client,
-    clocks: Clocks,
-    retrier: HandlerRetrier,
-    store: Store,
-    nodes: NodeTable,
-    pods: PodTable,
-    synced: asyncio.Event,
-) -> "KubeletApi":
+    def take_ended() -> None:
+        for ended in map(EndedPull._make, store.take_ended()):
+            shared.retrier.apply("a pull", ("pull", ended.number), pulls.on_ended, ended)
+        pulls.set_alarm()
+
+    if listener:
+        store.track_background_bytes()
+    if shared.mode.kubelet_runs_pods:
+        on.pod_changed.append(on_pod)
+    on.store_changed.append(take_ended)
+    return pulls
+
+
+def _add_evictions(
+    shared: SharedParts, on: Handlers, usage: UsageSource, relister: PodRelister
+) -> None:
+    if not shared.settings.enable_eviction:
+        return
+    evictions = Evictions(
+        shared.settings,
+        shared.store,
+        shared.clock,
+        usage,
+        shared.pressures,
+        shared.kubelet_events,
+        shared.woken_nodes.add,
+        relister.reread,
+        shared.scope.has_pod if shared.scope else None,
+    )
+    on.node_changed.append(lambda node, _resource, _body: evictions.on_node(node))
+    on.pod_changed.append(lambda key, record, pod, _body: evictions.on_pod(key, record.node, pod))
+    on.pod_gone.append(lambda key, record: evictions.on_pod(key, record.node, None))
+
+
+def _stage_context(shared: SharedParts) -> StageContext:
+    settings, clock = shared.settings, shared.clock
+    seed = random.getrandbits(63) if settings.seed is None else settings.seed
+    executor = StageExecutor(
+        settings, shared.client, shared.store, shared.nodes, shared.events, clock
+    )
+    is_live = shared.mode.watches_stages
+    return StageContext(settings, shared.status_pool, clock, executor, seed, is_live, shared.scope)
+
+
+def _add_node_writers(
+    shared: SharedParts, on: Handlers, context: StageContext, mounts: Mounts | None
+) -> tuple[NodeStatus, NodeStages | None]:
+    stages = None
+    if shared.mode.stages_run_nodes:
+        stages = NodeStages(context, shared.store, shared.nodes, shared.woken_nodes.add)
+    status = NodeStatus(
+        shared.settings,
+        shared.client,
+        shared.status_pool,
+        shared.clock,
+        shared.store,
+        shared.nodes,
+        shared.pressures,
+        shared.node_rules if shared.mode.kubelet_runs_nodes else None,
+        mounts,
+        shared.kubelet_events,
+        stages.is_about_to_begin if stages else lambda _: False,
+    )
+    on.node_changed.append(status.on_node)
+    on.node_woken.append(status.wake)
+    if shared.settings.sync_node_images:
+        on.images_changed.append(status.wake)
+    if stages:
+        on.node_changed.append(stages.on_node)
+        on.before_node_list.append(stages.before_relist)
+    return status, stages
+
+
+def _add_pod_runner(
+    shared: SharedParts, on: Handlers, dependencies: PodDependencies, server: "KubeletApi | None"
+) -> PodRunner:
+    runner = PodRunner(
+        shared.settings,
+        shared.client,
+        shared.status_pool,
+        shared.clock,
+        shared.pods,
+        shared.waiters,
+        dependencies,
+        shared.events,
+        server.follows_pods if server else lambda: False,
+        shared.scope.has_pod if shared.scope else None,
+    )
+    on.node_changed.append(lambda node, _resource, _body: runner.on_node(node))
+    on.pod_changed.append(runner.on_pod)
+    on.pod_gone.append(runner.on_pod_gone)
+    on.pod_woken.append(runner.wake)
+    on.before_pod_list.append(runner.before_relist)
+    on.after_pod_list.append(runner.after_list)
+    return runner
+
+
+def _add_pod_stages(shared: SharedParts, on: Handlers, context: StageContext) -> PodStages | None:
+    if not shared.mode.stages_run_pods:
+        return None
+    waiters = WaitingPods(shared.woken_pods.add)
+    stages = PodStages(context, shared.store, shared.pods, shared.pod_ips, waiters)
+    on.node_changed.append(lambda node, _resource, _body: stages.on_node(node))
+    on.pod_changed.append(stages.on_pod)
+    on.pod_gone.append(stages.on_pod_gone)
+    on.pod_woken.append(stages.wake)
+    on.before_pod_list.append(stages.before_relist)
+    return stages
+
+
+def _add_static_pods(shared: SharedParts, on: Handlers) -> StaticPods | None:
+    if not (path := shared.settings.pod_manifest_path):
+        return None
+    period = shared.settings.file_check_frequency
+    static_pods = StaticPods(path, period, shared.client, shared.status_pool, shared.clock)
+    on.node_changed.append(lambda node, _resource, _body: static_pods.on_node(node))
+    on.pod_changed.append(lambda key, _record, pod, _body: static_pods.on_pod(key, pod))
+    on.pod_gone.append(lambda key, _record: static_pods.on_pod(key, None))
+    on.after_pod_list.append(static_pods.review_all)
+    return static_pods
+
+
+def _server(shared: SharedParts) -> "KubeletApi | None":
+    if not shared.mode.serves_kubelet_port:
+        return None
     # The web framework is large, so it is loaded only when it is needed.
     from kwokfast.kubelet.server.lookup import ObjectLookup
     from kwokfast.kubelet.server.routes import KubeletApi
 
-    lookup = ObjectLookup(client, clocks.simulated, nodes, pods, synced)
-    return KubeletApi(config, lookup, retrier, store.disk_usage)
+    lookup = ObjectLookup(shared.client, shared.clock, shared.nodes, shared.pods, shared.synced)
+    return KubeletApi(shared.config, lookup, shared.retrier, shared.store.disk_usage)
+
+
+def _add_server(server: "KubeletApi", on: Handlers) -> None:
+    on.node_changed.append(lambda node, _resource, _body: server.on_node(node))
+    on.pod_changed.append(lambda key, _record, pod, _body: server.on_pod(key, pod))
+    on.pod_gone.append(lambda key, _record: server.on_pod(key, None))
+
+
+def _provisioner(shared: SharedParts) -> Provisioner | None:
+    if shared.settings.provision_volumes and shared.settings.shard_index == 0:
+        return Provisioner(shared.client, shared.status_pool, shared.retrier)
+    return None
+
+
+def _election(shared: SharedParts, identity: str) -> Election | None:
+    settings = shared.settings
+    if (settings.leader_elect or settings.shard_count > 1) and not settings.dry_run:
+        return Election(settings, shared.client, shared.clocks, identity)
+    return None
+
+
+def _garbage_collection(shared: SharedParts) -> Task:
+    return functools.partial(
+        run_garbage_collection,
+        shared.settings.image_gc_period,
+        shared.store,
+        shared.clock,
+        shared.nodes,
+        shared.kubelet_events,
+        shared.notify,
+    )

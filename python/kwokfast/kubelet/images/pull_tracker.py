@@ -57,7 +57,7 @@ class PullTracker:
         tracked = self._by_pod.get(pod_key, {}).get(pull_key.owner)
         return tracked.pull if tracked and tracked.pull_key == pull_key else None
 
-    def start(self, pod_key: int, metadata: Object, node_name: str, pull_key: PullKey) -> Pull:
+    def start(self, pod_key: int, metadata: Object, node_name: str, pull_key: PullKey) -> None:
         before = self.last(pod_key, pull_key)
         who = {field: metadata[field] for field in ("name", "namespace", "uid")}
         tracked = _TrackedPull(
@@ -71,7 +71,6 @@ class PullTracker:
             self._listener.on_pull(number, pod_key, node_name, pull_key.reference)
         self._record(tracked, [pulling_event(pull_key)])
         self._notify()
-        return tracked.pull
 
     def forget(self, pod_key: int) -> None:
         self._by_pod.pop(pod_key, None)

@@ -22,6 +22,7 @@ from kwokfast.kubelet.rules.spec.usage import (
 )
 from kwokfast.kubelet.state.node_table import TrackedNode
 from kwokfast.kubelet.state.pressures import Pressures
+from kwokfast.kubelet.state.usage_meter import usage_with_warnings
 from kwokfast.kubelet.work.events import EventRecorder
 from kwokfast.kubelet.work.timers import Timers
 
@@ -118,7 +119,9 @@ class Evictions:
     def _measure(self, tracked: _NodeUse, key: int, pod: Object) -> None:
         containers, node = [], tracked.node.resource or {}
         for spec, status in running_containers(pod):
-            usage = self._usage.usage(RunningContainer(pod, spec, status, node), self._clock.now())
+            usage = usage_with_warnings(
+                self._usage, RunningContainer(pod, spec, status, node), self._clock.now()
+            )
             resources = status.get("resources", spec.get("resources")) or {}
             request, limit = (load_of(resources.get(it)).memory for it in ("requests", "limits"))
             # At its limit it is killed, so it never takes more from the node.

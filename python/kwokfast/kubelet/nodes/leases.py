@@ -66,6 +66,7 @@ class Leases:
     def __init__(
         self,
         settings: Settings,
+        duration: int,
         client: Client,
         pool: WorkerPool,
         clocks: Clocks,
@@ -77,7 +78,7 @@ class Leases:
         self._client, self._pool, self._nodes, self._stats = client, pool, nodes, stats
         self._clock, self._date, self._hold_changed = clocks.steady, clocks.wall, hold_changed
         self._spares_kubelets, self._elected = settings.manage_all_nodes, settings.leader_elect
-        self._duration = 0 if settings.images_only else settings.node_lease_duration_seconds
+        self._duration = duration
         self._interval = self._duration / 4
         self._template = LeaseTemplate(
             self._duration, identity, marks_renewals=self._spares_kubelets

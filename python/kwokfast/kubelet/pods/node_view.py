@@ -1,6 +1,6 @@
 """Answers what the pod rules ask of a node, from the controller's tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from kwokfast._core import Store
@@ -9,7 +9,7 @@ from kwokfast.kube.objects.resources import Load
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.images.pull_tracker import PullTracker
 from kwokfast.kubelet.rules.node import pressure
-from kwokfast.kubelet.rules.node_view import Image, Pull, PullKey
+from kwokfast.kubelet.rules.node_view import Image, Pull, PullKey, RangeFull
 from kwokfast.kubelet.rules.server_fields import ServerFields
 from kwokfast.kubelet.rules.spec.admission import Rejection
 from kwokfast.kubelet.rules.spec.references import ObjectReference
@@ -44,16 +44,14 @@ class PodDependencies(NamedTuple):
 
 
 class TableView:
-    """With no `metadata` the pod is only being looked at: no room is taken, and no pull starts."""
-
     __slots__ = (
         "_dependencies",
         "_key",
-        "_metadata",
         "_now",
         "_record",
         "calendar",
         "facts",
+        "full_range",
         "seen_at",
         "server_fields",
     )
@@ -63,33 +61,22 @@ class TableView:
         dependencies: PodDependencies,
         key: int,
         record: TrackedPod,
-        metadata: Object | None,
         now: float,
+        full_range: RangeFull | None = None,
     ) -> None:
-        self._dependencies, self._key, self._record, self._metadata = (
-            dependencies,
-            key,
-            record,
-            metadata,
-        )
-        self._now, self.calendar = now, dependencies.calendar
-        self.facts, self.server_fields, self.seen_at = (
-            record.node.facts,
-            dependencies.server_fields,
-            record.seen_at or now,
-        )
+        self._dependencies, self._key, self._record, self._now = dependencies, key, record, now
+        self.calendar, self.server_fields = dependencies.calendar, dependencies.server_fields
+        self.facts, self.seen_at = record.node.facts, record.seen_at or now
+        self.full_range = full_range
 
     @property
     def storage(self) -> Storage:
         return self._dependencies.mounts.storage
 
     @property
-    def notes(self) -> dict[str, float]:
-        if (work := self._record.work) is None or self._metadata is None:
-            return dict(work.notes or {}) if work else {}
-        if work.notes is None:
-            work.notes = {}
-        return work.notes
+    def notes(self) -> Mapping[str, float]:
+        work = self._record.work
+        return (work and work.notes) or {}
 
     @property
     def pressures(self) -> pressure.Pressures:
@@ -111,12 +98,9 @@ class TableView:
     def offers(self, reference: ObjectReference, pod_uid: str) -> bool | None:
         return self._dependencies.references.offers(reference, pod_uid)
 
-    def admit(self, pod: Object) -> Rejection | None:
-        admissions = self._dependencies.admissions if self._metadata else None
-        return admissions.admit(self._key, self._record, pod) if admissions else None
-
-    def pod_ips(self) -> list[str]:
-        return self._dependencies.pod_ips.assign(self._key, self._record)
+    def rejection(self, pod: Object) -> Rejection | None:
+        admissions = self._dependencies.admissions
+        return admissions.rejection(self._key, self._record, pod) if admissions else None
 
     def load_of_others(self) -> Load:
         return self._dependencies.capacity.load_of_others(self._record)
@@ -132,10 +116,3 @@ class TableView:
     def last_pull(self, pull_key: PullKey) -> Pull | None:
         pulls = self._dependencies.pulls
         return pulls.last(self._key, pull_key) if pulls else None
-
-    def start_pull(self, pull_key: PullKey) -> Pull:
-        if self._dependencies.pulls is None or self._metadata is None:
-            return Pull()
-        return self._dependencies.pulls.start(
-            self._key, self._metadata, self._record.node.name, pull_key
-        )

@@ -18,7 +18,7 @@ from kwokfast.kubelet.pods.fast_path.starter import FastStarter
 from kwokfast.kubelet.pods.node_view import PodDependencies, TableView
 from kwokfast.kubelet.pods.transitions import Action, Signal
 from kwokfast.kubelet.rules.event import Event
-from kwokfast.kubelet.rules.node_view import PodPlan
+from kwokfast.kubelet.rules.node_view import PodPlan, RangeFull
 from kwokfast.kubelet.rules.pod.status import plan_pod, predates_shutdown
 from kwokfast.kubelet.state.node_table import TrackedNode
 from kwokfast.kubelet.state.pod_table import PodTable, TrackedPod
@@ -57,7 +57,7 @@ class PodRunner:
         """
         self._settings, self._client, self._clock, self._events = settings, client, clock, events
         self._table, self._waiters, self._dependencies = table, waiters, dependencies
-        self._is_followed, self._is_staged = is_followed, is_staged
+        self.is_followed, self._is_staged = is_followed, is_staged
         self._is_listing = False
         self._queue = pool.queue("pods", self._reconcile, clock)
         self._starter = FastStarter(
@@ -135,7 +135,7 @@ class PodRunner:
             return not (record.node.deleted and deleting)
         if not is_terminal(pod) and (deleting or not (pod.get("status") or {}).get("podIP")):
             return False
-        plan = self._plan(key, record, pod, None)
+        plan = self._plan(key, record, pod)
         return not (plan.status or plan.delete or plan.waits or plan.alerts)
 
     async def _reconcile(self, key: int) -> bool:
@@ -148,7 +148,7 @@ class PodRunner:
         self._step(key, record, "send")
         # Without a finalizer the pod is about to go, and the events on its way tell nothing.
         store, metadata = self._dependencies.images, pod["metadata"]
-        if going := plan.delete and not metadata.get("finalizers") and not self._is_followed():
+        if going := plan.delete and not metadata.get("finalizers") and not self.is_followed():
             store.hold_pod(key)
         outcome: tuple[Signal, str] = "failed", ""
         try:
@@ -168,18 +168,21 @@ class PodRunner:
             self._waiters.wait(key, [for_node(node)])
             self._step(key, record, "blocked" if node.uid else "idle")
             return None
-        plan = self._plan(key, record, pod, pod["metadata"])
+        plan = self._plan(key, record, pod)
+        if plan.takes_addresses:
+            try:
+                plan.show_addresses(self._dependencies.pod_ips.assign(key, record))
+            except RangeFull as full:
+                plan = self._plan(key, record, pod, full.with_traceback(None))
         admissions = self._dependencies.admissions
-        if admissions and plan.is_rejected and self._is_listing:
+        if admissions and plan.rejection and self._is_listing:
             # The pods that seem to fill its node may have gone, which shows at the list's end.
             admissions.remove(key)
             self._waiters.wait(key, [FOR_THE_LIST])
             self._step(key, record, "blocked")
             return None
-        self._record_decision(key, record, pod, plan)
-        if admissions and plan.has_ended:
-            # The scheduler may bind another pod here before the reply to our write has come.
-            admissions.remove(key)
+        self._take(key, record, pod, plan)
+        self._await(key, record, pod, plan)
         # Until claims have been listed, a pod's own may only seem to be missing.
         unsure = plan.is_unsure or (plan.unmounted and self._dependencies.mounts.undecided(key))
         if (plan.status or plan.delete) and not unsure:
@@ -187,25 +190,46 @@ class PodRunner:
         self._step(key, record, "blocked" if plan.waits else "idle")
         return None
 
-    def _plan(self, key: int, record: TrackedPod, pod: Object, metadata: Object | None) -> PodPlan:
+    def _plan(
+        self, key: int, record: TrackedPod, pod: Object, full: RangeFull | None = None
+    ) -> PodPlan:
         if self._is_staged and self._is_staged(pod):
             return PodPlan()
         now = self._clock.now()
-        view = TableView(self._dependencies, key, record, metadata, now)
+        view = TableView(self._dependencies, key, record, now, full)
         plan = plan_pod(pod, view, self._settings, now)
         for problem in plan.warnings:
             title = _title(pod["metadata"])
             warn_sparingly(problem[:60], "ignoring a bad annotation", pod=title, problem=problem)
         return plan
 
-    def _record_decision(self, key: int, record: TrackedPod, pod: Object, plan: PodPlan) -> None:
-        """Note what the plan takes and waits for, whatever becomes of its write."""
+    def _take(self, key: int, record: TrackedPod, pod: Object, plan: PodPlan) -> None:
+        """Give the pod what its plan takes, whatever becomes of its write."""
+        dependencies, admissions = self._dependencies, self._dependencies.admissions
+        if record.work:
+            record.work.notes = plan.notes or None
+        if plan.granted:
+            dependencies.capacity.grant(record, plan.granted)
+        if admissions and plan.has_ended:
+            # The scheduler may bind another pod here before the reply to our write has come.
+            admissions.remove(key)
+        elif admissions and plan.rejection:
+            admissions.reject(key, plan.rejection)
+        elif admissions and plan.is_admitted:
+            admissions.admit(key, record, pod)
+        elif admissions and plan.granted:
+            admissions.update(key, record, pod)
+        if dependencies.pulls:
+            for pull_key in plan.pulls:
+                dependencies.pulls.start(key, pod["metadata"], record.node.name, pull_key)
+        for kind in plan.missing:
+            if isinstance(kind, str):
+                dependencies.references.need(kind)
+
+    def _await(self, key: int, record: TrackedPod, pod: Object, plan: PodPlan) -> None:
+        """Note what the plan waits for, whatever becomes of its write."""
         if plan.wake_at < math.inf:
             self._queue.add_at(key, plan.wake_at)
-        if plan.granted:
-            self._dependencies.capacity.grant(record, plan.granted)
-            if self._dependencies.admissions:
-                self._dependencies.admissions.update(key, record, pod)
         groups: list[Hashable] = [] if plan.deferred is None else [for_room(record.node)]
         groups += plan.missing
         self._announce(pod["metadata"], record.node, plan.alerts)

@@ -56,9 +56,9 @@ class Context:
         if not self.with_events:
             return
         if self.now < at:
-            self.view.notes[label] = at
+            self.plan.notes[label] = at
             self.plan.wake(at)
         elif is_fresh:
             self.plan.events += events
-        elif self.view.notes.pop(label, None) is not None:
+        elif self.plan.notes.pop(label, None) is not None:
             self.plan.alerts += events

@@ -1,6 +1,7 @@
 """What the pod rules ask of the node, and what they decide."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -52,7 +53,7 @@ class PullKey(NamedTuple):
 
 
 class NodeView(Protocol):
-    """One pod's view of its node. Asking twice gives the same answer and takes nothing more."""
+    """One pod's view of its node. Asking changes nothing: what the pod takes is in its plan."""
 
     @property
     def facts(self) -> NodeFacts: ...
@@ -71,8 +72,12 @@ class NodeView(Protocol):
     def storage(self) -> Storage: ...
 
     @property
-    def notes(self) -> dict[str, float]:
-        """Exact times that a status cannot hold. They last until the pod settles, or we restart."""
+    def notes(self) -> Mapping[str, float]:
+        """Those of the pod's last plan."""
+
+    @property
+    def full_range(self) -> RangeFull | None:
+        """Set if a plan of this moment has asked for addresses, and none was free."""
 
     @property
     def pressures(self) -> Pressures: ...
@@ -89,11 +94,8 @@ class NodeView(Protocol):
     def offers(self, reference: ObjectReference, pod_uid: str) -> bool | None:
         """Whether the object is there for the pod. None means that it is not known yet."""
 
-    def admit(self, pod: Object) -> Rejection | None:
-        """Take room for a new pod, or say why there is none."""
-
-    def pod_ips(self) -> list[str]:
-        """Take the pod's addresses, or raise RangeFull."""
+    def rejection(self, pod: Object) -> Rejection | None:
+        """Say why a new pod does not fit, if it does not."""
 
     def load_of_others(self) -> Load: ...
 
@@ -105,8 +107,6 @@ class NodeView(Protocol):
 
     def last_pull(self, pull_key: PullKey) -> Pull | None: ...
 
-    def start_pull(self, pull_key: PullKey) -> Pull: ...
-
 
 @dataclass(slots=True)
 class PodPlan:
@@ -115,7 +115,12 @@ class PodPlan:
     status: Object = field(default_factory=dict)  # a strategic patch; empty for no write
     delete: bool = False
     has_ended: bool = False  # all its containers have stopped for good, so its room is free
-    is_rejected: bool = False
+    is_admitted: bool = False  # it is new, and takes its room on the node
+    rejection: Rejection | None = None
+    takes_addresses: bool = False  # `show_addresses` must then complete the status
+    pulls: list[PullKey] = field(default_factory=list)  # to start
+    # Exact times that a status cannot hold. They last until the pod settles, or we restart.
+    notes: dict[str, float] = field(default_factory=dict)
     wake_at: float = math.inf
     granted: Requests | None = None  # the pod's new requests, if a resize was admitted
     deferred: tuple[float, ...] | None = None  # a waiting resize's rank; the lowest goes first
@@ -124,11 +129,13 @@ class PodPlan:
     unmounted: bool = False
     events: list[Event] = field(default_factory=list)
     alerts: list[Event] = field(default_factory=list)
-    missing: list[ObjectReference | str] = field(
-        default_factory=list
-    )  # a kind, if it is being listed
+    # What the pod waits for. A kind stands for its first list, which has yet to end.
+    missing: list[ObjectReference | str] = field(default_factory=list)
     is_unsure: bool = False  # what is missing may only seem so, and nothing must be written
     warnings: list[str] = field(default_factory=list)
+
+    def show_addresses(self, addresses: list[str]) -> None:
+        self.status |= {"podIP": addresses[0], "podIPs": [{"ip": each} for each in addresses]}
 
     def wake(self, at: float) -> None:
         self.wake_at = min(self.wake_at, at)

@@ -19,7 +19,7 @@ from kwokfast.kube.objects.schemas import check_pod
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import backoff
 from kwokfast.kube.reflector import list_objects
-from kwokfast.kubelet.rules.spec.usage import SimulatedUsage, warn_of_usage
+from kwokfast.kubelet.rules.spec.usage import SimulatedUsage
 from kwokfast.kubelet.server.listener import take_turn
 from kwokfast.kubelet.server.lookup import ObjectLookup
 from kwokfast.kubelet.server.replies import HttpError
@@ -161,4 +161,4 @@ class UsageKeeper:
 
     def _new_source(self) -> SimulatedUsage:
         rules, settings = self._rules.in_force(first_match_wins=True), self._config.settings
-        return SimulatedUsage(rules, settings.usage_fraction, settings.seed, warn_of_usage)
+        return SimulatedUsage(rules, settings.usage_fraction, settings.seed)

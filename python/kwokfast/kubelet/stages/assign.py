@@ -42,7 +42,7 @@ class StageAssigner:
         for stage in self._config.stages:
             _warn_if_inert(stage)
         async with asyncio.TaskGroup() as group:
-            if self._config.live_stages:
+            if self._config.mode.watches_stages:
                 handle = by_name(self._retrier.guard("a Stage", self._stages.on_object))
                 sink = ObjectSink(handle, self._retrier.skip, _header(_STAGE))
                 group.create_task(self._watch(_STAGE, sink))

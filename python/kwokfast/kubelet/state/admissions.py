@@ -42,15 +42,18 @@ class Admissions:
             self.remove(key)
             self._take(key, record.node.name, demand_of(pod["spec"], record.requests))
 
-    def admit(self, key: int, record: TrackedPod, pod: Object) -> Rejection | None:
-        if key not in self._admitted and key not in self._rejected:
-            node, wanted = record.node.name, demand_of(pod["spec"], record.requests)
-            others = self._taken.get(node, _NOTHING)
-            if refusal := rejection(pod["spec"], wanted, others, self._offers[node]):
-                self._rejected[key] = refusal
-            else:
-                self._take(key, node, wanted)
-        return self._rejected.get(key)
+    def rejection(self, key: int, record: TrackedPod, pod: Object) -> Rejection | None:
+        if key in self._admitted or key in self._rejected:
+            return self._rejected.get(key)
+        node, wanted = record.node.name, demand_of(pod["spec"], record.requests)
+        return rejection(pod["spec"], wanted, self._taken.get(node, _NOTHING), self._offers[node])
+
+    def admit(self, key: int, record: TrackedPod, pod: Object) -> None:
+        if key not in self._admitted:
+            self._take(key, record.node.name, demand_of(pod["spec"], record.requests))
+
+    def reject(self, key: int, why: Rejection) -> None:
+        self._rejected[key] = why
 
     def remove(self, key: int) -> None:
         self._rejected.pop(key, None)

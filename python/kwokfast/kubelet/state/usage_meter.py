@@ -14,6 +14,7 @@ from kwokfast.kubelet.rules.spec.usage import (
     UsageSource,
     running_containers,
 )
+from kwokfast.logs import warn_sparingly
 from kwokfast.timestamps import Calendar
 
 
@@ -142,7 +143,7 @@ class UsageMeter:
     def _price(self, record: _MeteredPod, pod: Object, node: Object, now: float) -> None:
         record.priced_by = self.source
         for spec, status in running_containers(pod):
-            usage = self.source.usage(RunningContainer(pod, spec, status, node), now)
+            usage = usage_with_warnings(self.source, RunningContainer(pod, spec, status, node), now)
             record.containers[spec["name"]].usage = usage
             if usage.varies:
                 record.priced_by = None
@@ -156,3 +157,15 @@ def _count(pod: _MeteredPod, now: float) -> None:
             container.cpu_seconds += used
             pod.cpu_seconds += used
             pod.node.cpu_seconds += used
+
+
+def usage_with_warnings(source: UsageSource, container: RunningContainer, now: float) -> Usage:
+    usage, metadata = source.usage(container, now), container.pod["metadata"]
+    for problem in usage.problems:
+        warn_sparingly(
+            ("usage", problem.partition(":")[0]),
+            "ignoring a bad usage; the default stands in",
+            pod=f"{metadata['namespace']}/{metadata['name']}",
+            problem=problem,
+        )
+    return usage

@@ -49,10 +49,12 @@ class References:
             for kind in _PATHS:
                 group.create_task(self._watch(kind))
 
+    def need(self, kind: str) -> None:
+        self._needed[kind].set()
+
     def offers(self, reference: ObjectReference, pod_uid: str) -> bool | None:
         """Return None while that is not known. What we may not look at is taken to be there."""
         if (is_watched := self._is_watched.get(reference.kind)) is None:
-            self._needed[reference.kind].set()
             return None
         if not is_watched:
             return True

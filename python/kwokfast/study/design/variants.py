@@ -15,7 +15,6 @@ from kwokfast.cluster.populate.options import parse_zones
 from kwokfast.cluster.populate.templates import node_template
 from kwokfast.config import values
 from kwokfast.config.files.schema import convert, suggestion
-from kwokfast.config.kinds.stages import NODE, POD
 from kwokfast.errors import ConfigError
 from kwokfast.study.design import fields
 from kwokfast.study.design.fields import beside, located, parsed
@@ -61,7 +60,7 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
     timers = [
         it for each in (*objects, *(it.pod for it in workloads)) if each for it in wall_timers(each)
     ]
-    if config.stage_driven(POD) or config.stage_driven(NODE):
+    if config.mode.stages_run_pods or config.mode.stages_run_nodes:
         timers.append("the Stages")
     return Variant(
         name=name,

@@ -22,6 +22,7 @@ from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import patiently
 from kwokfast.study.design.plan import Job, PlannedNodeGroup, RunPlan, Workload
 from kwokfast.study.design.workloads import jobs_of, pod_of, priority_class
+from kwokfast.study.play.participant import Participant
 
 _APPLY = "application/apply-patch+yaml"
 
@@ -38,7 +39,7 @@ class _Step(NamedTuple):
     is_ordered: bool = True  # it may need what the steps before it make
 
 
-class Driver:
+class Driver(Participant):
     """`wrote` gets the kind and the new version of each object that it writes."""
 
     def __init__(
@@ -78,7 +79,10 @@ class Driver:
             if group.at is None:
                 await self._add_nodes(group)
 
-    async def run(self) -> None:
+    def is_in_motion(self) -> bool:
+        return self.is_acting
+
+    async def play(self) -> None:
         due: list[_Step] = []
         for step in heapq.merge(*self._sequences(), key=lambda step: step.after):
             if step.is_ordered or self.start + step.after > self._clock.now():

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kwokfast.clock import Clock
 from kwokfast.kube.client import Client, Request
 from kwokfast.kube.errors import ApiError
+from kwokfast.study.play.participant import Participant
 from kwokfast.study.play.pods import SeenPod
 from kwokfast.timestamps import Calendar
 
@@ -26,7 +27,7 @@ class _Incident(NamedTuple):
     ended: float
 
 
-class LagMeter:
+class LagMeter(Participant):
     """`programs` has a client of each. `backlog` says how long a pod has waited for its write."""
 
     def __init__(
@@ -55,7 +56,7 @@ class LagMeter:
             for name, client in self._programs.items():
                 group.create_task(self._probe(name, client))
 
-    def is_unresponsive(self) -> bool:
+    def is_in_motion(self) -> bool:
         """Whether a program is silent, and so cannot be taken to be idle."""
         now = self._wall.now()
         return any(now - at > _UNRESPONSIVE_SECONDS for at in self._asked_at.values())

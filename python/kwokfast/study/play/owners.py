@@ -6,9 +6,9 @@ has seen them all, and has taken the step that they call for.
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
 
 from kwokfast.kube.objects.types import Object
+from kwokfast.study.play.participant import Work
 from kwokfast.study.play.pods import controller_of
 
 PATHS = {
@@ -21,13 +21,6 @@ PATHS = {
     "PersistentVolumeClaim": "/api/v1/persistentvolumeclaims",
 }
 _JOB_ENDS = {"Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"}
-
-
-class Work(NamedTuple):
-    """Something that the control plane has yet to do."""
-
-    what: str
-    is_sure: bool = False  # it will be done, however long it takes, as when a timer runs
 
 
 class Owners:
@@ -56,15 +49,15 @@ class Owners:
             title = f"the {kind} {metadata['name']}"
             if kind == "PersistentVolumeClaim":
                 if status.get("phase") == "Pending":
-                    yield Work(f"{title} is not bound")
+                    yield Work(uid, f"{title} is not bound")
             elif kind == "Job":
                 yield from _job_work(resource, self._pods[uid], title)
             elif status.get("observedGeneration") != metadata["generation"]:
-                yield Work(f"{title} has a change that its controller has not taken up")
+                yield Work(uid, f"{title} has a change that its controller has not taken up")
             elif not self._is_current(uid, resource):
-                yield Work(f"{title} has a status that does not match its pods")
+                yield Work(uid, f"{title} has a status that does not match its pods")
             elif kind != "Deployment" and _available(status) < _ready(status):
-                yield Work(f"{title} waits out its minReadySeconds", is_sure=True)
+                yield Work(uid, f"{title} waits out its minReadySeconds", is_sure=True)
 
     def uncreated(self) -> Iterator[tuple[str, int, str]]:
         """Yield the uid of each object that lacks pods, how many, and why."""
@@ -98,7 +91,7 @@ class Owners:
 
 def _job_work(job: Object, pods: Counter[str], title: str) -> Iterator[Work]:
     """Its status comes a second late, and is not waited for unless pods are to come or go."""
-    spec = job["spec"]
+    spec, uid = job["spec"], job["metadata"]["uid"]
     if _has_ended(job) or spec.get("suspend"):
         wanted = 0
     elif spec.get("completions") is None:
@@ -106,9 +99,9 @@ def _job_work(job: Object, pods: Counter[str], title: str) -> Iterator[Work]:
     else:
         wanted = min(spec["parallelism"], spec["completions"] - pods["Succeeded"])
     if pods["active"] != max(wanted, 0):
-        yield Work(f"{title} has pods to create or delete", is_sure=bool(pods["Failed"]))
+        yield Work(uid, f"{title} has pods to create or delete", is_sure=bool(pods["Failed"]))
     elif wanted > 0 and pods["restart"] >= max(spec.get("backoffLimit", 6), 1):
-        yield Work(f"{title} has reached its backoffLimit")
+        yield Work(uid, f"{title} has reached its backoffLimit")
 
 
 def _lacking(resource: Object, pods: Counter[str]) -> int:

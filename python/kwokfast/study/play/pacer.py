@@ -1,12 +1,11 @@
 """Lets time run while anybody has work, and has it jump to the next event when nobody has."""
 
 import asyncio
-from collections.abc import Callable, Iterable
-from typing import Protocol
+from collections.abc import Callable, Iterable, Sequence
 
 from kwokfast.clock import Clock
 from kwokfast.study.play.clock import SkippingClock
-from kwokfast.study.play.owners import Work
+from kwokfast.study.play.participant import Participant, Work
 
 # Work that nothing has come of for this long is taken never to be done.
 PATIENCE_SECONDS = 16.0
@@ -14,24 +13,19 @@ _MOTION_POLL, _WORK_POLL, _REAL_TIME_POLL = 0.001, 0.01, 0.05
 _TURNS = 4  # of the event loop, from a timer to the work that it queues
 
 
-class IdleProbe(Protocol):
-    changed_at: float
-
-    def is_in_motion(self) -> bool: ...
-
-    def work(self) -> Iterable[Work]: ...
-
-    async def scheduler_work(self) -> list[Work]: ...
-
-
 class Pacer:
-    """Nothing is idle while `is_held` says so."""
+    """`changed_at` tells when anything in the cluster last changed, by the `steady` clock."""
 
     def __init__(
-        self, clock: SkippingClock, steady: Clock, probe: IdleProbe, is_held: Callable[[], bool]
+        self,
+        clock: SkippingClock,
+        steady: Clock,
+        participants: Sequence[Participant],
+        changed_at: Callable[[], float],
     ) -> None:
-        self._clock, self._steady, self._probe, self._is_held = clock, steady, probe, is_held
-        self.given_up: dict[str, None] = {}  # in order
+        self._clock, self._steady = clock, steady
+        self._participants, self._changed_at = participants, changed_at
+        self.given_up: dict[str, str] = {}  # what each piece of work was, by its uid
 
     async def run_until(self, is_over: Callable[[], bool], deadline: float, skips: bool) -> None:
         """Return once `is_over` holds with everybody idle, or at the simulated `deadline`."""
@@ -51,21 +45,20 @@ class Pacer:
 
     def _is_moving(self) -> bool:
         is_due = self._clock.next_due() <= self._clock.now()
-        return is_due or self._is_held() or self._probe.is_in_motion()
+        return is_due or any(each.is_in_motion() for each in self._participants)
 
     async def _has_work(self) -> bool:
-        changed_at = self._probe.changed_at
-        if self._waits_for(self._probe.work()):
-            return True
-        if self._waits_for(await self._probe.scheduler_work()):
-            return True
+        changed_at = self._changed_at()
+        for participant in self._participants:
+            if self._waits_for(await participant.work()):
+                return True
         # Asking the scheduler takes time, in which anything may have happened.
-        return changed_at != self._probe.changed_at or self._is_moving()
+        return changed_at != self._changed_at() or self._is_moving()
 
     def _waits_for(self, work: Iterable[Work]) -> bool:
-        is_patient = self._steady.now() - self._probe.changed_at < PATIENCE_SECONDS
-        for what, is_sure in work:
-            if is_sure or (is_patient and what not in self.given_up):
+        is_patient = self._steady.now() - self._changed_at() < PATIENCE_SECONDS
+        for uid, what, is_sure in work:
+            if is_sure or (is_patient and uid not in self.given_up):
                 return True
-            self.given_up[what] = None
+            self.given_up.setdefault(uid, what)
         return False

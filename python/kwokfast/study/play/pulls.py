@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from kwokfast.catalog.census import image_key
-from kwokfast.kubelet.images.ended_pull import EndedPull
+from kwokfast.kubelet import EndedPull
 from kwokfast.study.run_record import PullCost
 
 

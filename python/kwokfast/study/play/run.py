@@ -2,21 +2,17 @@
 
 import asyncio
 import contextlib
-import math
-from collections.abc import Callable, Coroutine, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
 from kwokfast._core import VERSION
 from kwokfast.clock import STEADY, WALL, Clocks
 from kwokfast.cluster.components import API_SERVER, CONTROLLER_MANAGER, SCHEDULER
-from kwokfast.config.kinds.stages import POD
 from kwokfast.config.load import Config, load_config
 from kwokfast.errors import StartupError
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect, for_each
 from kwokfast.kube.pacing import patiently
-from kwokfast.kubelet.controller import main
-from kwokfast.kubelet.controller.wiring import wire
+from kwokfast.kubelet import Kubelet
 from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.play.clock import SkippingClock
 from kwokfast.study.play.driver import Driver
@@ -24,6 +20,7 @@ from kwokfast.study.play.lag import LagMeter
 from kwokfast.study.play.observer import Observer
 from kwokfast.study.play.outcome import RunOutcome
 from kwokfast.study.play.pacer import PATIENCE_SECONDS, Pacer
+from kwokfast.study.play.participants import Controllers, KubeletParticipant, Scheduler
 from kwokfast.study.play.pulls import PullLog
 from kwokfast.study.run_record import Run
 
@@ -56,11 +53,10 @@ async def play(plan: RunPlan, kubeconfig: str, ports: Mapping[str, int], tell: T
             for name in (API_SERVER, SCHEDULER, CONTROLLER_MANAGER)
         }
         player = _Player(plan, clients)
-        outputs = stack.enter_context(main.outputs(player.kubelet))
-        stack.callback(player.kubelet.client.close)
         try:
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(each) for each in (*outputs, *player.work(tell))]
+                tasks = [group.create_task(each.run()) for each in player.participants]
+                tasks.append(group.create_task(player.tell(tell)))
                 run = await player.play()
                 for task in tasks:
                     task.cancel()
@@ -76,26 +72,31 @@ class _Player:
     def __init__(self, plan: RunPlan, clients: Mapping[str, Client]) -> None:
         self._plan, self._client, config = plan, clients[API_SERVER], kubelet_config(plan)
         self._clock = clock = SkippingClock(WALL)
-        clocks, settings = Clocks(simulated=clock), config.settings
-        main.warn_of_unimplemented(config)
-        self._pulls = PullLog(clock.now) if config.kubelet_runs(POD) else None
-        own = Client(self._client.credentials, settings.kube_api_qps, settings.kube_api_burst)
-        self.kubelet = wire(
-            config, own, clocks, "study", self._pulls, heartbeats=plan.variant.changes_nodes
+        self._is_rate_limited = bool(config.settings.kube_api_qps)
+        self._pulls = PullLog(clock.now) if config.mode.kubelet_runs_pods else None
+        self._kubelet = Kubelet(
+            config,
+            self._client.credentials,
+            clock,
+            pull_listener=self._pulls,
+            heartbeats=plan.variant.changes_nodes,
         )
-        self.kubelet.store.track_background_bytes()
         limit = plan.variant.control_plane.scheduler_config.get("clientConnection") or {}
         rate = limit.get("qps", 0), limit.get("burst", 0)
         self._meter = LagMeter(WALL, clock.calendar, clients, rate, self._backlog)
         self._observer = observer = Observer(
-            self._client, clients[SCHEDULER], clocks, self.kubelet, self._meter.on_verdict
+            self._client, Clocks(simulated=clock), self._meter.on_verdict
         )
         self._driver = Driver(self._client, clock, plan, observer.await_version)
-        self._pacer = Pacer(clock, STEADY, observer, self._is_held)
-
-    def work(self, tell: Tell) -> list[Coroutine[Any, Any, None]]:
-        watches = (reflector.run() for reflector in self._observer.reflectors.values())
-        return [main.run(self.kubelet), *watches, self._meter.run(), self._tell(tell)]
+        self.participants = [
+            observer,
+            self._meter,
+            self._driver,
+            KubeletParticipant(self._kubelet, observer),
+            Controllers(observer),
+            Scheduler(clients[SCHEDULER], observer),
+        ]
+        self._pacer = Pacer(clock, STEADY, self.participants, lambda: observer.changed_at)
 
     async def play(self) -> Run:
         plan, driver = self._plan, self._driver
@@ -104,16 +105,17 @@ class _Player:
         began, driver.start = STEADY.now(), self._clock.now()
         timeout = plan.variant.timeout or driver.last_step + _DEFAULT_TIMEOUT
         async with asyncio.TaskGroup() as group:
-            acting = group.create_task(driver.run())
+            acting = group.create_task(driver.play())
             await asyncio.sleep(0)
             skips = not plan.real_time and not plan.variant.wall_timers
             await self._pacer.run_until(self._is_over, driver.start + timeout, skips)
             acting.cancel()
         end = self._clock.now()
         if self._pulls:
-            self._pulls.background_bytes.update(self.kubelet.store.finish_background_bytes())
+            self._pulls.background_bytes.update(self._kubelet.finish_background_bytes())
         outcome = RunOutcome(self._observer, driver, self._pulls, end)
         lags = list(outcome.lags(self._meter, plan))
+        given_up = list(self._pacer.given_up.values()) if skips else []
         return Run(
             variant=plan.variant.name,
             seed=plan.seed,
@@ -123,7 +125,7 @@ class _Player:
             invalid=[*(reason for _, reason in lags if reason), *self._mishaps()],
             notes=[
                 f"Time went on although {what}, as nothing came of it in {PATIENCE_SECONDS:g} s."
-                for what in list(self._pacer.given_up)[: 3 * skips]
+                for what in given_up[:3]
             ],
             versions={"kwokfast": VERSION, "Kubernetes": server or "unknown"},
             pods=list(outcome.pods()),
@@ -133,11 +135,8 @@ class _Player:
     async def _set_up(self) -> None:
         """Have the first nodes Ready and open, without the node controller's 20 a second."""
         nodes = self._observer.nodes
-        for event in (
-            self.kubelet.synced,
-            *(it.synced for it in self._observer.reflectors.values()),
-        ):
-            await event.wait()
+        for participant in self.participants:
+            await participant.wait_until_ready()
         await self._driver.prepare()
         count = sum(group.count for group in self._plan.variant.nodes if group.at is None)
         opener = asyncio.create_task(self._open_nodes())
@@ -164,15 +163,12 @@ class _Player:
             await asyncio.sleep(0.05)
             await for_each(list(nodes.tainted), untaint)
 
-    async def _tell(self, tell: Tell) -> None:
+    async def tell(self, tell: Tell) -> None:
         while True:
             pods, start = self._observer.pods, self._driver.start
             count = len(pods.pods)
             tell(self._clock.now() - start if start else 0.0, count - len(pods.waiting), count)
             await asyncio.sleep(_TELL_SECONDS)
-
-    def _is_held(self) -> bool:
-        return self._driver.is_acting or self._meter.is_unresponsive()
 
     def _is_over(self) -> bool:
         """More pods can come of a CronJob and the like at any time, until the timeout."""
@@ -185,15 +181,14 @@ class _Player:
 
     def _backlog(self) -> float:
         """A limit that the study has set on the kubelet's requests is part of its answer."""
-        if self.kubelet.settings.kube_api_qps:
-            return 0.0
-        queues = self.kubelet.status_pool.queues
-        waits = (each.oldest_wait() for each in queues if each.name not in ("nodes", "events"))
-        return max(waits, default=-math.inf)
+        return 0.0 if self._is_rate_limited else self._kubelet.longest_pod_wait()
 
     def _mishaps(self) -> list[str]:
-        faults, fallen = self.kubelet.stats.faults, self._observer.nodes.fallen
-        mishaps = [f"kwokfast met {faults} internal errors; please report them"] * bool(faults)
+        mishaps, fallen = [], self._observer.nodes.fallen
+        if faults := self._kubelet.faults:
+            mishaps.append(f"kwokfast met {faults} internal errors; please report them")
+        if unreadable := self._observer.unreadable:
+            mishaps.append(f"{len(unreadable)} objects could not be read, such as {unreadable[0]}")
         if fallen and not self._plan.variant.changes_nodes:
             mishaps.append(f"{len(fallen)} nodes stopped being Ready, such as {min(fallen)}")
         return mishaps

@@ -7,14 +7,14 @@ import orjson
 import pytest
 
 from kwokfast._core import Store, join_pod
+from kwokfast.config.features import FEATURES
 from kwokfast.config.index import IndexOptions
 from kwokfast.config.selectors import Selection
-from kwokfast.config.settings import Settings
+from kwokfast.config.settings import FLAGS, Settings
 from kwokfast.kube.objects.resources import granted_requests
 from kwokfast.kubelet.pods.fast_path.shapes import Shapes, given_values
 from kwokfast.kubelet.rules.node.status import NodeFacts
 from kwokfast.kubelet.rules.node_view import Image
-from kwokfast.kubelet.rules.pod.status import plan_pod
 from kwokfast.kubelet.rules.server_fields import ServerFields
 from kwokfast.timestamps import wall_stamp
 from tests.support.kubelet import JOB, T0, Played, apply_status, behaving, container
@@ -26,7 +26,16 @@ def draw_shape(draw):
 
     def any_container(name):
         resources = {"resources": {"requests": {"cpu": draw.choice(["1", "250m"])}}}
-        return container(name) | some(resources) | some({"imagePullPolicy": "Never"})
+        # The fast path never sees these fields, so a switch that reads one fails the comparison.
+        unseen = [
+            {"command": ["false"]},
+            {"readinessProbe": {"initialDelaySeconds": 5, "tcpSocket": {"port": 1}}},
+            {"lifecycle": {"postStart": {"sleep": {"seconds": 2}}}},
+            {"envFrom": [{"secretRef": {"name": "absent"}}]},
+        ]
+        return (
+            container(name) | some(resources) | some({"imagePullPolicy": "Never"}) | some(*unseen)
+        )
 
     inits = [any_container("init"), any_container("side") | {"restartPolicy": "Always"}]
     names = draw.sample(["b", "image", draw.choice([*"aaaaa", "own-1-0-"])], draw.randint(1, 3))
@@ -57,12 +66,16 @@ def by_type(status):
     return status | {"conditions": {each["type"]: each for each in status["conditions"]}}
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_both_paths_give_the_same_write(seed):
+SERVED = [name for name, it in FEATURES.items() if it.fast_path and FLAGS[name].is_switch]
+
+
+@pytest.mark.parametrize(("seed", "switch"), list(enumerate(["", *SERVED])))
+def test_both_paths_give_the_same_write(seed, switch):
     draw, store = random.Random(seed), new_store()
-    settings = Settings(job_run_time=draw.choice([0, 0, 5]))
-    shapes, kinds, filled = Shapes(settings), [draw_shape(draw) for _ in range(25)], 0
-    for number in range(1000):
+    flipped = {switch: not getattr(Settings(), switch)} if switch else {}
+    settings = Settings(job_run_time=draw.choice([0, 0, 5]), **flipped)
+    shapes, kinds, filled = Shapes(settings), [draw_shape(draw) for _ in range(50)], 0
+    for number in range(1200):
         metadata, spec, status = copy.deepcopy(draw.choice(kinds))
         images = [f"r.io/app-{number}:1", "nginx", "r.io/same@sha256:" + "a" * 64, 'B"AD']
         for each in (*spec.get("initContainers", ()), *spec["containers"]):
@@ -70,7 +83,8 @@ def test_both_paths_give_the_same_write(seed):
         own = {"name": f"p{number}", "uid": f"u{number}", "resourceVersion": str(number + 1)}
         node = Played(metadata | own, nodeName=f"n{number % 3}", **spec)
         node.image = lambda reference: Image(*store.identify_image("n", reference))
-        pod, now = node.pod | {"status": status}, T0 + draw.uniform(0, 1000)
+        pod, now = node.pod, T0 + draw.uniform(0, 1000)
+        pod["status"] = status
         for condition in status.get("conditions", ()):
             condition["lastTransitionTime"] = wall_stamp(now - draw.uniform(0, 100))
         pod["metadata"] |= {"creationTimestamp": wall_stamp(now - 200), "managedFields": [{}]}
@@ -90,7 +104,7 @@ def test_both_paths_give_the_same_write(seed):
         given = given_values(node.calendar, now, node.seen_at, carried, hosts, ips)
         if not (write := template and template.fill(store, node_name, values, given, now)):
             continue
-        plan, body, filled = plan_pod(pod, node, settings, now), orjson.loads(write[1]), filled + 1
+        plan, body, filled = node.decide(settings, now), orjson.loads(write[1]), filled + 1
         assert not (plan.waits or plan.delete or plan.events or plan.warnings)
         assert write[0] == f"/api/v1/namespaces/ns/pods/p{number}/status"
         if whole:
@@ -117,3 +131,9 @@ def test_a_pod_as_the_scheduler_leaves_it_gets_a_form_from_the_second_on():
         shape = shapes.find(*parts_of(store, pod)[1:3])
         found.append(bool(shape and shape.template((1, 1, True, True, True))))
     assert found == [False, True, True]
+
+
+@pytest.mark.parametrize("switch", ["read_commands", "simulate_probes", "wait_for_config"])
+def test_the_comparison_fails_for_a_switch_that_the_fast_path_must_not_serve(switch):
+    with pytest.raises(AssertionError):
+        test_both_paths_give_the_same_write(0, switch)

@@ -125,5 +125,5 @@ def test_ports_taints_and_the_operating_system():
 )
 def test_rejection_is_opt_in_and_spares_mirrors(admit, annotations, phase):
     played = Played({"annotations": annotations}, {"admit_pods": admit})
-    played.rejection = Rejection("OutOfcpu", "full")
+    played.unfit = Rejection("OutOfcpu", "full")
     assert played.at(0).phase == phase

@@ -124,7 +124,7 @@ def test_what_is_not_implemented_is_named_once(tmp_path):
         + "options: {enableCRDs: [Stage, Exec, Metric]}\ntracing: {endpoint: x}\n---\napiVersion: kwok.x-k8s.io/v1alpha1\nkind: Exec"
     )
     config = load(tmp_path, text, tracing_endpoint="x")
-    assert config.live_stages
+    assert config.mode.watches_stages
     assert sorted(config.unimplemented) == ["--tracing-endpoint", "tracing"]
     assert dict(config.inert) == {"Exec": "--allow-exec", "Metric": "--node-port"}
 

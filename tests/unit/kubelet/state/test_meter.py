@@ -8,6 +8,7 @@ from kwokfast.errors import ConfigError
 from kwokfast.kubelet.rules.spec.usage import SimulatedUsage
 from kwokfast.kubelet.server.resource_metrics import render
 from kwokfast.kubelet.server.usage import NodeReading
+from kwokfast.kubelet.state import usage_meter
 from kwokfast.kubelet.state.usage_meter import ContainerReading, PodReading, Reading, UsageMeter
 from kwokfast.timestamps import Calendar
 from tests.support.kubelet import T0, Played, behaving, container
@@ -26,9 +27,8 @@ def cpu(amount, *containers):
     return {"containers": list(containers), "usage": {"cpu": given}}
 
 
-def metered(*rules, warnings=None):
-    warn = (lambda _pod, problem: warnings.append(problem)) if warnings is not None else pytest.fail
-    return UsageMeter(SimulatedUsage(rules, 0.5, 1, warn), Calendar(), lazy=bool(rules))
+def metered(*rules):
+    return UsageMeter(SimulatedUsage(rules, 0.5, 1), Calendar(), lazy=bool(rules))
 
 
 def running(metadata=None, **spec):
@@ -78,8 +78,11 @@ def test_rules_come_first_as_kwok_chooses_them_then_annotations(rules, expected)
 @pytest.mark.parametrize(
     "expression", ['Quantity("lots")', '"text"', "0.0 / 0.0", "pod.spec.absent"]
 )
-def test_a_failing_expression_gives_a_warning_and_the_default(expression):
-    meter = metered(rule(cpu(expression)), warnings=(warnings := []))
+def test_a_failing_expression_gives_a_warning_and_the_default(expression, monkeypatch):
+    meter, warnings = metered(rule(cpu(expression))), []
+    monkeypatch.setattr(
+        usage_meter, "warn_sparingly", lambda *_, pod, problem: warnings.append(problem)
+    )
     meter.update(1, running().pod, T0)
     assert meter.read(1, {}, T0).total.cpu == 1
     assert len(warnings) == 1 and warnings[0].startswith("file: ClusterResourceUsage 'r': cpu: ")

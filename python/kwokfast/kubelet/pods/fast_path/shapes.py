@@ -85,6 +85,8 @@ class Shape:
             plan = plan_pod(pod, probe, self._settings, probe.now)
         except MalformedObject:
             return []
+        if plan.takes_addresses:
+            plan.show_addresses(probe.ips)
         runs = plan.status.get("phase") == "Running"
         if plan.waits or plan.events or plan.warnings or plan.granted or not runs:
             return []
@@ -115,12 +117,6 @@ class Shapes:
         self._settings = settings
         self._shapes: dict[bytes, Shape | None] = {}  # None for one that needs the rules each time
         self._seen_once: set[int] = set()
-
-    @staticmethod
-    def can_serve(settings: Settings) -> bool:
-        """These features tell pods apart by more than their shape."""
-        telling = (settings.enable_events, settings.admit_pods, settings.disregards_any)
-        return not any(telling) and not settings.pod_start_delay.high and not settings.dry_run
 
     def find(self, text: bytes, own: bytes) -> Shape | None:
         """Return the shape of a new pod, unless the rules must look at the pod itself."""
@@ -164,7 +160,7 @@ class _PlaceholderNode:
 
     def __init__(self, number: int, key: TemplateKey) -> None:
         self.number, self.whole, self.storage = number, key.whole, Storage()
-        self.calendar = Calendar()
+        self.calendar, self.full_range = Calendar(), None
         self.notes: dict[str, float] = {}
         self.pressures, self.eviction, self.image_overrides = NO_PRESSURE, "", ImageOverrides(())
         self.server_fields = ServerFields(key.container_resources, key.observed_generation)
@@ -173,9 +169,6 @@ class _PlaceholderNode:
         hosts = tuple(f"host-{number}-{n}-" for n in range(key.host_ips))
         self.facts = NodeFacts(host_ips=hosts)
         self.ips = [f"address-{number}-{n}-" for n in range(key.pod_ips)]
-
-    def pod_ips(self) -> list[str]:
-        return self.ips
 
     def image(self, reference: str) -> Image:
         return Image(f"name-of-{reference}", f"id-of-{reference}")
@@ -189,7 +182,7 @@ class _PlaceholderNode:
     def offers(self, reference: ObjectReference, pod_uid: str) -> bool | None:
         return None
 
-    def admit(self, pod: Object) -> Rejection | None:
+    def rejection(self, pod: Object) -> Rejection | None:
         return None
 
     def load_of_others(self) -> Load:
@@ -197,6 +190,3 @@ class _PlaceholderNode:
 
     def last_pull(self, pull_key: PullKey) -> Pull | None:
         return None
-
-    def start_pull(self, pull_key: PullKey) -> Pull:
-        return Pull()

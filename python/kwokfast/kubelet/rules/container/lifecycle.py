@@ -199,7 +199,7 @@ class ContainerLifecycle:
             return False
         self._terminate(end)
         if end.at != run.began + run.behaviour.run_time:
-            context.view.notes[f"end/{self.name}"] = end.at
+            context.plan.notes[f"end/{self.name}"] = end.at
         # Whatever its code, what the kubelet has killed counts as having failed.
         if was_killed and self._restarts_after(end.exit_code or 1):
             self._wait_again({"reason": "CrashLoopBackOff"})
@@ -271,7 +271,7 @@ class ContainerLifecycle:
         started_at, mark = read_id(
             last.get("containerID", ""), last.get("startedAt"), context.calendar
         )
-        exact = context.view.notes.get(f"end/{self.name}", started_at + self._behaviour().run_time)
+        exact = context.plan.notes.get(f"end/{self.name}", started_at + self._behaviour().run_time)
         finished_at = context.calendar.refine(last.get("finishedAt"), exact)
         if not restarts or finished_at - started_at > _BACKOFF_RESET or self._image_changed(mark):
             return False

@@ -48,7 +48,8 @@ def acquire(context: Context, pull_key: PullKey, policy: str | None, shown: Obje
         return _blocked(context, pull_key, shown, "ErrImageNeverPull", "ErrImageNeverPull", message)
     if pull and (wait := _backing_off(context, pull_key, pull, shown)):
         return wait
-    return _pulling(context, view.start_pull(pull_key), shown)
+    context.plan.pulls.append(pull_key)
+    return _pulling(context, pull or Pull(), shown)
 
 
 def images_in_place(pod: Object) -> list[str]:

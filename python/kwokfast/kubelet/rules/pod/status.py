@@ -19,7 +19,7 @@ from kwokfast.kubelet.rules.container.prerequisites import has_devices, has_volu
 from kwokfast.kubelet.rules.container.pulls import acquire
 from kwokfast.kubelet.rules.context import Context
 from kwokfast.kubelet.rules.event import Event
-from kwokfast.kubelet.rules.node_view import Image, NodeView, PodPlan, PullKey, RangeFull
+from kwokfast.kubelet.rules.node_view import Image, NodeView, PodPlan, PullKey
 from kwokfast.kubelet.rules.pod.conditions import (
     RESIZE_PENDING,
     ConditionValue,
@@ -59,7 +59,7 @@ def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> Pod
     if settings.disregards(metadata):
         return PodPlan()
     deleting = "deletionTimestamp" in metadata
-    plan = PodPlan(delete=awaits_final_delete(metadata))
+    plan = PodPlan(delete=awaits_final_delete(metadata), notes=dict(view.notes))
     ended_by_others = old.get("phase") in TERMINAL_PHASES
     if ended_by_others and not _seems_alive(old):
         return plan
@@ -88,7 +88,8 @@ def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> Pod
 
     phase = _live_phase(containers)
     if cause := _cause_to_stop(context, containers, verdict, ended_by_others):
-        plan.wake_at, plan.deferred, plan.pulling, plan.missing = math.inf, None, False, []
+        plan.wake_at, plan.deferred, plan.missing, plan.is_unsure = math.inf, None, [], False
+        plan.pulling, plan.pulls = False, []
         extra.pop(RESIZE_PENDING, None)
         if not stop_containers(context, containers, cause):
             sandbox, plan.delete = True, False
@@ -185,10 +186,11 @@ def _reject(context: Context) -> bool:
     pod, view, settings = context.pod, context.view, context.settings
     if not (settings.admit_pods or settings.enable_eviction) or is_admitted(pod):
         return False
-    if not (rejection := rejection_under_pressure(pod, view.pressures) or view.admit(pod)):
+    if not (rejection := rejection_under_pressure(pod, view.pressures) or view.rejection(pod)):
+        context.plan.is_admitted = True
         return False
     context.event("Warning", *rejection)
-    context.plan.is_rejected = True
+    context.plan.rejection = rejection
     context.plan.status = {
         "phase": "Failed",
         "reason": rejection.reason,
@@ -214,7 +216,7 @@ def _containers(context: Context, old: Object) -> list[ContainerLifecycle]:
 
 
 def _open_sandbox(context: Context, settings: Settings, started_at: float, status: Object) -> bool:
-    """Give the pod its addresses once nothing delays it. Return whether it has them."""
+    """Have the pod take its addresses once nothing delays it. Return whether it has them."""
     pod, view, plan = context.pod, context.view, context.plan
     metadata, old = pod["metadata"], pod.get("status") or {}
     if old.get("podIP"):
@@ -229,15 +231,16 @@ def _open_sandbox(context: Context, settings: Settings, started_at: float, statu
         return False
     if settings.wait_for_devices and not has_devices(context):
         return False
-    try:
-        addresses = list(view.facts.host_ips) if pod["spec"].get("hostNetwork") else view.pod_ips()
-    except RangeFull as full:
-        plan.full = full.with_traceback(None)
+    if pod["spec"].get("hostNetwork"):
+        status |= _ip_fields("pod", list(view.facts.host_ips))
+        return True
+    if full := view.full_range:
+        plan.full = full
         # Recorded even when Events are off: nothing else tells the pod's owner why it waits.
         message = f"Failed to create pod sandbox: no IP addresses available in range {full}"
         plan.events.append(Event("Warning", "FailedCreatePodSandBox", message))
         return False
-    status |= _ip_fields("pod", addresses)
+    plan.takes_addresses = True
     return True
 
 

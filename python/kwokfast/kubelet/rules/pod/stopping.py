@@ -42,7 +42,7 @@ def stop_containers(context: Context, containers: list[ContainerLifecycle], caus
 
 def _began(context: Context, running: list[ContainerLifecycle], cause: Cause) -> float:
     """Like a kubelet, count from the first sight. After a restart the cluster's time is used."""
-    notes, label = context.view.notes, f"stop/{cause.name}"
+    notes, label = context.plan.notes, f"stop/{cause.name}"
     if label not in notes:
         notes[label] = context.now
         if context.with_events:

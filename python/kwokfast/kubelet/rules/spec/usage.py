@@ -1,7 +1,7 @@
 """What a container uses. This stands where a kubelet has cAdvisor."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 import orjson
@@ -13,7 +13,6 @@ from kwokfast.config.values import stable_fraction
 from kwokfast.kube.objects.accessors import annotations, by_container
 from kwokfast.kube.objects.resources import load_of
 from kwokfast.kube.objects.types import Object
-from kwokfast.logs import warn_sparingly
 
 ANNOTATION_PREFIX = "kwok.x-k8s.io/usage-"
 # For a container that requests nothing. The same as kwok's.
@@ -28,6 +27,7 @@ class Usage(NamedTuple):
     cpu: float = 0.0  # cores
     memory: float = 0.0  # bytes
     varies: bool = False  # it may differ the next time, even if the pod does not
+    problems: tuple[str, ...] = ()  # with each rule or annotation that was passed over
 
 
 class RunningContainer(NamedTuple):
@@ -51,29 +51,11 @@ def running_containers(pod: Object) -> Iterator[tuple[Object, Object]]:
             yield specs[name], status
 
 
-def warn_of_usage(pod: Object, problem: str) -> None:
-    warn_sparingly(
-        ("usage", problem.partition(":")[0]),
-        "ignoring a bad usage; the default stands in",
-        pod=f"{pod['metadata']['namespace']}/{pod['metadata']['name']}",
-        problem=problem,
-    )
-
-
 class SimulatedUsage:
-    """Each resource comes from a rule, else from an annotation, else from the request.
+    """Each resource comes from a rule, else from an annotation, else from the request."""
 
-    `warn` gets the pod and the problem whenever one of them is passed over.
-    """
-
-    def __init__(
-        self,
-        rules: Iterable[UsageRule],
-        fraction: float,
-        seed: int | None,
-        warn: Callable[[Object, str], None],
-    ) -> None:
-        self._fraction, self._seed, self._warn = fraction, seed, warn
+    def __init__(self, rules: Iterable[UsageRule], fraction: float, seed: int | None) -> None:
+        self._fraction, self._seed = fraction, seed
         rules = list(rules)
         self._by_pod = {(rule.namespace, rule.name): rule for rule in rules[::-1] if rule.namespace}
         self._general = [rule for rule in rules if not rule.namespace]
@@ -81,14 +63,24 @@ class SimulatedUsage:
 
     def usage(self, container: RunningContainer, now: float) -> Usage:
         place, entry = self._entry(container.pod["metadata"], container.spec["name"])
-        amounts, varies = [], False
+        amounts, varies, problems = [], False, []
         for resource in ("cpu", "memory"):
             amount = entry.amounts.get(resource) if entry else None
             if isinstance(amount, Formula):
                 varies |= amount.varies
-                amount = self._evaluate(amount, container, now, f"{place}: {resource}")
-            amounts.append(self._default(resource, container) if amount is None else amount)
-        return Usage(amounts[0], amounts[1], varies)
+                try:
+                    amount = self._evaluate(amount, container, now)
+                except ValueError as error:
+                    amount = None
+                    problems.append(f"{place}: {resource}: {error}")
+            name = ANNOTATION_PREFIX + resource
+            if amount is None and (text := annotations(container.pod).get(name)) is not None:
+                try:
+                    amount = float(_annotated(text[:65]))
+                except ValueError as error:
+                    problems.append(f"{name}: {error}")
+            amounts.append(self._of_request(resource, container) if amount is None else amount)
+        return Usage(amounts[0], amounts[1], varies, tuple(problems))
 
     def _entry(self, metadata: Object, container: str) -> tuple[str, UsageEntry | None]:
         namespace, name = metadata["namespace"], metadata["name"]
@@ -103,27 +95,16 @@ class SimulatedUsage:
                 return rule.place, found[0]
         return "", None
 
-    def _evaluate(
-        self, formula: Formula, container: RunningContainer, now: float, place: str
-    ) -> float | None:
+    def _evaluate(self, formula: Formula, container: RunningContainer, now: float) -> float:
         pod, spec, _, node = container
         subject = Subject(orjson.dumps({"pod": pod, "container": spec, "node": node}))
         draw = stable_fraction(f"{self._seed}/{pod['metadata']['uid']}/{spec['name']}/{now}")
-        try:
-            amount = formula.expression.number(subject, now, int(draw * 2**48))
-            if not amount <= MAX_INT64:
-                raise ValueError(f"the result is {amount}")
-        except ValueError as error:
-            self._warn(pod, f"{place}: {error}")
-            return None
+        amount = formula.expression.number(subject, now, int(draw * 2**48))
+        if not amount <= MAX_INT64:
+            raise ValueError(f"the result is {amount}")
         return max(amount, 0.0)
 
-    def _default(self, resource: str, container: RunningContainer) -> float:
-        if (text := annotations(container.pod).get(ANNOTATION_PREFIX + resource)) is not None:
-            try:
-                return float(_annotated(text[:65]))
-            except ValueError as error:
-                self._warn(container.pod, f"{ANNOTATION_PREFIX}{resource}: {error}")
+    def _of_request(self, resource: str, container: RunningContainer) -> float:
         # The status has what is in force, which lags the spec in a resize.
         resources = container.status.get("resources", container.spec.get("resources")) or {}
         load = load_of(resources.get("requests"))

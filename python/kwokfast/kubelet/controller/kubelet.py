@@ -1,0 +1,143 @@
+"""The kubelet as the tools round it see it."""
+
+import asyncio
+import contextlib
+import secrets
+import socket
+from collections.abc import Coroutine, Iterator
+from typing import Any, NamedTuple
+
+from kwokfast.clock import WALL, Clock, Clocks
+from kwokfast.config.load import Config
+from kwokfast.errors import ConfigError
+from kwokfast.kube.auth.credentials import Credentials
+from kwokfast.kube.client import Client
+from kwokfast.kube.ticks import Ticks
+from kwokfast.kubelet.controller import heap
+from kwokfast.kubelet.controller.progress import report_progress
+from kwokfast.kubelet.controller.report_writer import ReportWriter
+from kwokfast.kubelet.controller.start import run_parts
+from kwokfast.kubelet.controller.wiring import Parts, wire
+from kwokfast.kubelet.images.pull_tracker import PullListener
+from kwokfast.logs import log
+from kwokfast.report.file import own_report_file
+
+
+class Versions(NamedTuple):
+    """The resourceVersions that the kubelet's watches have reached, and the newest it knows of."""
+
+    pods_watched: int
+    newest_pod: int
+    nodes_watched: int
+    newest_node: int
+
+
+class Kubelet:
+    """All fake nodes of one process. Without `heartbeats`, a settled node is left alone."""
+
+    def __init__(
+        self,
+        config: Config,
+        credentials: Credentials,
+        simulated: Clock = WALL,
+        *,
+        pull_listener: PullListener | None = None,
+        heartbeats: bool = True,
+    ) -> None:
+        settings, identity = config.settings, f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        client = Client(
+            credentials, settings.kube_api_qps, settings.kube_api_burst, dry_run=settings.dry_run
+        )
+        clocks = Clocks(simulated=simulated)
+        self._parts = wire(config, client, clocks, identity, pull_listener, heartbeats=heartbeats)
+        self._shared = self._parts.shared
+
+    async def run(self, *, owns_process: bool = False) -> None:
+        """Run until cancelled. With `owns_process` it also tends the heap and logs progress."""
+        parts, client = self._parts, self._shared.client
+        with contextlib.closing(client), _outputs(parts) as work:
+            _warn_of_unimplemented(self._shared.config)
+            if owns_process:
+                heap.tune()
+                ticks = Ticks(client, lambda: self._shared.status_pool.is_full)
+                work += [ticks.run(), report_progress(parts), heap.trim()]
+            async with asyncio.TaskGroup() as group:
+                for each in (*work, run_parts(parts)):
+                    group.create_task(each)
+
+    async def wait_until_synced(self) -> None:
+        await self._shared.synced.wait()
+
+    def is_busy(self) -> bool:
+        """Whether it has anything to do before its next timer or the next change in the cluster."""
+        shared = self._shared
+        is_queued = any(map(len, shared.status_pool.queues))
+        return shared.notified.is_set() or bool(shared.client.in_flight) or is_queued
+
+    def versions(self) -> Versions:
+        parts = self._parts
+        return Versions(
+            pods_watched=int(parts.pod_reflector.version or 0),
+            newest_pod=self._shared.store.newest_pod_version() or 0,
+            nodes_watched=int(parts.node_reflector.version or 0),
+            newest_node=int(parts.node_status.last_version or 0),
+        )
+
+    def pods_being_written(self) -> Iterator[tuple[int, bool]]:
+        """Yield each pod whose write it has yet to see: its key, and whether it is a deletion."""
+        for key, record in self._shared.pods.pods.items():
+            if record.work and record.work.state != "waiting":
+                yield key, record.work.state == "delete sent"
+
+    def longest_pod_wait(self) -> float:
+        """Return for how many seconds the oldest queued write of a pod has been due."""
+        queues = self._shared.status_pool.queues
+        return max(
+            (it.oldest_wait() for it in queues if it.name not in ("nodes", "events")), default=0.0
+        )
+
+    @property
+    def faults(self) -> int:
+        """How many errors of its own it has met."""
+        return self._shared.stats.faults
+
+    def finish_background_bytes(self) -> list[tuple[int, tuple[int, int]]]:
+        """Play lazy pulls to their ends, and return what each fetched after its container began."""
+        return self._shared.store.finish_background_bytes()
+
+
+class ReportLost(Exception):
+    """The run's last figures could not be saved."""
+
+
+@contextlib.contextmanager
+def _outputs(parts: Parts) -> Iterator[list[Coroutine[Any, Any, None]]]:
+    """Open the ports and the report that the settings ask for, and yield the work to run."""
+    settings, work = parts.shared.settings, []
+    with contextlib.ExitStack() as at_exit:
+        if settings.server_address or parts.shared.mode.serves_kubelet_port:
+            from kwokfast.kubelet.controller.ports import open_ports
+
+            work += open_ports(parts)
+        if settings.report:
+            path = at_exit.enter_context(own_report_file(settings.report))
+            writer = ReportWriter(
+                path, parts.shared.store, parts.shared.pods, parts.shared.stats, parts.shared.clocks
+            )
+            at_exit.callback(_finish_report, writer)
+            work.append(writer.run(parts.shared.synced))
+        yield work
+
+
+def _warn_of_unimplemented(config: Config) -> None:
+    for name in config.unimplemented:
+        log.warning(f"{name} is not implemented, and has no effect")
+    for kind, remedy in config.inert:
+        log.warning(f"{kind} documents have no effect without {remedy}")
+
+
+def _finish_report(writer: ReportWriter) -> None:
+    try:
+        writer.finish()
+    except ConfigError as error:
+        raise ReportLost(error) from None
