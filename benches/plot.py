@@ -5,13 +5,14 @@ Of several results for one workload, such as with light pods and without, the wo
 
 import json
 import sys
+from html import escape
 from pathlib import Path
 
 from benches.measure import median
-from kwokfast.report.plots import bar_plot
+from kwokfast.report.charts import COLOURS
 
 _FIGURES = ("CPU, s", "peak memory, MiB", "API server and etcd CPU, s")
-_STYLE = '<style>text{font:12px sans-serif}</style><rect width="100%" height="100%" fill="#fff"/>'
+_WIDTH, _ROW_HEIGHT = 760, 56
 
 
 def main() -> None:
@@ -24,9 +25,19 @@ def main() -> None:
                     share = median(ours, figure) / median(table["kwok"], figure)
                     label = f"{title.partition(':')[0]}: {figure.partition(',')[0]}"
                     worst[label] = max(share, worst.get(label, 0))
-    rows = [(label, [1.0, share]) for label, share in worst.items()]
-    plot = bar_plot(rows, lambda share: "kwok" if share == 1 else f"kwokfast {share:.2f}")
-    print(plot.replace('role="img">', f'xmlns="http://www.w3.org/2000/svg">{_STYLE}'))
+    scale = (_WIDTH - 90) / max(1.0, *worst.values())
+    print(
+        f'<svg viewBox="0 0 {_WIDTH} {len(worst) * _ROW_HEIGHT}" xmlns="http://www.w3.org/2000/svg">'
+    )
+    print('<style>text{font:12px sans-serif}</style><rect width="100%" height="100%" fill="#fff"/>')
+    for row, (label, share) in enumerate(worst.items()):
+        top = row * _ROW_HEIGHT
+        print(f'<text y="{top + 14}">{escape(label)}</text>')
+        bars = ((top + 20, scale, "kwok"), (top + 35, share * scale, f"kwokfast {share:.2f}"))
+        for (y, width, text), colour in zip(bars, COLOURS, strict=False):
+            print(f'<rect y="{y}" width="{width:.1f}" height="12" fill="{colour}"/>')
+            print(f'<text x="{width + 6:.1f}" y="{y + 11}">{text}</text>')
+    print("</svg>")
 
 
 if __name__ == "__main__":

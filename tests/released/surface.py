@@ -9,6 +9,7 @@ import click
 
 import kwokfast
 from kwokfast import cli
+from kwokfast.config.command_line import controller_options
 from kwokfast.config.settings import FLAGS
 
 
@@ -35,7 +36,7 @@ def _arguments(title, function):
 def flags():
     yield from (f"variable KWOKFAST_{name.upper()}" for name in FLAGS)
     yield from (f"default {name}={flag.default}" for name, flag in FLAGS.items())
-    yield from _flags("kwokfast", cli._Commands(params=cli.controller_options()))
+    yield from _flags("kwokfast", cli._Commands(params=controller_options()))
 
 
 def _flags(title, command):

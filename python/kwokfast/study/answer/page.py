@@ -1,13 +1,12 @@
 """A study's page: one HTML file with no script and nothing to fetch. All text is escaped."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from html import escape
-from importlib import resources
 
-from kwokfast.report.page import html_page
-from kwokfast.report.plots import COLOURS
-from kwokfast.study.answer import charts, table, words
+from kwokfast.report import charts
+from kwokfast.report.markup import bullets, html_page, html_table, paragraph, prose
+from kwokfast.study.answer import table, words
 from kwokfast.study.answer.intervals import Figure
 from kwokfast.study.answer.results import Results, valid_runs
 from kwokfast.study.answer.setup import NOT_MODELLED, setup_rows
@@ -15,36 +14,40 @@ from kwokfast.study.design.study import Study
 from kwokfast.study.figures import PHASES, never_ready, pods_of
 from kwokfast.study.run_record import Run
 
+_PHASE_COLOURS = dict(
+    zip(PHASES, ("#999999", "#cc79a7", "#e69f00", "#0072b2", "#56b4e9", "#009e73"), strict=True)
+)
+
 _ByVariant = dict[str, dict[str, Figure]]
 
 
 def render_page(study: Study, runs: Sequence[Run], results: Results) -> str:
-    colours = dict(zip(results.variants, itertools.cycle(COLOURS)))
+    colours = dict(zip(results.variants, itertools.cycle(charts.COLOURS)))
     repeats = f"the mean of {study.repeats} runs" if study.repeats > 1 else "from one run"
     parts = [
-        f"<h1>{escape(results.title)}</h1>",
-        _text(results.finding, "finding"),
-        _text(
+        paragraph(results.finding, "finding"),
+        paragraph(
             f"Simulated by kwokfast on the real Kubernetes scheduler and controllers. "
             f"Each figure is {repeats}.",
             "note",
         ),
-        *(_text(line, "problem") for line in table.problems(results)),
+        *(paragraph(line, "problem") for line in table.problems(results)),
     ]
     for workload, figure in table.sections(study, results):
         own = table.figures_by_variant(results, workload)
         parts.append(f"<h2>Workload {escape(workload)}</h2>")
         if any(each["pods"].mean or not each["pods"].runs for each in own.values()):
             parts += _leading_figure(own, figure, colours)
-            parts += (_text(line, "problem") for line in table.never_ready_lines(results, workload))
+            parts += (
+                paragraph(line, "problem") for line in table.never_ready_lines(results, workload)
+            )
             parts += _over_time(study, runs, workload, colours)
             parts += _split(own, results, workload)
             parts += _all_figures(own)
         else:
-            parts.append(_text("It made no pods.", "note"))
+            parts.append(paragraph("It made no pods.", "note"))
     parts += _background(study, results)
-    style = resources.files(__package__).joinpath("page.css").read_text()
-    return html_page(results.title, style, "".join(parts))
+    return html_page(results.title, parts)
 
 
 def _leading_figure(own: _ByVariant, name: str, colours: dict[str, str]) -> Iterator[str]:
@@ -59,7 +62,7 @@ def _leading_figure(own: _ByVariant, name: str, colours: dict[str, str]) -> Iter
             charts.Bar(variant, colours[variant], text, figure.mean, figure.low, figure.high)
         )
     yield f"<h3>{words.NAMES[name][0]}</h3>"
-    yield _text(
+    yield paragraph(
         "Shorter is better. Whiskers and brackets are 95 % intervals over runs. "
         "A difference marked as noise is no larger than runs differ by.",
         "note",
@@ -82,12 +85,13 @@ def _over_time(
                 if pod.ready is not None
             )
             if pods := len(times) + sum(never_ready(run, workload).total() for run in valid):
-                lines.append(charts.Curve(variant.name, colours[variant.name], times, pods))
+                points = [(at, count / pods) for count, at in enumerate(times, 1)]
+                lines.append(charts.Curve(variant.name, colours[variant.name], points))
     if lines:
         yield "<h3>Pods Ready over time</h3>"
         origin = "each pod's creation" if from_creation else "the start of the workload"
-        yield _text(f"The share of all its pods, by the time since {origin}.", "note")
-        yield charts.curves(lines)
+        yield paragraph(f"The share of all its pods, by the time since {origin}.", "note")
+        yield charts.curves(lines, "The share of pods that are Ready, over time", words.span)
 
 
 def _split(own: _ByVariant, results: Results, workload: str) -> Iterator[str]:
@@ -96,11 +100,19 @@ def _split(own: _ByVariant, results: Results, workload: str) -> Iterator[str]:
         if bottleneck := results.diagnoses[variant][workload].bottleneck:
             phases = {phase: figures[phase].mean or 0.0 for phase in PHASES}
             longest, whole = words.span(max(phases.values())), words.span(sum(phases.values()))
-            rows.append((variant, f"Bottleneck: {bottleneck}, {longest} of {whole}", phases))
+            segments = (
+                charts.Segment(
+                    _PHASE_COLOURS[it], f"{words.PHASE_NAMES[it]}: {words.span(seconds)}", seconds
+                )
+                for it, seconds in phases.items()
+            )
+            text = f"Bottleneck: {bottleneck}, {longest} of {whole}"
+            rows.append(charts.stacked_bar(variant, text, segments))
     if rows:
         yield "<h3>Where the time went</h3>"
-        yield _text("Each bar is the whole wait of the slowest tenth of the pods.", "note")
-        yield charts.split(rows)
+        yield paragraph("Each bar is the whole wait of the slowest tenth of the pods.", "note")
+        yield from rows
+        yield charts.legend((words.PHASE_NAMES[it], _PHASE_COLOURS[it]) for it in PHASES)
 
 
 def _all_figures(own: _ByVariant) -> Iterator[str]:
@@ -110,32 +122,30 @@ def _all_figures(own: _ByVariant) -> Iterator[str]:
         if figure.ratio and name not in ("pods", "neverReady"):
             times = f"{words.ratio(figure.ratio.mean)} times"
             below.append(f"{times}, noise" if figure.ratio.noise else times)
-        return table.cell(name, figure) + "".join(
-            f"<small>{charts.prose(each)}</small>" for each in below
-        )
+        return table.cell(name, figure) + "".join(f"<small>{prose(each)}</small>" for each in below)
 
     rows = (
         [words.NAMES[name][0], *(cell(name, each[name]) for each in own.values())]
         for name in table.shown_figures(own)
     )
     yield "<h3>All figures</h3>"
-    yield _table(["", *own], rows)
+    yield html_table(["", *own], rows)
 
 
 def _background(study: Study, results: Results) -> Iterator[str]:
     yield "<h2>Settings</h2>"
     rows = (map(escape, row) for row in setup_rows(study))
-    yield _table(["Variant", "What", "Value"], rows, "settings")
+    yield html_table(["Variant", "What", "Value"], rows, "settings")
     if results.expectations:
         yield "<h3>Expectations</h3>"
-        yield _list(
+        yield bullets(
             f"{'Met' if it.passed else 'Not met'}: {it.expect}" for it in results.expectations
         )
     versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
     lag = max((run.lag_seconds for run in results.runs if not run.invalid), default=0)
     pace = "No time was skipped." if results.real_time else "Time was skipped only while idle."
     yield "<h2>How it was run</h2>"
-    yield _list(
+    yield bullets(
         [
             f"Versions: {versions}.",
             f"Each of {len(results.runs)} runs had a new cluster. Seeds count from {study.seed}.",
@@ -144,18 +154,4 @@ def _background(study: Study, results: Results) -> Iterator[str]:
         ]
     )
     yield "<h2>What is not modelled</h2>"
-    yield _list(NOT_MODELLED)
-
-
-def _text(text: str, style: str) -> str:
-    return f'<p class="{style}">{charts.prose(text)}</p>'
-
-
-def _list(items: Iterable[str]) -> str:
-    return "<ul>" + "".join(f"<li>{escape(item)}</li>" for item in items) + "</ul>"
-
-
-def _table(header: Iterable[str], html_rows: Iterable[Iterable[str]], style: str = "") -> str:
-    head = "".join(f"<th>{escape(each)}</th>" for each in header)
-    body = "".join("<tr>" + "".join(f"<td>{it}</td>" for it in row) + "</tr>" for row in html_rows)
-    return f'<div class="scroll"><table class="{style}"><tr>{head}</tr>{body}</table></div>'
+    yield bullets(NOT_MODELLED)

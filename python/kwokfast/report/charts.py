@@ -1,0 +1,123 @@
+"""The charts of reports and studies. Their text is HTML, so that it keeps its size on a phone."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from html import escape
+from typing import NamedTuple
+
+from kwokfast.report.markup import paragraph, prose
+
+# Okabe and Ito's, which are told apart under every common colour blindness.
+COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#999999")
+_TIME_STEPS = (0.1, 0.25, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 180, 300, 600, 900, 1800, 3600)
+_DASHES = ("none", "7 4", "2 4")
+_COLUMNS = 400  # that a curve is drawn in
+
+
+class Bar(NamedTuple):
+    label: str
+    colour: str
+    text: str
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+class Segment(NamedTuple):
+    colour: str
+    title: str
+    value: float
+
+
+class Curve(NamedTuple):
+    """A share from 0 to 1, which holds from each time until the next."""
+
+    label: str
+    colour: str
+    points: Sequence[tuple[float, float]]
+
+
+def bars(rows: Sequence[Bar]) -> str:
+    longest = max((row.value or 0 for row in rows), default=0) or 1
+    # A wide interval runs off the edge, and does not flatten every bar.
+    scale = min(max([longest, *(row.high or 0 for row in rows)]), 1.5 * longest)
+
+    def percent(value: float) -> str:
+        return f"{100 * min(value / scale, 1):.2f}%"
+
+    parts = []
+    for row in rows:
+        marks = ""
+        if row.value is not None:
+            marks = f'<i style="width:{percent(row.value)};background:{row.colour}"></i>'
+        if row.low is not None and row.high is not None:
+            width = percent(min(row.high, scale) - row.low)
+            marks += f'<u style="left:{percent(row.low)};width:{width}"></u>'
+        parts.append(_row(row.label, row.text, marks))
+    return "".join(parts)
+
+
+def stacked_bar(label: str, text: str, segments: Iterable[Segment]) -> str:
+    """The segments fill the whole width."""
+    marks = (
+        f'<i style="flex:{1000 * value:.0f};background:{colour}" title="{escape(title)}"></i>'
+        for colour, title, value in segments
+    )
+    return _row(label, text, "".join(marks))
+
+
+def curves(
+    lines: Sequence[Curve],
+    title: str,
+    show_time: Callable[[float], str],
+    *,
+    logarithmic: bool = False,
+) -> str:
+    if not (times := [at for line in lines for at, _ in line.points]):
+        return paragraph("There is no data for this.", "note")
+    ticks = _decades(min(times), max(times)) if logarithmic else _even_ticks(max(times) or 1)
+    scale: Callable[[float], float] = math.log10 if logarithmic else float
+
+    def place(at: float) -> float:
+        first, last = scale(ticks[0]), scale(ticks[-1])
+        return (scale(max(at, ticks[0])) - first) / (last - first)
+
+    paths = []
+    for line, dashes in zip(lines, itertools.cycle(_DASHES)):
+        heights = {round(_COLUMNS * place(at)): 100 - 100 * share for at, share in line.points}
+        steps = "".join(f"H{x}V{y:.1f}" for x, y in heights.items())
+        path = f"M0 100{steps}H{_COLUMNS}"
+        paths.append(f'<path stroke="{line.colour}" stroke-dasharray="{dashes}" d="{path}"/>')
+    labels = "".join(
+        f'<span style="left:{100 * place(tick):.1f}%">{escape(show_time(tick))}</span>'
+        for tick in ticks
+    )
+    grid = "".join(f'<path class="grid" d="M0 {y}H{_COLUMNS}"/>' for y in (0, 50, 100))
+    return (
+        '<div class="plot"><div class="y"><span>100%</span><span>50%</span><span>0%</span></div>'
+        f'<svg viewBox="0 0 {_COLUMNS} 100" preserveAspectRatio="none" role="img" '
+        f'aria-label="{escape(title)}">{grid}{"".join(paths)}</svg>'
+        f'<div class="x">{labels}</div></div>'
+    ) + legend((line.label, line.colour) for line in lines)
+
+
+def _even_ticks(last: float) -> list[float]:
+    step = next((it for it in _TIME_STEPS if last <= 5 * it), 3600 * math.ceil(last / 18000))
+    return [step * number for number in range(math.floor(last / step) + 2)]
+
+
+def _decades(first: float, last: float) -> list[float]:
+    low = math.floor(math.log10(max(first, 1e-3)))
+    high = max(math.ceil(math.log10(max(last, 1e-3))), low + 1)
+    return [10.0**power for power in range(low, high + 1)]
+
+
+def legend(keys: Iterable[tuple[str, str]]) -> str:
+    items = (f'<span><i style="background:{it}"></i>{escape(label)}</span>' for label, it in keys)
+    return f'<p class="legend">{"".join(items)}</p>'
+
+
+def _row(label: str, text: str, marks: str) -> str:
+    head = f"<p><b>{escape(label)}</b><span>{prose(text)}</span></p>"
+    return f'<div class="row">{head}<div class="bar">{marks}</div></div>'
