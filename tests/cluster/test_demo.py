@@ -13,12 +13,17 @@ def test_the_demo_shows_what_locality_buys_and_keeps_a_living_cluster(tmp_path):
     try:
         result = cli("demo", "--keep", env=env, cwd=tmp_path)
         assert result.returncode == 0, result.stderr
-        assert re.search(r"GiB  registry.example/ml/model-\d@sha256:", result.stdout)
-        off, on, small = (int(hits) / 150 for hits in re.findall(r"(\d+)/150", result.stdout)[:3])
-        assert off < 0.7 and small < 0.75 and on > 0.85
-        assert re.search(r"scoring off +scoring on", result.stdout)
-        assert float(re.search(r"Bytes pulled .* ([\d.]+)\n", result.stdout)[1]) < 0.7
+        without, with_lists = map(
+            float, re.findall(r"([\d.]+) ?%", re.search(r"Cache hit.*", result.stdout)[0])
+        )
+        assert without < 50 and with_lists > 65
         api = Api(tmp_path / "kwokfast/clusters/demo/kubeconfig")
+        eventually(
+            lambda: (
+                "ml/model-0:v1"
+                in str([it["status"].get("images") for it in api.get("/api/v1/nodes")["items"]])
+            )
+        )
         pod = {
             "metadata": {"name": "p"},
             "spec": {"containers": [{"name": "c", "image": "r.io/x"}]},

@@ -1,48 +1,68 @@
 """`kwokfast demo`."""
 
-import tempfile
+import asyncio
+from importlib import resources
+from pathlib import Path
 
 import click
-import orjson
 
 from kwokfast.cli.cluster.location import export_line
 from kwokfast.cli.common import plain_failures
 from kwokfast.cluster.binaries import cache_directory
 from kwokfast.cluster.cluster import Cluster
-from kwokfast.cluster.directory import named_directory
+from kwokfast.cluster.directory import ClusterDirectory, named_directory
+from kwokfast.cluster.populate.scale import scale
+from kwokfast.cluster.populate.templates import node_template, pod_template
+from kwokfast.config.files.text import replace_file
+from kwokfast.config.kinds.catalog import CatalogImage, read_catalogs
 from kwokfast.errors import ConfigError
-from kwokfast.study.demo import SCHEDULER_CONFIG, run_demo
+from kwokfast.kube.commands import connect
+from kwokfast.leftovers import scratch_directory
+from kwokfast.study.answer.table import render_text
+from kwokfast.study.design.study import read_study
+from kwokfast.study.folder import PAGE
+from kwokfast.study.runner import conduct
+
+_FILES = Path(str(resources.files("kwokfast.study"))) / "demo"
+_CATALOG = _FILES / "catalog.yaml"
+_KEPT_NODES, _KEPT_PODS_PER_IMAGE = 40, 5
 
 
 @click.command("demo")
-@click.option("--keep", is_flag=True, help="Leave the cluster running, for kubectl.")
+@click.option("--keep", is_flag=True, help="Then leave a cluster running, for kubectl.")
 def command(keep: bool) -> None:
     """Show what image lists do to the real scheduler."""
-    directory = named_directory("demo")
+    directory, page = named_directory("demo"), cache_directory() / "demo-report.html"
     if keep and directory.read_state() is not None:
         raise ConfigError(
             "an earlier demo's cluster is still there; run `kwokfast cluster down --name demo`"
         )
-    # The cluster's own kubelet takes the nodes that the demo's runs do not, such as a user's.
-    flags = {"kwokfast": ["--manage-nodes-with-label-selector=!arm"]} if keep else {}
-    click.echo(
-        "Starting etcd, kube-apiserver, kube-scheduler and kube-controller-manager on loopback."
-    )
-    with tempfile.NamedTemporaryFile() as config:
-        config.write(orjson.dumps(SCHEDULER_CONFIG))
-        config.flush()
-        cluster = Cluster(
-            directory.path if keep else None,
-            kubelet=keep,
-            flags=flags,
-            scheduler_config=config.name,
-        )
-    with plain_failures(), cluster:
-        run_demo(
-            cluster.kubeconfig, cache_directory() / "demo-report.html", click.echo, hand_over=keep
-        )
-        if keep:
-            cluster._detach()
+    study = read_study(_FILES / "study.yaml")
+    with plain_failures(), scratch_directory() as folder:
+        results = conduct(study, Path(folder), real_time=False, is_shown=True)
+        page.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(page, Path(folder, PAGE).read_bytes())
+    click.echo(f"\n{render_text(study, results)}\nThe page is {page}")
     if keep:
-        click.echo(f"\nThe cluster is still running:\n  {export_line(directory.kubeconfig)}")
+        _leave_cluster(directory)
+        click.echo("\nA cluster with such nodes and pods is running:")
+        click.echo(f"  {export_line(directory.kubeconfig)}")
         click.echo("  kubectl get nodes\n  kwokfast cluster down --name demo")
+
+
+def _leave_cluster(directory: ClusterDirectory) -> None:
+    async def populate() -> None:
+        images = (it.names[0] for it in read_catalogs([_CATALOG]) if isinstance(it, CatalogImage))
+        async with connect(str(directory.kubeconfig)) as client:
+            await scale(client, "/api/v1/nodes", "worker", _KEPT_NODES, node_template({}, {}, {}))
+            for number, image in enumerate(images):
+                path, template = (
+                    "/api/v1/namespaces/default/pods",
+                    pod_template({}, {}, {}, [image]),
+                )
+                await scale(client, path, f"model-{number}", _KEPT_PODS_PER_IMAGE, template)
+
+    flags = {"kwokfast": [f"--image-catalog={_CATALOG}"]}
+    with plain_failures(), Cluster(directory.path, flags=flags) as cluster:
+        asyncio.run(populate())
+        cluster._detach()
