@@ -6,21 +6,27 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+import msgspec
 import pytest
 
 import kwokfast
+from kwokfast.study.answer.results import summarise
+from kwokfast.study.design.study import read_study
+from kwokfast.study.folder import kept_run
 from tests.released.surface import surface
+from tests.support.api import Api
 from tests.support.world import cli, fetch, free_port
 
-RELEASE = Path(__file__).parent / "93f2417"
+FIRST, SECOND = (Path(__file__).parent / name for name in ("93f2417", "e94c5a7"))
 
 
 def lines(name):
-    return (RELEASE / name).read_text().splitlines()
+    return (FIRST / name).read_text().splitlines()
 
 
-def test_no_public_name_argument_command_flag_or_default_has_gone():
-    assert sorted(set(lines("surface.txt")) - set(surface())) == []
+@pytest.mark.parametrize("release", [FIRST, SECOND])
+def test_no_public_name_argument_command_flag_or_default_has_gone(release):
+    assert sorted(set((release / "surface.txt").read_text().splitlines()) - set(surface())) == []
 
 
 def test_no_route_or_metric_has_gone(world):
@@ -51,28 +57,59 @@ def test_no_route_or_metric_has_gone(world):
     ],
 )
 def test_a_catalog_opens(file, image, size):
-    index = kwokfast.ImageIndex(catalogs=[RELEASE / file])
+    index = kwokfast.ImageIndex(catalogs=[FIRST / file])
     index.set_node("n")
     index.set_pod("p", "n", [image])
     assert [entry["sizeBytes"] for entry in index.images("n")] == [size]
 
 
 def test_a_report_opens_with_its_figures(tmp_path):
-    result = cli("report", RELEASE / "report.json", "-o", tmp_path / "page.html")
+    result = cli("report", FIRST / "report.json", "-o", tmp_path / "page.html")
     rows = [" ".join(line.split()) for line in result.stdout.splitlines()]
     expected = {"Nodes 2", "Pods started 6", "Bytes pulled 720.0 MiB", "Pull wait, p99 359 ms"}
     assert expected <= set(rows), result
     assert "registry.example/web/app:v5" in (tmp_path / "page.html").read_text()
 
 
-def test_a_cluster_description_opens_and_keeps_its_port(tmp_path):
+@pytest.mark.parametrize(("release", "recorded"), [(FIRST, "34409"), (SECOND, "38157")])
+def test_a_cluster_description_opens_and_keeps_its_port(tmp_path, release, recorded):
     directory = tmp_path / "cluster"
     directory.mkdir()
-    file = Path(shutil.copy(RELEASE / "cluster.json", directory))
+    file = Path(shutil.copy(release / "cluster.json", directory))
     # The recorded port may be taken on this machine.
-    file.write_text(file.read_text().replace("34409", port := str(free_port())))
+    file.write_text(file.read_text().replace(recorded, port := str(free_port())))
     with kwokfast.Cluster(directory, scheduler=False, controller_manager=False) as cluster:
         assert f"https://127.0.0.1:{port}" in cluster.kubeconfig.read_text()
     assert json.loads(file.read_text())["version"] == 1
     assert cli("cluster", "down", "--dir", directory).returncode == 0
     assert not directory.exists()
+
+
+def holds(whole, part):
+    """Later releases may add fields."""
+    if isinstance(part, dict):
+        return all(name in whole and holds(whole[name], value) for name, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds, whole, part))
+    return whole == part
+
+
+def test_a_study_and_its_kept_runs_give_the_results_that_they_gave():
+    runs = [kept_run(file) for file in (SECOND / "results/runs").glob("*.json")]
+    runs.sort(key=lambda run: run.variant)
+    results = summarise(read_study(SECOND / "study.yaml"), runs, real_time=False)
+    stored = json.loads((SECOND / "results/results.json").read_text())
+    assert stored["variants"]["baseline"]["train"]["lastReady"]["mean"] == pytest.approx(100, abs=1)
+    assert holds(json.loads(msgspec.json.encode(results)), stored)
+
+
+@pytest.mark.slow
+def test_a_snapshot_opens(tmp_path):
+    place = ("--dir", tmp_path / "cluster")
+    try:
+        restored = cli("cluster", "snapshot", "restore", SECOND / "snapshot.tar.gz", *place)
+        assert restored.returncode == 0, restored.stderr
+        nodes = Api(tmp_path / "cluster/kubeconfig").get("/api/v1/nodes")["items"]
+        assert [node["metadata"]["name"] for node in nodes] == ["node-0", "node-1"]
+    finally:
+        cli("cluster", "down", *place)
