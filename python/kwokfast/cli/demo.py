@@ -56,10 +56,8 @@ def _leave_cluster(directory: ClusterDirectory) -> None:
         async with connect(str(directory.kubeconfig)) as client:
             await scale(client, "/api/v1/nodes", "worker", _KEPT_NODES, node_template({}, {}, {}))
             for number, image in enumerate(images):
-                path, template = (
-                    "/api/v1/namespaces/default/pods",
-                    pod_template({}, {}, {}, [image]),
-                )
+                path = "/api/v1/namespaces/default/pods"
+                template = pod_template({}, {}, {}, [image])
                 await scale(client, path, f"model-{number}", _KEPT_PODS_PER_IMAGE, template)
 
     flags = {"kwokfast": [f"--image-catalog={_CATALOG}"]}

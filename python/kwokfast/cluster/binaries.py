@@ -42,10 +42,8 @@ def find_binaries(names: Iterable[str], version: str | None = None) -> dict[str,
     found = {
         it: None if version and it != "etcd" else shutil.which(it, path=search) for it in names
     }
-    missing, chosen = (
-        [name for name, path in found.items() if path is None],
-        version or DEFAULT_VERSION,
-    )
+    missing = [name for name, path in found.items() if path is None]
+    chosen = version or DEFAULT_VERSION
     cached = Path()
     if missing:
         cached = installed_directory(missing, f"kubernetes-{chosen}", packages_of(chosen))

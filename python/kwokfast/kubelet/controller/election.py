@@ -109,10 +109,8 @@ class Election:
         return lease
 
     def _check_rival(self, name: str, lease: Object) -> None:
-        ours, theirs = (
-            self._shard_count,
-            annotations(lease).get(_COUNT_ANNOTATION),
-        )
+        ours = self._shard_count
+        theirs = annotations(lease).get(_COUNT_ANNOTATION)
         other = lease["spec"]["holderIdentity"]
         if theirs != str(ours):
             warn_sparingly(

@@ -82,10 +82,8 @@ class StaticPods:
 
     def _remove(self, key: int) -> None:
         if mirror := self._by_key.pop(key, None):
-            name, on_node = (
-                (mirror.namespace, mirror.manifest_name),
-                self._existing.get(mirror.node, {}),
-            )
+            name = (mirror.namespace, mirror.manifest_name)
+            on_node = self._existing.get(mirror.node, {})
             # A relist shows the replacement before it shows that the old one is gone.
             if on_node.get(name) is mirror:
                 del on_node[name]

@@ -69,12 +69,8 @@ class Logs:
         authorizer: Authorizer,
         directories: Sequence[Path],
     ) -> None:
-        self._lookup, self._followers, self._access, self._authorizer = (
-            lookup,
-            followers,
-            access,
-            authorizer,
-        )
+        self._lookup, self._followers = lookup, followers
+        self._access, self._authorizer = access, authorizer
         self._directories = directories
         route = "/containerLogs/{namespace}/{pod}/{container}"
         self.routes = [web.get(route, self._answer, allow_head=False)]

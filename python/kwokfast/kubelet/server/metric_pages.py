@@ -65,10 +65,8 @@ class MetricPages:
     ) -> Iterator[tuple[Dimension, Object]]:
         if not self._lookup.is_up(name):
             return iter([("node", {"node": {}})])
-        node, reading = (
-            await self._lookup.find_node(name),
-            await self._keeper.read_node(request, name),
-        )
+        node = await self._lookup.find_node(name)
+        reading = await self._keeper.read_node(request, name)
         dimensions = {each.dimension for each in page.series}
         pods = await self._lookup.pods_on(name) if dimensions - {"node"} else []
         return (each for each in _subjects(node, pods, reading) if each[0] in dimensions)

@@ -81,10 +81,8 @@ class StageRunner(Generic[K]):
         version = metadata["resourceVersion"]
         # Versions go down only when etcd is restored, and then what we have played is undone.
         if tracked is None or not tracked.watched or _is_later(tracked.watched, version):
-            namespace, executions = (
-                metadata.get("namespace", ""),
-                tracked.executions if tracked else 0,
-            )
+            namespace = metadata.get("namespace", "")
+            executions = tracked.executions if tracked else 0
             tracked = _Tracked(
                 body, namespace, metadata["name"], "", version, executions=executions
             )
@@ -143,11 +141,9 @@ class StageRunner(Generic[K]):
             # As in kwok, it is tried again only when the object changes.
             where = "/".join(filter(None, (tracked.namespace, tracked.name)))
             warn_sparingly(execution.stage.place, "a Stage failed", object=where, cause=error)
-        tracked.execution, tracked.scheduled, tracked.executions = (
-            None,
-            None,
-            tracked.executions + 1,
-        )
+        tracked.execution = None
+        tracked.scheduled = None
+        tracked.executions = tracked.executions + 1
         tracked.executed_at = (
             _just_before(execution.version)
             if execution.wrote and execution.version != execution.metadata["resourceVersion"]

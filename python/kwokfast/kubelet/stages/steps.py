@@ -207,18 +207,14 @@ class StageExecutor:
                 raise Outdated
         _check(execution, response)
         version = reply_version(response.body) or execution.version
-        execution.wrote, execution.version = (
-            execution.wrote or version != execution.version,
-            version,
-        )
+        execution.wrote = execution.wrote or version != execution.version
+        execution.version = version
         execution.reply = response.body if whole else b""
 
     async def _apply(self, execution: StageExecution, write: Write, data: Object) -> None:
         """Create the object, or patch it if it is there."""
-        client, target = (
-            self._client,
-            await self.discovery.find(data["apiVersion"], data["kind"]),
-        )
+        client = self._client
+        target = await self.discovery.find(data["apiVersion"], data["kind"])
         metadata = data["metadata"] = data.get("metadata") or {}
         if target.namespaced and not metadata.get("namespace"):
             metadata["namespace"] = execution.metadata.get("namespace") or "default"

@@ -38,12 +38,8 @@ class LagMeter(Participant):
         scheduler_rate: tuple[float, float],
         backlog: Callable[[], float],
     ) -> None:
-        self._wall, self._calendar, self._programs, self._backlog = (
-            wall,
-            calendar,
-            programs,
-            backlog,
-        )
+        self._wall, self._calendar = wall, calendar
+        self._programs, self._backlog = programs, backlog
         self._incidents: dict[str, list[_Incident]] = {}
         self._asked_at: dict[str, float] = {}
         self._qps, self._burst = scheduler_rate

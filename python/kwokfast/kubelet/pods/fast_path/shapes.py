@@ -100,10 +100,8 @@ class Shape:
             reference, position = container["image"], own.index(container["image"])
             image = probe.image(reference)
             identity = container_id(pod["metadata"]["uid"], name, 0, reference, probe.now)
-            places[image.name], places[image.id] = (
-                ("image", position, ""),
-                ("imageID", position, ""),
-            )
+            places[image.name] = ("image", position, "")
+            places[image.id] = ("imageID", position, "")
             places[identity] = "containerID", position, name
         text = _write(pod, plan.status, carried if probe.whole else None)
         parts = re.split(f"({'|'.join(map(re.escape, places))})", text)

@@ -112,11 +112,9 @@ class FastStarter:
         self, key: int, record: TrackedPod, work: PodWork, now: float, as_update: bool
     ) -> Request | None:
         node, (shape, metadata) = record.node, work.workload
-        facts, dependencies, server_fields = (
-            node.facts,
-            self._dependencies,
-            self._dependencies.server_fields,
-        )
+        facts = node.facts
+        dependencies = self._dependencies
+        server_fields = self._dependencies.server_fields
         if not node.up or facts.ready_at > now or record.seen_at > now:
             return None
         try:

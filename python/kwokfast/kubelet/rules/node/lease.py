@@ -97,10 +97,8 @@ class LeaseTemplate(NamedTuple):
             metadata["resourceVersion"], metadata["managedFields"] = version, [{}]
         if inherited:
             notes |= inherited.metadata.get("annotations", {})
-            metadata, spec = (
-                metadata | inherited.metadata | {"annotations": notes},
-                spec | inherited.spec,
-            )
+            metadata = metadata | inherited.metadata | {"annotations": notes}
+            spec = spec | inherited.spec
         kind = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"}
         return orjson.dumps({**kind, "metadata": metadata, "spec": spec})
 

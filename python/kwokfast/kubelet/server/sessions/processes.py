@@ -77,11 +77,9 @@ async def run_process(command: Command, ends: ProcessStreams) -> int:
             if ends.is_terminal:
                 master, slave = os.openpty()
                 theirs.callback(os.close, slave)
-                feed, outputs, standard = (
-                    ours(master),
-                    [(ours(os.dup(master)), ends.stdout)],
-                    [slave] * 3,
-                )
+                feed = ours(master)
+                outputs = [(ours(os.dup(master)), ends.stdout)]
+                standard = [slave] * 3
             else:
                 pipes = [os.pipe() for _ in range(3)]
                 standard = [pipes[0][0], pipes[1][1], pipes[2][1]]
