@@ -66,6 +66,7 @@ _FLAGS = {
     "latency": ["--image-pull-latency=200ms"],
     "bandwidth": ["--image-pull-bandwidth=50Mi", "--image-registry-bandwidth=80Mi"],
     "layers": ["--image-connection-bandwidth=30Mi", "--image-unpack-rate=60Mi", "--image-unpacked-ratio=2.9"],
+    "disk": ["--image-disk-write-rate=200Mi", "--image-layer-latency=50ms", "--image-download-slots=node"],
     "chunks": ["--image-chunk-size=8Mi", "--image-concurrent-unpacks=2"],
     "lazy": ["--image-lazy-fraction=0.3"],
     "pull rate": ["--registry-qps=0.5", "--registry-burst=2"],
@@ -103,7 +104,7 @@ _OTHERS = [
     "faults",
     "stages on top",
 ]
-_TELLING = {"layers", "pull rate", "quota", "latency", "bandwidth", "report delay", "failing pulls", "delays", "events", "admission", "processes", "waiting", "eviction", "stages on top"}  # fmt: skip
+_TELLING = {"layers", "disk", "pull rate", "quota", "latency", "bandwidth", "report delay", "failing pulls", "delays", "events", "admission", "processes", "waiting", "eviction", "stages on top"}  # fmt: skip
 _ONLY_BUILT_IN = {
     "admission",
     "provisioner",

@@ -18,7 +18,11 @@ class Flow:
     hops: int = 0
     due: float | None = None  # in a swarm, when its last piece is here
     arrived: bool = False
-    unpacking: float | None = None  # the bytes that are left
+    answered: float = 0.0  # when its request is
+    unpacked: float | None = None  # when it will be
+    below: tuple = ()  # its image's layers up to it
+    is_borrowed: bool = False
+    is_fetched: bool = False  # by this pull
 
     def __post_init__(self):
         self.left = self.size
@@ -34,6 +38,7 @@ class Pull:
     ended: float | None = None
     lazy: bool = False
     parts: list = field(default_factory=list)
+    older: list = field(default_factory=list)
 
 
 class SteppedPulls:
@@ -43,6 +48,7 @@ class SteppedPulls:
         self.case, self.how, self.now = case, case.settings, 0.0
         self.pulls = [Pull(node, image, at) for at, node, image in case.asks]
         self.disks, self.down = defaultdict(list), set()
+        self.disk_free, self.begun = defaultdict(float), []
         self.turns, self.copies, self.from_peers = defaultdict(list), {}, 0.0
         for node, image in case.seeded:
             self.disks[node].append(image)
@@ -53,7 +59,10 @@ class SteppedPulls:
         while any(pull.ended is None or not all(it.arrived for it in pull.parts) for pull in self.pulls):  # fmt: skip
             if self.case.outage and self.now >= self.case.outage[0]:
                 self._take_down(self.case.outage[1])
-            for pull in self.pulls:
+            for pull in self.begun:
+                for part in pull.parts:
+                    self._settle(pull, part)
+            for pull in self.begun + [it for it in self.pulls if it not in self.begun]:
                 self._move_on(pull)
             self._flow(step)
             self.now += step
@@ -77,16 +86,50 @@ class SteppedPulls:
 
     def _begin(self, pull):
         layers, registry = self.case.layers[pull.image], pull.image.partition("/")[0]
-        for count in range(len(layers), 0, -1):
-            if any(self.case.layers[it][:count] == layers[:count] for it in self.disks[pull.node]):
-                layers = layers[count:]
-                break
+        on_disk = [self.case.layers[it] for it in self.disks[pull.node]]
+        reused = max(
+            n
+            for n in range(len(layers) + 1)
+            if not n or any(it[:n] == layers[:n] for it in on_disk)
+        )
+        kept = (
+            []
+            if self.how.image_discard_unpacked_layers
+            else [each for it in on_disk for each in it]
+        )
         share = self.case.lazy.get(pull.image, self.how.image_lazy_fraction)
-        pull.started, pull.lazy = self.now, share < 1
+        pull.lazy, wanted = share < 1, list(enumerate(layers))[reused:]
         if pull.lazy:
-            pull.parts = [Flow((layer, True), size * share, registry) for layer, size in layers]
-        rest = 1 - share * pull.lazy
-        pull.parts += [Flow((layer, False), size * rest, registry) for layer, size in layers]
+            wanted = [each for each in wanted if each[1] not in kept]
+            pull.parts = [
+                Flow((layer, True), size * share, registry) for _, (layer, size) in wanted
+            ]
+        for number, (layer, size) in wanted:
+            part = Flow((layer, False), size * (1 - share * pull.lazy), registry)
+            part.below, part.arrived = layers[: number + 1], (layer, size) in kept
+            pull.parts.append(part)
+        pull.older = [it for it in self.begun if it.node == pull.node and it.ended is None]
+        self.begun.append(pull)
+
+    def _takes_over(self, pull):
+        """Return whether it waits for an older pull to unpack a base that they share."""
+        waits = False
+        others = pull.older + [it for it in self.begun if pull in it.older]
+        for part in [] if pull.lazy else pull.parts:
+            for other, twin in (
+                (it, each) for it in others for each in it.parts if each.key == part.key
+            ):
+                if twin.below != part.below:
+                    part.is_borrowed |= bool(twin.connections) and not part.is_fetched
+                    part.arrived |= twin.arrived and not part.is_fetched
+                elif other in pull.older and self._is_unpacked(twin):
+                    part.arrived, part.unpacked = True, twin.unpacked
+                elif other in pull.older:
+                    waits = True
+        return waits
+
+    def _is_unpacked(self, part):
+        return part.unpacked is not None and part.unpacked <= self.now
 
     def _move_on(self, pull):
         if pull.started is None:
@@ -94,28 +137,27 @@ class SteppedPulls:
             ahead = sum(each.node == pull.node and each.ended is None for each in earlier)
             if self.now < pull.at or ahead >= self.case.parallel:
                 return
-            self._begin(pull)
+            pull.started = self.now
         if self.now < pull.started + self.case.registries[pull.image.partition("/")[0]].latency:
             return
-        for part in pull.parts:
-            self._settle(pull, part)
+        if pull not in self.begun:
+            self._begin(pull)
+        waits = self._takes_over(pull)
         needed = [part for part in pull.parts if part.key[1] or not pull.lazy]
         if pull.downloaded is None and all(part.arrived for part in needed):
             pull.downloaded = self.now
-        self._connect(needed if pull.downloaded is None else pull.parts)
+        if waits:
+            return
+        self._connect(pull, needed if pull.downloaded is None else pull.parts)
+        node, at_once = self.case.nodes[pull.node], self.how.image_concurrent_unpacks
         for number, part in enumerate([] if pull.lazy else needed):
-            busy = sum((each.unpacking or 0) > 0 for each in needed)
-            in_turn = self.how.image_concurrent_unpacks > 1 or all(
-                it.unpacking == 0 for it in needed[:number]
-            )
-            if (
-                part.arrived
-                and part.unpacking is None
-                and busy < self.how.image_concurrent_unpacks
-                and in_turn
-            ):
-                part.unpacking = part.size
-        unpacked = pull.lazy or all(part.unpacking == 0 for part in needed)
+            busy = sum(each.unpacked is not None and not self._is_unpacked(each) for each in needed)
+            in_turn = at_once > 1 or all(map(self._is_unpacked, needed[:number]))
+            if part.arrived and part.unpacked is None and busy < at_once and in_turn:
+                free = max(self.disk_free[pull.node], self.now) + 2.9 * part.size / node.disk
+                self.disk_free[pull.node] = free
+                part.unpacked = max(free, self.now + part.size / node.unpack)
+        unpacked = pull.lazy or all(map(self._is_unpacked, needed))
         if pull.ended is None and pull.downloaded is not None and unpacked:
             pull.ended = self.now
             self.disks[pull.node].append(pull.image)
@@ -138,12 +180,22 @@ class SteppedPulls:
     def _members(self, key):
         return sum(it.key == key and it.connections > 0 for pull in self.pulls for it in pull.parts)
 
-    def _connect(self, parts):
-        free = self.how.image_concurrent_downloads - sum(part.connections for part in parts)
+    def _connect(self, pull, parts):
+        shares = self.how.image_download_slots == "node"
+        rivals = [it for it in self.pulls if it is pull or (shares and it.node == pull.node)]
+        free = self.how.image_concurrent_downloads - sum(
+            part.connections for it in rivals for part in it.parts
+        )
         for part in parts:
             chunks = max(math.ceil(part.size / (self.how.image_chunk_size or math.inf)), 1)
-            if part.arrived or not (more := min(free, chunks - part.connections)):
+            if (
+                part.arrived
+                or part.is_borrowed
+                or not (more := min(free, chunks - part.connections))
+            ):
                 continue
+            if not part.connections:
+                part.is_fetched, part.answered = True, self.now + self.how.image_layer_latency
             if not part.connections and self.how.image_peers == "swarm":
                 part.source, part.hops = ("swarm", ""), int(math.log2(self._members(part.key) + 1))
                 if part.key not in self.copies:
@@ -151,18 +203,21 @@ class SteppedPulls:
                     copy.connections = self.how.image_concurrent_downloads if self.how.image_chunk_size else 1  # fmt: skip
                     copy.source = self._source(copy)
                     self.from_peers -= part.size
-            elif not part.connections:
-                part.source = self._source(part)
             part.connections, free = part.connections + more, free - more
 
     def _flow(self, step):
-        flows = [(it, pull.node) for pull in self.pulls for it in pull.parts if it.connections]
+        flows = [
+            (it, pull.node)
+            for pull in self.pulls
+            for it in pull.parts
+            if it.connections and it.answered <= self.now
+        ]
         flows = [each for each in (*flows, *((it, None) for it in self.copies.values())) if each[0].left > 0]  # fmt: skip
         on_node, by_source = Counter(), defaultdict(list)
         for flow, node in flows:
             on_node[node] += flow.connections
         for flow, node in flows:
-            if flow.source[0] == "peer" and flow.source[1] in self.down:
+            if flow.source is None or (flow.source[0] == "peer" and flow.source[1] in self.down):
                 flow.source = self._source(flow)
             share = self.case.nodes[node].link / on_node[node] if node else math.inf
             by_source[flow.source].append((min(share, self._limits(flow.source)[1]), flow))
@@ -174,11 +229,6 @@ class SteppedPulls:
                 moved = min(flow.left, rate * step)
                 flow.left -= moved
                 self.from_peers += moved * (source[0] != "registry")
-        for pull in self.pulls:
-            for part in pull.parts:
-                if part.unpacking:
-                    rate = self.case.nodes[pull.node].unpack
-                    part.unpacking = max(part.unpacking - rate * step, 0)
 
     def _limits(self, source):
         """Return its rate in all, and that of a connection."""

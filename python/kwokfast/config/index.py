@@ -70,7 +70,7 @@ def check_index_options(options: IndexOptions) -> None:
         log.warning("--image-peer-latency has no effect without --image-peers=layers")
     if settings.image_peers == "none" and settings.image_peer_connection_bandwidth < math.inf:
         log.warning("--image-peer-connection-bandwidth has no effect without --image-peers")
-    if options.pulls.needs_layers and not options.pulls.has_rates:
+    if options.pulls.needs_layers and not (options.pulls.has_rates or settings.image_layer_latency):
         log.warning(
             "no rate is set, so layers, peers and lazy pulls change no time",
             remedy="set --image-pull-bandwidth",

@@ -240,6 +240,19 @@ class Settings:
         "N",
         "Connections of one pull. Default: 3.",
     )
+    image_download_slots: str = _flag(
+        "pull",
+        values.one_of("pull", "node"),
+        "pull|node",
+        "Whether each pull has that many, or a node's pulls share them, as from containerd 2.1.",
+    )
+    image_layer_latency: float = _flag("0s", parse_duration, "DURATION", "Fixed time per layer.")
+    image_discard_unpacked_layers: bool = _switch(
+        "false", "Keep no layer's blob once it is unpacked, as on EKS."
+    )
+    image_disk_write_rate: float = _flag(
+        "", values.bandwidth, "SIZE", "Unpacked bytes a second that a node's disk takes."
+    )
     image_chunk_size: int | None = _flag(
         "",
         values.optional(values.positive_size),

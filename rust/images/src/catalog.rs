@@ -18,6 +18,8 @@ pub(crate) struct CatalogEntry {
     pub glob: Option<String>,
     /// Their size in bytes, unless that is left to other sources.
     pub size: Option<i64>,
+    /// Their size once they are unpacked, unless that is as usual.
+    pub unpacked_size: Option<i64>,
     /// The digest and size of each layer, in order. No digest is there twice.
     pub layers: Vec<(String, i64)>,
     /// Whether collection spares them.
@@ -45,6 +47,7 @@ pub(crate) struct Traits {
     /// The entry's position in the catalog.
     pub number: usize,
     pub layers: Vec<(Name, i64)>,
+    pub unpacked_size: Option<i64>,
     pub pinned: bool,
     pub lazy_fraction: Option<f64>,
     pub failure: Option<Failure>,
@@ -100,6 +103,7 @@ impl Catalog {
             let traits = Arc::new(Traits {
                 number,
                 layers,
+                unpacked_size: entry.unpacked_size,
                 pinned: entry.pinned,
                 lazy_fraction: entry.lazy_fraction,
                 failure: entry.failure.clone(),

@@ -105,6 +105,10 @@ impl Disk {
         })
     }
 
+    pub fn has_layer(&self, digest: &Name) -> bool {
+        self.layers.contains_key(digest)
+    }
+
     /// The bytes that a pull would fetch, and the layers, or else the digest, that they make up.
     pub fn lacking(&self, image: &Name, holdings: &mut Holdings) -> (i64, Vec<Name>) {
         let Some(key) = image.key().filter(|_| !self.holds(image, holdings)) else {

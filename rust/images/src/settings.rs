@@ -5,8 +5,30 @@
 
 use serde::Deserialize;
 
-use crate::delivery::PeerMode;
 use crate::entry::Naming;
+
+/// The size of a typical image once it is unpacked, as a multiple of its compressed size.
+const USUAL_INFLATION: f64 = 2.9;
+
+/// How nodes help each other.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum PeerMode {
+    /// They do not.
+    None,
+    /// A layer comes whole from one node that has it.
+    Layers,
+    /// One copy of a layer is relayed in pieces among all nodes that want it.
+    Swarm,
+}
+
+/// What the limit on connections is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum DownloadSlots {
+    Pull,
+    Node,
+}
 
 #[derive(Debug, Clone, Copy, Deserialize)]
 pub(crate) struct Settings {
@@ -25,6 +47,10 @@ pub(crate) struct Settings {
 
     pub image_connection_bandwidth: f64,
     pub image_concurrent_downloads: u32,
+    pub image_download_slots: DownloadSlots,
+    pub image_layer_latency: f64,
+    pub image_discard_unpacked_layers: bool,
+    pub image_disk_write_rate: f64,
     pub image_chunk_size: Option<f64>,
     pub image_unpack_rate: f64,
     pub image_concurrent_unpacks: u32,
@@ -53,6 +79,16 @@ impl Settings {
     /// For how long an unused image is kept, however empty the disk.
     pub fn maximum_age(&self) -> f64 {
         if self.image_maximum_gc_age > 0.0 { self.image_maximum_gc_age } else { f64::INFINITY }
+    }
+
+    /// The bytes that unpacking writes for each compressed one, unless the catalog says.
+    pub fn inflation(&self) -> f64 {
+        let discarded = f64::from(u8::from(self.image_discard_unpacked_layers));
+        if self.image_unpacked_ratio > 0.0 {
+            self.image_unpacked_ratio + discarded
+        } else {
+            USUAL_INFLATION
+        }
     }
 
     pub fn seed(&self) -> u64 {

@@ -85,6 +85,9 @@ def fleet(tmp_path):
         ({"connection_bandwidth": 10, "unpack_rate": 100}, 20, 1),
         ({"connection_bandwidth": 10, "unpack_rate": 10, "concurrent_unpacks": 3}, 20, 10),
         ({"connection_bandwidth": 10, "chunk_size": 25, "concurrent_downloads": 8}, 5, 0),
+        ({"connection_bandwidth": 10, "layer_latency": "1s"}, 22, 0),
+        ({"unpack_rate": 50, "disk_write_rate": 29}, 0, 40),
+        ({"disk_write_rate": 10, "unpacked_ratio": 2, "concurrent_unpacks": 4}, 0, 80),
         ({"unpack_rate": 50, "pull_latency": "1s"}, 1, 8),
         ({"pull_bandwidth": 10, "unpack_rate": 1, "lazy_fraction": 0.1}, 4, 0),
     ],
@@ -99,14 +102,46 @@ def test_a_pull_of_four_equal_layers(fleet, flags, download, unpack):
     [
         ({}, [100, 0]),
         ({"concurrent_downloads": 3}, [100, 0]),
-        ({"concurrent_downloads": 4}, [300, 400]),
+        ({"concurrent_downloads": 4}, [100, 0]),
+        ({"discard_unpacked_layers": True}, [300, 400]),
     ],
 )
-def test_only_a_common_prefix_is_reused_once_layers_are_on(fleet, flags, fetched):
+def test_a_kept_blob_is_not_fetched_again_and_without_blobs_only_a_prefix_is_reused(
+    fleet, flags, fetched
+):
     other = {"digest": "other", "size": 100}
     images = image("a"), image("b", FOUR[0], other, *FOUR[2:]), image("c", *FOUR[::-1])
     pulls = fleet(*images, pull_bandwidth=10, **flags).node("n", "a").pull("n", "b").pull("n", "c")
     assert [each.fetched[0] for each in pulls.ended()] == fetched
+
+
+def layers(*names):
+    return [{"digest": name, "size": 100} for name in names]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "slots", "ends"),
+    [
+        ("abc", "def", "pull", [10, 10]),
+        ("abc", "def", "node", [10, 20]),
+        ("abcd", "ae", "pull", [20, 20]),  # it waits for the base alone
+        ("ax", "bx", "node", [10, 10]),  # the top layer comes once, on one connection
+    ],
+)
+def test_two_pulls_side_by_side(fleet, first, second, slots, ends):
+    images = image("a", *layers(*first)), image("b", *layers(*second))
+    pulls = fleet(
+        *images, connection_bandwidth=10, max_parallel_image_pulls=2, download_slots=slots
+    )
+    assert pulls.pull("n", "a").pull("n", "b").ends() == ends
+    assert pulls.sources() == (100 * len(set(first + second)), 0)
+
+
+def test_a_catalog_gives_the_unpacked_size_and_the_disk_of_a_group(fleet):
+    pulls = fleet(
+        image("a", unpackedSize="8k"), groups=[{"nodeSelector": "slow", "diskWriteRate": 100}]
+    )
+    assert pulls.node("n", slow="").pull("nm").ends() == [80, 0]
 
 
 def test_an_image_without_layers_gets_the_same_skewed_ones_each_time(fleet):

@@ -35,18 +35,24 @@ def draw_case(draw):
         image_lazy_fraction=draw.choice([1, 1, 1, 0.25]),
         image_peers=draw.choice(["none", "layers", "swarm"]),
         image_peer_connection_bandwidth=rate(40, 200, 0.5),
+        image_download_slots=draw.choice(["pull", "node"]),
+        image_layer_latency=draw.choice([0, 0.07]),
+        image_discard_unpacked_layers=draw.random() < 0.3,
         # No registry of a case goes by this. It has images pulled by layer whatever else is drawn.
         image_connection_bandwidth=1,
     )
-    # Pulls that run side by side on a node and share layers take turns, which has its own test.
-    base = (
-        layers("base", 2) if case.parallel == 1 and case.settings.image_lazy_fraction == 1 else []
-    )
+    # Lazy pulls that share layers on a node take turns, which has its own test.
+    is_eager = case.settings.image_lazy_fraction == 1
+    base, top = (layers("base", 2), layers("top", 1)) if is_eager else ([], [])
     images = ["one.io/a:1", "one.io/b:1", "two.io/c:1"]
-    case.layers = {it: base[: draw.randint(0, 2)] + layers(it, 4) for it in images}
+    case.layers = {
+        it: base[: draw.randint(0, 2)] + layers(it, 4) + top[: draw.randint(0, 1)] for it in images
+    }
     case.lazy = {} if base else draw.choice([{}, {images[0]: 0.5}])
     case.nodes = {
-        f"n{n}": SimpleNamespace(link=rate(60, 300, 0), unpack=rate(50, 200))
+        f"n{n}": SimpleNamespace(
+            link=rate(60, 300, 0), unpack=rate(50, 200), disk=rate(200, 600, 0.5)
+        )
         for n in range(draw.randint(2, 5))
     }
     case.registries = {
@@ -68,7 +74,7 @@ def engine(case):
         for image, layers in case.layers.items()
     ]  # fmt: skip
     items += [Registry(host, it.bandwidth, it.connection, it.latency) for host, it in case.registries.items()]  # fmt: skip
-    items += [NodeGroup(Selection(name=name), it.link, it.unpack) for name, it in case.nodes.items()]  # fmt: skip
+    items += [NodeGroup(Selection(name=name), it.link, it.unpack, it.disk) for name, it in case.nodes.items()]  # fmt: skip
     options = IndexOptions.of(case.settings, items, on_request=True)
     store, numbers = Store(options, Selection()), []
     for name in case.nodes:
@@ -99,7 +105,7 @@ def test_the_engine_agrees_with_small_steps_and_conserves_bytes(seed):
         expected = pytest.approx(
             [time for each in naive.play(step) for time in each], abs=30 * step
         )
-        fetched = sum(part.size for pull in naive.pulls for part in pull.parts)
+        fetched = sum(part.size for pull in naive.pulls for part in pull.parts if part.is_fetched)
         from_peers = pytest.approx(naive.from_peers, abs=fetched / 200)
         if (times, tally["bytes_from_peers"]) == (expected, from_peers):
             break

@@ -43,6 +43,7 @@ class CatalogImage:
     pinned: bool = False
     failure: PullFailure | None = None
     lazy_fraction: float | None = None
+    unpacked_size: int | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class NodeGroup:
     nodes: Selection
     bandwidth: float | None = None
     unpack_rate: float | None = None
+    disk_write_rate: float | None = None
 
 
 CatalogItem = CatalogImage | Preload | Registry | NodeGroup | ImageOverride
@@ -104,6 +106,7 @@ class _CatalogEntry(_Sized, frozen=True):
     pinned: bool = False
     failure: _Failure | None = None
     lazy_fraction: _Share | None = None
+    unpacked_size: str | int | float | None = None
     behaviour: OverrideFields | None = None
 
 
@@ -130,6 +133,7 @@ class _NodeGroup(Model, frozen=True):
     node_selector: _Selector = ""
     bandwidth: _Rate = None
     unpack_rate: _Rate = None
+    disk_write_rate: _Rate = None
 
 
 class _Catalog(Model, frozen=True):
@@ -250,6 +254,7 @@ def _image_of(entry: _CatalogEntry, place: str) -> CatalogImage:
         layers[layer.digest] = _size_of(layer, f"{place}.layers[{position}]", needed=True) or 0
     says_more = layers or entry.pinned or entry.failure or entry.lazy_fraction is not None
     size = _size_of(entry, place, needed=not says_more)
+    unpacked = entry.unpacked_size
     if layers:
         total = _size(sum(layers.values()), f"{place}.layers")
         if size is not None and size < total:
@@ -272,6 +277,7 @@ def _image_of(entry: _CatalogEntry, place: str) -> CatalogImage:
         entry.pinned,
         failure,
         entry.lazy_fraction,
+        None if unpacked is None else _size(unpacked, f"{place}.unpackedSize"),
     )
 
 
@@ -308,6 +314,7 @@ def _from_node_group(given: _NodeGroup, place: str) -> NodeGroup:
         _selection(given.node_selector, place),
         _rate(given.bandwidth, f"{place}.bandwidth"),
         _rate(given.unpack_rate, f"{place}.unpackRate"),
+        _rate(given.disk_write_rate, f"{place}.diskWriteRate"),
     )
 
 

@@ -22,6 +22,8 @@ impl std::ops::AddAssign for Bytes {
 pub(super) struct Download {
     /// None until one is chosen, and again once that one has gone.
     pub source: Option<Source>,
+    /// Whether its request has yet to be answered. It holds its connections meanwhile.
+    pub is_asking: bool,
     flow: Option<(u64, Route)>,
     /// The bytes that were left when the source was chosen, and when the flow began.
     left: (i64, f64),
@@ -31,11 +33,21 @@ pub(super) struct Download {
 #[allow(clippy::cast_possible_truncation, clippy::cast_precision_loss)]
 impl Download {
     pub fn new(bytes: i64) -> Self {
-        Self { source: None, flow: None, left: (bytes, bytes as f64), arrived: Bytes::default() }
+        Self {
+            source: None,
+            is_asking: false,
+            flow: None,
+            left: (bytes, bytes as f64),
+            arrived: Bytes::default(),
+        }
     }
 
     pub fn is_done(&self) -> bool {
         self.left.0 == 0
+    }
+
+    pub fn is_flowing(&self) -> bool {
+        !self.is_asking && !self.is_done()
     }
 
     /// Has the rest flow along this route.

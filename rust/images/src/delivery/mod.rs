@@ -23,7 +23,6 @@ use self::agenda::Agenda;
 pub use self::download::Bytes;
 use self::failures::Failures;
 pub use self::options::Options;
-pub(crate) use self::options::PeerMode;
 use self::plan::{Plan, layers_of};
 use self::queue::{Pull, Queue, Request};
 use self::quotas::Quotas;
@@ -31,6 +30,7 @@ use self::transfers::{TransferEvent, Transfers};
 use crate::fleet::Fleet;
 use crate::names::Name;
 use crate::nodes::PodKey;
+use crate::settings::PeerMode;
 use crate::synthetic::fraction;
 
 /// The kubelet's own words.
@@ -76,8 +76,8 @@ pub enum Availability {
 
 #[derive(Debug)]
 enum Timer {
-    /// With the position of the registry, and what to fetch unless the pull is over its quota.
-    LatencyOver(Arc<str>, u64, usize, Option<Plan>),
+    /// With the number of the registry, and whether the pull is within its quota.
+    LatencyOver(Arc<str>, u64, usize, bool),
     List(Arc<str>, Name),
 }
 
@@ -138,14 +138,14 @@ impl Delivery {
                 self.transfers.step(fleet.now);
             } else {
                 match self.timers.pop() {
-                    Some(Timer::LatencyOver(node, id, registry, plan)) => {
-                        self.begin_transfer(fleet, &node, id, registry, plan);
+                    Some(Timer::LatencyOver(node, id, registry, allowed)) => {
+                        self.begin_transfer(fleet, &node, id, registry, allowed);
                     }
                     Some(Timer::List(node, key)) => fleet.reveal(&node, &key),
                     None => {}
                 }
             }
-            while let Some(events) = self.transfers.events.pop() {
+            for events in std::mem::take(&mut self.transfers.events) {
                 self.take_event(fleet, &events);
             }
             self.notice_disks(fleet);
@@ -284,7 +284,15 @@ impl Delivery {
                 return;
             };
             let disk = &fleet.nodes.get(name).expect("a queue goes with its node").disk;
-            let (bytes, pieces) = disk.lacking(&request.image, &mut fleet.holdings);
+            let mut pieces = disk.lacking(&request.image, &mut fleet.holdings).1;
+            let traits = request.image.key().and_then(|key| fleet.holdings.catalog.traits(key));
+            let share = traits.and_then(|it| it.lazy_fraction);
+            if self.needs_layers
+                && share.unwrap_or(self.options.settings.image_lazy_fraction) >= 1.0
+            {
+                // Such pulls share layers as they go, and queue only behind the same image.
+                pieces.drain(..pieces.len().saturating_sub(1));
+            }
             if queue.is_fetching(&pieces) {
                 queue.blocked.push(request);
                 continue;
@@ -297,29 +305,34 @@ impl Delivery {
                 self.ended.push(Ended { outcome, ..cancelled(&request, fleet.now) });
                 continue;
             }
-            let plan = if self.needs_layers {
-                let lazy_fraction = self.options.settings.image_lazy_fraction;
-                Plan::layered(&request.image, disk, &mut fleet.holdings, lazy_fraction)
-            } else {
-                Plan::one_part(bytes)
-            };
             let (id, image) = (request.id, request.image.clone());
             queue.active.push(Pull { request, started_at: fleet.now, pieces });
-            self.ask_for_manifest(fleet.now, name, id, &image, plan);
+            self.ask_for_manifest(fleet, name, id, &image);
+        }
+    }
+
+    fn plan(&self, fleet: &mut Fleet, node: &str, image: &Name) -> Plan {
+        let disk = &fleet.nodes.get(node).expect("a queue goes with its node").disk;
+        if self.needs_layers {
+            Plan::layered(image, disk, &mut fleet.holdings, &self.options.settings)
+        } else {
+            Plan::one_part(disk.lacking(image, &mut fleet.holdings).0)
         }
     }
 
     /// Peers that have all of an image answer for its registry too.
-    fn ask_for_manifest(&mut self, now: f64, node: &Arc<str>, id: u64, image: &Name, plan: Plan) {
+    fn ask_for_manifest(&mut self, fleet: &mut Fleet, node: &Arc<str>, id: u64, image: &Name) {
+        let now = fleet.now;
         let position = self.options.registry_of(image.key().unwrap_or(image).repository());
-        let peers = &self.transfers.sources.peers;
-        let mirrored = self.options.settings.image_peers == PeerMode::Layers
-            && !plan.parts.is_empty()
-            && plan.parts.iter().all(|part| peers.any_has(part.key));
+        let mirrored = self.options.settings.image_peers == PeerMode::Layers && {
+            let (parts, peers) =
+                (self.plan(fleet, node, image).parts, &self.transfers.sources.peers);
+            !parts.is_empty() && parts.iter().all(|part| peers.any_has(part.key))
+        };
         let quota = self.options.registry_quota(position).filter(|_| !mirrored);
         let allowed = quota.is_none_or(|quota| self.quotas.registry_allows(position, quota, now));
         let nearby = self.options.settings.image_peer_latency.filter(|_| mirrored);
-        let timer = Timer::LatencyOver(node.clone(), id, position, allowed.then_some(plan));
+        let timer = Timer::LatencyOver(node.clone(), id, position, allowed);
         self.timers.set(now + nearby.unwrap_or(self.options.latency(position)), timer);
     }
 
@@ -329,22 +342,25 @@ impl Delivery {
         node: &Arc<str>,
         id: u64,
         registry: usize,
-        plan: Option<Plan>,
+        is_within_quota: bool,
     ) {
         let mut active = self.queues.get(node).into_iter().flat_map(|queue| &queue.active);
         let Some(pull) = active.find(|it| it.request.id == id) else { return };
         let image = pull.request.image.clone();
-        let answer = plan.ok_or_else(|| OVER_REGISTRY_QUOTA.to_owned()).and_then(|plan| {
+        let refusal = if is_within_quota {
             let key = image.key().filter(|_| self.options.on_request);
             let traits = key.and_then(|key| fleet.holdings.catalog.traits(key));
-            traits.and_then(|it| self.failures.attempt(it, fleet.now)).map_or(Ok(plan), Err)
-        });
-        match answer {
-            Ok(plan) => {
+            traits.and_then(|it| self.failures.attempt(it, fleet.now))
+        } else {
+            Some(OVER_REGISTRY_QUOTA.to_owned())
+        };
+        match refusal {
+            None => {
                 self.describe_node(fleet, node);
+                let plan = self.plan(fleet, node, &image);
                 self.transfers.start(fleet.now, id, node, image, registry, plan);
             }
-            Err(message) => {
+            Some(message) => {
                 fleet.tally.failed_pulls += 1;
                 self.finish(fleet, node, id, Outcome::Failed(message), fleet.now, Bytes::default());
             }

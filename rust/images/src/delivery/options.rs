@@ -3,22 +3,10 @@
 use serde::Deserialize;
 
 use crate::catalog::CatalogEntry;
-use crate::settings::Settings;
+use crate::settings::{DownloadSlots, PeerMode, Settings};
 
 /// The connections that containerd opens for one pull.
 const USUAL_CONNECTIONS: u32 = 3;
-
-/// How nodes help each other.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum PeerMode {
-    /// They do not.
-    None,
-    /// A layer comes whole from one node that has it.
-    Layers,
-    /// One copy of a layer is relayed in pieces among all nodes that want it.
-    Swarm,
-}
 
 /// A number of requests that may come at once, and how many more may each second.
 #[derive(Debug, Clone, Copy, Deserialize)]
@@ -42,6 +30,7 @@ struct Registry {
 struct NodeGroup {
     bandwidth: Option<f64>,
     unpack_rate: Option<f64>,
+    disk_write_rate: Option<f64>,
 }
 
 /// The rates of one node.
@@ -51,6 +40,8 @@ pub(super) struct Machine {
     pub bandwidth: f64,
     /// The compressed bytes a second at which it unpacks one layer.
     pub unpack_rate: f64,
+    /// The unpacked bytes a second that its disk takes, from all layers together.
+    pub disk_write_rate: f64,
 }
 
 /// Python's `IndexOptions`. Registries and groups of nodes are numbered from 1, in order, and 0
@@ -77,6 +68,7 @@ impl Options {
     pub fn has_limits(&self) -> bool {
         let registries = || 0..=self.registries.len();
         self.has_rates()
+            || self.settings.image_layer_latency > 0.0
             || registries().any(|number| self.latency(number) > 0.0)
             || registries().any(|number| self.registry_quota(number).is_some())
             || self.kubelet_quota().is_some()
@@ -95,6 +87,9 @@ impl Options {
         self.has_rates_of_layers()
             || lazy_fractions.chain([settings.image_lazy_fraction]).any(|share| share < 1.0)
             || settings.image_concurrent_downloads != USUAL_CONNECTIONS
+            || settings.image_download_slots != DownloadSlots::Pull
+            || settings.image_layer_latency > 0.0
+            || settings.image_discard_unpacked_layers
             || settings.image_chunk_size.is_some()
             || settings.image_concurrent_unpacks > 1
             || settings.image_peers != PeerMode::None
@@ -105,6 +100,9 @@ impl Options {
         Machine {
             bandwidth: group.and_then(|it| it.bandwidth).unwrap_or(settings.image_pull_bandwidth),
             unpack_rate: group.and_then(|it| it.unpack_rate).unwrap_or(settings.image_unpack_rate),
+            disk_write_rate: group
+                .and_then(|it| it.disk_write_rate)
+                .unwrap_or(settings.image_disk_write_rate),
         }
     }
 
@@ -149,7 +147,10 @@ impl Options {
 
     fn has_rates_of_layers(&self) -> bool {
         let connections = (0..=self.registries.len()).map(|it| self.connection_bandwidth(it));
-        self.machines().map(|it| it.unpack_rate).chain(connections).any(f64::is_finite)
+        self.machines()
+            .flat_map(|it| [it.unpack_rate, it.disk_write_rate])
+            .chain(connections)
+            .any(f64::is_finite)
     }
 }
 

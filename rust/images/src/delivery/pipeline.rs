@@ -3,10 +3,7 @@
 //! Parts take free connections in order, and keep them until they have arrived. A layer unpacks
 //! once it has wholly arrived, and downloads go on meanwhile.
 
-use std::collections::BTreeSet;
-
 use super::plan::{Part, Plan};
-use crate::settings::Settings;
 
 /// A part that is being downloaded, and whatever its downloader keeps about it.
 #[derive(Debug)]
@@ -16,56 +13,71 @@ pub(super) struct Open<T> {
     pub download: T,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Progress {
+    Wanted,
+    /// Another pull on the node is downloading it.
+    Borrowed,
+    Downloading,
+    Arrived,
+    Unpacking,
+    Unpacked,
+}
+
 #[derive(Debug)]
 pub(super) struct Pipeline<T> {
-    plan: Plan,
+    pub plan: Plan,
+    /// Of each part.
+    progress: Vec<Progress>,
     /// In order.
     pub open: Vec<Open<T>>,
-    opened: usize,
-    /// Layers that have arrived and have yet to begin unpacking.
-    packed: BTreeSet<usize>,
-    unpacking: u32,
-    unpacked: usize,
 }
 
 impl<T> Pipeline<T> {
     pub fn new(plan: Plan) -> Self {
-        Self {
-            plan,
-            open: Vec::new(),
-            opened: 0,
-            packed: BTreeSet::new(),
-            unpacking: 0,
-            unpacked: 0,
-        }
+        let first = |part: &Part| if part.is_kept { Progress::Arrived } else { Progress::Wanted };
+        Self { progress: plan.parts.iter().map(first).collect(), plan, open: Vec::new() }
     }
 
     pub fn part(&self, position: usize) -> Part {
         self.plan.parts[position]
     }
 
-    /// Each part's key, and whether it has arrived.
-    pub fn progress(&self) -> impl Iterator<Item = (u64, bool)> {
-        let is_open = |position| self.open.iter().any(|open| open.position == position);
-        let parts = self.plan.parts.iter().enumerate();
-        parts.map(move |(position, part)| (part.key, position < self.opened && !is_open(position)))
+    pub fn parts(&self) -> impl Iterator<Item = (&Part, Progress)> {
+        self.plan.parts.iter().zip(self.progress.iter().copied())
     }
 
-    /// Gives out the free connections. `begin` makes the download of a part that gets its first.
+    pub fn connections(&self) -> u32 {
+        self.open.iter().map(|open| open.connections).sum()
+    }
+
+    pub fn progress(&self, position: usize) -> Progress {
+        self.progress[position]
+    }
+
+    /// Takes over a part's blob from another pull on the node, which has come this far with it.
+    pub fn borrow(&mut self, position: usize, theirs: Progress) {
+        if self.progress[position] <= Progress::Borrowed && theirs >= Progress::Downloading {
+            let has_come = theirs >= Progress::Arrived;
+            self.progress[position] = if has_come { Progress::Arrived } else { Progress::Borrowed };
+        }
+    }
+
+    /// Gives out `free` connections, one for each `chunk` of a part. `begin` makes the download of a
+    /// part that gets its first.
     #[allow(clippy::cast_possible_truncation, clippy::cast_precision_loss, clippy::cast_sign_loss)]
-    pub fn connect(&mut self, settings: &Settings, mut begin: impl FnMut(Part) -> T) {
-        let most = settings.image_concurrent_downloads;
-        let chunk = settings.image_chunk_size.unwrap_or(f64::INFINITY);
-        let mut free = most - self.open.iter().map(|open| open.connections).sum::<u32>();
+    pub fn connect(&mut self, mut free: u32, chunk: f64, mut begin: impl FnMut(usize, Part) -> T) {
         let last = if self.has_early_parts() { self.plan.parts.len() } else { self.needed() };
         for turn in 0.. {
-            if free == 0 || (turn == self.open.len() && self.opened == last) {
+            if free == 0 {
                 return;
             }
             if turn == self.open.len() {
-                let download = begin(self.part(self.opened));
-                self.open.push(Open { position: self.opened, connections: 0, download });
-                self.opened += 1;
+                let wanted = self.progress[..last].iter().position(|it| *it == Progress::Wanted);
+                let Some(position) = wanted else { return };
+                let download = begin(position, self.part(position));
+                self.open.push(Open { position, connections: 0, download });
+                self.progress[position] = Progress::Downloading;
             }
             let open = &mut self.open[turn];
             let chunks =
@@ -82,39 +94,40 @@ impl<T> Pipeline<T> {
 
     pub fn arrive(&mut self, position: usize) {
         self.open.retain(|open| open.position != position);
-        if self.plan.early.is_none() {
-            self.packed.insert(position);
-        }
+        self.progress[position] = Progress::Arrived;
     }
 
-    /// Begins to unpack a layer if one may, and returns its bytes.
-    pub fn unpack_next(&mut self, at_once: u32) -> Option<i64> {
-        let first = *self.packed.first().filter(|_| self.unpacking < at_once)?;
-        if at_once == 1 && first != self.unpacked {
-            return None;
-        }
-        self.packed.pop_first();
-        self.unpacking += 1;
-        Some(self.plan.parts[first].bytes)
+    /// Begins to unpack a layer if one may, and returns its position. A lazy pull unpacks none.
+    pub fn unpack_next(&mut self, at_once: u32) -> Option<usize> {
+        let first = self.progress.iter().position(|it| *it == Progress::Arrived)?;
+        let may = if at_once == 1 {
+            self.progress[..first].iter().all(|it| *it == Progress::Unpacked)
+        } else {
+            self.progress.iter().filter(|it| **it == Progress::Unpacking).count() < at_once as usize
+        };
+        (may && self.plan.early.is_none()).then(|| {
+            self.progress[first] = Progress::Unpacking;
+            first
+        })
     }
 
-    pub fn end_unpacking(&mut self) {
-        (self.unpacking, self.unpacked) = (self.unpacking - 1, self.unpacked + 1);
+    pub fn end_unpacking(&mut self, position: usize) {
+        self.progress[position] = Progress::Unpacked;
     }
 
     /// Whether all has arrived that a container needs.
     pub fn has_early_parts(&self) -> bool {
-        self.opened >= self.needed()
-            && self.open.first().is_none_or(|it| it.position >= self.needed())
+        self.progress[..self.needed()].iter().all(|it| *it >= Progress::Arrived)
     }
 
     /// Whether a container can start.
     pub fn is_usable(&self) -> bool {
-        self.plan.early.map_or(self.unpacked == self.plan.parts.len(), |_| self.has_early_parts())
+        let is_unpacked = || self.progress.iter().all(|it| *it == Progress::Unpacked);
+        self.plan.early.map_or_else(is_unpacked, |_| self.has_early_parts())
     }
 
     pub fn is_over(&self) -> bool {
-        self.is_usable() && self.opened == self.plan.parts.len() && self.open.is_empty()
+        self.is_usable() && self.progress.iter().all(|it| *it >= Progress::Arrived)
     }
 
     fn needed(&self) -> usize {

@@ -1,5 +1,6 @@
 //! Moves each started pull through its pipeline, on its node's link and from the sources it finds.
 
+mod progress;
 mod routing;
 
 use std::sync::Arc;
@@ -10,8 +11,8 @@ use super::agenda::Agenda;
 use super::bandwidth::Network;
 use super::download::{Bytes, Download};
 use super::numbered::Numbered;
-use super::options::{Machine, Options, PeerMode};
-use super::pipeline::Pipeline;
+use super::options::{Machine, Options};
+use super::pipeline::{Pipeline, Progress};
 use super::plan::Plan;
 use super::sources::Sources;
 use super::swarm::{Relay, relay_seconds};
@@ -39,8 +40,10 @@ enum Owner {
 
 #[derive(Debug)]
 enum Due {
+    /// Each has a pull, and a position among its parts.
+    Answered(u64, usize),
     Relayed(u64, usize),
-    Unpacked(u64),
+    Unpacked(u64, usize),
 }
 
 #[derive(Debug)]
@@ -53,6 +56,7 @@ struct Transfer {
     bytes: Bytes,
     downloaded_at: Option<f64>,
     announced: bool,
+    shared: Vec<progress::Shared>,
 }
 
 /// A node that has pulled or can serve. It goes with the node.
@@ -61,7 +65,10 @@ struct PullingNode {
     name: Arc<str>,
     machine: Machine,
     serves: bool,
+    /// The oldest first.
     pulls: Vec<u64>,
+    /// When its disk will have written all that it has been given.
+    disk_free_at: f64,
 }
 
 #[derive(Debug)]
@@ -104,7 +111,13 @@ impl Transfers {
             self.last_number += 1;
             self.last_number
         });
-        let new = || PullingNode { name: name.clone(), machine, serves: false, pulls: Vec::new() };
+        let new = || PullingNode {
+            name: name.clone(),
+            machine,
+            serves: false,
+            pulls: Vec::new(),
+            disk_free_at: 0.0,
+        };
         let pulling_node = self.nodes.entry(number).or_insert_with(new);
         (pulling_node.machine, pulling_node.serves) = (machine, on_disk.is_some());
         let mut keys = on_disk.unwrap_or_default();
@@ -112,11 +125,11 @@ impl Transfers {
             pulling_node.pulls.iter().map(|pull| &self.pulls[pull]).filter(|_| pulling_node.serves)
         {
             // A lazy pull's image is on the disk before all its layers are.
-            for (key, arrived) in transfer.pipeline.progress() {
-                if arrived {
-                    keys.push(key);
+            for (part, progress) in transfer.pipeline.parts() {
+                if progress >= Progress::Arrived {
+                    keys.push(part.key);
                 } else if transfer.announced {
-                    keys.retain(|it| *it != key);
+                    keys.retain(|it| *it != part.key);
                 }
             }
         }
@@ -158,10 +171,12 @@ impl Transfers {
             bytes,
             downloaded_at: None,
             announced: false,
+            shared: Vec::new(),
         };
         self.pulls.insert(pull, transfer);
         self.nodes.entry(node).and_modify(|pulling_node| pulling_node.pulls.push(pull));
-        self.move_on(now, pull);
+        self.find_shared(node);
+        self.move_on(now, node);
     }
 
     /// The lazy pulls whose images are in use while their remaining bytes still come.
@@ -185,10 +200,18 @@ impl Transfers {
         }
         match self.agenda.pop() {
             Some(Due::Relayed(pull, position)) => self.arrive(now, pull, position),
-            Some(Due::Unpacked(pull)) => {
-                if let Some(transfer) = self.pulls.get_mut(&pull) {
-                    transfer.pipeline.end_unpacking();
-                    self.move_on(now, pull);
+            Some(Due::Answered(pull, position)) => {
+                if let Some(Transfer { node, pipeline, .. }) = self.pulls.get_mut(&pull) {
+                    pipeline.download_mut(position).0.is_asking = false;
+                    let node = *node;
+                    self.balance(now, node);
+                }
+            }
+            Some(Due::Unpacked(pull, position)) => {
+                if let Some(Transfer { node, pipeline, .. }) = self.pulls.get_mut(&pull) {
+                    pipeline.end_unpacking(position);
+                    let node = *node;
+                    self.move_on(now, node);
                 }
             }
             None => {}
@@ -242,63 +265,11 @@ impl Transfers {
         );
         transfer.bytes += self.relays.get_mut(&key).map_or(own, |relay| relay.origin_of(own.total));
         transfer.pipeline.arrive(position);
-        if self.nodes[&transfer.node].serves {
-            self.sources.peers.add(transfer.node, key);
+        let node = transfer.node;
+        if self.nodes[&node].serves {
+            self.sources.peers.add(node, key);
         }
         self.leave_relay(key, 1);
-        self.move_on(now, pull);
-    }
-
-    /// Starts whatever a pull's pipeline now allows, and tells of a pull that is usable or over.
-    #[allow(clippy::cast_precision_loss)]
-    fn move_on(&mut self, now: f64, pull: u64) {
-        let transfer = self.pulls.get_mut(&pull).expect("it has just been used");
-        let (node, pipeline) = (transfer.node, &mut transfer.pipeline);
-        let settings = self.sources.options.settings;
-        let pulling_node = self.nodes.get_mut(&node).expect("a pull goes with its node");
-        while let Some(bytes) = pipeline.unpack_next(settings.image_concurrent_unpacks) {
-            if pulling_node.machine.unpack_rate.is_finite() {
-                self.agenda.set(
-                    now + bytes as f64 / pulling_node.machine.unpack_rate,
-                    Due::Unpacked(pull),
-                );
-            } else {
-                pipeline.end_unpacking();
-            }
-        }
-        let mut new_relays = Vec::new();
-        pipeline.connect(&settings, |part| {
-            let swarms = settings.image_peers == PeerMode::Swarm;
-            let new = || {
-                new_relays.push(part.key);
-                Relay::new(part.bytes, transfer.registry)
-            };
-            let hops = swarms.then(|| self.relays.entry(part.key).or_insert_with(new).join());
-            (Download::new(part.bytes), hops.unwrap_or(0))
-        });
-        if pipeline.has_early_parts() {
-            transfer.downloaded_at.get_or_insert(now);
-        }
-        let (first, over) = (pipeline.is_usable() && !transfer.announced, pipeline.is_over());
-        if first || over {
-            let (node, image) = (pulling_node.name.clone(), transfer.image.clone());
-            let downloaded_at = transfer.downloaded_at.filter(|_| first);
-            self.events.push(TransferEvent {
-                pull,
-                node,
-                image,
-                bytes: std::mem::take(&mut transfer.bytes),
-                downloaded_at,
-            });
-            transfer.announced = true;
-        }
-        if over {
-            pulling_node.pulls.retain(|other| *other != pull);
-            self.pulls.remove(&pull);
-        }
-        for key in new_relays {
-            self.feed_relay(now, key);
-        }
-        self.balance(now, node);
+        self.move_on(now, node);
     }
 }

@@ -10,7 +10,7 @@ impl Transfers {
         let pulling_node = &self.nodes[&node];
         let open = pulling_node.pulls.iter().flat_map(|pull| &self.pulls[pull].pipeline.open);
         let flowing: u32 =
-            open.filter(|it| !it.download.0.is_done()).map(|it| it.connections).sum();
+            open.filter(|it| it.download.0.is_flowing()).map(|it| it.connections).sum();
         let share = pulling_node.machine.bandwidth / f64::from(flowing);
         for pull in &pulling_node.pulls {
             let Transfer { pipeline, registry, .. } = self.pulls.get_mut(pull).expect("listed");
@@ -18,7 +18,7 @@ impl Transfers {
                 let key = pipeline.part(pipeline.open[turn].position).key;
                 let open = &mut pipeline.open[turn];
                 let download = &mut open.download.0;
-                if download.is_done() {
+                if !download.is_flowing() {
                     continue;
                 }
                 let source = *download.source.get_or_insert_with(|| {
