@@ -6,12 +6,12 @@ import time
 
 import pytest
 from aiohttp import web
-from kubernetes_asyncio import watch
 
 from kwokfast._core import Store
 from kwokfast.clock import WALL
 from kwokfast.config.index import IndexOptions
 from kwokfast.config.selectors import Selection
+from kwokfast.kube import reflector
 from kwokfast.kube.commands import connect
 from kwokfast.kubelet.controller.dispatch import StoreSink
 from tests.support.waiting import eventually
@@ -28,7 +28,7 @@ def watch_nodes_until(world, done):
 
     async def main():
         async with connect(str(world.kubeconfig())) as client, asyncio.timeout(45):
-            watcher = watch.Watcher(
+            watcher = reflector.Reflector(
                 client, "/api/v1/nodes", StoreSink(store, "nodes", WALL, lambda: None)
             )
             task = asyncio.create_task(watcher.run())
@@ -67,7 +67,7 @@ def test_a_node_replaced_during_a_gap_starts_again(world):
 
 
 def test_lists_are_paged_and_start_over_when_a_token_expires(world, monkeypatch):
-    monkeypatch.setattr(watch, "PAGE_SIZE", 2)
+    monkeypatch.setattr(reflector, "PAGE_SIZE", 2)
     for number in range(5):
         world.add_node(number)
     world.proxy.fail(lambda call: "continue" in call.query, 410, times=1)
@@ -77,7 +77,7 @@ def test_lists_are_paged_and_start_over_when_a_token_expires(world, monkeypatch)
 
 
 def test_a_throttled_page_is_asked_for_again_in_place(world, monkeypatch):
-    monkeypatch.setattr(watch, "PAGE_SIZE", 2)
+    monkeypatch.setattr(reflector, "PAGE_SIZE", 2)
     for number in range(5):
         world.add_node(number)
     world.proxy.fail(lambda call: "continue" in call.query, 429, times=2)
@@ -87,9 +87,9 @@ def test_a_throttled_page_is_asked_for_again_in_place(world, monkeypatch):
 
 
 def test_a_silent_watch_is_given_up_and_resumed_without_a_relist(world, monkeypatch):
-    assert max(watch.WATCH_SECONDS) + watch.SILENCE_GRACE < 45
-    monkeypatch.setattr(watch, "WATCH_SECONDS", (1, 1))
-    monkeypatch.setattr(watch, "SILENCE_GRACE", 0.5)
+    assert max(reflector.WATCH_SECONDS) + reflector.SILENCE_GRACE < 45
+    monkeypatch.setattr(reflector, "WATCH_SECONDS", (1, 1))
+    monkeypatch.setattr(reflector, "SILENCE_GRACE", 0.5)
 
     async def stall(call, request, forward):
         if call.is_watch:

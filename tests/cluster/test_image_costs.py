@@ -216,14 +216,14 @@ def test_metrics_the_report_and_its_page(world):
     assert report["pullWait"]["total"] == pytest.approx(0.3, abs=0.001)
 
     report["topImages"][0]["name"] = hostile = "</text><script>alert(1)</script>"
-    (world.folder / "<b>other.json").write_text(json.dumps(report), encoding="utf-16")
-    shown = cli("report", "run.json", "<b>other.json", cwd=world.folder)
+    (world.folder / "<em>other.json").write_text(json.dumps(report), encoding="utf-16")
+    shown = cli("report", "run.json", "<em>other.json", cwd=world.folder)
     assert re.search(r"Cache hit rate +75.0% +75.0% +1.00", shown.stdout)
     page = Tags((world.folder / "report.html").read_text())
     assert (
         hostile in page.text
         and "svg" in page.tags
-        and not {"script", "b", "link", "img"} & page.tags
+        and not {"script", "em", "link", "img"} & page.tags
     )
     world.write("later.json", report | {"version": 2})
     refused = cli("report", "later.json", cwd=world.folder)
@@ -242,7 +242,7 @@ def test_a_report_counts_pods_that_still_wait_and_takes_any_number_of_runs(world
     assert re.search(r"Pods still waiting +9( +9 +1.00){8}\n", shown)
     seconds = re.search(r"Pod start, p99 +over ([\d.]+) s( +over [\d.]+ s +-){8}\n", shown)[1]
     assert float(seconds) > 1.9
-    assert (world.folder / "report.html").read_text().count('class="line"') == 18
+    assert (world.folder / "report.html").read_text().count("stroke-dasharray") == 18
 
 
 def test_images_and_a_catalog_from_a_live_cluster(world):

@@ -173,7 +173,7 @@ def cluster_in(scratch):
     def find():
         # Its files and its server come up one after another.
         with contextlib.suppress(Exception):
-            (directory,) = scratch.glob("kwokfast-*")
+            (directory,) = scratch.glob("kwokfast-*/cluster")
             if (api := Api(directory / "kubeconfig")).items("/api/v1/pods"):
                 return json.loads((directory / "cluster.json").read_text())["pids"], api
         return None

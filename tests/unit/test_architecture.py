@@ -7,7 +7,17 @@ from pathlib import Path
 SOURCE = Path(__file__).parents[2] / "rust/images/src"
 ORDER = [
     *("index", "delivery", "fleet", "gc", "other_shards", "nodes", "sent_lists", "disk"),
-    *("holdings", "entry", "tally", "catalog", "globs", "names", "synthetic", "reference"),
+    *(
+        "holdings",
+        "settings",
+        "entry",
+        "tally",
+        "catalog",
+        "globs",
+        "names",
+        "synthetic",
+        "reference",
+    ),
 ]
 
 

@@ -16,7 +16,7 @@ from kwokfast.kube.reflector import Reflector
 from kwokfast.kubelet.stages.kinds import NodeStages, PodStages
 from kwokfast.kubelet.stages.runner import StageContext, StageRunner
 from kwokfast.kubelet.work.retrier import HandlerRetrier
-from kwokfast.logs import log
+from kwokfast.logs import log, warn_sparingly
 
 _STAGE = ObjectKind(API_VERSION, "Stage")
 
@@ -76,7 +76,10 @@ class StageAssigner:
                 resource = await self._context.executor.discovery.find(*kind)
                 break
             except ApiError as error:
-                error.report(f"find {kind.name}")
+                if error.is_retryable:
+                    error.report(f"find {kind.name}")
+                else:
+                    warn_sparingly(kind, "cannot watch a kind yet; retrying", cause=error)
             await asyncio.sleep(backoff(failures := failures + 1))
         await Reflector(self._client, resource.path(), sink).run()
 
