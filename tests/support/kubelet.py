@@ -62,7 +62,11 @@ class Played:
     def usage(self, _pod, spec, _status):
         return Usage(memory=self.memory.get(spec["name"], 0))
 
-    def offers(self, reference, _uid):
+    @property
+    def is_pulling(self):
+        return any(pull.ended_at is None for pull in self.pulls.values())
+
+    def offers(self, reference, _member=""):
         return reference.name in self.present
 
     def rejection(self, _pod):

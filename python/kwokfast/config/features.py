@@ -29,6 +29,8 @@ FEATURES: dict[str, Feature] = {
         fast_path=False, whole_pods=True, whole_nodes=True, needs="pods", realistic="true"
     ),
     "read_commands": _READS_THE_SPEC,
+    "simulate_sync_loop": _READS_THE_SPEC,
+    "wait_for_config_keys": Feature(fast_path=False, whole_pods=True, needs="pods"),
     "simulate_probes": _READS_THE_SPEC,
     "simulate_hooks": _READS_THE_SPEC,
     "wait_for_config": _READS_THE_SPEC,

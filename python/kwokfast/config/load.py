@@ -194,6 +194,8 @@ def _check_together(settings: Settings, mode: Mode) -> None:
                 f"{flag_name(name)} needs the built-in kubelet; "
                 "drop it or the pod Stages, or set --stage-scope=selected"
             )
+    if settings.wait_for_config_keys and not settings.wait_for_config:
+        raise ConfigError("--wait-for-config-keys needs --wait-for-config")
     if settings.metrics_api and (not settings.node_port or settings.shard_count > 1):
         raise ConfigError("--metrics-api needs a --node-port, and one shard that has every node")
     if bool(settings.tls_cert_file) != bool(settings.tls_private_key_file):

@@ -60,8 +60,8 @@ class Settings:
         "instant",
         values.one_of("instant", "realistic"),
         "instant|realistic",
-        "realistic turns on Events, admission, timed pulls, commands, probes, hooks, waiting and "
-        "eviction. Any flag beats it.",
+        "realistic turns on a kubelet's pace, Events, admission, timed pulls, commands, probes, "
+        "hooks, waiting and eviction. Any flag beats it.",
     )
     manage_all_nodes: bool = _switch("false", "Manage every node that no real kubelet runs.")
     manage_nodes_with_label_selector: tuple[Requirement, ...] = _flag(
@@ -172,9 +172,15 @@ class Settings:
     read_commands: bool = _switch(
         "false", "Have sleep, exit, true, false, echo and sh -c do what they say. Nothing is run."
     )
+    simulate_sync_loop: bool = _switch(
+        "false", "Write a pod's status and Events as often, as late and as fully as a kubelet does."
+    )
     simulate_probes: bool = _switch("false", "Time startup, readiness and liveness probes.")
     simulate_hooks: bool = _switch("false", "Time postStart and preStop hooks.")
     wait_for_config: bool = _switch("false", "Have pods wait for their ConfigMaps and Secrets.")
+    wait_for_config_keys: bool = _switch(
+        "false", "Also for the keys that they name. That takes reading the objects' data."
+    )
     wait_for_devices: bool = _switch("false", "Have pods wait for their ResourceClaims.")
     enable_eviction: bool = _switch(
         "false", "Evict pods under pressure, and kill containers at their memory limits."

@@ -7,12 +7,12 @@ const MAX_PATH_LENGTH: usize = 255;
 const MAX_TAG_LENGTH: usize = 128;
 
 /// Why a reference was refused. The texts are the ones a kubelet shows.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum InvalidReference {
     /// It does not follow the grammar.
     Format,
-    /// Its path has a capital letter.
-    Uppercase,
+    /// This path has a capital letter.
+    Uppercase(Box<str>),
     /// Its path is over 255 characters.
     TooLong,
     /// Its digest has an unknown algorithm, or is not lower-case hex of the right length.
@@ -25,7 +25,10 @@ impl fmt::Display for InvalidReference {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::Format => "invalid reference format",
-            Self::Uppercase => "invalid reference format: repository name must be lowercase",
+            Self::Uppercase(path) => {
+                let problem = "invalid reference format: repository name";
+                return write!(formatter, "{problem} ({path}) must be lowercase");
+            }
             Self::TooLong => "repository name must not be more than 255 characters",
             Self::Digest => "invalid checksum digest format",
             Self::ImageId => "invalid repository name, cannot specify 64-byte hexadecimal strings",
@@ -59,10 +62,10 @@ impl<'a> Reference<'a> {
         };
         let (rest, digest) = split_suffix(rest, '@');
         let (path, tag) = split_suffix(rest, ':');
-        if path.chars().any(char::is_uppercase) {
-            return Err(InvalidReference::Uppercase);
-        }
         let library = if host == HUB && !path.contains('/') { "library/" } else { "" };
+        if path.chars().any(char::is_uppercase) {
+            return Err(InvalidReference::Uppercase(format!("{library}{path}").into()));
+        }
         let mut path_length = library.len() + path.len();
         if !is_host(host) {
             // `a_b.c/x` has no valid host, yet passes as one long path.
@@ -198,8 +201,8 @@ mod tests {
             ("-r.io/x", Format),
             ("<none>:<none>", Format),
             (&format!("x:{}", "t".repeat(129)), Format),
-            ("NGINX", Uppercase),
-            ("foo/Bar", Uppercase),
+            ("NGINX", Uppercase("library/NGINX".into())),
+            ("foo/Bar", Uppercase("foo/Bar".into())),
             ("nginx@sha256:abc", Digest),
             (&format!("x@md5:{}", "a".repeat(32)), Digest),
             (&format!("x@sha256:{}", "A".repeat(64)), Digest),

@@ -1,6 +1,6 @@
 """Checks the fields that the rules read, as an object comes in.
 
-What passes here, the rules must cope with: any exception of theirs but OddObject is our fault.
+What passes here, the rules must cope with: any exception of theirs but MalformedObject is our fault.
 The texts of addresses, times and quantities are checked by their parsers.
 """
 
@@ -85,14 +85,25 @@ class _Lifecycle(_Part):
     pre_stop: _Action | None = None
 
 
+class _Item(_Part):
+    key: str
+
+
 class _Named(_Part):
+    key: str = ""
+    items: Sequence[_Item] = ()
     name: str = ""
     secret_name: str = ""
 
 
-class _Sources(_Part):
-    """All the places that can name a ConfigMap or a Secret."""
+class _FieldSource(_Part):
+    field_path: str = ""
 
+
+class _Sources(_Part):
+    """All the places that a variable or a file can come from."""
+
+    field_ref: _FieldSource | None = None
     config_map: _Named | None = None
     secret: _Named | None = None
     config_map_ref: _Named | None = None
@@ -115,9 +126,24 @@ class _RestartRule(_Part):
     exit_codes: _ExitCodes | None = None
 
 
+class _Mount(_Part):
+    name: str
+    mount_path: str
+    sub_path_expr: str = ""
+
+
+class _Security(_Part):
+    run_as_user: int | None = None
+    run_as_group: int | None = None
+    fs_group: int | None = None
+    supplemental_groups: list[int] | None = None
+
+
 class _Container(_Part):
     name: str
     image: str
+    volume_mounts: Sequence[_Mount] = ()
+    security_context: _Security | None = None
     command: Sequence[str] = ()
     args: Sequence[str] = ()
     env: Sequence[_Variable] = ()
@@ -213,6 +239,7 @@ class _PodSpec(_Part):
     init_containers: list[_Container] = []
     ephemeral_containers: list[_Container] = []
     volumes: list[_Volume] = []
+    security_context: _Security | None = None
     resources: _Resources | None = None
     overhead: _Texts | None = None
     readiness_gates: list[_Gate] | None = None

@@ -87,7 +87,9 @@ def wire(
     on.node_changed.append(lambda node, _resource, _body: relister.on_node(node))
     runner = references = None
     if mounts:
-        references = References(client, shared.retrier, shared.waiters)
+        references = References(
+            client, shared.retrier, shared.waiters, reads_keys=config.settings.wait_for_config_keys
+        )
         dependencies = PodDependencies(
             images=shared.store,
             pod_ips=shared.pod_ips,

@@ -57,6 +57,9 @@ class PullTracker:
         tracked = self._by_pod.get(pod_key, {}).get(pull_key.owner)
         return tracked.pull if tracked and tracked.pull_key == pull_key else None
 
+    def is_pulling(self, pod_key: int) -> bool:
+        return any(it.pull.ended_at is None for it in self._by_pod.get(pod_key, {}).values())
+
     def start(self, pod_key: int, metadata: Object, node_name: str, pull_key: PullKey) -> None:
         before = self.last(pod_key, pull_key)
         who = {field: metadata[field] for field in ("name", "namespace", "uid")}

@@ -90,13 +90,18 @@ class TableView:
     def image_overrides(self) -> ImageOverrides:
         return self._dependencies.image_overrides
 
+    @property
+    def is_pulling(self) -> bool:
+        pulls = self._dependencies.pulls
+        return bool(pulls and pulls.is_pulling(self._key))
+
     def usage(self, pod: Object, spec: Object, status: Object) -> Usage:
         return self._dependencies.usage.usage(
             RunningContainer(pod, spec, status, self._record.node.resource or {}), self._now
         )
 
-    def offers(self, reference: ObjectReference, pod_uid: str) -> bool | None:
-        return self._dependencies.references.offers(reference, pod_uid)
+    def offers(self, reference: ObjectReference, member: str = "") -> bool | None:
+        return self._dependencies.references.offers(reference, member)
 
     def rejection(self, pod: Object) -> Rejection | None:
         admissions = self._dependencies.admissions

@@ -3,11 +3,16 @@
 from dataclasses import dataclass
 
 from kwokfast.config.settings import Settings
+from kwokfast.kube.objects.accessors import MIRROR_ANNOTATION, annotations
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.event import Event
 from kwokfast.kubelet.rules.node_view import NodeView, PodPlan
 from kwokfast.kubelet.rules.spec.behaviour import Behaviours
+from kwokfast.kubelet.rules.sync import Sync
 from kwokfast.timestamps import Calendar
+
+# After a burst, the limit on each object's Events lets only one through in this time.
+_QUICK_REPEATS, _SLOW_REPEAT_SECONDS = 12, 300.0
 
 
 @dataclass(slots=True)
@@ -20,6 +25,7 @@ class Context:
     behaviours: Behaviours
     with_events: bool
     plan: PodPlan
+    sync: Sync | None  # without it, all that is due happens and shows at once
 
     @property
     def creating(self) -> Object:
@@ -39,6 +45,8 @@ class Context:
     def generation(self) -> int | None:
         """What the status is to show as observed. A pod's first write tries it on any server."""
         status = self.pod.get("status") or {}
+        if self.sync and MIRROR_ANNOTATION in annotations(self.pod):
+            return None  # the pod behind a mirror has none
         shown = self.view.server_fields.observed_generation or "observedGeneration" in status
         return (
             self.pod["metadata"].get("generation") if shown or "startTime" not in status else None
@@ -62,3 +70,21 @@ class Context:
             self.plan.events += events
         elif self.plan.notes.pop(label, None) is not None:
             self.plan.alerts += events
+
+    def repeat(self, label: str, period: float, events: list[Event]) -> None:
+        """A kubelet records these again each period, for as long as their cause lasts."""
+        if not (self.sync and self.with_events):
+            return
+        notes = self.plan.notes
+        since = notes.setdefault(f"repeats/{label}", self.now)
+        if self.now - since > _QUICK_REPEATS * period:
+            period = _SLOW_REPEAT_SECONDS
+        due = notes.setdefault(f"repeat/{label}", self.now + period)
+        if due <= self.now:
+            self.plan.alerts += events
+            due = notes[f"repeat/{label}"] = self.now + period
+        self.plan.wake(due)
+
+    def end_repeats(self, label: str) -> None:
+        self.plan.notes.pop(f"repeats/{label}", None)
+        self.plan.notes.pop(f"repeat/{label}", None)

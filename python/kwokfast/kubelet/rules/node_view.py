@@ -89,10 +89,13 @@ class NodeView(Protocol):
     @property
     def image_overrides(self) -> ImageOverrides: ...
 
+    @property
+    def is_pulling(self) -> bool: ...
+
     def usage(self, pod: Object, spec: Object, status: Object) -> Usage: ...
 
-    def offers(self, reference: ObjectReference, pod_uid: str) -> bool | None:
-        """Whether the object is there for the pod. None means that it is not known yet."""
+    def offers(self, reference: ObjectReference, member: str = "") -> bool | None:
+        """Whether the object is there, with this key or reserved for this uid. None is "not known"."""
 
     def rejection(self, pod: Object) -> Rejection | None:
         """Say why a new pod does not fit, if it does not."""
@@ -118,6 +121,7 @@ class PodPlan:
     is_admitted: bool = False  # it is new, and takes its room on the node
     rejection: Rejection | None = None
     takes_addresses: bool = False  # `show_addresses` must then complete the status
+    shows_addresses: bool = True
     pulls: list[PullKey] = field(default_factory=list)  # to start
     # Exact times that a status cannot hold. They last until the pod settles, or we restart.
     notes: dict[str, float] = field(default_factory=dict)
@@ -135,7 +139,8 @@ class PodPlan:
     warnings: list[str] = field(default_factory=list)
 
     def show_addresses(self, addresses: list[str]) -> None:
-        self.status |= {"podIP": addresses[0], "podIPs": [{"ip": each} for each in addresses]}
+        if self.shows_addresses:
+            self.status |= {"podIP": addresses[0], "podIPs": [{"ip": each} for each in addresses]}
 
     def wake(self, at: float) -> None:
         self.wake_at = min(self.wake_at, at)

@@ -1,6 +1,7 @@
 """Knows which ConfigMaps, Secrets and device claims there are, once a pod has needed one.
 
-Of the first two only metadata is asked for, and only names are kept.
+Of the first two only names are kept, and with `reads_keys` those of their keys. Without it, only
+their metadata is asked for.
 """
 
 import asyncio
@@ -36,13 +37,15 @@ _NOBODY: frozenset[str] = frozenset()
 class References:
     """A pod waits for the object that it names, or for the first list of that kind."""
 
-    def __init__(self, client: Client, retrier: HandlerRetrier, waiters: WaitingPods) -> None:
+    def __init__(
+        self, client: Client, retrier: HandlerRetrier, waiters: WaitingPods, *, reads_keys: bool
+    ) -> None:
+        self._reads_keys = reads_keys
         self._client, self._retrier, self._waiters = client, retrier, waiters
         self._needed = {kind: asyncio.Event() for kind in _PATHS}
         self._is_watched: dict[str, bool] = {}  # false if we may not; absent until we know
-        self._present: dict[
-            ObjectReference, frozenset[str]
-        ] = {}  # the pods that a claim is reserved for
+        # Each one's keys, or the uids of the pods that a claim is reserved for.
+        self._present: dict[ObjectReference, frozenset[str]] = {}
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -52,18 +55,18 @@ class References:
     def need(self, kind: str) -> None:
         self._needed[kind].set()
 
-    def offers(self, reference: ObjectReference, pod_uid: str) -> bool | None:
+    def offers(self, reference: ObjectReference, member: str) -> bool | None:
         """Return None while that is not known. What we may not look at is taken to be there."""
         if (is_watched := self._is_watched.get(reference.kind)) is None:
             return None
         if not is_watched:
             return True
-        users = self._present.get(reference)
-        return users is not None and (reference.kind != RESOURCE_CLAIM or pod_uid in users)
+        members = self._present.get(reference)
+        return members is not None and (not member or member in members)
 
     async def _watch(self, kind: str) -> None:
         await self._needed[kind].wait()
-        accept = JSON if kind == RESOURCE_CLAIM else METADATA_LIST
+        accept = JSON if kind == RESOURCE_CLAIM or self._reads_keys else METADATA_LIST
         while not await self._may_list(kind, accept):
             if kind not in self._is_watched:
                 log.warning(
@@ -100,10 +103,14 @@ class References:
         before = self._present.pop(reference, None)
         if resource is None:
             return
-        users = _NOBODY
+        members = _NOBODY
         if kind == RESOURCE_CLAIM:
             status = check(resource, DeviceClaimFields).get("status", {})
-            users = frozenset(each["uid"] for each in status.get("reservedFor", ()))
-        self._present[reference] = users
-        if users != before:
+            members = frozenset(each["uid"] for each in status.get("reservedFor", ()))
+        elif self._reads_keys:
+            members = frozenset(
+                [*(resource.get("data") or ()), *(resource.get("binaryData") or ())]
+            )
+        self._present[reference] = members
+        if members != before:
             self._waiters.call_all(reference)

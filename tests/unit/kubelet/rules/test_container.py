@@ -151,7 +151,7 @@ def test_liveness_kills_a_slow_starter_unless_a_startup_probe_shields_it():
 def test_a_failing_startup_probe_ends_a_pod_that_never_restarts():
     probe = running("false") | {"periodSeconds": 1, "failureThreshold": 2}
     pod = real(container(startupProbe=probe), restartPolicy="Never").at(0).at(1.75)
-    assert pod.plan.alerts[-1].message == "Container app failed startup probe"
+    assert pod.plan.alerts[-1].message == "Stopping container app"
     assert (pod.phase, pod.state()) == ("Succeeded", 0)
 
 
@@ -304,7 +304,7 @@ def test_a_pod_waits_for_its_volumes_and_devices_and_a_container_for_its_environ
     claims = [{"name": "gpu", "resourceClaimTemplateName": "t"}]
     pod = real(
         container(env=[variable]),
-        container("free"),
+        container("free", volumeMounts=[{"name": "v", "mountPath": "/v"}]),
         volumes=[{"name": "v", "projected": projected}],
         resourceClaims=claims,
     ).at(0)

@@ -158,7 +158,7 @@ class _PlaceholderNode:
 
     def __init__(self, number: int, key: TemplateKey) -> None:
         self.number, self.whole, self.storage = number, key.whole, Storage()
-        self.calendar, self.full_range = Calendar(), None
+        self.calendar, self.full_range, self.is_pulling = Calendar(), None, False
         self.notes: dict[str, float] = {}
         self.pressures, self.eviction, self.image_overrides = NO_PRESSURE, "", ImageOverrides(())
         self.server_fields = ServerFields(key.container_resources, key.observed_generation)
@@ -177,7 +177,7 @@ class _PlaceholderNode:
     def usage(self, pod: Object, spec: Object, status: Object) -> Usage:
         return Usage()
 
-    def offers(self, reference: ObjectReference, pod_uid: str) -> bool | None:
+    def offers(self, reference: ObjectReference, member: str = "") -> bool | None:
         return None
 
     def rejection(self, pod: Object) -> Rejection | None:

@@ -4,19 +4,26 @@ from kwokfast._core import container_id
 from kwokfast.config.units import format_duration
 from kwokfast.kube.objects.resources import load_of
 from kwokfast.kube.objects.types import Object
+from kwokfast.kubelet.rules.container.back_off import restart_delay
+from kwokfast.kubelet.rules.container.details import mounts_shown, user_of
 from kwokfast.kubelet.rules.container.exits import OOM_KILLED, SIGKILL_EXIT, End, restarts_after
 from kwokfast.kubelet.rules.container.prerequisites import missing_for_container
+from kwokfast.kubelet.rules.container.probes import hook_of
 from kwokfast.kubelet.rules.container.pulls import acquire
 from kwokfast.kubelet.rules.container.run import ContainerRun
 from kwokfast.kubelet.rules.container_id import image_mark, read_id, start_in
 from kwokfast.kubelet.rules.context import Context
 from kwokfast.kubelet.rules.event import Event
 from kwokfast.kubelet.rules.node_view import Image, PullKey
-from kwokfast.kubelet.rules.schedule import back_off
 from kwokfast.kubelet.rules.spec.behaviour import Behaviour, Role
 from kwokfast.kubelet.rules.spec.usage import RECHECK_SECONDS
+from kwokfast.kubelet.rules.sync import (
+    EXIT_NOTICED_SECONDS,
+    KILL_SECONDS,
+    RETRY_SECONDS,
+    at_a_retry,
+)
 
-_BACKOFF_RESET = 600
 _CONFIG_ERROR = "CreateContainerConfigError"
 _SPEC_FIELDS = {Role.REGULAR: "containers", Role.EPHEMERAL: "ephemeralContainers"}
 _UNKNOWN_END = {
@@ -34,6 +41,7 @@ class ContainerLifecycle:
     """
 
     __slots__ = (
+        "_before_restart",
         "_is_fresh",
         "_mark",
         "context",
@@ -50,6 +58,8 @@ class ContainerLifecycle:
         self.holds_others = self._is_fresh = False
         self.run: ContainerRun | None = None
         self._mark: str | None = None  # of the image that it runs
+        # Its status, its run and the count of Events, from before a restart that may not show yet.
+        self._before_restart: tuple[Object, ContainerRun | None, int] | None = None
         if old and old.get("state"):
             self.status = old.copy()
             self._find_run()
@@ -64,6 +74,8 @@ class ContainerLifecycle:
             "imageID": "",
             "started": False,
         }
+        if context.sync and (mounts := mounts_shown(spec)):
+            self.status["volumeMounts"] = mounts
 
     @property
     def running(self) -> bool:
@@ -94,7 +106,7 @@ class ContainerLifecycle:
         return {part: resources[part] for part in ("limits", "requests") if resources.get(part)}
 
     def grant_resources(self) -> None:
-        if self.role is not Role.EPHEMERAL:
+        if self.role is not Role.EPHEMERAL or self.context.sync:
             # The server refuses to resize a container whose status lacks `resources`, even empty.
             resources = self.status["resources"] = self.wanted_resources
             self.status.pop("allocatedResources", None)
@@ -108,6 +120,7 @@ class ContainerLifecycle:
         self.set_readiness()
 
     def restart(self, why: str) -> None:
+        self._note_restart()
         self._event("Normal", "Killing", f"Container {self.name} {why}")
         self._terminate(End(self.context.now))
         self._wait_again({"reason": "ContainerCreating"})
@@ -124,9 +137,9 @@ class ContainerLifecycle:
             self.status["state"] = {"terminated": _UNKNOWN_END}
         self.set_readiness()
 
-    def stop_events(self) -> list[Event]:
+    def stop_events(self, grace: float) -> list[Event]:
         message = f"Stopping container {self.name}"
-        return self.run.stop_events(message, self._field_path()) if self.run else []
+        return self.run.stop_events(message, self._field_path(), grace) if self.run else []
 
     def set_readiness(self) -> None:
         status, run, context = self.status, self.run, self.context
@@ -141,6 +154,8 @@ class ContainerLifecycle:
                 if status.get("ready") or self._is_fresh:
                     self._event("Warning", "Unhealthy", "Readiness probe failed: ")
         status["started"] = is_started
+        if self.role is Role.EPHEMERAL and context.sync:
+            del status["started"]
         if self.role is Role.INIT:
             status["ready"] = self.exit_code == 0
         else:
@@ -173,6 +188,7 @@ class ContainerLifecycle:
         state = self.status["state"]
         if "terminated" in state:
             if not self.is_over:
+                self._note_restart()
                 self._wait_again({"reason": "CrashLoopBackOff"})
             return "waiting" in self.status["state"]
         if state["waiting"].get("reason") == "CrashLoopBackOff" and self._backs_off():
@@ -189,19 +205,29 @@ class ContainerLifecycle:
         end, was_killed = run.own_end(), False
         if run.kill or run.probing.failure:
             self._announce_failures(run, end.at)
+            run.repeat_failure(self._field_path())
             end, was_killed = min((end, False), (run.killed_end(), True))
         if context.now < end.at and context.settings.enable_eviction and self._is_over_its_limit():
             end, was_killed = End(context.now, SIGKILL_EXIT, OOM_KILLED), False
-        if context.now < end.at:
-            context.plan.wake(end.at)
+        # Whatever its code, what the kubelet has killed counts as having failed.
+        is_restarted = was_killed and self._restarts_after(end.exit_code or 1)
+        noticed_at = end.at
+        # An end that has only just been decided on would be put off anew at each pass.
+        if context.sync and not is_restarted and (was_killed or end.at != context.now):
+            noticed_at += KILL_SECONDS if run.probing.kill and was_killed else EXIT_NOTICED_SECONDS
+        if context.now < noticed_at:
+            context.plan.wake(noticed_at)
             if not self.running:
                 self._await_hook(run)
             return False
+        if is_restarted:
+            self._note_restart()
         self._terminate(end)
-        if end.at != run.began + run.behaviour.run_time:
-            context.plan.notes[f"end/{self.name}"] = end.at
-        # Whatever its code, what the kubelet has killed counts as having failed.
-        if was_killed and self._restarts_after(end.exit_code or 1):
+        notes, label = context.plan.notes, f"end/{self.name}"
+        if end.at != run.began + run.behaviour.run_time and notes.get(label) != end.at:
+            notes[f"end before/{self.name}"] = notes.get(label, run.began)
+            notes[label] = end.at
+        if is_restarted:
             self._wait_again({"reason": "CrashLoopBackOff"})
         return True
 
@@ -236,59 +262,91 @@ class ContainerLifecycle:
         context, status = self.context, self.status
         number = status.get("restartCount", 0) + self.has_run
         pull_key = PullKey(self.name, self.spec["image"], number, self._field_path())
+        recorded = len(context.plan.events)
         image = acquire(
             context, pull_key, self.spec.get("imagePullPolicy"), status["state"]["waiting"]
         )
         if not isinstance(image, Image):
             self.wait(image.waiting)
             self.holds_others = image.pulling
+            if image.pulling:
+                self._hide_restart()
             return False
         if context.settings.wait_for_config and (why := missing_for_container(context, self.spec)):
+            failed = Event("Warning", "Failed", f"Error: {why}", self._field_path())
+            context.repeat(self.name, RETRY_SECONDS, [*context.plan.events[recorded:], failed])
             if self.wait({"reason": _CONFIG_ERROR, "message": why}):
-                self._event("Warning", "Failed", f"Error: {why}")
+                self._event(*failed[:3])
             return False
+        if (began := self._began(number)) is None:
+            del context.plan.events[recorded:]
+            self._hide_restart()
+            return False
+        self._show_start(number, image, began)
+        return True
+
+    def _began(self, number: int) -> float | None:
+        """Return when this run began, unless that is still to show."""
+        context = self.context
+        if not context.sync:
+            return context.now
+        context.end_repeats(self.name)
+        context.plan.notes.pop(f"start/{self.name}/{number - 1}", None)
+        hook = hook_of(self.spec, "postStart", context.settings)
+        return context.sync.start(f"start/{self.name}/{number}", hook.seconds)
+
+    def _show_start(self, number: int, image: Image, began: float) -> None:
+        context, status = self.context, self.status
         status["restartCount"] = number
         if "resources" not in status:
             self.grant_resources()
+        if context.sync:
+            status["user"] = user_of(context.pod["spec"], self.spec)
         uid = context.pod["metadata"]["uid"]
-        status["containerID"] = container_id(
-            uid, self.name, number, self.spec["image"], context.now
-        )
+        status["containerID"] = container_id(uid, self.name, number, self.spec["image"], began)
         status["image"], status["imageID"] = image
-        status["state"] = {"running": {"startedAt": context.calendar.stamp(context.now)}}
-        self._is_fresh = True
+        status["state"] = {"running": {"startedAt": context.calendar.stamp(began)}}
+        self._is_fresh, self._before_restart = True, None
         self._find_run()
         if self.run and (self.run.hook.seconds or self.run.hook.fails):
             status["state"] = {"waiting": context.creating}
         self._event("Normal", "Created", f"Created container: {self.name}")
         self._event("Normal", "Started", f"Started container {self.name}")
-        return True
+
+    def _note_restart(self) -> None:
+        if self.context.sync:
+            self._before_restart = self.status.copy(), self.run, len(self.context.plan.events)
+
+    def _hide_restart(self) -> None:
+        """Until the new run shows, a kubelet shows the old one as it last found it."""
+        if self._before_restart:
+            self.status, self.run, recorded = self._before_restart
+            del self.context.plan.events[recorded:]
 
     def _backs_off(self) -> bool:
-        """The first restart is at once, the next after 10 s, doubling up to the longest period."""
-        context, restarts = self.context, self.status.get("restartCount", 0)
+        context, notes = self.context, self.context.plan.notes
         last = (self.status.get("lastState") or {}).get("terminated") or {}
-        started_at, mark = read_id(
-            last.get("containerID", ""), last.get("startedAt"), context.calendar
-        )
-        exact = context.plan.notes.get(f"end/{self.name}", started_at + self._behaviour().run_time)
+        began, mark = read_id(last.get("containerID", ""), last.get("startedAt"), context.calendar)
+        run = ContainerRun(context, self.spec, self._behaviour(), began)
+        exact = notes.get(f"end/{self.name}", began + run.behaviour.run_time)
         finished_at = context.calendar.refine(last.get("finishedAt"), exact)
-        if not restarts or finished_at - started_at > _BACKOFF_RESET or self._image_changed(mark):
+        end_before = notes.get(f"end before/{self.name}", began)
+        delay = restart_delay(run, self.status.get("restartCount", 0), finished_at, end_before)
+        restart_at = finished_at + (at_a_retry(delay) if context.sync else delay)
+        if not delay or self._image_changed(mark) or context.now >= restart_at:
             return False
-        delay = min(back_off(restarts), context.settings.max_container_restart_period)
-        if context.now >= finished_at + delay:
-            return False
-        context.plan.wake(finished_at + delay)
+        context.plan.wake(restart_at)
         metadata = context.pod["metadata"]
         pod = f"{metadata['name']}_{metadata['namespace']}({metadata['uid']})"
-        span = format_duration(delay)
-        message = f"back-off {span} restarting failed container={self.name} pod={pod}"
+        message = (
+            f"back-off {format_duration(delay)} restarting failed container={self.name} pod={pod}"
+        )
+        told = f"Back-off restarting failed container {self.name} in pod {pod}"
+        context.repeat(
+            self.name, RETRY_SECONDS, [Event("Warning", "BackOff", told, self._field_path())]
+        )
         if self.wait({"reason": "CrashLoopBackOff", "message": message}):
-            self._event(
-                "Warning",
-                "BackOff",
-                f"Back-off restarting failed container {self.name} in pod {pod}",
-            )
+            self._event("Warning", "BackOff", told)
         return True
 
     def _image_changed(self, mark: str | None) -> bool:

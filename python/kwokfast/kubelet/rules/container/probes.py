@@ -128,7 +128,8 @@ def _outcome(
     if script is None:
         return 0.0, serves, "" if "exec" in spec else "connect: connection refused"
     if script.seconds > (timeout := spec.get("timeoutSeconds", 1)):
-        return timeout, math.inf, f"command timed out after {timeout}s"
+        command = " ".join(_command_of(spec))[:200]
+        return timeout, math.inf, f'command timed out: "{command}" timed out after {timeout}s'
     return script.seconds, math.inf if script.exit_code else 0.0, script.output[-200:]
 
 

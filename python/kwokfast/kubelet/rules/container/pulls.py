@@ -10,6 +10,7 @@ from kwokfast.kubelet.rules.event import Event
 from kwokfast.kubelet.rules.node_view import Image, Pull, PullKey
 from kwokfast.kubelet.rules.schedule import back_off
 from kwokfast.kubelet.rules.spec.volumes import image_volumes
+from kwokfast.kubelet.rules.sync import RETRY_SECONDS, at_a_retry
 
 # A kubelet shows ErrImagePull until its next look at the pod, and ImagePullBackOff after that.
 _ERROR_SHOWN_SECONDS = 2.0
@@ -99,18 +100,26 @@ def _pulling(context: Context, pull: Pull, shown: Object) -> Wait:
 
 def _backing_off(context: Context, pull_key: PullKey, pull: Pull, shown: Object) -> Wait | None:
     failed_at, now = pull.ended_at or 0.0, context.now
-    if now >= (retry_at := failed_at + back_off(pull.failures)):
+    delay, error_from, error_until = float(back_off(pull.failures)), 0.0, _ERROR_SHOWN_SECONDS
+    if context.sync:
+        # The reason lags one sync behind, and only a new sandbox brings the next sync at once.
+        delay, error_from = at_a_retry(delay), 0.0 if pull.failures == 1 else RETRY_SECONDS
+        error_until = error_from + RETRY_SECONDS
+    if now >= failed_at + delay:
         return None
     by_runtime = f'failed to pull and unpack image "{pull_key.reference}": {pull.error}'
     error = pull.error if pull.error == _OVER_OWN_QUOTA else by_runtime
-    is_recent = now < failed_at + _ERROR_SHOWN_SECONDS
-    context.plan.wake(failed_at + _ERROR_SHOWN_SECONDS if is_recent else retry_at)
+    changes = (failed_at + seconds for seconds in (error_from, error_until, delay))
+    context.plan.wake(min(at for at in changes if at > now))
+    is_recent = failed_at + error_from <= now < failed_at + error_until
     if is_recent or shown.get("reason") not in _FAILED_REASONS:
         return Wait({"reason": "ErrImagePull", "message": error})
     message = f'Back-off pulling image "{pull_key.reference}"'
-    if shown.get("reason") != "ImagePullBackOff":
-        context.event("Normal", "BackOff", message, pull_key.field_path)
-        context.event("Warning", "Failed", "Error: ImagePullBackOff", pull_key.field_path)
+    events = [
+        Event("Normal", "BackOff", message, pull_key.field_path),
+        Event("Warning", "Failed", "Error: ImagePullBackOff", pull_key.field_path),
+    ]
+    _tell(context, pull_key, events, is_new=shown.get("reason") != "ImagePullBackOff")
     return Wait({"reason": "ImagePullBackOff", "message": f"{message}: ErrImagePull: {error}"})
 
 
@@ -118,7 +127,15 @@ def _blocked(
     context: Context, pull_key: PullKey, shown: Object, reason: str, event: str, message: str
 ) -> Wait:
     waiting = {"reason": reason, "message": message}
-    if shown != waiting:
-        context.event("Warning", event, message, pull_key.field_path)
-        context.event("Warning", "Failed", f"Error: {reason}", pull_key.field_path)
+    events = [
+        Event("Warning", event, message, pull_key.field_path),
+        Event("Warning", "Failed", f"Error: {reason}", pull_key.field_path),
+    ]
+    _tell(context, pull_key, events, is_new=shown != waiting)
     return Wait(waiting)
+
+
+def _tell(context: Context, pull_key: PullKey, events: list[Event], *, is_new: bool) -> None:
+    if is_new and context.with_events:
+        context.plan.events += events
+    context.repeat(pull_key.owner, RETRY_SECONDS, events)

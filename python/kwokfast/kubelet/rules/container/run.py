@@ -3,9 +3,18 @@
 import math
 
 from kwokfast.kube.objects.types import Object
-from kwokfast.kubelet.rules.container.exits import NEVER, End, Stop, grace_of, own_end, stopped_end
+from kwokfast.kubelet.rules.container.exits import (
+    NEVER,
+    End,
+    Stop,
+    grace_of,
+    own_end,
+    restarts_after,
+    stopped_end,
+)
 from kwokfast.kubelet.rules.container.probes import (
     NO_HOOK,
+    ProbeFailure,
     Probing,
     has_probes,
     hook_of,
@@ -13,7 +22,7 @@ from kwokfast.kubelet.rules.container.probes import (
 )
 from kwokfast.kubelet.rules.context import Context
 from kwokfast.kubelet.rules.event import Event
-from kwokfast.kubelet.rules.spec.behaviour import Behaviour
+from kwokfast.kubelet.rules.spec.behaviour import Behaviour, Role
 
 # An end that was asked for and is more overdue than this was asked for just now.
 _LATE_SECONDS = 1.0
@@ -36,7 +45,8 @@ class ContainerRun:
             self.probing = probe_times(spec, behaviour, settings, context.set_up_at, began, hooked)
             if failure := self.probing.kill:
                 own = spec[f"{failure.kind}Probe"].get("terminationGracePeriodSeconds")
-                self.kill = Stop(failure.at, own or grace_of(context.pod["spec"]))
+                grace = grace_of(context.pod["spec"])
+                self.kill = Stop(failure.at, grace if self._is_the_last else own or grace)
         else:
             serves = max(began + behaviour.start_time, hooked)
             self.probing = Probing(serves, serves)
@@ -45,6 +55,30 @@ class ContainerRun:
     def stops_at_once(self) -> bool:
         pre_stop = hook_of(self.spec, "preStop", self.context.settings)
         return not self.behaviour.stop_time and pre_stop == NO_HOOK
+
+    @property
+    def is_killed_by_a_probe(self) -> bool:
+        return bool(self.probing.kill) and self.killed_end() < self.own_end()
+
+    @property
+    def _is_the_last(self) -> bool:
+        """Whether its kill ends the pod. The kubelet then stops the pod, and not the container."""
+        spec = self.context.pod["spec"]
+        return spec["containers"] == [self.spec] and not restarts_after(
+            1, Role.REGULAR, self.spec, spec
+        )
+
+    def repeat_failure(self, field_path: str) -> None:
+        """Tell of a probe that goes on failing, between its first failure and its last."""
+        if failure := self.probing.failure:
+            period = max(self.spec[f"{failure.kind}Probe"].get("periodSeconds", 10), 1)
+            recovers_at = 0.0 if failure.kind == "liveness" else self.probing.ready
+            until = self.probing.kill.at - period / 2 if self.probing.kill else recovers_at
+            label = f"{self.spec['name']}/probe"
+            if failure.at <= self.context.now < until:
+                self.context.repeat(label, period, [_unhealthy(failure, field_path)])
+            else:
+                self.context.end_repeats(label)
 
     def own_end(self) -> End:
         end = own_end(self.spec, self.behaviour, self.began)
@@ -58,9 +92,10 @@ class ContainerRun:
         pre_stop = hook_of(self.spec, "preStop", self.context.settings)
         return stopped_end(self.behaviour, pre_stop, stop, turn)
 
-    def stop_events(self, message: str, field_path: str) -> list[Event]:
+    def stop_events(self, message: str, field_path: str, grace: float) -> list[Event]:
         events = [Event("Normal", "Killing", message, field_path)]
-        if hook_of(self.spec, "preStop", self.context.settings).fails:
+        pre_stop = hook_of(self.spec, "preStop", self.context.settings)
+        if pre_stop.fails or pre_stop.seconds > grace:
             events.append(Event("Warning", "FailedPreStopHook", "PreStopHook failed", field_path))
         return events
 
@@ -68,15 +103,27 @@ class ContainerRun:
         """Of a probe's failures only the first and the fatal one are told, which needs no timer."""
         if self.hook.fails and self.kill:
             failed = Event("Warning", "FailedPostStartHook", "PostStartHook failed", field_path)
-            return [(self.kill.began, [failed, *self.stop_events(failed.reason, field_path)])]
+            return [
+                (
+                    self.kill.began,
+                    [failed, *self.stop_events(failed.reason, field_path, self.kill.grace)],
+                )
+            ]
         timed = []
         for failure in dict.fromkeys(filter(None, (self.probing.failure, self.probing.kill))):
-            message = f"{failure.kind.title()} probe failed: {failure.output}"
-            events = [Event("Warning", "Unhealthy", message, field_path)]
-            if failure == self.probing.kill:
+            events = [_unhealthy(failure, field_path)]
+            if failure == self.probing.kill and self.kill:
                 why = f"Container {self.spec['name']} failed {failure.kind} probe"
                 if restarts:
                     why += ", will be restarted"
-                events += self.stop_events(why, field_path)
+                elif self._is_the_last:
+                    why = f"Stopping container {self.spec['name']}"
+                events += self.stop_events(why, field_path, self.kill.grace)
             timed.append((failure.at, events))
         return timed
+
+
+def _unhealthy(failure: ProbeFailure, field_path: str) -> Event:
+    return Event(
+        "Warning", "Unhealthy", f"{failure.kind.title()} probe failed: {failure.output}", field_path
+    )

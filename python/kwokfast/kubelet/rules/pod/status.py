@@ -31,6 +31,7 @@ from kwokfast.kubelet.rules.pod.stopping import AT_ONCE, Cause, stop_containers
 from kwokfast.kubelet.rules.spec.admission import rejection_under_pressure
 from kwokfast.kubelet.rules.spec.behaviour import Behaviours, Role, is_of_job
 from kwokfast.kubelet.rules.spec.volumes import image_volumes
+from kwokfast.kubelet.rules.sync import Sync, is_worker_busy
 from kwokfast.timestamps import parse_stamp
 
 _STATUS_FIELDS = {
@@ -60,19 +61,33 @@ def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> Pod
         return PodPlan()
     deleting = "deletionTimestamp" in metadata
     plan = PodPlan(delete=awaits_final_delete(metadata), notes=dict(view.notes))
-    ended_by_others = old.get("phase") in TERMINAL_PHASES
-    if ended_by_others and not _seems_alive(old):
+    is_paced = settings.simulate_sync_loop and not view.facts.shutdown_at
+    if is_paced and is_worker_busy(view, plan, now):
+        plan.delete = False
+        return plan
+    if old.get("phase") in TERMINAL_PHASES and not _seems_alive(old):
         return plan
     # Deleting a mirror does not stop the static pod behind it.
     if deleting and MIRROR_ANNOTATION in annotations(pod):
         return plan
     overrides = view.image_overrides
     behaviours = Behaviours(pod, settings, overrides.find if overrides else None, plan.warnings)
-    context = Context(
-        pod, view, now, view.calendar, settings, behaviours, settings.enable_events, plan
-    )
-    if not deleting and _reject(context):
-        return plan
+    sync = Sync(plan, now, is_deleted=deleting) if is_paced else None
+    events = settings.enable_events
+    context = Context(pod, view, now, view.calendar, settings, behaviours, events, plan, sync)
+    if sync and sync.is_under_way:
+        deleting = plan.delete = False
+    if deleting or not _reject(context):
+        _plan_status(context, deleting)
+    if sync:
+        sync.finish()
+    return plan
+
+
+def _plan_status(context: Context, deleting: bool) -> None:
+    pod, view, settings, plan = context.pod, context.view, context.settings, context.plan
+    metadata, old = pod["metadata"], pod.get("status") or {}
+    ended_by_others = old.get("phase") in TERMINAL_PHASES
     containers = _containers(context, old)
     conditions, extra = conditions_by_type(old), {}
     started_at = context.calendar.refine(old.get("startTime"), view.seen_at)
@@ -83,20 +98,28 @@ def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> Pod
     if not (ended_by_others or verdict or deleting or _is_finished(containers)):
         if pending := resize(context, containers, conditions.get(RESIZE_PENDING, {})):
             extra[RESIZE_PENDING] = pending
-        if sandbox := _open_sandbox(context, settings, started_at, status):
+        if sandbox := _open_sandbox(context, started_at, status):
             _run(containers, _mount_images(context, containers))
+        if sandbox and not plan.shows_addresses:
+            # The worker wrote this status before it made the sandbox, and so before any failure.
+            sandbox = False
+            for container in containers:
+                if not container.run and not container.has_run:
+                    container.wait(context.creating)
 
-    phase = _live_phase(containers)
-    if cause := _cause_to_stop(context, containers, verdict, ended_by_others):
+    phase = live_phase = _live_phase(containers)
+    if cause := _cause_to_stop(context, containers, verdict, deleting):
         plan.wake_at, plan.deferred, plan.missing, plan.is_unsure = math.inf, None, [], False
         plan.pulling, plan.pulls = False, []
         extra.pop(RESIZE_PENDING, None)
         if not stop_containers(context, containers, cause):
-            sandbox, plan.delete = True, False
+            sandbox, plan.delete = not context.sync or _has_sandbox(context), False
+            if context.sync and cause.name == "finished":
+                phase = old["phase"]
         else:
             plan.has_ended = True
             if plan.delete and settings.skip_terminal_status and not _is_awaited(metadata):
-                return plan
+                return
             if verdict:
                 phase = "Failed"
                 _pass_verdict(context, verdict, status, conditions, extra)
@@ -109,10 +132,12 @@ def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> Pod
     if not old.get("hostIP"):
         status |= _ip_fields("host", list(view.facts.host_ips))
     plan.status = {name: value for name, value in status.items() if old.get(name) != value}
+    if context.sync and deleting and not verdict and live_phase == "Pending":
+        # A kubelet fails such a pod only after it has last worked out its conditions.
+        phase, sandbox = live_phase, sandbox and not plan.has_ended
     wanted = lifecycle_conditions(pod, conditions, containers, phase, sandbox) | extra
     if patch := conditions_patch(context, conditions, wanted):
         plan.status["conditions"] = patch
-    return plan
 
 
 def _verdict(context: Context, started_at: float, deleting: bool) -> _Verdict | None:
@@ -147,12 +172,12 @@ def _cause_to_stop(
     context: Context,
     containers: list[ContainerLifecycle],
     verdict: _Verdict | None,
-    ended_by_others: bool,
+    deleting: bool,
 ) -> Cause | None:
     metadata, spec = context.pod["metadata"], context.pod["spec"]
-    if ended_by_others:
+    if (context.pod.get("status") or {}).get("phase") in TERMINAL_PHASES:
         return AT_ONCE
-    if "deletionTimestamp" in metadata:
+    if deleting:
         grace = metadata.get("deletionGracePeriodSeconds", 0)
         # The timestamp is when the grace ends.
         own = Cause("deletion", grace, parse_stamp(metadata["deletionTimestamp"]) - grace)
@@ -215,11 +240,19 @@ def _containers(context: Context, old: Object) -> list[ContainerLifecycle]:
     ]
 
 
-def _open_sandbox(context: Context, settings: Settings, started_at: float, status: Object) -> bool:
+def _has_sandbox(context: Context) -> bool:
+    """A worker shows the node's address for a pod on the host's network even before that."""
+    old = context.pod.get("status") or {}
+    if context.sync and context.pod["spec"].get("hostNetwork") and old.get("phase") == "Pending":
+        return conditions_by_type(old).get("PodReadyToStartContainers", {}).get("status") == "True"
+    return bool(old.get("podIP"))
+
+
+def _open_sandbox(context: Context, started_at: float, status: Object) -> bool:
     """Have the pod take its addresses once nothing delays it. Return whether it has them."""
     pod, view, plan = context.pod, context.view, context.plan
-    metadata, old = pod["metadata"], pod.get("status") or {}
-    if old.get("podIP"):
+    metadata, settings = pod["metadata"], context.settings
+    if _has_sandbox(context):
         return True
     delay = settings.pod_start_delay.draw(
         settings.seed, f"{metadata['namespace']}/{metadata['name']}"
@@ -233,14 +266,15 @@ def _open_sandbox(context: Context, settings: Settings, started_at: float, statu
         return False
     if pod["spec"].get("hostNetwork"):
         status |= _ip_fields("pod", list(view.facts.host_ips))
-        return True
-    if full := view.full_range:
+    elif full := view.full_range:
         plan.full = full
         # Recorded even when Events are off: nothing else tells the pod's owner why it waits.
         message = f"Failed to create pod sandbox: no IP addresses available in range {full}"
         plan.events.append(Event("Warning", "FailedCreatePodSandBox", message))
         return False
-    plan.takes_addresses = True
+    else:
+        plan.takes_addresses = True
+    plan.shows_addresses = not context.sync or context.sync.start("sandbox") is not None
     return True
 
 

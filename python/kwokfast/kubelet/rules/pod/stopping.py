@@ -6,6 +6,7 @@ from kwokfast.kubelet.rules.container.exits import End, Stop
 from kwokfast.kubelet.rules.container.lifecycle import ContainerLifecycle
 from kwokfast.kubelet.rules.context import Context
 from kwokfast.kubelet.rules.spec.behaviour import Role
+from kwokfast.kubelet.rules.sync import CLEAN_UP_SECONDS, KILL_SECONDS, LAST_SYNC, STOP_SECONDS
 
 # Timestamps are cut to the second, and a watch takes a moment more.
 _STAMP_SLACK = 2.0
@@ -26,9 +27,16 @@ def stop_containers(context: Context, containers: list[ContainerLifecycle], caus
     """Return whether all have stopped. As on a real node, no state shows before then."""
     running = [each for each in containers if each.run]
     ends: dict[ContainerLifecycle, End] = {}
-    if cause.grace and not all(each.run.stops_at_once for each in running if each.run):
-        ends = _ends(running, Stop(_began(context, running, cause), cause.grace))
-        if context.now < (last := max(end.at for end in ends.values())):
+    takes_time = context.sync or not all(each.run.stops_at_once for each in running if each.run)
+    if cause.grace and takes_time:
+        began = _began(context, running, cause)
+        ends = _ends(running, Stop(began, cause.grace))
+        last = max((end.at for end in ends.values()), default=began)
+        if context.sync and running and cause.name == "deletion":
+            last += STOP_SECONDS
+        elif context.sync:
+            last += CLEAN_UP_SECONDS + (KILL_SECONDS if running and cause.name == "finished" else 0)
+        if context.now < last:
             context.plan.wake(last)
             # Being told to stop does not make a container unready, but its probe goes on.
             for each in running:
@@ -46,8 +54,10 @@ def _began(context: Context, running: list[ContainerLifecycle], cause: Cause) ->
     if label not in notes:
         notes[label] = context.now
         if context.with_events:
-            context.plan.alerts += [event for each in running for event in each.stop_events()]
-    if cause.since is None:
+            context.plan.alerts += [
+                event for each in running for event in each.stop_events(cause.grace)
+            ]
+    if cause.since is None or LAST_SYNC in notes:
         return notes[label]
     return min(notes[label], context.calendar.to_simulated(cause.since + _STAMP_SLACK))
 
