@@ -186,7 +186,7 @@ class SteppedPulls:
         free = self.how.image_concurrent_downloads - sum(
             part.connections for it in rivals for part in it.parts
         )
-        for part in parts:
+        for part in parts[-1:] + parts[:-1] if shares and not pull.lazy else parts:
             chunks = max(math.ceil(part.size / (self.how.image_chunk_size or math.inf)), 1)
             if (
                 part.arrived

@@ -29,7 +29,7 @@ pub(super) struct Pipeline<T> {
     pub plan: Plan,
     /// Of each part.
     progress: Vec<Progress>,
-    /// In order.
+    /// The oldest first.
     pub open: Vec<Open<T>>,
 }
 
@@ -74,7 +74,11 @@ impl<T> Pipeline<T> {
             }
             if turn == self.open.len() {
                 let wanted = self.progress[..last].iter().position(|it| *it == Progress::Wanted);
-                let Some(position) = wanted else { return };
+                let is_top_due =
+                    self.plan.top_first && self.progress.last() == Some(&Progress::Wanted);
+                let Some(position) = (if is_top_due { Some(last - 1) } else { wanted }) else {
+                    return;
+                };
                 let download = begin(position, self.part(position));
                 self.open.push(Open { position, connections: 0, download });
                 self.progress[position] = Progress::Downloading;

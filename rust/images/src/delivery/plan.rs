@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use crate::disk::{Disk, unlayered};
 use crate::holdings::Holdings;
 use crate::names::Name;
-use crate::settings::Settings;
+use crate::settings::{DownloadSlots, Settings};
 use crate::synthetic;
 
 /// A layer, or under a lazy pull one of a layer's two parts.
@@ -35,6 +35,9 @@ pub(super) struct Plan {
     pub inflation: f64,
     /// Whether its parts are whole layers, which other pulls on the node may share.
     pub is_by_layer: bool,
+    /// Whether the last layer asks for a connection first. From 2.1, containerd starts a goroutine
+    /// for each layer at once, and Go runs the newest first.
+    pub top_first: bool,
 }
 
 impl Plan {
@@ -73,7 +76,8 @@ impl Plan {
         if share >= 1.0 {
             let unpacked = traits.and_then(|it| it.unpacked_size);
             let inflation = unpacked.map_or(settings.inflation(), |it| it as f64 / size.max(1.0));
-            return Self { parts, early: None, inflation, is_by_layer: true };
+            let top_first = settings.image_download_slots == DownloadSlots::Node;
+            return Self { parts, early: None, inflation, is_by_layer: true, top_first };
         }
         parts.retain(|layer| !layer.is_kept);
         let mut early = Vec::new();
