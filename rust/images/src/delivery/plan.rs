@@ -74,9 +74,18 @@ impl Plan {
         let share = traits.as_ref().and_then(|it| it.lazy_fraction);
         let share = share.unwrap_or(settings.image_lazy_fraction);
         if share >= 1.0 {
-            let unpacked = traits.and_then(|it| it.unpacked_size);
+            let unpacked = traits.as_ref().and_then(|it| it.unpacked_size);
             let inflation = unpacked.map_or(settings.inflation(), |it| it as f64 / size.max(1.0));
             let top_first = settings.image_download_slots == DownloadSlots::Node;
+            // A size from a node's status also counts the manifest, which is no layer.
+            let rest = unlayered(holdings.choose(key).size, named);
+            if let [.., top, last] = parts.as_mut_slice()
+                && top_first
+                && last.bytes == rest
+                && rest < LARGEST_MANIFEST
+            {
+                std::mem::swap(top, last);
+            }
             return Self { parts, early: None, inflation, is_by_layer: true, top_first };
         }
         parts.retain(|layer| !layer.is_kept);
@@ -89,6 +98,9 @@ impl Plan {
         Self { early: Some(early.len()), parts: [early, parts].concat(), ..Self::default() }
     }
 }
+
+/// With its configuration, in bytes.
+const LARGEST_MANIFEST: i64 = 64 << 10;
 
 /// An image's layers in order: the catalog's and one for the rest of its size, or made-up ones.
 pub(super) fn layers_of(key: &Name, holdings: &mut Holdings) -> Vec<Part> {
