@@ -78,7 +78,11 @@ def test_images_of_different_depths_tell_downloading_from_unpacking(tmp_path):
     (registry,), (nodes,), said = calibrated(tmp_path, events, images)
     found = registry.latency, registry.connection_bandwidth, nodes.unpack_rate
     assert found == pytest.approx(tuple(rates.values()), rel=0.1)
-    assert (registry.bandwidth, nodes.bandwidth, "cannot tell" in said) == (None, None, False)
+    assert (registry.bandwidth, nodes.bandwidth, "cannot tell" in said) == (
+        None,
+        float("inf"),
+        False,
+    )
     assert (
         int(re.search(r"of images that the fit never saw, the median error is (\d+)%", said)[1])
         <= 5
@@ -138,7 +142,7 @@ def test_every_form_that_kubectl_prints_is_read(tmp_path):
     for text, place in forms.items():
         (tmp_path / "events").write_text(text.replace("\n", "\r\n"), encoding="utf-16")
         assert read_events(tmp_path / "events") == [
-            ("docker.io/library/nginx:latest", 61.5, 5, *place)
+            ("docker.io/library/nginx:latest", 61.5, 5, *place, False)
         ]
 
 

@@ -1,4 +1,4 @@
-"""Reads the pulls that kubelets have reported in their `PulledEvent` Events."""
+"""Reads the pulls that kubelets have reported in their `Pulled` Events."""
 
 import contextlib
 import re
@@ -17,18 +17,21 @@ from kwokfast.errors import ConfigError
 # Kubelets give the size from 1.30 on.
 _MESSAGE = re.compile(
     r'Successfully pulled image "([^"\s]{1,1024})" in ([0-9][0-9a-zµ.]{0,40}s)'
-    r"(?: \([^)]{0,80}\))?(?:\. Image size: ([0-9]{1,18}) bytes)?"
+    r"( \([^)]{0,80}\))?(?:\. Image size: ([0-9]{1,18}) bytes)?"
 )
 _NODE_IN_TABLE = re.compile(r"\bkubelet, (\S+)")
-_OBJECT = re.compile(r'^\s*(?:[\[{]|-?\s*"?(?:apiVersion|kind|items)"?:)', re.MULTILINE)
+_NODE_OF_POD = re.compile(r"Node: +([^\s/]+)")
+# The output of `describe` can hold JSON too, but only indented.
+_OBJECT = re.compile(r'\A\s*[\[{]|^(?:- )?"?(?:apiVersion|kind|items)"?:', re.MULTILINE)
 
 
 class PulledEvent(NamedTuple):
     image: str  # in full
-    seconds: float  # without the wait in the kubelet's queue
+    seconds: float
     size: int | None
     node: str  # empty if it is not known
     ended_at: float | None  # a table shows no time that is of use
+    has_queue: bool = False  # `seconds` holds the wait in the queue, as from kubelets before 1.27
 
     @property
     def registry(self) -> str:
@@ -58,12 +61,18 @@ class _EventFields(Excerpt, frozen=True):
 
 
 def read_events(path: Path) -> list[PulledEvent]:
-    """Take the JSON, the YAML or the table that `kubectl get events` prints."""
+    """Take the JSON, the YAML or the table of `kubectl get events`, or `describe`'s output."""
     # A pipe can be read only once.
     if _OBJECT.search(text := read_text(path)):
         return list(pulls_in(read_objects(path, text=text)))
-    rows = ((line, _NODE_IN_TABLE.search(line)) for line in text.splitlines())
-    return [it for line, node in rows if (it := _pulled(line, node[1] if node else "", None))]
+    pulls, described = [], ""
+    for line in text.splitlines():
+        if node := _NODE_OF_POD.match(line):
+            described = node[1]
+        node = _NODE_IN_TABLE.search(line)
+        if pull := _pulled(line, node[1] if node else described, None):
+            pulls.append(pull)
+    return pulls
 
 
 def pulls_in(objects: Iterable[tuple[str, Any]]) -> Iterator[PulledEvent]:
@@ -99,6 +108,7 @@ def _seconds(stamp: str, place: str) -> float | None:
 def _pulled(message: str, node: str, ended_at: float | None) -> PulledEvent | None:
     if (found := _MESSAGE.search(message)) and (image := image_key(found[1])):
         with contextlib.suppress(ValueError):
-            size = int(found[3]) if found[3] else None
-            return PulledEvent(image, max(parse_duration(found[2]), 0.001), size, node, ended_at)
+            size = int(found[4]) if found[4] else None
+            seconds = max(parse_duration(found[2]), 0.001)
+            return PulledEvent(image, seconds, size, node, ended_at, has_queue=not found[3])
     return None

@@ -6,6 +6,7 @@ pairs, show it to be worse. Sets that are equally small and equally good cannot 
 
 import itertools
 import math
+import operator
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -56,7 +57,8 @@ _APART_SECONDS = 1e5
 class Fit(NamedTuple):
     limits: dict[str, float]
     confused: list[tuple[str, str]]  # a limit that was chosen, and one that explains as much
-    held_out: list[float]  # each such pull's error, as a share of its time
+    held_out: list[tuple[PulledEvent, float]]  # each such pull, and the model's seconds
+    worst: tuple[PulledEvent, float]  # of all pulls, the one that is the most seconds off
     by_image: bool  # whether whole images were held out
 
 
@@ -91,8 +93,9 @@ def fit(pulls: Sequence[PulledEvent], images: Sequence[CatalogImage], known: Lim
         confused += [(a, b) for a in alike for b in alike if a in rates and b not in rates]
         confused += itertools.combinations([name for name in alike if name in rates], 2)
     predicted = data.predict(chosen.limits)
-    held_out = [predicted[n] / data.pulls[n].seconds - 1 for n in data.held_out]
-    return Fit(chosen.limits, list(dict.fromkeys(confused)), held_out, data.by_image)
+    held_out = [(data.pulls[n], predicted[n]) for n in data.held_out]
+    worst = max(zip(data.pulls, predicted, strict=True), key=lambda it: abs(it[1] - it[0].seconds))
+    return Fit(chosen.limits, list(dict.fromkeys(confused)), held_out, worst, data.by_image)
 
 
 def _is_worse(trial: _Trial, other: _Trial) -> bool:
@@ -127,6 +130,9 @@ class _Data:
         if not self.by_image or len(self.held_out) > len(pulls) / 2:
             self.by_image, self.held_out = False, list(range(1, len(pulls), round(1 / _HELD_OUT)))
         self._fitted = sorted(set(range(len(pulls))) - set(self.held_out))
+        # Half of the weight goes by bytes, so that many small pulls cannot outvote the large ones.
+        mean = statistics.fmean(pull.size or 1 for pull in pulls)
+        self._weights = [(1 + (self.pulls[n].size or 1) / mean) / 2 for n in self._fitted]
 
     def can_show(self, rates: Sequence[str]) -> bool:
         return self._together or REGISTRY not in rates
@@ -144,7 +150,8 @@ class _Data:
             }
             predicted = self.predict(limits)
             ratios = (predicted[n] / self.pulls[n].seconds for n in self._fitted)
-            return _Trial(limits, [_softened(abs(math.log(ratio))) for ratio in ratios])
+            errors = (_softened(abs(math.log(ratio))) for ratio in ratios)
+            return _Trial(limits, list(map(operator.mul, errors, self._weights)))
 
         start = [math.log(self._first_guess(name, len(names))) for name in names]
         return trial(minimise(lambda point: sum(trial(point).errors), start))

@@ -68,6 +68,7 @@ class Registry:
     connection_bandwidth: float | None = None
     latency: float | None = None
     quota: Quota | None = None
+    layer_latency: float | None = None
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,7 @@ class _Registry(Model, frozen=True):
     bandwidth: _Rate = None
     connection_bandwidth: _Rate = None
     latency: str | None = None
+    layer_latency: str | None = None
     quota: _Quota | None = None
 
 
@@ -296,7 +298,7 @@ def _from_registry(given: _Registry, place: str) -> Registry:
         raise ConfigError(
             f"{place}.host: {given.host[:64]!r} is not a host like ghcr.io or docker.io"
         )
-    quota = None
+    quota, each_layer = None, given.layer_latency
     if given.quota:
         seconds = _parsed(values.period, given.quota.per, f"{place}.quota.per")
         quota = Quota(given.quota.pulls, given.quota.pulls / seconds)
@@ -306,6 +308,9 @@ def _from_registry(given: _Registry, place: str) -> Registry:
         _rate(given.connection_bandwidth, f"{place}.connectionBandwidth"),
         _parsed(values.optional(parse_duration), given.latency or "", f"{place}.latency"),
         quota,
+        None
+        if each_layer is None
+        else _parsed(parse_duration, each_layer, f"{place}.layerLatency"),
     )
 
 

@@ -22,6 +22,7 @@ struct Registry {
     bandwidth: Option<f64>,
     connection_bandwidth: Option<f64>,
     latency: Option<f64>,
+    layer_latency: Option<f64>,
     quota: Option<Quota>,
 }
 
@@ -68,7 +69,7 @@ impl Options {
     pub fn has_limits(&self) -> bool {
         let registries = || 0..=self.registries.len();
         self.has_rates()
-            || self.settings.image_layer_latency > 0.0
+            || self.has_layer_latency()
             || registries().any(|number| self.latency(number) > 0.0)
             || registries().any(|number| self.registry_quota(number).is_some())
             || self.kubelet_quota().is_some()
@@ -88,7 +89,7 @@ impl Options {
             || lazy_fractions.chain([settings.image_lazy_fraction]).any(|share| share < 1.0)
             || settings.image_concurrent_downloads != USUAL_CONNECTIONS
             || settings.image_download_slots != DownloadSlots::Pull
-            || settings.image_layer_latency > 0.0
+            || self.has_layer_latency()
             || settings.image_discard_unpacked_layers
             || settings.image_chunk_size.is_some()
             || settings.image_concurrent_unpacks > 1
@@ -132,6 +133,11 @@ impl Options {
         own.unwrap_or(self.settings.image_pull_latency)
     }
 
+    pub(super) fn layer_latency(&self, registry: usize) -> f64 {
+        let own = numbered(&self.registries, registry).and_then(|it| it.layer_latency);
+        own.unwrap_or(self.settings.image_layer_latency)
+    }
+
     pub(super) fn registry_quota(&self, registry: usize) -> Option<Quota> {
         numbered(&self.registries, registry)?.quota.filter(|_| self.on_request)
     }
@@ -143,6 +149,10 @@ impl Options {
 
     fn machines(&self) -> impl Iterator<Item = Machine> {
         (0..=self.node_groups.len()).map(|number| self.machine(number))
+    }
+
+    fn has_layer_latency(&self) -> bool {
+        (0..=self.registries.len()).any(|number| self.layer_latency(number) > 0.0)
     }
 
     fn has_rates_of_layers(&self) -> bool {

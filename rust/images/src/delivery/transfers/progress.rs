@@ -111,6 +111,7 @@ impl Transfers {
         let free = settings.image_concurrent_downloads - taken;
         let chunk = settings.image_chunk_size.unwrap_or(f64::INFINITY);
         let (transfer, mut new_relays) = (self.pulls.get_mut(&pull).expect("listed"), Vec::new());
+        let latency = self.sources.options.layer_latency(transfer.registry);
         transfer.pipeline.connect(free, chunk, |position, part| {
             let new = || {
                 new_relays.push(part.key);
@@ -119,9 +120,9 @@ impl Transfers {
             let swarms = settings.image_peers == PeerMode::Swarm;
             let hops = swarms.then(|| self.relays.entry(part.key).or_insert_with(new).join());
             let mut download = Download::new(part.bytes);
-            if settings.image_layer_latency > 0.0 {
+            if latency > 0.0 {
                 download.is_asking = true;
-                self.agenda.set(now + settings.image_layer_latency, Due::Answered(pull, position));
+                self.agenda.set(now + latency, Due::Answered(pull, position));
             }
             (download, hops.unwrap_or(0))
         });
