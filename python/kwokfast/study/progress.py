@@ -4,7 +4,7 @@ import statistics
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 from tqdm import tqdm
@@ -31,6 +31,10 @@ class Progress:
 
     def __exit__(self, *_exception: object) -> None:
         self._line.close()
+
+    def say(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self._say(line)
 
     def begin(self, plan: RunPlan) -> None:
         number = self._total - len(self._left) + 1

@@ -54,6 +54,11 @@ def conduct(study: Study, output: Path, *, real_time: bool, is_shown: bool) -> R
         files = list(map(folder.place_of, plans))
         kept, runs = list(map(kept_run, files)), []
         with Progress(plans, kept, is_shown) as progress:
+            progress.say(
+                dict.fromkeys(
+                    it for plan in plans for each in plan.variant.workloads for it in each.notes
+                )
+            )
             for plan, file, run in zip(plans, files, kept, strict=True):
                 if run is None:
                     progress.begin(plan)

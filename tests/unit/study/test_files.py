@@ -178,7 +178,7 @@ def test_a_csv_of_jobs_reads_the_same_however_it_was_saved(tmp_path, text, encod
 def test_a_bad_csv_is_refused_by_line_and_column(tmp_path, text, message):
     (path := tmp_path / "jobs.csv").write_text(text)
     with pytest.raises(kwokfast.ConfigError) as refused:
-        read_jobs(path, [], ["gpu"])
+        read_jobs(path, [], {"gpu": 1}, {})
     assert message in str(refused.value)
 
 

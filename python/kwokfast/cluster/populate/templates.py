@@ -196,7 +196,10 @@ def pod_template(
         own = spec["containers"][0].get("resources") or {}
         limits = own.get("limits") or {}
         limited = {
-            name: value for name, value in resources.items() if name == GPU or name in limits
+            name: value
+            for name, value in resources.items()
+            # The server refuses a request for any other that has no equal limit.
+            if name in limits or name not in ("cpu", "memory", "ephemeral-storage")
         }
         spec["containers"][0]["resources"] = own | {
             "requests": (own.get("requests") or {}) | dict(resources),

@@ -134,10 +134,13 @@ def _diagnose(runs: Sequence[Run], workload: str, figures: dict[str, Figure]) ->
 
 
 def _notes(variant: Variant, real_time: bool) -> list[str]:
-    notes = []
+    notes = [note for workload in variant.workloads for note in workload.notes]
     if variant.wall_timers and not real_time:
         timers = " and ".join(variant.wall_timers[:3])
         notes.append(f"No time was skipped in runs with {timers}, whose timers cannot jump.")
+    if variant.overruled:
+        names = ", ".join(name.replace("_", "-") for name in variant.overruled)
+        notes.append(f"Where a catalog has rates for a registry or for nodes, they beat {names}.")
     if variant.instant_pulls:
         notes.append(f"In {variant.name}, no rate is set for pulls, so their bytes take no time.")
     if variant.control_plane.rates == "unlimited":

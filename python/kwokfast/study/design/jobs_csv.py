@@ -1,22 +1,18 @@
 """Reads a CSV of jobs, as a scheduler exports it or a spreadsheet saves it."""
 
 import csv
+import functools
 import io
 import re
-from collections.abc import Callable, Collection, Iterator
-from datetime import UTC, datetime
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-import msgspec
-
-from kwokfast._core import parse_reference
 from kwokfast.cluster.populate.options import parse_request, resources_of
-from kwokfast.config import values
 from kwokfast.config.files.schema import suggestion
 from kwokfast.config.files.text import read_text
-from kwokfast.config.units import parse_duration
 from kwokfast.errors import ConfigError
+from kwokfast.study.design import cells
 from kwokfast.study.design.fields import parsed
 from kwokfast.study.design.plan import Job
 from kwokfast.study.design.schema import MAX_PODS
@@ -24,27 +20,41 @@ from kwokfast.study.design.schema import MAX_PODS
 T = TypeVar("T")
 
 COLUMNS = (
-    *("job_id", "submit_time", "duration", "image", "gang_size"),
-    *("cpu", "memory", "gpus", "priority", "node_group"),
-)
-_SECONDS = re.compile(r"[0-9]{1,12}(\.[0-9]*)?|\.[0-9]+")
+    "job_id", "submit_time", "duration", "image", "gang_size", "cpu", "memory", "gpus", "priority",
+    "node_group", "node", "resources", "image_volumes",
+)  # fmt: skip
+# Other files have columns of these names with other meanings, so they count only if they are mapped.
+ONLY_IF_MAPPED = COLUMNS[-3:]
+_NUMBERS = ("submit_time", "duration", "cpu", "memory", "gpus", "gang_size", "priority")
 _HIGHEST_PRIORITY = 10**9  # that a PriorityClass may have
 
 
-def read_jobs(path: Path, default_images: list[str], groups: Collection[str]) -> list[Job]:
-    """Return the jobs in order of arrival, the first at 0."""
-    jobs, pods = [], 0
-    for line, row in _rows(path, ["submit_time", *([] if default_images else ["image"])]):
-        jobs.append(_job(row, f"{path}: line {line}", default_images, groups))
+class JobFile(NamedTuple):
+    jobs: list[Job]  # in order of arrival, the first at 0
+    ignored: list[str]  # the names of the columns that were not read
+
+
+def read_jobs(
+    path: Path, default_images: list[str], groups: Mapping[str, int], columns: Mapping[str, str]
+) -> JobFile:
+    """`groups` has the count of each group of nodes, and `columns` the file's names for ours."""
+    needed = ["submit_time", *([] if default_images else ["image"])]
+    rows, ignored = _rows(path, needed, columns)
+    if not rows:
+        raise ConfigError(f"{path}: it has no jobs")
+    times = _submit_times(rows)
+    jobs, pods, first = [], 0, min(times)
+    for (place, row), at in zip(rows, times, strict=True):
+        jobs.append(_job(row, at - first, place, default_images, groups))
         if (pods := pods + jobs[-1].pods) > MAX_PODS:
             raise ConfigError(f"{path}: it has more than the limit of {MAX_PODS:,} pods")
-    if not jobs:
-        raise ConfigError(f"{path}: it has no jobs")
-    jobs.sort(key=lambda job: job.after)
-    return [msgspec.structs.replace(job, after=job.after - jobs[0].after) for job in jobs]
+    return JobFile(sorted(jobs, key=lambda job: job.after), ignored)
 
 
-def _rows(path: Path, needed: list[str]) -> Iterator[tuple[int, dict[str, str]]]:
+def _rows(
+    path: Path, needed: list[str], columns: Mapping[str, str]
+) -> tuple[list[tuple[str, dict[str, str]]], list[str]]:
+    """Return each row's cells with the words that locate it, and the columns that are not ours."""
     text = read_text(path)
     first = re.split(r"[\r\n]", text.lstrip("\r\n"), maxsplit=1)[0]
     hint = re.fullmatch(r"sep=(.)", first)  # Excel's
@@ -52,38 +62,85 @@ def _rows(path: Path, needed: list[str]) -> Iterator[tuple[int, dict[str, str]]]
     reader = csv.reader(
         io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
     )
+    found: list[Job] = []
     try:
         rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
         if hint:
             next(rows)
-        header = [re.sub(r"[- ]", "_", name.lower()) for name in next(rows, [])]
-        _check_header(header, needed, path)
+        header = next(rows, [])
+        positions = _positions(list(map(_plain_name, header)), needed, columns, path)
         for row in rows:
+            place = f"{path}: line {reader.line_num}"
             if any(row[len(header) :]):
-                raise ConfigError(f"{path}: line {reader.line_num}: it has more cells than columns")
-            cells = dict(zip(header, row, strict=False))
-            # Where commas part no cells, spreadsheets may use them as decimal points.
-            for name in ("submit_time", "duration", "cpu") if delimiter == ";" else ():
-                cells[name] = cells.get(name, "").replace(",", ".")
-            yield reader.line_num, cells
+                raise ConfigError(f"{place}: it has more cells than columns")
+            if len(found) >= MAX_PODS:
+                raise ConfigError(f"{path}: it has more than the limit of {MAX_PODS:,} pods")
+            found.append(
+                (place, {name: row[at] for name, at in positions.items() if at < len(row)})
+            )
     except csv.Error as error:
         raise ConfigError(f"{path}: line {reader.line_num}: not valid CSV: {error}") from None
+    if delimiter == ";":
+        sign = cells.decimal_sign(row.get(name, "") for _, row in found for name in _NUMBERS)
+        plain = functools.partial(cells.plain_number, sign=sign)
+        for place, own in found:
+            own |= {it: parsed(plain, own[it], f"{place}: {it}") for it in _NUMBERS if it in own}
+    return found, [name for at, name in enumerate(header) if name and at not in positions.values()]
 
 
-def _check_header(header: list[str], needed: list[str], path: Path) -> None:
+def _plain_name(name: str) -> str:
+    return re.sub(r"[- ]", "_", name.lower())
+
+
+def _positions(
+    header: list[str], needed: list[str], columns: Mapping[str, str], path: Path
+) -> dict[str, int]:
     """Other columns are passed over, unless one looks like a slip for a column of ours."""
+    for ours, theirs in columns.items():
+        if ours not in COLUMNS:
+            raise ConfigError(
+                f"columns: {ours[:64]!r} is none of ours; {suggestion(ours, COLUMNS)}"
+            )
+        if _plain_name(theirs) not in header:
+            raise ConfigError(
+                f"{path}: it has no column {theirs[:64]!r}; {suggestion(theirs, header)}"
+            )
+    mapped = {ours: _plain_name(theirs) for ours, theirs in columns.items()}
+    own = (it for it in COLUMNS if it not in ONLY_IF_MAPPED and it not in mapped.values())
+    names = {it: it for it in own if it in header} | mapped
     for name in header:
-        if name in COLUMNS and header.count(name) > 1:
+        if name in names.values() and header.count(name) > 1:
             raise ConfigError(f"{path}: the column {name!r} is there twice")
-        for ours in set(COLUMNS) - set(header):
-            if name.rstrip("s").replace("_", "") == ours.rstrip("s").replace("_", ""):
+        for ours in set(COLUMNS) - names.keys() - set(ONLY_IF_MAPPED):
+            is_alike = name.rstrip("s").replace("_", "") == ours.rstrip("s").replace("_", "")
+            if is_alike and name not in names.values():
                 raise ConfigError(f"{path}: the column {name!r}: did you mean {ours!r}?")
     for name in needed:
-        if name not in header:
-            raise ConfigError(f"{path}: its first line names no column {name!r}")
+        if name not in names:
+            remedy = f"if it has another name, say `columns: {{{name}: NAME}}`"
+            raise ConfigError(f"{path}: its first line names no column {name!r}; {remedy}")
+    return {ours: header.index(theirs) for ours, theirs in names.items()}
 
 
-def _job(row: dict[str, str], place: str, images: list[str], groups: Collection[str]) -> Job:
+def _submit_times(rows: list[tuple[str, dict[str, str]]]) -> list[float]:
+    texts = {f"{place}: submit_time": row.get("submit_time", "") for place, row in rows}
+    (place, text), *_ = texts.items()
+    if all(map(cells.is_compact_date, texts.values())):
+        date = f"{text[:4]}-{text[4:6]}-{text[6:]}"
+        raise ConfigError(f"{place}: {text!r} may be a date or seconds; write {date} or {text}s")
+    times = {place: parsed(cells.submit_time, text, place) for place, text in texts.items()}
+    kinds = {time.is_date: place for place, time in times.items()}
+    if len(kinds) > 1:
+        odd = texts[kinds[False]]
+        raise ConfigError(
+            f"{kinds[False]}: {odd!r} is a number of seconds, but other rows have dates"
+        )
+    return [time.seconds for time in times.values()]
+
+
+def _job(
+    row: dict[str, str], after: float, place: str, images: list[str], groups: Mapping[str, int]
+) -> Job:
     def cell(name: str, parse: Callable[[str], T], default: T) -> T:
         return parsed(parse, row[name], f"{place}: {name}") if row.get(name) else default
 
@@ -92,46 +149,28 @@ def _job(row: dict[str, str], place: str, images: list[str], groups: Collection[
             raise ValueError(f"{name[:64]!r} is no group of nodes; {suggestion(name, groups)}")
         return name
 
-    if not (images := cell("image", parse_images, images)):
+    def node(name: str) -> str:
+        own, _, index = name.rpartition("-")
+        if not index.isdecimal() or int(index) >= groups.get(own, 0):
+            raise ValueError(f"{name[:64]!r} is no node; the first of a group is GROUP-0")
+        return name
+
+    if not (images := cell("image", cells.images, images)):
         raise ConfigError(f"{place}: image: it is empty")
-    requests = {name: cell(name, parse_request, None) for name in ("cpu", "memory")}
-    gpus = cell("gpus", _whole(0, 2**31), None)
+    requests = {
+        "cpu": cell("cpu", parse_request, None),
+        "memory": cell("memory", cells.memory, None),
+        "gpus": cell("gpus", cells.whole(0, 2**31), None),
+    }
     return Job(
-        parsed(_submit_time, row.get("submit_time", ""), f"{place}: submit_time"),
+        after,
         images,
-        cell("duration", _duration, None),
-        cell("gang_size", _whole(1, MAX_PODS), 1),
-        resources_of({**requests, "gpus": gpus}),
-        cell("priority", _whole(-(2**31), _HIGHEST_PRIORITY), 0),
+        cell("duration", cells.duration, None),
+        cell("gang_size", cells.whole(1, MAX_PODS), 1),
+        resources_of(requests) | cell("resources", cells.resources, dict[str, str]()),
+        cell("priority", cells.whole(-(2**31), _HIGHEST_PRIORITY), 0),
         cell("node_group", group, ""),
         row.get("job_id", "")[:253],
+        cell("node", node, ""),
+        cell("image_volumes", cells.images, []),
     )
-
-
-def parse_images(text: str) -> list[str]:
-    for name in (names := text.split()):
-        try:
-            parse_reference(name)
-        except ValueError as error:
-            raise ValueError(f"{name[:64]!r}: {error}") from None
-    return names
-
-
-def _whole(low: int, high: int) -> Callable[[str], int]:
-    return lambda text: values.whole_number(low, high)(re.sub(r"\.0*$", "", text))
-
-
-def _duration(text: str) -> float:
-    return parse_duration(f"{text}s" if _SECONDS.fullmatch(text) else text)
-
-
-def _submit_time(text: str) -> float:
-    if _SECONDS.fullmatch(text):
-        return float(text)
-    try:
-        date = datetime.fromisoformat(text)
-    except ValueError:
-        raise ValueError(
-            f"{text[:64]!r} is neither seconds nor a time like 2026-01-02T03:04:05Z"
-        ) from None
-    return date.replace(tzinfo=date.tzinfo or UTC).timestamp()

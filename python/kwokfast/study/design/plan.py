@@ -27,6 +27,8 @@ class Job(Struct, frozen=True, array_like=True):
     priority: int = 0
     node_group: str = ""
     title: str = ""
+    node: str = ""
+    image_volumes: list[str] = []
 
 
 class ArrivalStream(Struct, frozen=True, kw_only=True):
@@ -48,6 +50,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     pod: Object = {}
     jobs: list[Job] = []
     stream: ArrivalStream | None = None
+    notes: list[str] = []  # what a reader of the answer must know of how it was read
 
     @property
     def arrives_over_time(self) -> bool:
@@ -71,6 +74,7 @@ class Variant(Struct, frozen=True, kw_only=True):
     open_ended: bool  # more pods can come at any time, so a run lasts until its timeout
     instant_pulls: bool
     changes_nodes: bool  # a manifest does, so the node controller must be as it always is
+    overruled: list[str]  # its settings that a catalog has values of its own for
 
 
 class RunPlan(Struct, frozen=True, kw_only=True):

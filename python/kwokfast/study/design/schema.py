@@ -34,6 +34,7 @@ class NodeGroupFields(_Group, frozen=True, kw_only=True):
     name: str = "node"
     count: Annotated[int, msgspec.Meta(ge=0, le=MAX_NODES)] | None = None
     max_pods: _Count | None = None
+    resources: dict[str, str | int] = {}
     devices: Annotated[int, msgspec.Meta(ge=0, le=MAX_DEVICES)] = 0
     zones: int | str | list[str] | None = None
     taint: bool = False
@@ -42,6 +43,7 @@ class NodeGroupFields(_Group, frozen=True, kw_only=True):
 class WorkloadFields(_Group, frozen=True, kw_only=True):
     manifest: str = ""
     csv: str = ""
+    columns: dict[str, str] = {}
     pods: Annotated[int, msgspec.Meta(ge=1, le=MAX_PODS)] | None = None
     image: str | list[str] = []
     rate: str | float | None = None

@@ -15,8 +15,9 @@ from kwokfast.cluster.populate.options import parse_zones
 from kwokfast.cluster.populate.templates import node_template
 from kwokfast.config import values
 from kwokfast.config.files.schema import convert, suggestion
+from kwokfast.config.index import IndexOptions
 from kwokfast.errors import ConfigError
-from kwokfast.study.design import fields
+from kwokfast.study.design import cells, fields
 from kwokfast.study.design.fields import beside, located, parsed
 from kwokfast.study.design.manifests import ON_TIMERS, wall_timers
 from kwokfast.study.design.plan import ControlPlane, PlannedNodeGroup, Variant
@@ -42,7 +43,7 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
     ]
     if not 0 < sum(group.count for group in nodes) <= MAX_NODES:
         raise ConfigError(f"{place}: nodes: a study needs from 1 to {MAX_NODES:,} nodes")
-    groups = [group.name for group in nodes]
+    groups = {group.name: group.count for group in nodes}
     workloads = [
         read_workload(each, folder, groups, f"{place}: workloads[{each.name[:64]}]")
         for each in given.workloads
@@ -72,18 +73,33 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
         wall_timers=list(dict.fromkeys(timers)),
         open_ended=any(each["kind"] in ON_TIMERS for each in objects),
         instant_pulls=not config.index.pulls.has_rates,
+        overruled=[name for name in _of_the_catalog(config.index) if name in settings],
         changes_nodes=any(each["kind"] == "Node" for each in objects),
     )
+
+
+def _of_the_catalog(index: IndexOptions) -> list[str]:
+    given = {
+        "image_pull_bandwidth": (it.bandwidth for it in index.node_groups),
+        "image_unpack_rate": (it.unpack_rate for it in index.node_groups),
+        "image_disk_write_rate": (it.disk_write_rate for it in index.node_groups),
+        "image_registry_bandwidth": (it.bandwidth for it in index.registries),
+        "image_connection_bandwidth": (it.connection_bandwidth for it in index.registries),
+        "image_pull_latency": (it.latency for it in index.registries),
+        "image_layer_latency": (it.layer_latency for it in index.registries),
+    }
+    return [name for name, own in given.items() if any(it is not None for it in own)]
 
 
 def _node_group(given: NodeGroupFields, folder: Path, place: str) -> PlannedNodeGroup:
     if given.count is None:
         raise ConfigError(f"{place}.count: say how many nodes the group has")
     zones = ",".join(given.zones) if isinstance(given.zones, list) else given.zones
+    others = " ".join(f"{name}={amount}" for name, amount in given.resources.items())
     template = node_template(
         fields.template_of(given, "Node", folder, place),
         fields.labels_of(given, place),
-        fields.requests_of(given, place),
+        fields.requests_of(given, place) | parsed(cells.resources, others, f"{place}.resources"),
         taint=given.taint,
     )
     return PlannedNodeGroup(

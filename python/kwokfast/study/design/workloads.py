@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
@@ -12,9 +12,9 @@ from kwokfast.config import values
 from kwokfast.config.annotations import RUN_TIME
 from kwokfast.errors import ConfigError
 from kwokfast.kube.objects.types import Object
-from kwokfast.study.design import fields
+from kwokfast.study.design import cells, fields
 from kwokfast.study.design.fields import beside, located, parsed
-from kwokfast.study.design.jobs_csv import parse_images, read_jobs
+from kwokfast.study.design.jobs_csv import read_jobs
 from kwokfast.study.design.manifests import read_manifests
 from kwokfast.study.design.plan import ArrivalStream, Job, Workload
 from kwokfast.study.design.schema import WorkloadFields
@@ -24,7 +24,7 @@ _PER = {"s": 1, "m": 60, "h": 3600}
 
 
 def read_workload(
-    given: WorkloadFields, folder: Path, groups: Collection[str], place: str
+    given: WorkloadFields, folder: Path, groups: Mapping[str, int], place: str
 ) -> Workload:
     name = parsed(values.plain_name, given.name, f"{place}.name")
     at = fields.seconds(given.at, f"{place}.at") or 0.0
@@ -35,7 +35,7 @@ def read_workload(
         return Workload(name=name, at=at, summary=f"applies {given.manifest}", objects=objects)
 
     listed = [given.image] if isinstance(given.image, str) else given.image
-    images = parsed(parse_images, " ".join(listed), f"{place}.image")
+    images = parsed(cells.images, " ".join(listed), f"{place}.image")
     pod = _pod(given, images, folder, place)
     run_time = None
     if given.run_time is not None:
@@ -45,9 +45,12 @@ def read_workload(
     if given.csv:
         _refuse_others(given, "csv", place, refused=("pods", "rate", "images", "run_time"))
         with located(f"{place}.csv"):
-            jobs = read_jobs(beside(folder, given.csv), defaults, groups)
+            jobs, ignored = read_jobs(beside(folder, given.csv), defaults, groups, given.columns)
         summary = f"{sum(job.pods for job in jobs):,} pods from {given.csv}"
-        return Workload(name=name, at=at, summary=summary, pod=pod, jobs=jobs)
+        notes = list(_csv_notes(given.csv, jobs, ignored))
+        return Workload(name=name, at=at, summary=summary, pod=pod, jobs=jobs, notes=notes)
+    if given.columns:
+        raise ConfigError(f"{place}.columns: it goes only with csv")
     if given.pods is None:
         raise ConfigError(f"{place}: give it pods, a manifest or a csv")
     if not defaults and not given.images:
@@ -62,6 +65,16 @@ def read_workload(
     job = _job_object(name, given.pods, pod, run_time.low if run_time else None)
     summary = f"a Job of {given.pods:,} pods of {', '.join(defaults)}"
     return Workload(name=name, at=at, summary=summary, objects=[(place, job)])
+
+
+def _csv_notes(file: str, jobs: list[Job], ignored: list[str]) -> Iterator[str]:
+    if ignored:
+        names = ", ".join(repr(name[:64]) for name in ignored)
+        yield f"These columns of {file} were not read: {names}. Map any that matter under `columns`."
+    if all(job.run_time is None for job in jobs):
+        yield f"No job of {file} has a duration, so none ever ends."
+    if any(job.pods > 1 for job in jobs):
+        yield f"The pods of a job of {file} are scheduled one by one, and not as a gang."
 
 
 def jobs_of(workload: Workload, seed: int) -> list[Job]:
@@ -87,6 +100,12 @@ def pod_of(workload: Workload, job: Job, index: int) -> Object:
         pod["spec"]["priorityClassName"] = priority_class(job.priority)["metadata"]["name"]
     if job.node_group:
         pod["spec"].setdefault("nodeSelector", {})[GROUP_LABEL] = job.node_group
+    if job.node:
+        pod["spec"].setdefault("nodeSelector", {})["kubernetes.io/hostname"] = job.node
+    for number, image in enumerate(job.image_volumes):
+        name, container = f"image-{number}", pod["spec"]["containers"][0]
+        pod["spec"].setdefault("volumes", []).append({"name": name, "image": {"reference": image}})
+        container.setdefault("volumeMounts", []).append({"name": name, "mountPath": f"/{name}"})
     return pod
 
 
@@ -111,7 +130,7 @@ def _stream(
     given: WorkloadFields, pods: int, images: list[str], run_time: values.Delay | None, place: str
 ) -> ArrivalStream:
     weights = given.images if isinstance(given.images, dict) else dict.fromkeys(given.images, 1.0)
-    choices = [(parsed(parse_images, it, f"{place}.images"), weights[it]) for it in weights]
+    choices = [(parsed(cells.images, it, f"{place}.images"), weights[it]) for it in weights]
     return ArrivalStream(
         pods=pods,
         rate=parsed(_rate, given.rate, f"{place}.rate"),
