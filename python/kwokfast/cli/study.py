@@ -7,7 +7,6 @@ from pathlib import Path
 import click
 
 from kwokfast.cli.common import ParsedParam, connection_options, plain_failures
-from kwokfast.config.files.documents import read_objects
 from kwokfast.config.files.text import STANDARD_INPUT, replace_file
 from kwokfast.config.units import parse_duration
 from kwokfast.errors import ConfigError
@@ -18,7 +17,9 @@ from kwokfast.kube.reflector import list_objects
 from kwokfast.study.answer.table import render_text
 from kwokfast.study.design.study import read_study
 from kwokfast.study.folder import PAGE
-from kwokfast.study.record import STUDY_FILE, Recorder
+from kwokfast.study.record.cluster import RecordedCluster
+from kwokfast.study.record.dumps import read_dump
+from kwokfast.study.record.files import STUDY_FILE, study_files
 from kwokfast.study.runner import conduct
 
 _UNEXPECTED, _INVALID = 1, 3
@@ -69,8 +70,8 @@ def run(file: Path, output: Path | None, real_time: bool) -> None:
     multiple=True,
     type=Path,
     metavar="FILE",
-    help="The output of `kubectl get nodes,pods -A -o json`, or - for standard input. Repeatable. "
-    "Default: the current cluster.",
+    help="The output of `kubectl get nodes,pods -A -o json` or of `kubectl cluster-info dump`, a "
+    "directory of such files, or - for standard input. Repeatable. Default: the current cluster.",
 )
 @click.option(
     "-o",
@@ -91,15 +92,15 @@ def run(file: Path, output: Path | None, real_time: bool) -> None:
 @connection_options
 def record(files: tuple[Path, ...], output: Path, window: float, **connection: str) -> None:
     """Write a study of a cluster's own nodes, images and pods."""
-    recorder = Recorder()
+    cluster = RecordedCluster()
     for path in files:
-        for place, resource in read_objects(STANDARD_INPUT if path == Path("-") else path):
-            recorder.add(place, resource if isinstance(resource, dict) else {})
+        for place, resource in read_dump(STANDARD_INPUT if path == Path("-") else path):
+            cluster.add(place, resource)
     if not files:
         with plain_failures():
-            recorder = asyncio.run(_record_live(connection))
+            cluster = asyncio.run(_record_live(connection))
     try:
-        texts, summary = recorder.files(window)
+        texts, summary = study_files(cluster, window)
     except ConfigError as error:
         raise ConfigError(f"{files[0] if files else 'the cluster'}: {error}") from None
     for name in texts:
@@ -111,16 +112,16 @@ def record(files: tuple[Path, ...], output: Path, window: float, **connection: s
         raise ConfigError(f"{output}: cannot write here: {error.strerror}") from None
     for name, text in texts.items():
         replace_file(output / name, text.encode())
-    click.echo(f"Recorded {summary}\nRun it with: kwokfast study {output / STUDY_FILE}")
+    click.echo("\n".join([*summary, f"Run it with: kwokfast study {output / STUDY_FILE}"]))
 
 
-async def _record_live(connection: dict[str, str]) -> Recorder:
-    async def read(client: Client) -> Recorder:
-        recorder = Recorder()
+async def _record_live(connection: dict[str, str]) -> RecordedCluster:
+    async def read(client: Client) -> RecordedCluster:
+        cluster = RecordedCluster()
         for kind in ("Node", "Pod"):
             async for each in list_objects(client, f"/api/v1/{kind.lower()}s"):
-                recorder.add(f"the {kind} {each['metadata']['name']}", each | {"kind": kind})
-        return recorder
+                cluster.add(f"the {kind} {each['metadata']['name']}", each | {"kind": kind})
+        return cluster
 
     async with connect(**connection) as client:
         return await patiently(lambda: read(client))

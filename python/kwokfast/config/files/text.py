@@ -25,7 +25,7 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"{path}: cannot read the file: {error.strerror}") from None
     if len(data) > MAX_FILE_BYTES:
         raise ConfigError(f"{path}: the file is over the limit of {MAX_FILE_BYTES >> 20} MiB")
-    encoding = _encoding(data)
+    encoding = encoding_of(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
@@ -56,7 +56,7 @@ def replace_file(path: Path, content: bytes) -> None:
         raise ConfigError(f"{path}: cannot write the file: {error.strerror}") from None
 
 
-def _encoding(data: bytes) -> str:
+def encoding_of(data: bytes) -> str:
     for bom, encoding in _BOMS:
         if data.startswith(bom):
             return encoding

@@ -1,0 +1,1 @@
+"""Turns a cluster's nodes and pods into a study."""
