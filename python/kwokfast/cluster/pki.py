@@ -7,6 +7,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from kwokfast.kube.auth.certificates import issue, server_extensions
 
+_SERVICE_IP = "10.96.0.1"  # by which the pods of a real node reach the API server
+
 
 def write_pki(directory: Path) -> None:
     """Write a CA, a serving pair, an administrator's pair and the service-account key."""
@@ -16,7 +18,7 @@ def write_pki(directory: Path) -> None:
     client = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
     pairs = {
         "ca": authority,
-        "server": issue("localhost", authority, server_extensions("127.0.0.1")),
+        "server": issue("localhost", authority, server_extensions("127.0.0.1", _SERVICE_IP)),
         "admin": issue("admin", authority, [client], "system:masters"),
         # Last, because its key marks the directory as complete.
         "service-account": issue("service accounts", None, []),

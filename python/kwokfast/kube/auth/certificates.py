@@ -27,8 +27,11 @@ class Issued(NamedTuple):
         )
 
 
-def server_extensions(address: str) -> list[x509.ExtensionType]:
-    hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address(address))]
+def server_extensions(*addresses: str) -> list[x509.ExtensionType]:
+    hosts = [
+        x509.DNSName("localhost"),
+        *(x509.IPAddress(ipaddress.ip_address(it)) for it in addresses),
+    ]
     return [
         x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
         x509.SubjectAlternativeName(hosts),
