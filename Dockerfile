@@ -12,5 +12,7 @@ RUN python -m venv /opt/kwokfast && /opt/kwokfast/bin/pip install --no-cache-dir
 
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/kwokfast /opt/kwokfast
+# kwok's own Deployment mounts its configuration under /root.
+RUN chmod 755 /root
 USER 65532:65532
 ENTRYPOINT ["/opt/kwokfast/bin/python", "-m", "kwokfast"]
