@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from kwokfast.clock import Clock
+from kwokfast.clock import STEADY, Clock
+from kwokfast.resting import at_rest, busy_tasks
 from kwokfast.study.play.clock import SkippingClock
 from kwokfast.study.play.lag import LagMeter
 from kwokfast.study.play.pacer import PATIENCE_SECONDS, Pacer
@@ -79,5 +80,32 @@ def test_a_scheduler_that_keeps_to_its_own_rate_is_not_lagging():
             return meter.worst((pod.uid, pod.created, now()) for pod in pods).seconds
 
         assert [await lag_of_a_burst(it) for it in (50, 25)] == pytest.approx([0, 10], abs=0.1)
+
+    run_paused(scenario())
+
+
+def test_a_task_is_busy_unless_it_plainly_waits_for_news():
+    async def scenario():
+        async def plain(wait):
+            await wait
+
+        @at_rest
+        async def marked():
+            await asyncio.sleep(60)
+
+        async def is_busy(coroutine):
+            task = asyncio.create_task(coroutine)
+            assert list(busy_tasks())  # it has yet to begin
+            await asyncio.sleep(0)
+            found = bool(list(busy_tasks()))
+            task.cancel()
+            await asyncio.wait([task])
+            return found
+
+        future = asyncio.get_running_loop().create_future()
+        for wait in (asyncio.sleep(60), STEADY.sleep(60), future):
+            assert await is_busy(plain(wait))
+        for wait in (asyncio.Event().wait(), SkippingClock(Clock(now)).sleep(60), marked()):
+            assert not await is_busy(plain(wait))
 
     run_paused(scenario())

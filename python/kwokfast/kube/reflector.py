@@ -14,6 +14,7 @@ from kwokfast.kube.errors import ApiError
 from kwokfast.kube.http import Response
 from kwokfast.kube.pacing import backoff, patiently
 from kwokfast.logs import log
+from kwokfast.resting import at_rest
 
 R = TypeVar("R")
 
@@ -102,6 +103,7 @@ class Reflector:
         self.version = version
         self.synced.set()
 
+    @at_rest
     async def _watch(self) -> None:
         seconds = random.randint(*WATCH_SECONDS)
         query = {

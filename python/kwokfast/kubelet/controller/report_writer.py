@@ -14,6 +14,7 @@ from kwokfast.kubelet.state.pod_table import PodTable
 from kwokfast.kubelet.work.stats import Stats
 from kwokfast.logs import warn_sparingly
 from kwokfast.report.format import FORMAT_VERSION, KIND, Point, Spread, Summary, TopImage
+from kwokfast.resting import at_rest
 from kwokfast.timestamps import wall_stamp
 
 _TOP_IMAGES = 20
@@ -31,6 +32,7 @@ class ReportWriter:
         self._timeline: list[Point] = []
         self._nodes = 0
 
+    @at_rest
     async def run(self, synced: asyncio.Event) -> None:
         """Save every ten seconds, so that even `kill -9` leaves a whole file."""
         await synced.wait()

@@ -13,6 +13,7 @@ from aiohttp import typedefs, web
 
 from kwokfast.clock import STEADY
 from kwokfast.logs import warn_sparingly
+from kwokfast.resting import at_rest
 
 MAX_CONNECTIONS = 512
 STALL_SECONDS = 10.0
@@ -103,6 +104,7 @@ class _Listener:
         finally:
             self._loop.remove_reader(source.fileno())
 
+    @at_rest
     async def _close_idle(self) -> None:
         while True:
             await asyncio.sleep(_IDLE_SECONDS / 6)

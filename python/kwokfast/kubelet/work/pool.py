@@ -19,6 +19,7 @@ from kwokfast.kubelet.work.queue import WorkQueue
 from kwokfast.kubelet.work.stats import Stats
 from kwokfast.kubelet.work.timers import K
 from kwokfast.logs import warn_sparingly
+from kwokfast.resting import at_rest
 
 # Keys that need no request never yield by themselves.
 _TURN_SECONDS = 0.002
@@ -137,8 +138,13 @@ class WorkerPool:
                 return queue, *taken
         return None
 
+    @at_rest
+    async def _rest(self) -> None:
+        self._idle.append(idle := asyncio.get_running_loop().create_future())
+        await idle
+
     async def _work(self) -> None:
-        loop, spent = asyncio.get_running_loop(), 0.0
+        spent = 0.0
         while True:
             if not self._fence.open:
                 await self._fence.wait()
@@ -147,8 +153,7 @@ class WorkerPool:
                 await self._limiter.wait()
             taken = self._take()
             if taken is None:
-                self._idle.append(idle := loop.create_future())
-                await idle
+                await self._rest()
                 continue
             self._busy += 1
             started = self._steady.now()

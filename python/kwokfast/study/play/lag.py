@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kwokfast.clock import Clock
 from kwokfast.kube.client import Client, Request
 from kwokfast.kube.errors import ApiError
+from kwokfast.resting import at_rest
 from kwokfast.study.play.participant import Participant
 from kwokfast.study.play.pods import SeenPod
 from kwokfast.timestamps import Calendar
@@ -84,6 +85,7 @@ class LagMeter(Participant):
                         worst = Lag(longest, cause)
         return worst
 
+    @at_rest
     async def _watch_ourselves(self) -> None:
         while True:
             due = self._wall.now() + _LOOK_SECONDS
@@ -91,6 +93,7 @@ class LagMeter(Participant):
             self._note("kwokfast got no turn on the CPU", due)
             self._note("kwokfast's writes queued up", self._wall.now() - self._backlog())
 
+    @at_rest
     async def _probe(self, name: str, client: Client) -> None:
         while True:
             began = self._asked_at.setdefault(name, self._wall.now())

@@ -8,6 +8,7 @@ from kwokfast.cluster.components import SCHEDULER
 from kwokfast.kube.client import Client, Request
 from kwokfast.kube.errors import ApiError
 from kwokfast.kubelet import Kubelet
+from kwokfast.resting import busy_tasks
 from kwokfast.study.play.observer import Observer
 from kwokfast.study.play.participant import Participant, Work
 
@@ -87,3 +88,10 @@ class Controllers(Participant):
             for uid in nodes.tainted
         )
         return itertools.chain(taints, self._observer.owners.work())
+
+
+class Tasks(Participant):
+    """Every task of this process, the kubelet's among them."""
+
+    async def work(self) -> Iterable[Work]:
+        return [Work(str(number), f"kwokfast was in {name}") for number, name in busy_tasks()]

@@ -13,6 +13,7 @@ from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect, for_each
 from kwokfast.kube.pacing import patiently
 from kwokfast.kubelet import Kubelet
+from kwokfast.resting import at_rest
 from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.play.clock import SkippingClock
 from kwokfast.study.play.driver import Driver
@@ -20,7 +21,7 @@ from kwokfast.study.play.lag import LagMeter
 from kwokfast.study.play.observer import Observer
 from kwokfast.study.play.outcome import RunOutcome
 from kwokfast.study.play.pacer import PATIENCE_SECONDS, Pacer
-from kwokfast.study.play.participants import Controllers, KubeletParticipant, Scheduler
+from kwokfast.study.play.participants import Controllers, KubeletParticipant, Scheduler, Tasks
 from kwokfast.study.play.pulls import PullLog
 from kwokfast.study.run_record import Run
 
@@ -93,6 +94,7 @@ class _Player:
             self._meter,
             self._driver,
             KubeletParticipant(self._kubelet, observer),
+            Tasks(),
             Controllers(observer),
             Scheduler(clients[SCHEDULER], observer),
         ]
@@ -152,6 +154,7 @@ class _Player:
                 "do the settings leave some of them out?"
             )
 
+    @at_rest
     async def _open_nodes(self) -> None:
         nodes = self._observer.nodes
 
@@ -163,6 +166,7 @@ class _Player:
             await asyncio.sleep(0.05)
             await for_each(list(nodes.tainted), untaint)
 
+    @at_rest
     async def tell(self, tell: Tell) -> None:
         while True:
             pods, start = self._observer.pods, self._driver.start
