@@ -48,10 +48,10 @@ class Busy(Participant):
     [
         ([], 0),
         ([Work("uid", "stuck")], PATIENCE_SECONDS),
-        ([Work("uid", "a timer", is_sure=True)], 100),
+        ([Work("uid", "a timer", patience=40)], PATIENCE_SECONDS + 40),
     ],
 )
-def test_work_holds_time_back_for_a_while_or_for_good(work, wall_seconds):
+def test_work_holds_time_back_for_a_while(work, wall_seconds):
     async def scenario():
         steady, began = clocks().steady, now()
         clock, rung = SkippingClock(Clock(now)), []
@@ -107,5 +107,24 @@ def test_a_task_is_busy_unless_it_plainly_waits_for_news():
             assert await is_busy(plain(wait))
         for wait in (asyncio.Event().wait(), SkippingClock(Clock(now)).sleep(60), marked()):
             assert not await is_busy(plain(wait))
+
+    run_paused(scenario())
+
+
+def test_work_that_was_given_up_on_is_awaited_again_once_its_state_changes():
+    async def scenario():
+        steady, began = clocks().steady, now()
+        clock, busy, changes = SkippingClock(Clock(now)), Busy([Work("uid", "stuck")]), []
+
+        def change(state):
+            changes.append(steady.now())
+            busy.left = [Work("uid", "stuck", state=state)]
+
+        change(1)
+        clock.call_at(began + 100, lambda: change(1))
+        clock.call_at(began + 200, lambda: change(2))
+        pacer = Pacer(clock, steady, [busy], lambda: changes[-1])
+        await pacer.run_until(lambda: False, began + 300, skips=True)
+        assert now() - began == pytest.approx(2 * PATIENCE_SECONDS, abs=0.1)
 
     run_paused(scenario())

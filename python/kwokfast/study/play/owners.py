@@ -20,6 +20,7 @@ PATHS = {
     "ReplicationController": "/api/v1/replicationcontrollers",
     "PersistentVolumeClaim": "/api/v1/persistentvolumeclaims",
 }
+_LONGEST_JOB_BACK_OFF = 600
 _JOB_ENDS = {"Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"}
 
 
@@ -45,19 +46,24 @@ class Owners:
 
     def work(self) -> Iterator[Work]:
         for uid, resource in self.objects.items():
-            kind, metadata, status = resource["kind"], resource["metadata"], resource["status"]
-            title = f"the {kind} {metadata['name']}"
-            if kind == "PersistentVolumeClaim":
-                if status.get("phase") == "Pending":
-                    yield Work(uid, f"{title} is not bound")
-            elif kind == "Job":
-                yield from _job_work(resource, self._pods[uid], title)
-            elif status.get("observedGeneration") != metadata["generation"]:
-                yield Work(uid, f"{title} has a change that its controller has not taken up")
-            elif not self._is_current(uid, resource):
-                yield Work(uid, f"{title} has a status that does not match its pods")
-            elif kind != "Deployment" and _available(status) < _ready(status):
-                yield Work(uid, f"{title} waits out its minReadySeconds", is_sure=True)
+            for what, patience in self._left_to_do(uid, resource):
+                title = f"the {resource['kind']} {resource['metadata']['name']}"
+                state = resource["metadata"].get("generation"), *(+self._pods[uid]).items()
+                yield Work(uid, f"{title} {what}", patience, state)
+
+    def _left_to_do(self, uid: str, resource: Object) -> Iterator[tuple[str, float]]:
+        kind, status = resource["kind"], resource["status"]
+        if kind == "PersistentVolumeClaim":
+            if status.get("phase") == "Pending":
+                yield "is not bound", 0
+        elif kind == "Job":
+            yield from _job_work(resource, self._pods[uid])
+        elif status.get("observedGeneration") != resource["metadata"]["generation"]:
+            yield "has a change that its controller has not taken up", 0
+        elif not self._is_current(uid, resource):
+            yield "has a status that does not match its pods", 0
+        elif kind != "Deployment" and _available(status) < _ready(status):
+            yield "waits out its minReadySeconds", resource["spec"].get("minReadySeconds", 0)
 
     def uncreated(self) -> Iterator[tuple[str, int, str]]:
         """Yield the uid of each object that lacks pods, how many, and why."""
@@ -89,19 +95,27 @@ class Owners:
         return is_shown and is_whole
 
 
-def _job_work(job: Object, pods: Counter[str], title: str) -> Iterator[Work]:
+def _job_work(job: Object, pods: Counter[str]) -> Iterator[tuple[str, float]]:
     """Its status comes a second late, and is not waited for unless pods are to come or go."""
-    spec, uid = job["spec"], job["metadata"]["uid"]
+    spec = job["spec"]
     if _has_ended(job) or spec.get("suspend"):
         wanted = 0
     elif spec.get("completions") is None:
         wanted = pods["active"] if pods["Succeeded"] else spec["parallelism"]
     else:
-        wanted = min(spec["parallelism"], spec["completions"] - pods["Succeeded"])
+        wanted = min(spec["parallelism"], _completions_left(job, pods))
     if pods["active"] != max(wanted, 0):
-        yield Work(uid, f"{title} has pods to create or delete", is_sure=bool(pods["Failed"]))
+        back_off = min(5 << min(pods["Failed"], 10), _LONGEST_JOB_BACK_OFF) if pods["Failed"] else 0
+        yield "has pods to create or delete", back_off
     elif wanted > 0 and pods["restart"] >= max(spec.get("backoffLimit", 6), 1):
-        yield Work(uid, f"{title} has reached its backoffLimit")
+        yield "has reached its backoffLimit", 0
+
+
+def _completions_left(job: Object, pods: Counter[str]) -> int:
+    """An index that has failed for good is not tried again. They are listed like `1,3-5`."""
+    ranges = [it.split("-") for it in (job["status"].get("failedIndexes") or "").split(",") if it]
+    failed = sum(int(each[-1]) - int(each[0]) + 1 for each in ranges)
+    return int(job["spec"]["completions"] - pods["Succeeded"] - failed)
 
 
 def _lacking(resource: Object, pods: Counter[str]) -> int:
@@ -111,8 +125,9 @@ def _lacking(resource: Object, pods: Counter[str]) -> int:
     if kind == "Job":
         if _has_ended(resource) or (spec.get("completions") is None and pods["Succeeded"]):
             return 0
-        wanted = spec["parallelism"] if spec.get("completions") is None else spec["completions"]
-        return int(wanted - pods["Succeeded"] - pods["active"])
+        is_counted = spec.get("completions") is not None
+        wanted = _completions_left(resource, pods) if is_counted else spec["parallelism"]
+        return int(wanted - pods["active"])
     strategy = spec.get("updateStrategy") or {}
     updates_all = strategy.get("type") != "OnDelete" and not (
         strategy.get("rollingUpdate") or {}

@@ -1,7 +1,7 @@
 """Lets time run while anybody has work, and has it jump to the next event when nobody has."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from kwokfast.clock import Clock
 from kwokfast.study.play.clock import SkippingClock
@@ -26,6 +26,7 @@ class Pacer:
         self._clock, self._steady = clock, steady
         self._participants, self._changed_at = participants, changed_at
         self.given_up: dict[str, str] = {}  # what each piece of work was, by its uid
+        self._abandoned: set[Work] = set()
 
     async def run_until(self, is_over: Callable[[], bool], deadline: float, skips: bool) -> None:
         """Return once `is_over` holds with everybody idle, or at the simulated `deadline`."""
@@ -48,17 +49,21 @@ class Pacer:
         return is_due or any(each.is_in_motion() for each in self._participants)
 
     async def _has_work(self) -> bool:
-        changed_at = self._changed_at()
+        changed_at, left = self._changed_at(), set[Work]()
         for participant in self._participants:
-            if self._waits_for(await participant.work()):
-                return True
+            for work in await participant.work():
+                if self._waits_for(work):
+                    return True
+                left.add(work)
+        self._abandoned = left
         # Asking the scheduler takes time, in which anything may have happened.
         return changed_at != self._changed_at() or self._is_moving()
 
-    def _waits_for(self, work: Iterable[Work]) -> bool:
-        is_patient = self._steady.now() - self._changed_at() < PATIENCE_SECONDS
-        for uid, what, is_sure in work:
-            if is_sure or (is_patient and uid not in self.given_up):
-                return True
-            self.given_up.setdefault(uid, what)
+    def _waits_for(self, work: Work) -> bool:
+        if work in self._abandoned:
+            return False
+        if self._steady.now() - self._changed_at() < PATIENCE_SECONDS + work.patience:
+            return True
+        self._abandoned.add(work)
+        self.given_up.setdefault(work.uid, work.what)
         return False

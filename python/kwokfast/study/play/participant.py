@@ -9,7 +9,8 @@ class Work(NamedTuple):
 
     uid: str  # of the object that it is about
     what: str
-    is_sure: bool = False  # it will be done however long it takes, as when a real timer runs
+    patience: float = 0.0  # for how much longer than usual it is awaited, as when a real timer runs
+    state: object = None  # when this changes, work that was given up on is awaited again
 
 
 class Participant:

@@ -1,6 +1,7 @@
 """The programs that act in a study's cluster."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterable
 
@@ -68,9 +69,9 @@ class Scheduler(Participant):
         try:
             metrics = await self._client.send(Request("GET", "/metrics", "metrics", accept="*/*"))
         except ApiError:
-            return [Work(SCHEDULER, "kube-scheduler does not answer", is_sure=True)]
+            return [Work(SCHEDULER, "kube-scheduler does not answer", math.inf)]
         if sum(map(float, _PARKED.findall(metrics.body))) < attempted:
-            return [Work(SCHEDULER, "kube-scheduler is trying pods again")]
+            return [Work(SCHEDULER, "kube-scheduler is trying pods again", state=changes)]
         self._parked_after = changes
         return []
 
