@@ -8,9 +8,11 @@ import pytest
 from kwokfast.clock import STEADY, Clock
 from kwokfast.resting import at_rest, busy_tasks
 from kwokfast.study.play.clock import SkippingClock
+from kwokfast.study.play.jumps import JumpCheck
 from kwokfast.study.play.lag import LagMeter
 from kwokfast.study.play.pacer import PATIENCE_SECONDS, Pacer
 from kwokfast.study.play.participant import Participant, Work
+from kwokfast.study.play.pods import PodLog
 from kwokfast.timestamps import parse_stamp
 from tests.sim.loop import clocks, now, run_paused
 from tests.sim.world import simulated
@@ -128,3 +130,38 @@ def test_work_that_was_given_up_on_is_awaited_again_once_its_state_changes():
         assert now() - began == pytest.approx(2 * PATIENCE_SECONDS, abs=0.1)
 
     run_paused(scenario())
+
+
+@pytest.mark.parametrize(
+    ("story", "fault"),
+    [
+        ("made bound jump written made", ""),
+        ("made bound jump made", "a controller created a pod"),
+        ("made bound jump made node", ""),
+        ("made jump node bound", "the scheduler first looked at a pod"),
+        ("made refused jump bound", "the scheduler bound a pod"),
+        ("made refused jump written bound", ""),
+    ],
+)
+def test_a_reaction_to_something_from_before_a_jump_is_a_fault(story, fault):
+    wall, pod = [1000.0], None
+    clock = SkippingClock(Clock(lambda: wall[0]))
+    jumps = JumpCheck(clock.calendar)
+    log = PodLog(clock.now, lambda _: None, lambda *_: None, jumps)
+    for number, step in enumerate(story.split()):
+        wall[0] += 0.01
+        if step == "jump":
+            clock.jump(clock.now() + 60)
+        elif step == "node":
+            jumps.on_node_change()
+        else:
+            if step == "made":
+                names = dict.fromkeys(("uid", "name", "namespace", "resourceVersion"), str(number))
+                owners = {"ownerReferences": [{"uid": "job", "controller": True}]}
+                pod = {"metadata": names | owners, "spec": {"containers": []}, "status": {}}
+            elif step == "bound":
+                pod["spec"]["nodeName"] = "n"
+            elif step == "refused":
+                pod["status"]["conditions"] = [{"type": "PodScheduled", "status": "False"}]
+            log.on_pod(pod["metadata"]["uid"], pod)
+    assert jumps.faults == [f"60 s were skipped too soon, before {fault}"] * bool(fault)

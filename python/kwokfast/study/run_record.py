@@ -49,6 +49,7 @@ class Run(Struct, frozen=True, kw_only=True, rename="camel"):
     wall_seconds: float
     lag_seconds: float  # the most that any pod can have been held up
     invalid: list[str]  # the causes
+    jumped_too_soon: bool = False
     notes: list[str]
     versions: dict[str, str]
     pods: list[PodRecord]

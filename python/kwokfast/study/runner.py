@@ -14,10 +14,14 @@ from kwokfast.leftovers import scratch_directory
 from kwokfast.study.answer.page import render_page
 from kwokfast.study.answer.pods_csv import render_pods
 from kwokfast.study.answer.results import Results, summarise
+from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.design.study import Study, parse_study, read_study
 from kwokfast.study.folder import PAGE, PODS, RESULTS, OutputFolder, keep_run, kept_run
 from kwokfast.study.play.launch import launch
 from kwokfast.study.progress import Progress
+from kwokfast.study.run_record import Run
+
+_REPLAYS = 2
 
 
 def run_study(
@@ -62,7 +66,7 @@ def conduct(study: Study, output: Path, *, real_time: bool, is_shown: bool) -> R
             for plan, file, run in zip(plans, files, kept, strict=True):
                 if run is None:
                     progress.begin(plan)
-                    keep_run(file, run := launch(plan, progress.tell))
+                    keep_run(file, run := _play(plan, progress))
                     progress.finish(run)
                 runs.append(run)
         results = summarise(study, runs, real_time=real_time)
@@ -71,3 +75,11 @@ def conduct(study: Study, output: Path, *, real_time: bool, is_shown: bool) -> R
         replace_file(output / PODS, render_pods(study, runs))
         replace_file(output / PAGE, render_page(study, runs, results).encode(errors="replace"))
     return results
+
+
+def _play(plan: RunPlan, progress: Progress) -> Run:
+    for _ in range(_REPLAYS):
+        if not (run := launch(plan, progress.tell)).jumped_too_soon:
+            return run
+        progress.say([f"Playing it again, as {run.invalid[-1]}."])
+    return launch(plan, progress.tell)

@@ -22,6 +22,7 @@ from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import patiently
 from kwokfast.study.design.plan import Job, PlannedNodeGroup, RunPlan, Workload
 from kwokfast.study.design.workloads import jobs_of, pod_of, priority_class
+from kwokfast.study.play.observer import Observer
 from kwokfast.study.play.participant import Participant
 
 _APPLY = "application/apply-patch+yaml"
@@ -40,12 +41,9 @@ class _Step(NamedTuple):
 
 
 class Driver(Participant):
-    """`wrote` gets the kind and the new version of each object that it writes."""
-
-    def __init__(
-        self, client: Client, clock: Clock, plan: RunPlan, wrote: Callable[[str, int], None]
-    ) -> None:
-        self._client, self._clock, self._variant, self._wrote = client, clock, plan.variant, wrote
+    def __init__(self, client: Client, clock: Clock, plan: RunPlan, observer: Observer) -> None:
+        self._client, self._clock, self._variant = client, clock, plan.variant
+        self._wrote, self._jumps = observer.await_version, observer.jumps
         self._discovery = Discovery(client)
         self._jobs = {each.name: jobs_of(each, plan.seed) for each in plan.variant.workloads}
         self.start = 0.0
@@ -113,6 +111,8 @@ class Driver(Participant):
 
     async def _act(self, steps: list[_Step]) -> None:
         self.is_acting = True
+        if steps:
+            self._jumps.on_cause()
         await for_each(steps, lambda step: step.act())
         steps.clear()
         self.is_acting = False

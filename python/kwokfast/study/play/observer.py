@@ -7,6 +7,7 @@ from kwokfast.clock import Clocks
 from kwokfast.kube.client import Client
 from kwokfast.kube.informer import Handler, ObjectSink
 from kwokfast.kube.reflector import Reflector
+from kwokfast.study.play.jumps import JumpCheck
 from kwokfast.study.play.nodes import NodeLog
 from kwokfast.study.play.owners import PATHS, Owners
 from kwokfast.study.play.participant import Participant
@@ -28,9 +29,10 @@ class Observer(Participant):
         self._steady = clocks.steady
         self.unreadable: list[str] = []
         self.changes, self.changed_at, self._still_at = 0, clocks.steady.now(), 0.0
-        self.pods = PodLog(clocks.simulated.now, self._on_change, on_verdict)
+        self.jumps = JumpCheck(clocks.simulated.calendar)
+        self.pods = PodLog(clocks.simulated.now, self._on_change, on_verdict, self.jumps)
         self.owners = Owners(self.pods.by_owner, self._on_change)
-        self.nodes = NodeLog(lambda: self._wait(_AFTER_A_NODE))
+        self.nodes = NodeLog(self._on_node_change)
         self.awaited: dict[str, int] = {}
 
         def watch(kind: str, path: str, handle: Handler) -> Reflector:
@@ -63,6 +65,10 @@ class Observer(Participant):
     def is_in_motion(self) -> bool:
         is_behind = any(self.version_of(kind) < version for kind, version in self.awaited.items())
         return is_behind or self._steady.now() < self._still_at
+
+    def _on_node_change(self) -> None:
+        self.jumps.on_node_change()
+        self._wait(_AFTER_A_NODE)
 
     def _on_change(self, by_control_plane: bool) -> None:
         if by_control_plane and self.pods.unbound:

@@ -71,7 +71,7 @@ class Scheduler(Participant):
         except ApiError:
             return [Work(SCHEDULER, "kube-scheduler does not answer", math.inf)]
         if sum(map(float, _PARKED.findall(metrics.body))) < attempted:
-            return [Work(SCHEDULER, "kube-scheduler is trying pods again", state=changes)]
+            return [Work(SCHEDULER, "kube-scheduler is trying pods again", state=attempted)]
         self._parked_after = changes
         return []
 

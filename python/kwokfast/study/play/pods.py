@@ -15,6 +15,7 @@ from kwokfast.kube.objects.accessors import (
 )
 from kwokfast.kube.objects.resources import wanted_requests
 from kwokfast.kube.objects.types import Object
+from kwokfast.study.play.jumps import JumpCheck
 
 CREATING = "Its containers were still being created"
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
@@ -52,7 +53,9 @@ class PodLog:
         now: Callable[[], float],
         on_change: Callable[[bool], None],
         on_verdict: Callable[[SeenPod, bool], None],
+        jumps: JumpCheck,
     ) -> None:
+        self._jumps = jumps
         self._now, self._on_change, self._on_verdict = now, on_change, on_verdict
         self.pods: dict[int, SeenPod] = {}
         self.waiting: set[int] = set()
@@ -80,6 +83,7 @@ class PodLog:
         judged = verdict != seen.verdict
         if judged and not is_new:
             self._on_verdict(seen, seen.verdict is None and not _needs_claims(pod))
+        self._check_jumps(seen, pod, is_new=is_new, is_judged=judged)
         seen.verdict = verdict
         self._note_placement(key, seen, pod, now)
         is_ready = conditions.get("Ready", {}).get("status") == "True"
@@ -93,6 +97,17 @@ class PodLog:
         self._count(seen, _counts(status, is_ready, deleting))
         ended = phase in ("Succeeded", "Failed")
         self._on_change(is_new or judged or ended or seen.is_lingering != was_lingering)
+
+    def _check_jumps(self, seen: SeenPod, pod: Object, *, is_new: bool, is_judged: bool) -> None:
+        jumps = self._jumps
+        if is_new and seen.owner:
+            jumps.on_reaction("a controller created a pod")
+        elif is_new or not is_judged:
+            jumps.on_cause()
+        elif seen.verdict is None:
+            jumps.on_late(jumps.skipped_since(seen.created), "the scheduler first looked at a pod")
+        elif pod["spec"].get("nodeName"):
+            jumps.on_reaction("the scheduler bound a pod")
 
     def _note_placement(self, key: int, seen: SeenPod, pod: Object, now: float) -> None:
         seen.node = pod["spec"].get("nodeName", "")
@@ -109,6 +124,7 @@ class PodLog:
         self.unbound.discard(key)
         self.not_yet_attempted.discard(key)
         seen.is_lingering = False
+        self._jumps.on_cause()
         # A Job remembers how its pods ended.
         self._count(seen, tuple(it for it in seen.counts if it in ("Succeeded", "Failed")))
         self._on_change(True)

@@ -88,7 +88,7 @@ class _Player:
         self._observer = observer = Observer(
             self._client, Clocks(simulated=clock), self._meter.on_verdict
         )
-        self._driver = Driver(self._client, clock, plan, observer.await_version)
+        self._driver = Driver(self._client, clock, plan, observer)
         self.participants = [
             observer,
             self._meter,
@@ -117,6 +117,7 @@ class _Player:
             self._pulls.background_bytes.update(self._kubelet.finish_background_bytes())
         outcome = RunOutcome(self._observer, driver, self._pulls, end)
         lags = list(outcome.lags(self._meter, plan))
+        too_soon = self._observer.jumps.faults
         given_up = list(self._pacer.given_up.values()) if skips else []
         return Run(
             variant=plan.variant.name,
@@ -124,7 +125,8 @@ class _Player:
             simulated_seconds=round(end - driver.start, 3),
             wall_seconds=round(STEADY.now() - began, 3),
             lag_seconds=round(max(lag.seconds for lag, _ in lags), 3),
-            invalid=[*(reason for _, reason in lags if reason), *self._mishaps()],
+            invalid=[*(reason for _, reason in lags if reason), *self._mishaps(), *too_soon],
+            jumped_too_soon=bool(too_soon),
             notes=[
                 f"Time went on although {what}, as nothing came of it in {PATIENCE_SECONDS:g} s."
                 for what in given_up[:3]
