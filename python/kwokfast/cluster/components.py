@@ -30,6 +30,8 @@ NODE_PORT = "node"  # among the ports, which otherwise have their programs' name
 _ETCD_CLIENTS, _ETCD_PEERS = "unix://etcd:0", "unix://etcd-peers:0"
 CLIENT_RATES = ("raised", "default")
 # Kubernetes' own, as requests a second and a burst.
+# Each with the minor versions of Kubernetes that have it and leave it off.
+_GATES = {"ImageVolume": range(31, 35), "ContainerRestartRules": range(34, 35)}
 DEFAULT_RATES = {SCHEDULER: (50, 100), CONTROLLER_MANAGER: (20, 30)}
 _RAISED_RATES = dict.fromkeys(DEFAULT_RATES, (5000, 5000))
 _MEMORY_SHARES = {API_SERVER: 0.4, ETCD: 0.1, SCHEDULER: 0.1, CONTROLLER_MANAGER: 0.1}
@@ -117,6 +119,7 @@ def plan_components(
             ),
             # On an etcd without progress notifications, every watch of a recent client-go fails.
             *([] if _notifies_progress(etcd) else ["--feature-gates=WatchList=false"]),
+            *_simulated_gates(version_of(binaries[API_SERVER])[1]),
         ],
     }
     ready = {
@@ -181,6 +184,11 @@ def plan_components(
         )
         for name, command in commands.items()
     ]
+
+
+def _simulated_gates(minor: int) -> list[str]:
+    """Without these the server drops fields that the kubelet acts on, and says nothing."""
+    return [f"--feature-gates={gate}=true" for gate in _GATES if minor in _GATES[gate]]
 
 
 def serves_metrics(kubelet_flags: Sequence[str]) -> bool:
