@@ -22,6 +22,7 @@ from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import patiently
 from kwokfast.study.design.plan import Job, PlannedNodeGroup, RunPlan, Workload
 from kwokfast.study.design.workloads import jobs_of, pod_of, priority_class
+from kwokfast.study.play.dropped import dropped_fields
 from kwokfast.study.play.observer import Observer
 from kwokfast.study.play.participant import Participant
 
@@ -160,6 +161,11 @@ class Driver(Participant):
             if error.is_retryable:
                 raise
             raise ConfigError(f"{place}: {error}") from None
+        if dropped := dropped_fields(resource, response):
+            raise ConfigError(
+                f"{place}: the API server dropped {', '.join(dropped[:5])}; turn its feature gate "
+                "on under controlPlane.flags, or remove it"
+            )
         if applied:
             self.applied[response["metadata"]["uid"]].append(applied)
         self._wrote(resource["kind"], _version(response))

@@ -1,0 +1,34 @@
+"""What is played must be what was asked, on inputs that are easy to get wrong."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+import kwokfast
+
+FAULTS = Path(__file__).parents[1] / "fixtures/faults"
+
+
+@pytest.fixture
+def play(monkeypatch):
+    """Returns a study's results, and the means of one workload in its first variant."""
+
+    def run(file, workload="w", **fields):
+        given = yaml.safe_load((FAULTS / file).read_text()) if isinstance(file, str) else file
+        if isinstance(file, str):
+            monkeypatch.chdir((FAULTS / file).parent)
+        one = {"allowedLag": "1h", "variants": {"baseline": {}}}
+        results = kwokfast.run_study(given | one | fields)
+        assert results["valid"], results["runs"]
+        figures = results["variants"]["baseline"][workload]
+        return results, {name: each["mean"] for name, each in figures.items()}
+
+    return run
+
+
+def test_an_image_volume_is_pulled_or_the_study_stops(play):
+    assert play("image-volume/study.yaml")[1]["bytesFromRegistry"] == 141_000_000_000
+    without = {"flags": {"kube-apiserver": ["--feature-gates=ImageVolume=false"]}}
+    with pytest.raises(kwokfast.ConfigError, match=r"dropped spec.*volume"):
+        play("image-volume/study.yaml", controlPlane=without)
