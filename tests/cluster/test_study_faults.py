@@ -32,3 +32,9 @@ def test_an_image_volume_is_pulled_or_the_study_stops(play):
     without = {"flags": {"kube-apiserver": ["--feature-gates=ImageVolume=false"]}}
     with pytest.raises(kwokfast.ConfigError, match=r"dropped spec.*volume"):
         play("image-volume/study.yaml", controlPlane=without)
+
+
+def test_claims_are_bound(play):
+    results, figures = play("study-pvc/study.yaml", "db")
+    assert (figures["pods"], figures["neverReady"]) == (1, 0)
+    assert not any("Time went on" in note for note in results["notes"])

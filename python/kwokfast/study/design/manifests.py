@@ -64,3 +64,17 @@ def _has_deadline(spec: object) -> bool:
         return False
     inner = (spec.get("template"), spec.get("spec"))
     return bool(spec.get("activeDeadlineSeconds")) or any(map(_has_deadline, inner))
+
+
+def has_claims(resource: Object) -> bool:
+    return resource.get("kind") == "PersistentVolumeClaim" or any(
+        "volumeClaimTemplates" in each or "volumeClaimTemplate" in each for each in _maps(resource)
+    )
+
+
+def _maps(value: object) -> Iterator[Object]:
+    if isinstance(value, dict):
+        yield value
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _maps(each)

@@ -19,7 +19,7 @@ from kwokfast.config.index import IndexOptions
 from kwokfast.errors import ConfigError
 from kwokfast.study.design import cells, fields
 from kwokfast.study.design.fields import beside, located, parsed
-from kwokfast.study.design.manifests import ON_TIMERS, wall_timers
+from kwokfast.study.design.manifests import ON_TIMERS, has_claims, wall_timers
 from kwokfast.study.design.plan import ControlPlane, PlannedNodeGroup, Variant
 from kwokfast.study.design.schema import (
     MAX_NODES,
@@ -56,11 +56,12 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
         if timeout is not None and each.at + (each.jobs[-1].after if each.jobs else 0) >= timeout:
             raise ConfigError(f"{place}: timeout: it is over before all of {each.name} has come")
     settings = read_settings(given.settings, folder, f"{place}: settings")
-    config = check_settings(settings, f"{place}: settings")
     objects = [resource for each in workloads for _, resource in each.objects]
-    timers = [
-        it for each in (*objects, *(it.pod for it in workloads)) if each for it in wall_timers(each)
-    ]
+    pods = [*objects, *(each.pod for each in workloads)]
+    if any(map(has_claims, pods)) and not any(it["kind"] == "PersistentVolume" for it in objects):
+        settings.setdefault("provision_volumes", ["true"])
+    config = check_settings(settings, f"{place}: settings")
+    timers = [it for each in pods if each for it in wall_timers(each)]
     if config.mode.stages_run_pods or config.mode.stages_run_nodes:
         timers.append("the Stages")
     return Variant(
