@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 import kwokfast
+from tests.support.studies import catalog, controller, study, write
 
 FAULTS = Path(__file__).parents[1] / "fixtures/faults"
 
@@ -38,3 +39,17 @@ def test_claims_are_bound(play):
     results, figures = play("study-pvc/study.yaml", "db")
     assert (figures["pods"], figures["neverReady"]) == (1, 0)
     assert not any("Time went on" in note for note in results["notes"])
+
+
+def test_instant_pulls_are_counted_and_heed_no_policy(play, tmp_path):
+    web = controller("Deployment", "web", "r.io/a:1", replicas=1)
+    web["spec"]["template"]["spec"]["containers"][0]["imagePullPolicy"] = "Never"
+    images = {"names": ["r.io/a:1"], "size": "1G"}, {"names": ["r.io/gone:1"], "failure": {}}
+    settings = {"image-catalog": catalog(tmp_path, *images), "image-report-delay": "10s"}
+    workloads = [{"name": "w", "manifest": str(write(tmp_path, "web.yaml", web))}]
+    _, figures = play(study(settings=settings, workloads=workloads))
+    assert [figures[it] for it in ("neverReady", "bytesFromRegistry", "cacheHitRate")] == [
+        0,
+        1e9,
+        0,
+    ]

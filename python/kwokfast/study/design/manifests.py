@@ -72,6 +72,14 @@ def has_claims(resource: Object) -> bool:
     )
 
 
+def allow_pulls(resource: Object) -> None:
+    """Turn each pull policy of Never into IfNotPresent."""
+    for each in _maps(resource):
+        for field in ("imagePullPolicy", "pullPolicy"):
+            if each.get(field) == "Never":
+                each[field] = "IfNotPresent"
+
+
 def _maps(value: object) -> Iterator[Object]:
     if isinstance(value, dict):
         yield value

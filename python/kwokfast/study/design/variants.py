@@ -19,7 +19,7 @@ from kwokfast.config.index import IndexOptions
 from kwokfast.errors import ConfigError
 from kwokfast.study.design import cells, fields
 from kwokfast.study.design.fields import beside, located, parsed
-from kwokfast.study.design.manifests import ON_TIMERS, has_claims, wall_timers
+from kwokfast.study.design.manifests import ON_TIMERS, allow_pulls, has_claims, wall_timers
 from kwokfast.study.design.plan import ControlPlane, PlannedNodeGroup, Variant
 from kwokfast.study.design.schema import (
     MAX_NODES,
@@ -61,6 +61,10 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
     if any(map(has_claims, pods)) and not any(it["kind"] == "PersistentVolume" for it in objects):
         settings.setdefault("provision_volumes", ["true"])
     config = check_settings(settings, f"{place}: settings")
+    if not config.index.pulls.has_limits:
+        # The policy plays no part in instant pulls, but a run gives them 1 ms to count their bytes.
+        for each in pods:
+            allow_pulls(each)
     timers = [it for each in pods if each for it in wall_timers(each)]
     if config.mode.stages_run_pods or config.mode.stages_run_nodes:
         timers.append("the Stages")
