@@ -53,3 +53,9 @@ def test_instant_pulls_are_counted_and_heed_no_policy(play, tmp_path):
         1e9,
         0,
     ]
+
+
+def test_manifests_are_read_at_any_depth_and_must_make_a_pod(play):
+    assert play("manifest-subdir/study.yaml")[1]["pods"] == 1
+    with pytest.raises(kwokfast.ConfigError, match="no workload made a pod"):
+        play("manifest-subdir/study.yaml", workloads=[{"name": "w", "manifest": "chart/sa.yaml"}])

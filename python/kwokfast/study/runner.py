@@ -69,6 +69,10 @@ def conduct(study: Study, output: Path, *, real_time: bool, is_shown: bool) -> R
                     keep_run(file, run := _play(plan, progress))
                     progress.finish(run)
                 runs.append(run)
+        if not any(run.pods or run.uncreated or run.invalid for run in runs):
+            raise ConfigError(
+                "no workload made a pod; a study has only Kubernetes' own controllers"
+            )
         results = summarise(study, runs, real_time=real_time)
         text = msgspec.json.format(msgspec.json.encode(results), indent=1)
         replace_file(output / RESULTS, text + b"\n")

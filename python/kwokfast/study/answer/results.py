@@ -73,6 +73,12 @@ def summarise(study: Study, runs: Sequence[Run], *, real_time: bool) -> Results:
         checked.append(Checked(each.text, each.holds(means), named))
     focus = choose_focus(study, figures)
     notes = [note for variant in study.variants for note in _notes(variant, real_time)]
+    notes += [
+        f"The workload {name} made no pods in {variant}."
+        for variant, own in figures.items()
+        for name in own
+        if own[name]["pods"].mean == 0
+    ]
     return Results(
         title=study.title,
         finding=finding(figures, focus),

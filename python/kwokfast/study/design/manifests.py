@@ -33,7 +33,7 @@ class _AppliedObject(Excerpt, frozen=True):
 
 
 def read_manifests(path: Path) -> list[tuple[str, Object]]:
-    inside = (it for it in sorted(path.glob("*")) if it.suffix in (".yaml", ".yml", ".json"))
+    inside = (it for it in sorted(path.rglob("*")) if it.suffix in (".yaml", ".yml", ".json"))
     objects = []
     for file in inside if path.is_dir() else [path]:
         for place, document in read_objects(file, whole_objects=True):
