@@ -19,7 +19,7 @@ from kwokfast.study.design.manifests import read_manifests
 from kwokfast.study.design.plan import ArrivalStream, Job, Workload
 from kwokfast.study.design.schema import WorkloadFields
 
-_FOR_EVER = "876000h"
+FOR_EVER = "876000h"
 _PER = {"s": 1, "m": 60, "h": 3600}
 
 
@@ -148,7 +148,7 @@ def _rate(text: str) -> float:
 
 def _job_object(name: str, pods: int, pod: Object, run_time: float | None) -> Object:
     """A real controller creates the pods, so that its pace is part of the answer."""
-    lasts = {RUN_TIME: _FOR_EVER if run_time is None else f"{run_time:.3f}s"}
+    lasts = {RUN_TIME: FOR_EVER if run_time is None else f"{run_time:.3f}s"}
     given = pod["metadata"]["annotations"]
     annotations = lasts | given if run_time is None else given | lasts
     template = {

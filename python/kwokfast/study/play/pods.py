@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from kwokfast._core import pod_key
 from kwokfast.cluster.populate.templates import GPU
+from kwokfast.config.annotations import RUN_TIME
 from kwokfast.kube.objects.accessors import (
     MIRROR_ANNOTATION,
     awaits_final_delete,
@@ -15,6 +16,7 @@ from kwokfast.kube.objects.accessors import (
 )
 from kwokfast.kube.objects.resources import wanted_requests
 from kwokfast.kube.objects.types import Object
+from kwokfast.study.design.workloads import FOR_EVER
 from kwokfast.study.play.jumps import JumpCheck
 
 CREATING = "Its containers were still being created"
@@ -37,6 +39,7 @@ class SeenPod:
     waited_until: float | None = None  # None while it may yet become Ready
     why: str = ""
     is_lingering: bool = False  # it is being deleted, and the kubelet has yet to finish that
+    will_end: bool = False  # it runs, and only for a set time
     verdict: object = None  # what the scheduler last wrote
     counts: tuple[str, ...] = ()  # under which words it counts for its owner
 
@@ -94,6 +97,7 @@ class PodLog:
                 seen.why = _why_not_ready(pod, conditions)[:_MAX_REASON]
             if seen.ready is not None or deleting or phase == "Failed":
                 self._stop_waiting(key, seen, now)
+        seen.will_end = phase == "Running" and _runs_for_a_set_time(pod)
         self._count(seen, _counts(status, is_ready, deleting))
         ended = phase in ("Succeeded", "Failed")
         self._on_change(is_new or judged or ended or seen.is_lingering != was_lingering)
@@ -123,7 +127,7 @@ class PodLog:
             self._stop_waiting(key, seen, now)
         self.unbound.discard(key)
         self.not_yet_attempted.discard(key)
-        seen.is_lingering = False
+        seen.is_lingering = seen.will_end = False
         self._jumps.on_cause()
         # A Job remembers how its pods ended.
         self._count(seen, tuple(it for it in seen.counts if it in ("Succeeded", "Failed")))
@@ -155,6 +159,15 @@ def _first_sight(pod: Object, now: float) -> SeenPod:
     gpus = wanted_requests(pod).amounts.get(GPU, 0)
     names = metadata["uid"], metadata["namespace"], metadata["name"]
     return SeenPod(*names, controller_of(pod), images, gpus, now)
+
+
+def _runs_for_a_set_time(pod: Object) -> bool:
+    metadata, containers = pod["metadata"], by_container(pod["status"], "Statuses").values()
+    is_a_jobs = any(each["kind"] == "Job" for each in metadata.get("ownerReferences") or ())
+    run_time = (metadata.get("annotations") or {}).get(RUN_TIME)
+    if pod["spec"]["restartPolicy"] == "Always" or any(it.get("restartCount") for it in containers):
+        return False
+    return run_time != FOR_EVER if run_time else is_a_jobs
 
 
 def _needs_claims(pod: Object) -> bool:

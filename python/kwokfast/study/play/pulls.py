@@ -42,6 +42,10 @@ class PullLog:
             if pull.has_bytes:
                 self._fetches[pull.node, pull.image].append(ended)
 
+    @property
+    def are_under_way(self) -> bool:
+        return bool(self._under_way)
+
     def is_pulling(self, pod_key: int) -> bool:
         return any(pull.ended is None for pull in self._by_pod.get(pod_key, ()))
 

@@ -29,6 +29,7 @@ from kwokfast.study.run_record import Run
 Tell = Callable[[float, int, int], None]
 
 _DEFAULT_TIMEOUT = 3600.0  # after the last thing that the study does
+_EXTENSION, _LONGEST_EXTENSION = 1800.0, 90 * 86400.0
 _TELL_SECONDS = 0.5
 _LONGEST_SETUP = 86400.0
 
@@ -105,12 +106,11 @@ class _Player:
         server = await patiently(self._client.server_version)
         await self._set_up()
         began, driver.start = STEADY.now(), self._clock.now()
-        timeout = plan.variant.timeout or driver.last_step + _DEFAULT_TIMEOUT
         async with asyncio.TaskGroup() as group:
             acting = group.create_task(driver.play())
             await asyncio.sleep(0)
             skips = not plan.real_time and not plan.variant.wall_timers
-            await self._pacer.run_until(self._is_over, driver.start + timeout, skips)
+            await self._play_to_the_end(skips)
             acting.cancel()
         end = self._clock.now()
         if self._pulls:
@@ -130,11 +130,37 @@ class _Player:
             notes=[
                 f"Time went on although {what}, as nothing came of it in {PATIENCE_SECONDS:g} s."
                 for what in given_up[:3]
-            ],
+            ]
+            + self._timeout_notes(end - driver.start),
             versions={"kwokfast": VERSION, "Kubernetes": server or "unknown"},
             pods=list(outcome.pods()),
             uncreated=list(outcome.uncreated()),
         )
+
+    async def _play_to_the_end(self, skips: bool) -> None:
+        variant, start = self._plan.variant, self._driver.start
+        deadline = start + (variant.timeout or self._driver.last_step + _DEFAULT_TIMEOUT)
+        last = deadline if variant.timeout or variant.open_ended else deadline + _LONGEST_EXTENSION
+        await self._pacer.run_until(self._is_over, deadline, skips)
+        while not self._is_over() and deadline < last and self._may_move_on():
+            deadline += _EXTENSION
+            await self._pacer.run_until(self._is_over, deadline, skips)
+
+    def _may_move_on(self) -> bool:
+        """Whether a pod or a pull has yet to end, or a pod has lately got further."""
+        lately = self._clock.now() - _EXTENSION
+        return bool(self._pulls and self._pulls.are_under_way) or any(
+            pod.will_end or max(pod.ready or 0, pod.scheduled or 0) > lately
+            for pod in self._observer.pods.pods.values()
+        )
+
+    def _timeout_notes(self, seconds: float) -> list[str]:
+        variant = self._plan.variant
+        if self._is_over():
+            return []
+        which = "Its timeout" if variant.timeout else "The default timeout"
+        when = f"{round(seconds / 60):,} min" if seconds >= 600 else f"{seconds:.0f} s"
+        return [f"{which} ended a run of {variant.name} after {when}. What came later is missing."]
 
     async def _set_up(self) -> None:
         """Have the first nodes Ready and open, without the node controller's 20 a second."""
