@@ -68,3 +68,9 @@ def test_a_queue_of_long_jobs_is_played_out_unless_a_timeout_says_otherwise(play
     results, figures = play("csv-timeout/study.yaml", timeout="1h")
     assert figures["neverReady"] == 1
     assert any("timeout ended a run of baseline after 60 min" in it for it in results["notes"])
+
+
+def test_a_preempted_job_is_reported(play):
+    results, figures = play("preemption/preempt.yaml")
+    assert (figures["pods"], figures["preempted"]) == (2, 1)
+    assert results["finding"].endswith("Pods were preempted: 1 in baseline.")

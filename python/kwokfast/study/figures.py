@@ -12,7 +12,7 @@ from kwokfast.study.run_record import PodRecord, PullCost, Run
 READY_TIMES = ("lastReady", "meanWait", "p50", "p90", "p99")
 PHASES = ("creation", "scheduling", "pullQueue", "download", "unpack", "start")
 _COSTS = ("idleGpuHours", "bytesFromRegistry", "bytesFromPeers", "cacheHitRate")
-FIGURES = ("pods", "neverReady", *READY_TIMES, *_COSTS, *PHASES)
+FIGURES = ("pods", "neverReady", "preempted", *READY_TIMES, *_COSTS, *PHASES)
 
 _SLOWEST_SHARE = 0.1
 # A controller that creates nothing for this long is waiting, and it reacts within this long.
@@ -38,6 +38,7 @@ def figures_of(run: Run, workload: str, at: float) -> dict[str, float | None]:
     waits = sorted(pod.waited_until - pod.created for pod in ready)
     figures: dict[str, float | None] = dict.fromkeys(FIGURES)
     figures |= {"pods": len(ready) + never, "neverReady": never}
+    figures["preempted"] = sum(pod.preempted for pod in pods)
     for percent in (50, 90, 99):
         # Pods that never got there rank last, and a rank among them has no time.
         rank = math.ceil((len(waits) + never) * percent / 100)

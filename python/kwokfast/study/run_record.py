@@ -32,6 +32,7 @@ class PodRecord(Struct, frozen=True, array_like=True):
     waited_until: float  # it was Ready, it ended, or the run did
     why: str  # it never was Ready
     pulled: PullCost | None  # None under pod Stages, whose pulls belong to no pod
+    preempted: bool = False
 
 
 class Uncreated(Struct, frozen=True, array_like=True):

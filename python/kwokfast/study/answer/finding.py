@@ -1,4 +1,4 @@
-"""Says in one sentence what a study found."""
+"""Says in a sentence or two what a study found."""
 
 from msgspec import Struct
 
@@ -39,6 +39,18 @@ def usual_figure(study: Study, workload: str) -> str:
 
 
 def finding(figures: Figures, focus: Focus) -> str:
+    """A pod that was Ready and then lost its place has no less of a time, so that is said too."""
+    counts = {
+        name: sum(each["preempted"].mean or 0 for each in own.values())
+        for name, own in figures.items()
+    }
+    where = [f"{words.number(count)} in {name}" for name, count in counts.items() if count]
+    return _of_the_waits(figures, focus) + (
+        f" Pods were preempted: {', '.join(where)}." if where else ""
+    )
+
+
+def _of_the_waits(figures: Figures, focus: Focus) -> str:
     variants = {name: own[focus.workload] for name, own in figures.items() if focus.workload in own}
     baseline, *others = variants
     base, subject = variants[baseline][focus.figure], _SUBJECTS[focus.figure].format(focus.workload)

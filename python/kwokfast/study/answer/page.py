@@ -119,7 +119,7 @@ def _all_figures(own: _ByVariant) -> Iterator[str]:
     def cell(name: str, figure: Figure) -> str:
         varies = words.shown(name, figure.low) != words.shown(name, figure.high)
         below = [table.interval(name, figure)] if varies else []
-        if figure.ratio and name not in ("pods", "neverReady"):
+        if figure.ratio and name not in ("pods", "neverReady", "preempted"):
             times = f"{words.ratio(figure.ratio.mean)} times"
             below.append(f"{times}, noise" if figure.ratio.noise else times)
         return table.cell(name, figure) + "".join(f"<small>{prose(each)}</small>" for each in below)

@@ -12,7 +12,7 @@ _HEADER = (
     *("variant", "seed", "valid", "workload", "namespace", "pod", "job", "node", "gpus"),
     *("created", "scheduled", "ready", "never_ready_because"),
     *("creation", "scheduling", "pull_queue", "download", "unpack", "start"),
-    *("images", "cache_hits", "bytes_from_registry", "bytes_from_peers"),
+    *("images", "cache_hits", "bytes_from_registry", "bytes_from_peers", "preempted"),
 )
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -38,7 +38,7 @@ def _row(pod: PodRecord, at: float) -> list[object]:
     it = pod.pulled
     costs = (it.images, it.hits, it.from_registry, it.from_peers) if it else [None] * 4
     names = pod.workload, pod.namespace, pod.name, pod.job, pod.node
-    return [*names, pod.gpus, *times, pod.why, *phases, *costs]
+    return [*names, pod.gpus, *times, pod.why, *phases, *costs, str(pod.preempted).lower()]
 
 
 def _cell(value: object) -> object:

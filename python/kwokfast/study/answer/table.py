@@ -43,7 +43,7 @@ def figures_by_variant(results: Results, workload: str) -> dict[str, dict[str, F
 
 
 def shown_figures(by_variant: dict[str, dict[str, Figure]]) -> list[str]:
-    optional = ("idleGpuHours", "bytesFromPeers")
+    optional = ("preempted", "idleGpuHours", "bytesFromPeers")
     return [
         name
         for name in words.NAMES

@@ -30,6 +30,7 @@ def ratio(value: float) -> str:
 NAMES: dict[str, tuple[str, Callable[[float], str]]] = {
     "pods": ("Pods", number),
     "neverReady": ("Never Ready", number),
+    "preempted": ("Preempted", number),
     "lastReady": ("Last pod Ready", span),
     "meanWait": ("Creation to Ready, mean", span),
     "p50": ("Creation to Ready, median", span),

@@ -48,6 +48,7 @@ class RunOutcome:
                 waited_until=since_start(self._waited_until(pod)),
                 why=why,
                 pulled=pulls.cost(key, pod.images, pod.ready) if pulls else None,
+                preempted=pod.is_preempted,
             )
 
     def uncreated(self) -> Iterator[Uncreated]:

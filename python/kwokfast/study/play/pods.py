@@ -40,6 +40,7 @@ class SeenPod:
     why: str = ""
     is_lingering: bool = False  # it is being deleted, and the kubelet has yet to finish that
     will_end: bool = False  # it runs, and only for a set time
+    is_preempted: bool = False
     verdict: object = None  # what the scheduler last wrote
     counts: tuple[str, ...] = ()  # under which words it counts for its owner
 
@@ -97,6 +98,8 @@ class PodLog:
                 seen.why = _why_not_ready(pod, conditions)[:_MAX_REASON]
             if seen.ready is not None or deleting or phase == "Failed":
                 self._stop_waiting(key, seen, now)
+        reasons = conditions.get("DisruptionTarget", {}).get("reason"), status.get("reason")
+        seen.is_preempted |= "PreemptionByScheduler" in reasons or "Preempting" in reasons
         seen.will_end = phase == "Running" and _runs_for_a_set_time(pod)
         self._count(seen, _counts(status, is_ready, deleting))
         ended = phase in ("Succeeded", "Failed")
