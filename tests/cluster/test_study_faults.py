@@ -74,3 +74,9 @@ def test_a_preempted_job_is_reported(play):
     results, figures = play("preemption/preempt.yaml")
     assert (figures["pods"], figures["preempted"]) == (2, 1)
     assert results["finding"].endswith("Pods were preempted: 1 in baseline.")
+
+
+def test_a_job_over_its_quota_waits(play):
+    """The second job comes 60 s after the first, which runs for 600 s."""
+    _, figures = play("quota-and-gang/quota.yaml")
+    assert figures["neverReady"] == 0 and figures["p99"] == pytest.approx(540, abs=20)

@@ -35,7 +35,7 @@ def never_ready(run: Run, workload: str) -> Counter[str]:
 def figures_of(run: Run, workload: str, at: float) -> dict[str, float | None]:
     pods, never = pods_of(run, workload), never_ready(run, workload).total()
     ready = [pod for pod in pods if pod.ready is not None]
-    waits = sorted(pod.waited_until - pod.created for pod in ready)
+    waits = sorted(pod.waited_until - pod.submitted for pod in ready)
     figures: dict[str, float | None] = dict.fromkeys(FIGURES)
     figures |= {"pods": len(ready) + never, "neverReady": never}
     figures["preempted"] = sum(pod.preempted for pod in pods)

@@ -33,6 +33,12 @@ class PodRecord(Struct, frozen=True, array_like=True):
     why: str  # it never was Ready
     pulled: PullCost | None  # None under pod Stages, whose pulls belong to no pod
     preempted: bool = False
+    was_held: bool = False  # a quota kept it from being created
+
+    @property
+    def submitted(self) -> float:
+        """When its wait began."""
+        return self.asked if self.was_held else self.created
 
 
 class Uncreated(Struct, frozen=True, array_like=True):

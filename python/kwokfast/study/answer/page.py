@@ -79,7 +79,7 @@ def _over_time(
             from_creation = from_creation or each.arrives_over_time
             valid = valid_runs(runs, variant.name)
             times = sorted(
-                pod.ready - (pod.created if from_creation else each.at)
+                pod.ready - (pod.submitted if from_creation else each.at)
                 for run in valid
                 for pod in pods_of(run, workload)
                 if pod.ready is not None

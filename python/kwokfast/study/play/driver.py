@@ -3,13 +3,14 @@
 import functools
 import heapq
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple
 
 import orjson
 
-from kwokfast.clock import Clock
+from kwokfast.clock import STEADY, Clock
 from kwokfast.cluster.populate.devices import add_device_class, set_devices
 from kwokfast.cluster.populate.scale import scale
 from kwokfast.cluster.populate.templates import ObjectTemplate
@@ -25,7 +26,9 @@ from kwokfast.study.design.workloads import jobs_of, pod_of, priority_class
 from kwokfast.study.play.dropped import dropped_fields
 from kwokfast.study.play.observer import Observer
 from kwokfast.study.play.participant import Participant
+from kwokfast.study.play.quota import HeldPod, OverQuota, QuotaQueue
 
+_OF_A_QUOTA = re.compile(r"(exceeded|status unknown for) quota.*")
 _APPLY = "application/apply-patch+yaml"
 
 
@@ -33,6 +36,7 @@ class Applied(NamedTuple):
     due: float
     workload: str
     job: str = ""
+    was_held: bool = False  # by a quota
 
 
 class _Step(NamedTuple):
@@ -45,6 +49,8 @@ class Driver(Participant):
     def __init__(self, client: Client, clock: Clock, plan: RunPlan, observer: Observer) -> None:
         self._client, self._clock, self._variant = client, clock, plan.variant
         self._wrote, self._jumps = observer.await_version, observer.jumps
+        self.quota = QuotaQueue(client, STEADY, observer.jumps)
+        observer.pods.on_ended = self.quota.on_pod_ended
         self._discovery = Discovery(client)
         self._jobs = {each.name: jobs_of(each, plan.seed) for each in plan.variant.workloads}
         self.start = 0.0
@@ -138,12 +144,20 @@ class Driver(Participant):
         for are_pods, run in itertools.groupby(workload.objects, lambda it: it[1]["kind"] == "Pod"):
             objects = list(run)
             for batch in [objects] if are_pods else [[each] for each in objects]:
-                await for_each(batch, lambda each: self._write(*each, applied))
+                await for_each(batch, lambda each: self._submit(*each, applied))
 
     async def _create_pod(self, workload: Workload, job: Job, index: int) -> None:
         applied = Applied(self.start + workload.at + job.after, workload.name, job.title)
-        await self._write(f"workloads[{workload.name}]", pod_of(workload, job, index), applied)
+        await self._submit(f"workloads[{workload.name}]", pod_of(workload, job, index), applied)
         self.unsent[workload.name] -= 1
+
+    async def _submit(self, place: str, resource: Object, applied: Applied) -> None:
+        try:
+            await self._write(place, resource, applied)
+        except OverQuota as error:
+            again = functools.partial(self._write, place, resource, applied._replace(was_held=True))
+            namespace = resource["metadata"].get("namespace") or "default"
+            self.quota.hold(namespace, HeldPod(again, applied.workload, str(error)[:300]))
 
     async def _write(self, place: str, resource: Object, applied: Applied | None = None) -> None:
         metadata = resource["metadata"]
@@ -177,6 +191,8 @@ class Driver(Participant):
             # We may do anything, so it is the object that admission or an apply has turned down.
             if error.status == 403 or error.is_unfit_for_apply:
                 error.problem = ""
+                if request.resource == "pods" and (words := _OF_A_QUOTA.search(str(error))):
+                    raise OverQuota(words[0]) from None
                 raise ConfigError(f"{place}: {error}") from None
             raise
         if response.status >= 300:

@@ -49,12 +49,17 @@ class RunOutcome:
                 why=why,
                 pulled=pulls.cost(key, pod.images, pod.ready) if pulls else None,
                 preempted=pod.is_preempted,
+                was_held=applied.was_held,
             )
 
     def uncreated(self) -> Iterator[Uncreated]:
         for uid, count, why in self._observer.owners.uncreated():
             if applied := self._application(uid, uid, self._end):
                 yield Uncreated(applied.workload, count, why)
+        for queue in self._driver.quota.held.values():
+            yield from (
+                Uncreated(it.workload, 1, f"It was never created: {it.why}") for it in queue
+            )
         for workload, count in (+self._driver.unsent).items():
             yield Uncreated(workload, count, "It was due after the timeout")
 

@@ -21,6 +21,7 @@ from kwokfast.study.play.jumps import JumpCheck
 
 CREATING = "Its containers were still being created"
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
+_LIVING = {"active", "leaving"}
 _MAX_REASON = 300
 
 
@@ -66,6 +67,7 @@ class PodLog:
         self.unbound: set[int] = set()
         self.not_yet_attempted: set[int] = set()  # the scheduler has said nothing of these
         self.by_owner: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.on_ended: Callable[[str], None] = lambda _namespace: None
         self.bound_version = 0  # of the last event that the kubelet gets too
 
     def on_pod(self, uid: str, pod: Object | None) -> None:
@@ -141,6 +143,8 @@ class PodLog:
         seen.waited_until = now
 
     def _count(self, seen: SeenPod, counts: tuple[str, ...]) -> None:
+        if _LIVING.intersection(seen.counts) and not _LIVING.intersection(counts):
+            self.on_ended(seen.namespace)
         if seen.owner and counts != seen.counts:
             self.by_owner[seen.owner].subtract(seen.counts)
             self.by_owner[seen.owner].update(counts)

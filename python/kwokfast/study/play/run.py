@@ -94,6 +94,7 @@ class _Player:
             observer,
             self._meter,
             self._driver,
+            self._driver.quota,
             KubeletParticipant(self._kubelet, observer),
             Tasks(),
             Controllers(observer),
@@ -206,6 +207,8 @@ class _Player:
         """More pods can come of a CronJob and the like at any time, until the timeout."""
         observer = self._observer
         if not self._driver.is_done or observer.pods.waiting or self._plan.variant.open_ended:
+            return False
+        if any(self._driver.quota.held.values()):
             return False
         return len(observer.nodes.ready) == len(observer.nodes.names) and not any(
             observer.owners.uncreated()
