@@ -80,3 +80,18 @@ def test_a_job_over_its_quota_waits(play):
     """The second job comes 60 s after the first, which runs for 600 s."""
     _, figures = play("quota-and-gang/quota.yaml")
     assert figures["neverReady"] == 0 and figures["p99"] == pytest.approx(540, abs=20)
+
+
+@pytest.mark.slow
+def test_each_kind_of_owner_gives_the_servers_reason_for_a_pod_that_it_cannot_create(
+    play, tmp_path
+):
+    kinds, pod = ("Deployment", "StatefulSet", "DaemonSet", "Job"), {"serviceAccountName": "absent"}
+    workloads = []
+    for kind, name in zip(kinds, map(str.lower, kinds), strict=True):
+        own = pod | ({"restartPolicy": "Never"} if kind == "Job" else {})
+        file = write(tmp_path, f"{name}.yaml", controller(kind, name, "r.io/a:1", own))
+        workloads.append({"name": name, "manifest": str(file)})
+    results, _ = play(study(workloads=workloads), "job")
+    for name, diagnosis in results["diagnoses"]["baseline"].items():
+        assert ['"absent" not found' in why for why in diagnosis["neverReady"]] == [True], name

@@ -30,6 +30,7 @@ class Owners:
     def __init__(self, pods: Mapping[str, Counter[str]], on_change: Callable[[bool], None]) -> None:
         self._pods, self._on_change = pods, on_change
         self.objects: dict[str, Object] = {}
+        self.refusals: dict[str, str] = {}  # why the server turned its pods down
         self.parents: dict[str, str] = {}  # of every object that was ever seen
 
     def on_object(self, uid: str, resource: Object | None) -> None:
@@ -70,7 +71,8 @@ class Owners:
         for uid, resource in self.objects.items():
             by_deployment = resource["kind"] == "ReplicaSet" and self.parents[uid] in self.objects
             if not by_deployment and (count := _lacking(resource, self._pods[uid])) > 0:
-                why = _refusal(resource) or f"its {resource['kind']} had not come to it"
+                why = _refusal(resource) or self.refusals.get(uid)
+                why = why or f"its {resource['kind']} had not come to it"
                 yield uid, count, f"It was never created: {why}"
 
     def _is_current(self, uid: str, resource: Object) -> bool:

@@ -12,6 +12,7 @@ from kwokfast.errors import StartupError
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect, for_each
 from kwokfast.kube.pacing import patiently
+from kwokfast.kube.reflector import list_objects
 from kwokfast.kubelet import Kubelet
 from kwokfast.resting import at_rest
 from kwokfast.study.design.plan import RunPlan
@@ -116,6 +117,7 @@ class _Player:
         end = self._clock.now()
         if self._pulls:
             self._pulls.background_bytes.update(self._kubelet.finish_background_bytes())
+        await self._note_refusals()
         outcome = RunOutcome(self._observer, driver, self._pulls, end)
         lags = list(outcome.lags(self._meter, plan))
         too_soon = self._observer.jumps.faults
@@ -146,6 +148,13 @@ class _Player:
         while not self._is_over() and deadline < last and self._may_move_on():
             deadline += _EXTENSION
             await self._pacer.run_until(self._is_over, deadline, skips)
+
+    async def _note_refusals(self) -> None:
+        """Most controllers tell only in an Event why they cannot create a pod."""
+        query = {"fieldSelector": "reason=FailedCreate"}
+        async for event in list_objects(self._client, "/api/v1/events", query):
+            why = event["message"].rpartition("is forbidden: ")[2]
+            self._observer.owners.refusals[event["involvedObject"]["uid"]] = why[:300]
 
     def _may_move_on(self) -> bool:
         """Whether a pod or a pull has yet to end, or a pod has lately got further."""
