@@ -6,6 +6,8 @@ import pytest
 import yaml
 
 import kwokfast
+from kwokfast.study import folder
+from kwokfast.study.design.study import read_study
 from tests.support.studies import catalog, controller, study, write
 
 FAULTS = Path(__file__).parents[1] / "fixtures/faults"
@@ -95,3 +97,26 @@ def test_each_kind_of_owner_gives_the_servers_reason_for_a_pod_that_it_cannot_cr
     results, _ = play(study(workloads=workloads), "job")
     for name, diagnosis in results["diagnoses"]["baseline"].items():
         assert ['"absent" not found' in why for why in diagnosis["neverReady"]] == [True], name
+
+
+def test_a_run_is_not_reused_once_a_file_in_a_flag_or_a_program_has_changed(tmp_path, monkeypatch):
+    def name():
+        folder._programs.cache_clear()
+        return folder.OutputFolder(tmp_path).place_of(next(iter(parsed.runs(real_time=False))))
+
+    (file := tmp_path / "admission.yaml").write_text("one")
+    flags = {"kube-apiserver": [f"--admission-control-config-file={file}"]}
+    parsed = read_study(write(tmp_path, "study.yaml", study(controlPlane={"flags": flags})))
+    names = [name(), name()]
+    file.write_text("two")
+    names.append(name())
+    with monkeypatch.context() as patch:
+        patch.setattr(folder, "version_of", lambda _: (1, 99, 0))
+        names.append(name())
+    with monkeypatch.context() as patch:
+        patch.setattr(folder, "__file__", str(tmp_path / "study/folder.py"))
+        for code in ("old", "new"):
+            (tmp_path / "rule.py").write_text(code)
+            names.append(name())
+    assert names[0] == names[1] and len(set(names)) == 5
+    folder._programs.cache_clear()

@@ -2,13 +2,17 @@
 
 import contextlib
 import fcntl
+import functools
 import hashlib
+import itertools
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
-from kwokfast._core import VERSION
+from kwokfast.cluster.binaries import find_binaries
+from kwokfast.cluster.components import API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER, version_of
 from kwokfast.config.files.text import replace_file
 from kwokfast.errors import ConfigError
 from kwokfast.study.design.plan import RunPlan
@@ -44,13 +48,32 @@ class OutputFolder:
 
     def place_of(self, plan: RunPlan) -> Path:
         """The name depends on all that can change the run's outcome."""
-        digest = hashlib.sha256(VERSION.encode() + msgspec.json.encode(plan))
-        for setting, texts in plan.variant.settings.items():
-            for path in map(Path, texts if is_path(setting) and setting != "report" else ()):
+        digest = hashlib.sha256(_programs() + msgspec.json.encode(plan))
+        for path in _files_named_in(plan):
+            with contextlib.suppress(OSError, ValueError):
                 for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-                    with contextlib.suppress(OSError):
-                        digest.update(file.read_bytes() if file.is_file() else b"")
+                    digest.update(file.read_bytes() if file.is_file() else b"")
         return self.path / _RUNS / f"{digest.hexdigest()[:20]}.json"
+
+
+def _files_named_in(plan: RunPlan) -> Iterator[Path]:
+    for setting, texts in plan.variant.settings.items():
+        yield from map(Path, texts if is_path(setting) and setting != "report" else ())
+    for flag in itertools.chain(*plan.variant.control_plane.flags.values()):
+        name, _, value = flag.rpartition("=")
+        # A log is written and not read.
+        if "log-" not in name and os.path.isfile(value):
+            yield Path(value)
+
+
+@functools.cache
+def _programs() -> bytes:
+    """Sum up kwokfast's own code, which can change within one version, and Kubernetes' versions."""
+    digest = hashlib.sha256()
+    for file in sorted(Path(__file__).parents[1].rglob("*")):
+        digest.update(file.read_bytes() if file.suffix in (".py", ".so") else b"")
+    binaries = find_binaries((ETCD, API_SERVER, SCHEDULER, CONTROLLER_MANAGER))
+    return digest.digest() + repr(list(map(version_of, binaries.values()))).encode()
 
 
 def kept_run(file: Path) -> Run | None:
