@@ -10,6 +10,7 @@ from kwokfast.study.answer import table, words
 from kwokfast.study.answer.intervals import Figure
 from kwokfast.study.answer.results import Results, valid_runs
 from kwokfast.study.answer.setup import NOT_MODELLED, setup_rows
+from kwokfast.study.answer.shareable import printable, without_names
 from kwokfast.study.design.study import Study
 from kwokfast.study.figures import PHASES, never_ready, pods_of
 from kwokfast.study.run_record import Run
@@ -31,7 +32,7 @@ def render_page(study: Study, runs: Sequence[Run], results: Results) -> str:
             f"Each figure is {repeats}.",
             "note",
         ),
-        *(paragraph(line, "problem") for line in table.problems(results)),
+        *(paragraph(without_names(line), "problem") for line in table.problems(results)),
     ]
     for workload, figure in table.sections(study, results):
         own = table.figures_by_variant(results, workload)
@@ -39,7 +40,8 @@ def render_page(study: Study, runs: Sequence[Run], results: Results) -> str:
         if any(each["pods"].mean or not each["pods"].runs for each in own.values()):
             parts += _leading_figure(own, figure, colours)
             parts += (
-                paragraph(line, "problem") for line in table.never_ready_lines(results, workload)
+                paragraph(without_names(line), "problem")
+                for line in table.never_ready_lines(results, workload)
             )
             parts += _over_time(study, runs, workload, colours)
             parts += _split(own, results, workload)
@@ -47,7 +49,7 @@ def render_page(study: Study, runs: Sequence[Run], results: Results) -> str:
         else:
             parts.append(paragraph("It made no pods.", "note"))
     parts += _background(study, results)
-    return html_page(results.title, parts)
+    return printable(html_page(results.title, parts))
 
 
 def _leading_figure(own: _ByVariant, name: str, colours: dict[str, str]) -> Iterator[str]:
@@ -150,7 +152,7 @@ def _background(study: Study, results: Results) -> Iterator[str]:
             f"Versions: {versions}.",
             f"Each of {len(results.runs)} runs had a new cluster. Seeds count from {study.seed}.",
             f"{pace} The machine held no pod of a valid run up for more than {words.span(lag)}.",
-            *results.notes,
+            *map(without_names, results.notes),
         ]
     )
     yield "<h2>What is not modelled</h2>"

@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Sequence
 
+from kwokfast.study.answer.shareable import printable
 from kwokfast.study.design.study import Study
 from kwokfast.study.figures import phases_of
 from kwokfast.study.run_record import PodRecord, Run
@@ -43,6 +44,6 @@ def _row(pod: PodRecord, at: float) -> list[object]:
 
 def _cell(value: object) -> object:
     """A spreadsheet would run text that looks like a formula, unless a quote comes first."""
-    if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
-        return f"'{value}"
+    if isinstance(value, str):
+        return "'" * value.lstrip(" ").startswith(_FORMULA_STARTS) + printable(value)
     return round(value, 3) if isinstance(value, float) else value
