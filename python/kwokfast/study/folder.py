@@ -62,7 +62,7 @@ def _files_named_in(plan: RunPlan) -> Iterator[Path]:
     for flag in itertools.chain(*plan.variant.control_plane.flags.values()):
         name, _, value = flag.rpartition("=")
         # A log is written and not read.
-        if "log-" not in name and os.path.isfile(value):
+        if "log-" not in name and os.path.isfile(value):  # noqa: PTH113 (it takes any text)
             yield Path(value)
 
 

@@ -48,6 +48,7 @@ def test_a_workloads_figures_leave_other_workloads_out():
         {
             "pods": 20,
             "neverReady": 0,
+            "preempted": 0,
             "lastReady": 30,
             "meanWait": 19.5,
             "p50": 19,

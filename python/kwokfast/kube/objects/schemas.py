@@ -1,6 +1,6 @@
 """Checks the fields that the rules read, as an object comes in.
 
-What passes here, the rules must cope with: any exception of theirs but MalformedObject is our fault.
+What passes here, the rules must cope with: any exception but MalformedObject is our fault.
 The texts of addresses, times and quantities are checked by their parsers.
 """
 

@@ -95,7 +95,7 @@ class NodeView(Protocol):
     def usage(self, pod: Object, spec: Object, status: Object) -> Usage: ...
 
     def offers(self, reference: ObjectReference, member: str = "") -> bool | None:
-        """Whether the object is there, with this key or reserved for this uid. None is "not known"."""
+        """Whether it is there, with this key or reserved for this uid. None means unknown."""
 
     def rejection(self, pod: Object) -> Rejection | None:
         """Say why a new pod does not fit, if it does not."""

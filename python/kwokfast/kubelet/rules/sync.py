@@ -29,7 +29,7 @@ def is_worker_busy(view: NodeView, plan: PodPlan, now: float) -> bool:
 
 
 def at_a_retry(seconds: float) -> float:
-    """Return when a back-off of this length is found to be over. Short ones have their own timer."""
+    """Return when such a back-off is found to be over. Short ones have their own timer."""
     return seconds if seconds < 10 else math.ceil(seconds / RETRY_SECONDS) * RETRY_SECONDS
 
 

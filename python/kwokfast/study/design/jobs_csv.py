@@ -23,7 +23,7 @@ COLUMNS = (
     "job_id", "submit_time", "duration", "image", "gang_size", "cpu", "memory", "gpus", "priority",
     "node_group", "node", "resources", "image_volumes",
 )  # fmt: skip
-# Other files have columns of these names with other meanings, so they count only if they are mapped.
+# Other files have columns of these names with other meanings, so they count only if mapped.
 ONLY_IF_MAPPED = COLUMNS[-3:]
 _NUMBERS = ("submit_time", "duration", "cpu", "memory", "gpus", "gang_size", "priority")
 _HIGHEST_PRIORITY = 10**9  # that a PriorityClass may have
@@ -62,7 +62,7 @@ def _rows(
     reader = csv.reader(
         io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
     )
-    found: list[Job] = []
+    found: list[tuple[str, dict[str, str]]] = []
     try:
         rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
         if hint:

@@ -63,8 +63,8 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
     config = check_settings(settings, f"{place}: settings")
     if not config.index.pulls.has_limits:
         # The policy plays no part in instant pulls, but a run gives them 1 ms to count their bytes.
-        for each in pods:
-            allow_pulls(each)
+        for resource in pods:
+            allow_pulls(resource)
     timers = [it for each in pods if each for it in wall_timers(each)]
     if config.mode.stages_run_pods or config.mode.stages_run_nodes:
         timers.append("the Stages")

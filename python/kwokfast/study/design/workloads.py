@@ -70,7 +70,7 @@ def read_workload(
 def _csv_notes(file: str, jobs: list[Job], ignored: list[str]) -> Iterator[str]:
     if ignored:
         names = ", ".join(repr(name[:64]) for name in ignored)
-        yield f"These columns of {file} were not read: {names}. Map any that matter under `columns`."
+        yield f"These columns of {file} were not read: {names}. To read one, map it in `columns`."
     if all(job.run_time is None for job in jobs):
         yield f"No job of {file} has a duration, so none ever ends."
     if any(job.pods > 1 for job in jobs):

@@ -20,7 +20,7 @@ _LOG_BEGINS, _LOG_ENDS = "==== START logs for container ", "==== END logs for co
 
 
 def read_dump(path: Path) -> Iterator[tuple[str, Any]]:
-    """Yield each object with the words that locate it. A directory's files are read at any depth."""
+    """Yield each object with the words that locate it. A directory is read to any depth."""
     if path.is_dir():
         files = (it for it in sorted(path.rglob("*")) if it.suffix in (".json", ".yaml", ".yml"))
         yield from itertools.chain.from_iterable(map(read_dump, filter(Path.is_file, files)))

@@ -82,8 +82,9 @@ def study_files(cluster: RecordedCluster, window: float) -> tuple[dict[str, str]
         **({"focus": next(iter(parts))} if parts else {}),
     )
     summary = [
-        f"Recorded {len(groups):,} nodes in {len(placement.groups)} groups, {len(recent):,} arrivals, "
-        f"{len(old) + len(daemons):,} other pods and {len(images):,} images.",
+        f"Recorded {len(groups):,} nodes in {len(placement.groups)} groups, "
+        f"{len(recent):,} arrivals, {len(old) + len(daemons):,} other pods "
+        f"and {len(images):,} images.",
         *_guesses(placement, images),
         *(f"Left out: {count:,} {why}." for why, count in left_out.most_common() if count),
     ]
@@ -100,7 +101,7 @@ def _guesses(placement: Placement, images: list[Object]) -> Iterator[str]:
         )
     for group in placement.groups:
         if group.name == GONE:
-            yield f"{len(group.nodes):,} nodes have gone. The group {GONE} stands in, with room for their pods."
+            yield f"{len(group.nodes):,} nodes have gone. The group {GONE} has room for their pods."
         elif group.is_tight:
             yield (
                 f"The group {group.name} is so full that its pods are held to the nodes that they "
