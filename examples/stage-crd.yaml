@@ -12,6 +12,7 @@ spec:
   - name: v1alpha1
     served: true
     storage: true
+    subresources: {status: {}}
     schema:
       openAPIV3Schema:
         type: object
