@@ -41,6 +41,17 @@ _FROM_PEERS = (4.66, 3.29, 0.40, 0.33)
 _LATENCY, _PEER_LATENCY = 1.23, 0.08
 _AZURE_LINK = 12.5e9 / 8
 
+# An image's bytes, compressed and unpacked, and its median seconds in each of two clusters, from
+# converged-computing/container-chonks at commit fa0674973. The first cluster's are fitted.
+_GKE = (
+    (3_369_495, 1_176_249_324, 7.07, 6.79),
+    (4_919_156, 2_770_722_493, 15.30, 15.32),
+    (8_870_981, 6_836_726_027, 38.27, 39.65),
+    (12_822_891, 10_902_729_561, 66.69, 70.91),
+    (16_774_759, 14_968_733_095, 94.59, 96.21),
+    (20_726_499, 19_034_736_629, 121.36, 125.20),
+)
+
 
 class Cell(NamedTuple):
     name: str
@@ -143,9 +154,27 @@ def _lazy() -> Iterator[Cell]:
     yield Cell("row 6, Nydus prefetching all", 24.49, start + seconds(211.01, 0.9999, 0.69))
 
 
+def _disk() -> Iterator[Cell]:
+    """These images shrink a thousandfold, so only the disk sets their pace."""
+
+    def run(size: int, unpacked: int) -> Any:
+        layers = tuple((f"layer-{number}", size // 9) for number in range(9))
+        image = CatalogImage(size, (IMAGE,), layers=layers, unpacked_size=unpacked)
+        asks = [PlannedPull(0, "node", IMAGE)]
+        return lambda pulls: replay(IndexOptions(pulls, (image,)), asks)[0].times[2]
+
+    # The geometric mean has the least squared error in ratios.
+    rate = statistics.geometric_mean(unpacked / seconds for _, unpacked, seconds, _ in _GKE)
+    for size, unpacked, _, seconds in _GKE:
+        predicted = run(size, unpacked)(Settings(image_disk_write_rate=rate))
+        yield Cell(
+            f"GKE, {unpacked / 1e9:.1f} GB unpacked at {rate / MB:.0f} MB/s", seconds, predicted
+        )
+
+
 def accuracy() -> list[Cell]:
     """No cell here was fitted."""
-    return [*_spegel(), *_swarms(), *_lazy()]
+    return [*_spegel(), *_swarms(), *_lazy(), *_disk()]
 
 
 MODES: dict[str, dict[str, Any]] = {
