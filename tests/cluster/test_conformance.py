@@ -26,7 +26,6 @@ def miss(reason, *values):
 
 OWN_CODE = "it depends on what the program in the image does"
 SHELL_LOGIC = "its script keeps state in files"
-SUB_PATHS = "subPathExpr is not expanded"
 
 
 @pytest.fixture(scope="module")
@@ -113,9 +112,7 @@ def test_a_failing_readiness_probe_is_never_ready(after_a_while, case):
     assert not after_a_while[case]["ready"]
 
 
-@pytest.mark.parametrize(
-    "case", [miss(SUB_PATHS, each) for each in ("absolute", "backticks", "unset")]
-)
+@pytest.mark.parametrize("case", ["absolute", "backticks", "unset"])
 def test_a_bad_sub_path_keeps_the_container_waiting(after_a_while, case):
     assert "waiting" in after_a_while[case]["state"]
 
