@@ -86,6 +86,8 @@ _FLAGS = {
     "provisioner": ["--provision-volumes"],
     "processes": ["--read-commands", "--simulate-probes", "--simulate-hooks"],
     "waiting": ["--wait-for-config", "--wait-for-devices"],
+    "keys": ["--wait-for-config", "--wait-for-config-keys"],
+    "sync loop": ["--simulate-sync-loop"],
     "eviction": ["--enable-eviction", "--eviction-pressure-transition-period=20s"],
     "short back-off": ["--max-container-restart-period=3s"],
 }  # fmt: skip
@@ -104,7 +106,7 @@ _OTHERS = [
     "faults",
     "stages on top",
 ]
-_TELLING = {"layers", "disk", "pull rate", "quota", "latency", "bandwidth", "report delay", "failing pulls", "delays", "events", "admission", "processes", "waiting", "eviction", "stages on top"}  # fmt: skip
+_TELLING = {"layers", "disk", "pull rate", "quota", "latency", "bandwidth", "report delay", "failing pulls", "delays", "events", "admission", "processes", "waiting", "keys", "sync loop", "eviction", "stages on top"}  # fmt: skip
 _ONLY_BUILT_IN = {
     "admission",
     "provisioner",
@@ -114,6 +116,8 @@ _ONLY_BUILT_IN = {
     "jumps",
     "processes",
     "waiting",
+    "keys",
+    "sync loop",
     "eviction",
     "stages on top",
 }
