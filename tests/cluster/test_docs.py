@@ -14,6 +14,8 @@ from tests.support.world import cli
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("*.md")])
+# The page for kind needs a real node, and `make test-real` runs it.
+FIRST_EXAMPLES = {it.stem for it in PAGES if it.parent != ROOT} - {"kind"}
 # What the first example of each page must print.
 PRINTS = {
     "README": r"registry.example/app:v\d+.*node-99 ",
@@ -64,7 +66,7 @@ def shell(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["README", *(it.stem for it in PAGES if it.parent != ROOT)])
+@pytest.mark.parametrize("page", ["README", *sorted(FIRST_EXAMPLES)])
 def test_the_first_example_runs(page, shell, tmp_path):
     if page == "pytest":
         (tmp_path / "test_mine.py").write_text(blocks(page, "python")[0])
