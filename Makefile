@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 LOWEST := $(VENV)/lowest
 SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
 
-.PHONY: build demo test test-slow test-lowest lock lint format bench soak fuzz manifests clean
+.PHONY: build demo test test-slow test-real test-lowest lock lint format bench soak fuzz manifests clean
 
 # The tests start hundreds of processes. Where Python may write no bytecode, each would compile us anew.
 build: $(VENV)/.built
@@ -21,6 +21,10 @@ test: build
 
 test-slow: build
 	$(BIN)/pytest -n 3 -m slow
+
+# It says what the machine lacks, and installs none of it. ARGS=--help has more.
+test-real: build
+	$(BIN)/python -m tests.real $(ARGS)
 
 # A short suite that touches every run-time requirement, at the lowest version that we allow.
 test-lowest: build

@@ -62,7 +62,7 @@ class Objects:
             raise Failure(404, f'{resource} "{key[1]}" not found')
         return self.stored[resource][key]
 
-    def create(self, resource, namespace, given):
+    def create(self, resource, namespace, given, status=None):
         key = namespace, given["metadata"]["name"]
         if key in self.stored[resource]:
             raise Failure(409, f'{resource} "{key[1]}" already exists')
@@ -73,7 +73,7 @@ class Objects:
             **({"namespace": namespace} if namespace else {}),
         }
         if resource == "pods":
-            made["metadata"]["generation"], made["status"] = 1, {"phase": "Pending"}
+            made["metadata"]["generation"], made["status"] = 1, status or {"phase": "Pending"}
         return self._store(resource, key, made, "ADDED")
 
     def replace(self, resource, key, given):

@@ -1,0 +1,1 @@
+"""A real kubelet on a real containerd, as the judge. See `python -m tests.real --help`."""
