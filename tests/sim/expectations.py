@@ -160,7 +160,9 @@ def _check_pod(scenario, node, pod, neighbours):
         assert "stages on top" not in scenario.features or "scripted" not in metadata.get(
             "labels", {}
         )
-        assert status["observedGeneration"] == metadata["generation"], pod
+        is_mirror = "kubernetes.io/config.mirror" in metadata.get("annotations", {})
+        lacks_one = is_mirror and "sync loop" in scenario.features
+        assert status.get("observedGeneration") == (None if lacks_one else metadata["generation"])
         _check_containers(pod, neighbours)
 
 

@@ -145,7 +145,7 @@ class Scenario:
             # Only leases part two processes, and until they have, both may pick one address.
             self.features -= {"twins"}
         if {"peers", "quota"} & self.features or (
-            "bandwidth" in self.features and {"layers", "chunks", "lazy"} & self.features
+            "bandwidth" in self.features and {"layers", "disk", "chunks", "lazy"} & self.features
         ):
             # Limits that all nodes share are refused under shards.
             self.features -= {"shards"} if self.random.random() < 0.6 else set()

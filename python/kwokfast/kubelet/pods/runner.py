@@ -74,7 +74,7 @@ class PodRunner:
         if record.work and record.work.state in transitions.BUSY:
             self._step(key, record, "changed", body, version)
         elif transitions.is_echo(record, version) and not self._may_have_more_due(key, record):
-            self._dependencies.server_fields.learn(pod["status"])
+            self._dependencies.server_fields.learn(pod)
             self._step(key, record, "echo")
         elif self._is_idle(key, record, pod):
             self._step(key, record, "idle")
@@ -266,7 +266,7 @@ class PodRunner:
         if plan.waits or self._may_have_more_due(key, record):
             return "landed", ""
         if record.work and transitions.is_echo(record, written):
-            self._dependencies.server_fields.learn(orjson.loads(record.work.body)["status"])
+            self._dependencies.server_fields.learn(orjson.loads(record.work.body))
             return "echo", written
         return "landed", written
 

@@ -6,6 +6,7 @@ An older server drops them. Writing one again because it is missing would never 
 import re
 from dataclasses import dataclass
 
+from kwokfast.kube.objects.accessors import MIRROR_ANNOTATION, annotations
 from kwokfast.kube.objects.types import Object
 
 
@@ -23,9 +24,11 @@ class ServerFields:
             self.container_resources = release >= (1, 33)
             self.observed_generation = release >= (1, 34)
 
-    def learn(self, status: Object) -> None:
-        """Take a pod's status just as one of our writes has left it."""
-        self.observed_generation = "observedGeneration" in status
+    def learn(self, pod: Object) -> None:
+        """Take a pod just as one of our writes has left it."""
+        status = pod["status"]
+        if MIRROR_ANNOTATION not in annotations(pod):  # which may be written without one
+            self.observed_generation = "observedGeneration" in status
         for container in status.get("containerStatuses") or ():
             if "running" in (container.get("state") or {}):
                 # Seeing them proves nothing: before 1.33 they go only at the pod's next update.
