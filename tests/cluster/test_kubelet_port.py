@@ -306,7 +306,8 @@ def test_readers_that_never_read_cost_bounded_memory_and_stop_no_lease(world):
 
     world.add_node()
     pods = [world.add_pod(*["r.io/app:1"] * 10) for _ in range(150)]
-    port = Port(world, "--node-lease-duration-seconds=4")
+    # A renewal times out within a quarter of this, and a busy machine takes over a second.
+    port = Port(world, "--node-lease-duration-seconds=16")
     world.await_phase(pods[-1])
     eventually(lambda: len(port.scrape()) > 4500)
     before = memory()

@@ -109,7 +109,7 @@ def test_single_nodes_pod(single):
 def test_stage(case):
     """A Stage can play on a Stage."""
     when = [(".metadata.name", "In", "own"), (".status", "DoesNotExist")]
-    step = {"patch": {"root": "status", "template": "seen: true", "subresource": ""}}
+    step = {"patch": {"root": "status", "template": "seen: true", "subresource": "status"}}
     path = live(case, "stages", stage("own", "Stage", when, KWOK[6:], steps=[step]))
     eventually(lambda: case.api.get(path)["status"]["seen"])
 

@@ -83,10 +83,16 @@ def test_faults_act_live_in_the_default_profile_and_outlast_a_kill(world):
     eventually(lambda: condition(world.node(), "DiskPressure")["status"] == "False")
 
 
+def add_mounting_pod(world, **source):
+    container = {"name": "c", "image": "r.io/app:1"}
+    container["volumeMounts"] = [{"name": "v", "mountPath": "/v"}]
+    return world.add_pod(containers=[container], volumes=[{"name": "v"} | source])
+
+
 def test_pods_wait_for_their_config_of_which_only_metadata_is_read(world):
     world.add_node()
     world.start(*REALISTIC)
-    mounting = world.add_pod(volumes=[{"name": "v", "configMap": {"name": "settings"}}])
+    mounting = add_mounting_pod(world, configMap={"name": "settings"})
     reading = world.add_pod(
         containers=[
             {"name": "c", "image": "r.io/app:1", "envFrom": [{"secretRef": {"name": "key"}}]}
@@ -115,7 +121,7 @@ def test_without_the_right_to_list_secrets_no_pod_waits_for_one(world):
     token = world.token("kubelet", {"apiGroups": ["*"], "resources": resources, "verbs": ["*"]})
     server = {"server": world.api.url, "certificate-authority": str(world.api.pki / "ca.crt")}
     controller = world.start(*REALISTIC, kubeconfig=world.kubeconfig(server, {"token": token}))
-    world.await_phase(world.add_pod(volumes=[{"name": "v", "secret": {"secretName": "absent"}}]))
+    world.await_phase(add_mounting_pod(world, secret={"secretName": "absent"}))
     assert logged(controller, "cannot list secrets")
 
 

@@ -125,7 +125,8 @@ async def test_a_leak_is_killed_when_it_reaches_the_limit(world):
 @simulated
 async def test_steady_probes_cost_no_timer_and_no_write(world):
     world.add_node()
-    process = await world.start(REALISTIC)
+    # At a kubelet's pace each failure has an Event, which tests/real counts.
+    process = await world.start(REALISTIC, "--simulate-sync-loop=false")
     probes = {
         f"{kind}Probe": {"tcpSocket": {"port": 1}, "periodSeconds": 1}
         for kind in ("startup", "readiness", "liveness")
