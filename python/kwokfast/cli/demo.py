@@ -61,6 +61,6 @@ def _leave_cluster(directory: ClusterDirectory) -> None:
                 await scale(client, path, f"model-{number}", _KEPT_PODS_PER_IMAGE, template)
 
     flags = {"kwokfast": [f"--image-catalog={_CATALOG}"]}
-    with plain_failures(), Cluster(directory.path, flags=flags) as cluster:
+    with plain_failures(), Cluster(directory.path, kubelet=True, flags=flags) as cluster:
         asyncio.run(populate())
         cluster._detach()
