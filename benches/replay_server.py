@@ -20,7 +20,8 @@ import uvloop
 from benches import objects
 
 _PENDING = b'{"phase":"Pending","qosClass":"Burstable"}'
-_NO_RIVAL = b'{"metadata":{},"items":[],"spec":{}}'
+# It serves as a list of leases with none in it, and as a shard's own lease that nobody holds.
+_NO_RIVAL = b'{"metadata":{"resourceVersion":"1"},"spec":{},"items":[]}'
 _CHURN_WINDOW = 256
 
 
