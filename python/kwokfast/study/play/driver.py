@@ -23,7 +23,7 @@ from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import patiently
 from kwokfast.study.design.plan import Job, PlannedNodeGroup, RunPlan, Workload
 from kwokfast.study.design.workloads import jobs_of, pod_of, priority_class
-from kwokfast.study.play.dropped import dropped_fields
+from kwokfast.study.play.dropped import check_kept
 from kwokfast.study.play.observer import Observer
 from kwokfast.study.play.participant import Participant
 from kwokfast.study.play.quota import HeldPod, OverQuota, QuotaQueue
@@ -135,6 +135,9 @@ class Driver(Participant):
             if error.is_retryable:
                 raise
             raise ConfigError(f"nodes[{group.name}]: {error}") from None
+        if group.count:
+            first = await self._client.call("GET", f"/api/v1/nodes/{group.name}-0", "nodes")
+            check_kept(group.template, first, f"nodes[{group.name}]")
         listed = await self._client.call("GET", "/api/v1/nodes?limit=1", "nodes")
         self._wrote("Node", max((_version(each) for each in listed["items"]), default=0))
 
@@ -175,11 +178,7 @@ class Driver(Participant):
             if error.is_retryable:
                 raise
             raise ConfigError(f"{place}: {error}") from None
-        if dropped := dropped_fields(resource, response):
-            raise ConfigError(
-                f"{place}: the API server dropped {', '.join(dropped[:5])}; turn its feature gate "
-                "on under controlPlane.flags, or remove it"
-            )
+        check_kept(resource, response, place)
         if applied:
             self.applied[response["metadata"]["uid"]].append(applied)
         self._wrote(resource["kind"], _version(response))

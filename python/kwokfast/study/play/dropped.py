@@ -3,15 +3,20 @@
 from collections.abc import Iterator
 from typing import Any
 
+from kwokfast.errors import ConfigError
 from kwokfast.kube.objects.types import Object
 
 # The server owns or rewrites these.
 _NOT_KEPT = ("metadata", "status", "stringData")
 
 
-def dropped_fields(sent: Object, kept: Object) -> list[str]:
+def check_kept(sent: Object, kept: Object, place: str) -> None:
     own = {name: value for name, value in sent.items() if name not in _NOT_KEPT}
-    return [path.removeprefix(".") for path in _dropped(own, kept, "")]
+    if dropped := [path.removeprefix(".") for path in _dropped(own, kept, "")]:
+        raise ConfigError(
+            f"{place}: the API server dropped {', '.join(dropped[:5])}; turn its feature gate "
+            "on under controlPlane.flags, or remove it"
+        )
 
 
 def _dropped(sent: Any, kept: Any, path: str) -> Iterator[str]:
