@@ -34,8 +34,7 @@ async def test_the_comparison_finds_a_kubelet_that_is_too_quick(world):
     assert len(compare.unlisted(compare.case_differences(real, fake))) > 10
 
 
-@pytest.mark.parametrize(("version", "close"), [("1.6", 24), ("2.1", 21)])
-def test_pulls_take_as_long_as_containerds(version, close):
+@pytest.mark.parametrize("version", ["1.6", "2.1"])
+def test_pulls_take_as_long_as_containerds(version):
     errors = {name: abs(row[2]) for name, row in pulls.errors(recorded(f"pulls-{version}")).items()}
-    assert sum(error <= 0.1 for error in errors.values()) >= close, errors
-    assert max(errors.values()) < 0.2, errors
+    assert len(errors) == 24 and max(errors.values()) <= 0.1, errors
