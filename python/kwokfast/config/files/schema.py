@@ -78,3 +78,8 @@ def _fields_at(node: Any, path: list[str]) -> list[str]:
         return list(fields)
     inner = getattr(node, "item_type", None) or getattr(node, "value_type", None)
     return _fields_at(fields.get(path[0], inner), path[1:])
+
+
+class NamespacedMetadata(Excerpt, frozen=True):
+    name: str
+    namespace: str = "default"

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from kwokfast.config.files.schema import Excerpt, Model, convert
+from kwokfast.config.files.schema import Model, NamespacedMetadata, convert
 from kwokfast.config.kinds.stages import API_VERSION
 from kwokfast.errors import ConfigError
 
@@ -81,15 +81,10 @@ def _spec_with(field: str, entry: type) -> type:
     return msgspec.defstruct("Spec", fields, bases=(_AccessSpec,), frozen=True)
 
 
-class _AccessMetadata(Excerpt, frozen=True):
-    name: str
-    namespace: str = "default"
-
-
 class _AccessDocument(Model, frozen=True):
     api_version: str
     kind: str
-    metadata: _AccessMetadata
+    metadata: NamespacedMetadata
     spec: dict[str, Any] = {}
     status: dict[str, Any] = {}
 

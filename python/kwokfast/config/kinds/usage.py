@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from kwokfast._core import Expression
-from kwokfast.config.files.schema import Excerpt, Model, convert
+from kwokfast.config.files.schema import Model, NamespacedMetadata, convert
 from kwokfast.config.kinds.stages import API_VERSION
 from kwokfast.config.units import parse_amount
 from kwokfast.errors import ConfigError
@@ -62,15 +62,10 @@ class _UsageSpec(Model, frozen=True):
     selector: _UsageSelector | None = None
 
 
-class _UsageMetadata(Excerpt, frozen=True):
-    name: str
-    namespace: str = "default"
-
-
 class _UsageDocument(Model, frozen=True):
     api_version: str
     kind: str
-    metadata: _UsageMetadata
+    metadata: NamespacedMetadata
     spec: _UsageSpec = _UsageSpec()
     status: dict[str, Any] = {}
 
