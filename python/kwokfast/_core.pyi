@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, final
 
 from kwokfast.config.index import IndexOptions
+from kwokfast.config.kinds.downloads import Download
 from kwokfast.config.kinds.stages import Rule
 from kwokfast.config.selectors import Requirement, Selection
 from kwokfast.kubelet.stages.render import Facts
@@ -175,6 +176,30 @@ class Store:
     def take_ended(self) -> list[tuple[Any, ...]]:
         """Return each pull that has ended, with the fields of `images.ended.Ended`."""
 
+    def pulls_on(self, node: str) -> list[tuple[int, str, int | None, bool]]:
+        """Return a node's pulls in their order: id, image, pod, and whether it has begun."""
+
+    def start_download(self, node: str, download: Download) -> int:
+        """Start a download, and return the id under which `take_ended_downloads` will show it."""
+
+    def withdraw_download(self, node: str, number: int) -> None:
+        """Stop waiting for a download, which goes on only if another container shares it."""
+
+    def take_ended_downloads(self) -> list[tuple[int, float | None, int]]:
+        """Return the id of each, its end or None if its node has gone, and the bytes fetched."""
+
+    def place_download(self, node: str, name: str) -> None:
+        """Put a download in a node's cache."""
+
+    def cached_downloads(self, node: str) -> list[str]:
+        """Return the names in a node's cache, in order."""
+
+    def slowdown(self, node: str) -> float:
+        """Return a straggler's factor, and 1 for any other node."""
+
+    def scratch_copy(self) -> Store:
+        """Return a store with a copy of the index, to be played ahead. It follows no stream."""
+
     def track_background_bytes(self) -> None:
         """From now on, note what lazy pulls fetch after their ends."""
 
@@ -215,7 +240,7 @@ class Store:
         """Return a pod's image that kube-scheduler will not find in its node's list."""
 
     def counts(self) -> dict[str, int]:
-        """Return the numbers of cluster_nodes, nodes, pods, held pods, images and names."""
+        """Count cluster_nodes, nodes, pods, held pods, images, names and downloads."""
 
 @final
 class StatusTemplate:

@@ -21,6 +21,7 @@ class Flow:
     answered: float = 0.0  # when its request is
     unpacked: float | None = None  # when it will be
     below: tuple = ()  # its image's layers up to it
+    unwritten: float = 0.0
     is_borrowed: bool = False
     is_fetched: bool = False  # by this pull
 
@@ -41,6 +42,20 @@ class Pull:
     older: list = field(default_factory=list)
 
 
+@dataclass(eq=False)
+class Stream:
+    """A download that is no image."""
+
+    at: float
+    node: str
+    download: object
+    left: float
+    connections: int = 0
+    leader: "Stream | None" = None  # whose bytes it shares
+    answered: float | None = None
+    ended: float | None = None
+
+
 class SteppedPulls:
     """`case` has the images' layers, the nodes' rates, the registries' and the pulls."""
 
@@ -48,7 +63,8 @@ class SteppedPulls:
         self.case, self.how, self.now = case, case.settings, 0.0
         self.pulls = [Pull(node, image, at) for at, node, image in case.asks]
         self.disks, self.down = defaultdict(list), set()
-        self.disk_free, self.begun = defaultdict(float), []
+        self.writes, self.begun = defaultdict(list), []
+        self.streams = [Stream(at, node, it, it.size) for at, node, it in case.downloads]
         self.turns, self.copies, self.from_peers = defaultdict(list), {}, 0.0
         for node, image in case.seeded:
             self.disks[node].append(image)
@@ -56,7 +72,7 @@ class SteppedPulls:
                 self._offer(node, (layer, False))
 
     def play(self, step):
-        while any(pull.ended is None or not all(it.arrived for it in pull.parts) for pull in self.pulls):  # fmt: skip
+        while any(pull.ended is None or not all(it.arrived for it in pull.parts) for pull in self.pulls) or any(it.ended is None for it in self.streams):  # fmt: skip
             if self.case.outage and self.now >= self.case.outage[0]:
                 self._take_down(self.case.outage[1])
             for pull in self.begun:
@@ -64,9 +80,43 @@ class SteppedPulls:
                     self._settle(pull, part)
             for pull in self.begun + [it for it in self.pulls if it not in self.begun]:
                 self._move_on(pull)
+            for stream in self.streams:
+                self._stream_on(stream)
             self._flow(step)
             self.now += step
         return [(pull.started, pull.downloaded, pull.ended) for pull in self.pulls]
+
+    def _slowdown(self, node):
+        return self.case.nodes[node].slowdown if node else 1
+
+    def _stream_on(self, stream):
+        if stream.ended is not None or self.now < stream.at:
+            return
+        download = stream.download
+        if stream.answered is None:
+            latency = self.case.stores[download.store].latency * self._slowdown(stream.node)
+            twins = (it for it in self.streams if (it.node, it.download) == (stream.node, download))
+            stream.leader = next(twins) if download.is_cached else stream
+            stream.answered = self.now + latency
+        if stream.leader.left <= 0:
+            stream.ended, stream.connections = self.now, 0
+        elif stream.leader is stream and self.now >= stream.answered:
+            stream.connections = download.connections
+
+    def _write(self, node, caps, step):
+        """Lower the streams' `caps` to their shares of the disk, and give the layers the rest."""
+        spare, line = self.case.nodes[node].disk, self.writes[node]
+        writers = len(caps) + bool(line)
+        for stream in sorted(caps, key=lambda it: caps[it] * it.connections):
+            if spare < math.inf:
+                rate = min(caps[stream] * stream.connections, spare / writers)
+                caps[stream], spare, writers = rate / stream.connections, spare - rate, writers - 1
+        room = spare * step
+        while line and line[0].unwritten <= room:
+            room, line[0].unwritten = room - line[0].unwritten, 0
+            line.pop(0)
+        if line:
+            line[0].unwritten -= room
 
     def _offer(self, node, key):
         if self.how.image_peers != "none" and node not in self.down and node not in self.turns[key]:
@@ -129,7 +179,7 @@ class SteppedPulls:
         return waits
 
     def _is_unpacked(self, part):
-        return part.unpacked is not None and part.unpacked <= self.now
+        return part.unpacked is not None and part.unpacked <= self.now and not part.unwritten
 
     def _move_on(self, pull):
         if pull.started is None:
@@ -138,7 +188,8 @@ class SteppedPulls:
             if self.now < pull.at or ahead >= self.case.parallel:
                 return
             pull.started = self.now
-        if self.now < pull.started + self.case.registries[pull.image.partition("/")[0]].latency:
+        latency = self.case.registries[pull.image.partition("/")[0]].latency
+        if self.now < pull.started + latency * self._slowdown(pull.node):
             return
         if pull not in self.begun:
             self._begin(pull)
@@ -154,9 +205,10 @@ class SteppedPulls:
             busy = sum(each.unpacked is not None and not self._is_unpacked(each) for each in needed)
             in_turn = at_once > 1 or all(map(self._is_unpacked, needed[:number]))
             if part.arrived and part.unpacked is None and busy < at_once and in_turn:
-                free = max(self.disk_free[pull.node], self.now) + 2.9 * part.size / node.disk
-                self.disk_free[pull.node] = free
-                part.unpacked = max(free, self.now + part.size / node.unpack)
+                part.unpacked = self.now + part.size / node.unpack
+                if node.disk < math.inf:
+                    part.unwritten = 2.9 * part.size
+                    self.writes[pull.node].append(part)
         unpacked = pull.lazy or all(map(self._is_unpacked, needed))
         if pull.ended is None and pull.downloaded is not None and unpacked:
             pull.ended = self.now
@@ -195,7 +247,8 @@ class SteppedPulls:
             ):
                 continue
             if not part.connections:
-                part.is_fetched, part.answered = True, self.now + self.how.image_layer_latency
+                latency = self.how.image_layer_latency * self._slowdown(pull.node)
+                part.is_fetched, part.answered = True, self.now + latency
             if not part.connections and self.how.image_peers == "swarm":
                 part.source, part.hops = ("swarm", ""), int(math.log2(self._members(part.key) + 1))
                 if part.key not in self.copies:
@@ -214,13 +267,24 @@ class SteppedPulls:
         ]
         flows = [each for each in (*flows, *((it, None) for it in self.copies.values())) if each[0].left > 0]  # fmt: skip
         on_node, by_source = Counter(), defaultdict(list)
-        for flow, node in flows:
+        streams = [it for it in self.streams if it.connections and it.left > 0]
+        for flow, node in flows + [(it, it.node) for it in streams]:
             on_node[node] += flow.connections
+        for node, machine in self.case.nodes.items():
+            caps = {
+                it: min(machine.link / on_node[node], self.case.stores[it.download.store].connection / machine.slowdown)
+                for it in streams
+                if it.node == node
+            }  # fmt: skip
+            self._write(node, caps, step)
+            for stream, cap in caps.items():
+                by_source["store", stream.download.store].append((cap, stream))
         for flow, node in flows:
             if flow.source is None or (flow.source[0] == "peer" and flow.source[1] in self.down):
                 flow.source = self._source(flow)
             share = self.case.nodes[node].link / on_node[node] if node else math.inf
-            by_source[flow.source].append((min(share, self._limits(flow.source)[1]), flow))
+            cap = self._limits(flow.source)[1] / self._slowdown(node)
+            by_source[flow.source].append((min(share, cap), flow))
         for source, members in by_source.items():
             spare, waiting = self._limits(source)[0], sum(it.connections for _, it in members)
             for cap, flow in sorted(members, key=lambda pair: pair[0]):
@@ -228,13 +292,15 @@ class SteppedPulls:
                 spare, waiting = (spare - rate if spare < math.inf else spare), waiting - flow.connections  # fmt: skip
                 moved = min(flow.left, rate * step)
                 flow.left -= moved
-                self.from_peers += moved * (source[0] != "registry")
+                self.from_peers += moved * (source[0] in ("peer", "swarm"))
 
     def _limits(self, source):
         """Return its rate in all, and that of a connection."""
         kind, name = source
         if kind == "registry":
             return self.case.registries[name].bandwidth, self.case.registries[name].connection
+        if kind == "store":
+            return self.case.stores[name].bandwidth, None
         if kind == "peer":
             return self.case.nodes[name].link, self.how.image_peer_connection_bandwidth
         return math.inf, math.inf

@@ -11,6 +11,11 @@ RUN_TIME, EXIT_CODE = f"{_PREFIX}run-time", f"{_PREFIX}exit-code"
 CONTAINERS = f"{_PREFIX}containers"
 STATE, PRESSURE = f"{_PREFIX}state", f"{_PREFIX}pressure"
 STAGED = f"{_PREFIX}staged"
+# What a restart must not lose: how long a pod's downloads took, a node's cache of them, and how far
+# a new node has come.
+DOWNLOADED, CACHED_DOWNLOADS = f"{_PREFIX}downloaded", f"{_PREFIX}cached-downloads"
+STARTUP = f"{_PREFIX}startup"
+EXPLAIN = f"{_PREFIX}explain"  # a question from `kwokfast explain`, and then the answer
 
 # A capacity that is only there for pods to request. The image disk keeps its default size.
 NOMINAL_STORAGE = "kwokfast.io/nominal-storage"
@@ -23,10 +28,16 @@ VOLUME_DRIVER = "volumes.kwokfast.io"
 
 # What users write, and then what we note on objects ourselves.
 _KNOWN = {
-    "pod": (("run-time", "exit-code", "containers"), ("static-pod-file", "static-pod-name")),
+    "pod": (
+        ("run-time", "exit-code", "containers"),
+        ("static-pod-file", "static-pod-name", "downloaded", "explain"),
+    ),
     "node": (
         ("state", "pressure"),
-        ("nominal-storage", "cluster-dns", "cluster-domain", "served-at", "extended-resources"),
+        (
+            *("nominal-storage", "cluster-dns", "cluster-domain", "served-at"),
+            *("extended-resources", "cached-downloads", "startup"),
+        ),
     ),
 }
 

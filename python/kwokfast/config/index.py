@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self, TypeVar
 
 from kwokfast._core import describe_pulls
-from kwokfast.config.kinds.behaviour import ImageOverride
-from kwokfast.config.kinds.catalog import CatalogImage, CatalogItem, NodeGroup, Preload, Registry
+from kwokfast.config.kinds.behaviour import ImageOverride, ImageOverrides
+from kwokfast.config.kinds.catalog import CatalogImage, CatalogItem, Preload, Registry
+from kwokfast.config.kinds.downloads import ObjectStore
+from kwokfast.config.kinds.node_groups import NodeGroup, NodeLife, Stragglers
 from kwokfast.config.settings import Settings
 from kwokfast.errors import ConfigError
 from kwokfast.logs import log
@@ -33,6 +35,9 @@ class IndexOptions:
     preloads: tuple[Preload, ...] = ()
     registries: tuple[Registry, ...] = ()
     node_groups: tuple[NodeGroup, ...] = ()
+    stores: tuple[ObjectStore, ...] = ()
+    node_lives: tuple[NodeLife, ...] = ()
+    stragglers: tuple[Stragglers, ...] = ()
     on_request: bool = False  # the built-in kubelet asks for each pull
 
     @classmethod
@@ -46,12 +51,27 @@ class IndexOptions:
             preloads=_of_type(items, Preload),
             registries=_of_type(items, Registry),
             node_groups=_of_type(items, NodeGroup),
+            stores=_of_type(items, ObjectStore),
+            node_lives=_of_type(items, NodeLife),
+            stragglers=_of_type(items, Stragglers),
             on_request=on_request,
         )
 
     @functools.cached_property
     def pulls(self) -> PullModel:
         return PullModel(**describe_pulls(self))
+
+    @property
+    def has_boot(self) -> bool:
+        return any(each.boot is not None for each in self.node_lives)
+
+    @property
+    def has_setup(self) -> bool:
+        return any(each.setup for each in self.node_lives)
+
+    @property
+    def has_downloads(self) -> bool:
+        return any(each.override.download for each in self.overrides)
 
 
 def check_index_options(options: IndexOptions) -> None:
@@ -77,6 +97,29 @@ def check_index_options(options: IndexOptions) -> None:
         )
     if settings.shard_count > 1:
         _check_shared_limits(options)
+    _check_downloads(options)
+
+
+def _check_downloads(options: IndexOptions) -> None:
+    """Several catalogs may each hold a part, so this is checked once all are read."""
+    known = ImageOverrides((), options.stores)
+    preloaded = {image for rule in options.preloads for image in rule.images}
+    for names, glob, override in options.overrides:
+        if problem := known.unknown_store(override):
+            raise ConfigError(f"the catalog's entry for {glob or names[0]}: behaviour.{problem}")
+        if (download := override.download) and download.name in preloaded:
+            raise ConfigError(
+                f"a catalog preloads the image {download.name!r}, which is a download's name; "
+                "list it under `downloads`, or give the image its tag"
+            )
+        if (
+            download
+            and not download.is_cached
+            and any(download.name in rule.downloads for rule in options.preloads)
+        ):
+            raise ConfigError(
+                f"a catalog preloads the download {download.name!r}, which needs `cache: node`"
+            )
 
 
 def _check_shared_limits(options: IndexOptions) -> None:
@@ -87,6 +130,7 @@ def _check_shared_limits(options: IndexOptions) -> None:
             shared.append(f"the bandwidth of {registry.host}")
         if registry.quota:
             shared.append(f"the quota of {registry.host}")
+    shared += (f"the bandwidth of {it.name}" for it in options.stores if it.bandwidth < math.inf)
     if options.settings.image_registry_bandwidth < math.inf:
         if options.pulls.needs_layers:
             shared.append("--image-registry-bandwidth")

@@ -9,7 +9,7 @@ from kwokfast.config.features import enabled_features, profile_texts
 from kwokfast.config.files.schema import suggestion
 from kwokfast.config.index import IndexOptions, check_index_options
 from kwokfast.config.kinds.access import ALLOWED_BY, AccessRule, family_of, parse_access
-from kwokfast.config.kinds.catalog import read_catalogs
+from kwokfast.config.kinds.catalog import CatalogItem, read_catalogs
 from kwokfast.config.kinds.config_files import PORT_KINDS, read_config_files
 from kwokfast.config.kinds.metrics import METRIC, MetricPage, parse_metric
 from kwokfast.config.kinds.stages import Stage
@@ -64,8 +64,13 @@ def given_settings(given: Mapping[str, Sequence[str]]) -> dict[str, Any]:
     return _chosen(FLAGS, given, {})
 
 
-def load_config(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) -> Config:
-    """`given` has the texts of each flag on the command line, under the setting's name."""
+def load_config(
+    given: Mapping[str, Sequence[str]], environ: Mapping[str, str], more: Sequence[CatalogItem] = ()
+) -> Config:
+    """`given` has the texts of each flag on the command line, under the setting's name.
+
+    `more` is read as a last catalog.
+    """
     chosen = _chosen(FLAGS, given, environ)
     documents = read_config_files(chosen.get("config", ()))
     # A choice of nodes on the command line replaces the file's, and so never conflicts with it.
@@ -85,7 +90,7 @@ def load_config(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) 
     settings = Settings(**chosen)
     _check_together(settings, mode)
     _check_access(settings, mode)
-    catalog = (*documents.catalog, *read_catalogs(settings.image_catalog))
+    catalog = (*documents.catalog, *read_catalogs(settings.image_catalog), *more)
     index = IndexOptions.of(settings, catalog, on_request=mode.kubelet_runs_pods)
     check_index_options(index)
     unimplemented = list(documents.unimplemented)
@@ -98,6 +103,10 @@ def load_config(given: Mapping[str, Sequence[str]], environ: Mapping[str, str]) 
         unimplemented.append("playing Stages under --images-only")
     if documents.usage and not (mode.serves_kubelet_port or settings.enable_eviction):
         unimplemented.append("resource usage without --node-port")
+    if (index.has_boot or index.has_setup) and not mode.kubelet_runs_nodes:
+        unimplemented.append("the boot and setup of nodes that the built-in kubelet does not run")
+    if index.has_downloads and not mode.kubelet_runs_pods:
+        unimplemented.append("a download by a pod that the built-in kubelet does not run")
     return Config(
         settings,
         mode,

@@ -71,6 +71,18 @@ def format_duration(seconds: float) -> str:
     return head + f"{whole % 60}.{milliseconds:03}".rstrip("0").rstrip(".") + "s"
 
 
+def format_span(seconds: float) -> str:
+    """Write it for people, to about three digits."""
+    if 0 < seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 99.95:
+        return f"{seconds:.1f}".removesuffix(".0") + " s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {rest} s".removesuffix(" 0 s")
+    return f"{minutes // 60:,} h {minutes % 60} min".removesuffix(" 0 min")
+
+
 def format_size(size: float) -> str:
     """Return a size for people to read."""
     for unit in ("B", "KiB", "MiB", "GiB"):

@@ -42,7 +42,7 @@ pub(crate) struct Failure {
 }
 
 /// What an entry says besides names and size.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Traits {
     /// The entry's position in the catalog.
     pub number: usize,
@@ -54,7 +54,7 @@ pub(crate) struct Traits {
 }
 
 /// One image that the catalog names.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Group {
     /// All its keys. Each repository among them has a digest key.
     pub keys: Vec<Name>,
@@ -83,7 +83,7 @@ impl Group {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(crate) struct Catalog {
     groups: Vec<Group>,
     group_of: HashMap<Name, usize>,

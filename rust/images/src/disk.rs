@@ -27,7 +27,7 @@ pub(crate) enum Added {
     Image,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(crate) struct Disk {
     slots: Vec<Slot>,
     /// Positions in `slots`, under their own keys and under keys found to be tied to them.

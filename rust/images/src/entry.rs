@@ -104,7 +104,7 @@ impl Shape {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Rendered {
     shape: Shape,
     json: Box<str>,

@@ -13,7 +13,7 @@ use crate::sent_lists::SentLists;
 use crate::settings::Settings;
 use crate::tally::Tally;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Fleet {
     pub nodes: Nodes,
     pub holdings: Holdings,

@@ -21,7 +21,7 @@ pub struct Shortfall {
     pub freed: i128,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Collector {
     settings: Settings,
     /// Nodes that may have something to collect, and the earliest time at which they may.

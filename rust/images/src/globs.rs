@@ -8,7 +8,7 @@ use crate::names::Name;
 
 /// Each glob is filed under its rarest piece of plain text. Only those whose piece is in a name
 /// can match it, and one search finds them all.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Globs<T> {
     all: Vec<(WildMatch, T)>,
     pieces: Option<AhoCorasick>,

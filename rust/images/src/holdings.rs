@@ -17,13 +17,13 @@ pub(crate) struct Choice {
 }
 
 /// The entries that carry one key. It goes, and its choice with it, when the last one does.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 struct Sighting {
     entries: BTreeSet<Entry>,
     choice: Option<Choice>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Holdings {
     pub names: Names,
     pub catalog: Catalog,

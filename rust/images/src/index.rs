@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::delivery::{Availability, Bytes, Delivery, Ended, Options};
+use crate::delivery::{Availability, Bytes, Delivery, Ended, EndedFetch, Fetch, Options};
 use crate::disk::Disk;
 use crate::entry::{Entry, Fingerprint, Listed};
 use crate::fleet::Fleet;
@@ -25,10 +25,12 @@ pub struct Counts {
     pub images: usize,
     /// Interned names, the catalog's included.
     pub names: usize,
+    /// Downloads under way that are not images.
+    pub downloads: usize,
 }
 
 /// The index. An event's cost does not depend on how many nodes or pods there are.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Index {
     cap: usize,
     fleet: Fleet,
@@ -96,6 +98,18 @@ impl Index {
             node.machine = machine;
             self.fleet.touch(&name.into());
         }
+    }
+
+    /// Says how many times as long as others of its kind a node takes to pull and to download.
+    pub fn set_slowdown(&mut self, name: &str, slowdown: f64) {
+        if let Some(node) = self.fleet.nodes.get_mut(name) {
+            node.slowdown = slowdown;
+        }
+    }
+
+    /// That factor, which is 1 unless the node is a straggler.
+    pub fn slowdown(&self, name: &str) -> f64 {
+        self.fleet.nodes.get(name).map_or(1.0, |node| node.slowdown)
     }
 
     /// Says whether a node is up, and so can serve its images to peers.
@@ -239,6 +253,39 @@ impl Index {
         self.delivery.take_ended()
     }
 
+    /// A node's pulls in the order of their turns: id, image, pod, and whether it has started.
+    pub fn pulls_on(&self, node: &str) -> Vec<(u64, &str, Option<PodKey>, bool)> {
+        self.delivery.pulls_on(node)
+    }
+
+    /// Starts a download, and returns its id. Unless it is withdrawn, it shows in
+    /// [`Index::take_ended_fetches`].
+    pub fn start_fetch(&mut self, node: &str, fetch: &Fetch) -> u64 {
+        self.delivery.start_fetch(&mut self.fleet, &Arc::from(node), fetch)
+    }
+
+    /// Stops waiting for a download, which goes on only if another container shares it.
+    pub fn withdraw_fetch(&mut self, node: &str, id: u64) {
+        self.delivery.withdraw_fetch(self.fleet.now, node, id);
+    }
+
+    /// The downloads that have ended since the last call.
+    pub fn take_ended_fetches(&mut self) -> Vec<EndedFetch> {
+        self.delivery.take_ended_fetches()
+    }
+
+    /// Puts a download in a node's cache.
+    pub fn place_download(&mut self, node: &str, name: &str) {
+        if let Some(node) = self.fleet.nodes.get_mut(node) {
+            node.downloads.insert(name.into());
+        }
+    }
+
+    /// The names in a node's cache, in order.
+    pub fn cached_downloads(&self, node: &str) -> Vec<&str> {
+        self.fleet.nodes.get(node).iter().flat_map(|it| &it.downloads).map(|it| &**it).collect()
+    }
+
     /// From now on, notes what lazy pulls fetch after their ends, for [`Index::finish_background_bytes`].
     pub fn track_background_bytes(&mut self) {
         self.delivery.track_background_bytes();
@@ -303,6 +350,7 @@ impl Index {
             pods: nodes.pods.len(),
             images: holdings.distinct_entries(),
             names: holdings.names.len(),
+            downloads: self.delivery.fetches_under_way(),
         }
     }
 

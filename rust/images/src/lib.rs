@@ -20,7 +20,7 @@ mod settings;
 mod synthetic;
 mod tally;
 
-pub use delivery::{Availability, Bytes, Ended, Options, Outcome};
+pub use delivery::{Availability, Bytes, Ended, EndedFetch, Fetch, Options, Outcome};
 pub use entry::{Entry, Listed};
 pub use gc::Shortfall;
 pub use index::{Counts, Index};

@@ -8,7 +8,7 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 
 use crate::reference::Reference;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 enum Meaning {
     Invalid,
     Key,
@@ -83,7 +83,7 @@ impl PartialOrd for Name {
 
 /// The interner. A name that nothing else holds goes at the next sweep, and a sweep comes at the
 /// latest when the table has doubled.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(crate) struct Names {
     table: HashTable<Name>,
     hasher: DefaultHashBuilder,

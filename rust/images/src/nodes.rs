@@ -1,5 +1,6 @@
 //! Nodes, the pods bound to their names, and which of their lists may need writing.
 
+use std::collections::BTreeSet;
 use std::hint::black_box;
 use std::sync::Arc;
 
@@ -20,14 +21,14 @@ pub fn pod_key(uid: &str) -> PodKey {
     xxh3_64(uid.as_bytes())
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Pod {
     pub node: Arc<str>,
     pub images: Box<[Name]>,
 }
 
 /// A node name. It lives while the node is selected or any pod is bound to the name.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(crate) struct Place {
     pub pods: usize,
     pub uses: Uses,
@@ -50,13 +51,17 @@ impl Place {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Node {
     pub uid: Box<str>,
     pub disk: Disk,
     pub capacity: Option<i64>,
     /// Its position among the kinds of node.
     pub machine: usize,
+    /// How many times as long as others of its kind it takes to pull and to download.
+    pub slowdown: f64,
+    /// The names of the downloads that it has cached.
+    pub downloads: BTreeSet<Box<str>>,
     pub is_up: bool,
     pub lists: SentLists,
     /// Whether the node is in [`Nodes::changed`].
@@ -71,6 +76,8 @@ impl Node {
             disk,
             capacity: None,
             machine: 0,
+            slowdown: 1.0,
+            downloads: BTreeSet::new(),
             is_up: true,
             lists,
             announced: false,
@@ -86,7 +93,7 @@ impl Node {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(crate) struct Nodes {
     pub places: HashMap<Arc<str>, Place>,
     pub pods: HashMap<PodKey, Pod>,

@@ -5,13 +5,13 @@ use hashbrown::HashMap;
 use crate::entry::{Entry, Fingerprint, Listed};
 use crate::holdings::Holdings;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct ForeignNodeImages {
     seen: Fingerprint,
     entries: Box<[Entry]>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(crate) struct OtherShards {
     foreign_nodes: HashMap<Box<str>, ForeignNodeImages>,
 }

@@ -6,7 +6,7 @@ use crate::entry::Fingerprint;
 const MAX_UNANSWERED_WRITES: usize = 64;
 
 /// The lists that a node's next event may show without being somebody else's write.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct SentLists {
     /// The list in the node's last event.
     seen: Fingerprint,

@@ -11,7 +11,7 @@ use crate::names::Name;
 const LEADERS: usize = 100;
 
 /// Running totals.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub struct Tally {
     /// Images that a new pod found on its node.
     pub hits: u64,

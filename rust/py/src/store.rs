@@ -229,6 +229,38 @@ impl Store {
         rows.collect()
     }
 
+    fn pulls_on(&self, node: &str) -> Vec<(u64, &str, Option<PodKey>, bool)> {
+        self.0.index.pulls_on(node)
+    }
+
+    fn start_download(&mut self, node: &str, download: &Bound<'_, PyAny>) -> PyResult<u64> {
+        Ok(self.0.index.start_fetch(node, &depythonize(download)?))
+    }
+
+    fn withdraw_download(&mut self, node: &str, number: u64) {
+        self.0.index.withdraw_fetch(node, number);
+    }
+
+    fn take_ended_downloads(&mut self) -> Vec<(u64, Option<f64>, i64)> {
+        self.0.index.take_ended_fetches().iter().map(|it| (it.id, it.at, it.bytes)).collect()
+    }
+
+    fn place_download(&mut self, node: &str, name: &str) {
+        self.0.index.place_download(node, name);
+    }
+
+    fn cached_downloads(&self, node: &str) -> Vec<&str> {
+        self.0.index.cached_downloads(node)
+    }
+
+    fn slowdown(&self, node: &str) -> f64 {
+        self.0.index.slowdown(node)
+    }
+
+    fn scratch_copy(&self) -> Self {
+        Self(self.0.scratch_copy())
+    }
+
     fn track_background_bytes(&mut self) {
         self.0.index.track_background_bytes();
     }
@@ -302,6 +334,7 @@ impl Store {
             ("pods", counts.pods),
             ("images", counts.images),
             ("names", counts.names),
+            ("downloads", counts.downloads),
         ])
     }
 }

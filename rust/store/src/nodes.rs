@@ -40,7 +40,7 @@ struct Guard {
 /// The state of the node stream. Its list of changes grows until it is taken.
 #[derive(Debug)]
 pub struct Nodes {
-    options: Options,
+    pub(crate) options: Options,
     versions: Versions<Arc<str>>,
     ours: HashMap<Arc<str>, Guard>,
     changes: Vec<NodeChange>,
@@ -157,11 +157,17 @@ impl Nodes {
         if let Some(group) = options.catalog_rules.group_of(metadata) {
             index.set_machine(&name, group);
         }
-        for (number, images) in options.catalog_rules.preloads_of(metadata) {
+        if let Some(slowdown) = options.catalog_rules.slowdown_of(metadata) {
+            index.set_slowdown(&name, slowdown);
+        }
+        for (number, preload) in options.catalog_rules.preloads_of(metadata) {
             if !preloaded.contains(&number) {
                 preloaded.push(number);
-                for image in images {
+                for image in &preload.images {
                     index.place(&name, image);
+                }
+                for download in &preload.downloads {
+                    index.place_download(&name, download);
                 }
             }
         }

@@ -80,6 +80,7 @@ pub struct CatalogRules {
     settings: Seed,
     preloads: Vec<Preload>,
     node_groups: Vec<NodeGroup>,
+    stragglers: Vec<Stragglers>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -87,10 +88,19 @@ struct Seed {
     seed: Option<i64>,
 }
 
-/// Puts images on a share of some nodes, as a machine image or a pre-puller would.
+/// Makes a share of some nodes slower, each by a factor between two bounds.
 #[derive(Debug, Clone, Deserialize)]
-struct Preload {
-    images: Vec<String>,
+struct Stragglers {
+    nodes: Selection,
+    share: f64,
+    slowdown: (f64, f64),
+}
+
+/// Puts images and downloads on a share of some nodes, as a machine image or a pre-puller would.
+#[derive(Debug, Clone, Deserialize)]
+pub(crate) struct Preload {
+    pub images: Vec<String>,
+    pub downloads: Vec<String>,
     nodes: Selection,
     fraction: f64,
 }
@@ -107,17 +117,27 @@ impl CatalogRules {
         (!self.node_groups.is_empty()).then(|| group.map_or(0, |position| position + 1))
     }
 
-    /// The position and the images of each preload that covers the node.
+    /// The node's slowdown, unless there are no stragglers at all. As on real nodes, small factors
+    /// are the more common: their logarithms are spread evenly.
+    pub(crate) fn slowdown_of(&self, metadata: &Metadata<'_>) -> Option<f64> {
+        let seed = self.settings.seed.unwrap_or(0).cast_unsigned();
+        let draw = |what| kwokfast_images::fraction(seed, &format!("{what}/{}", &*metadata.name));
+        let rule = self.stragglers.iter().rfind(|rule| rule.nodes.matches(metadata));
+        let bounds = rule.filter(|rule| draw("straggler") < rule.share).map(|rule| rule.slowdown);
+        let slowdown = bounds.map_or(1.0, |(low, high)| low * (high / low).powf(draw("slowdown")));
+        (!self.stragglers.is_empty()).then_some(slowdown)
+    }
+
+    /// Each preload that covers the node, with its position.
     pub(crate) fn preloads_of(
         &self,
         metadata: &Metadata<'_>,
-    ) -> impl Iterator<Item = (usize, &[String])> {
+    ) -> impl Iterator<Item = (usize, &Preload)> {
         let seed = self.settings.seed.unwrap_or(0).cast_unsigned();
         self.preloads.iter().enumerate().filter_map(move |(number, rule)| {
             let draw =
                 || kwokfast_images::fraction(seed.wrapping_add(number as u64), &metadata.name);
-            (rule.nodes.matches(metadata) && draw() < rule.fraction)
-                .then_some((number, &rule.images[..]))
+            (rule.nodes.matches(metadata) && draw() < rule.fraction).then_some((number, rule))
         })
     }
 }

@@ -37,6 +37,12 @@ impl Store {
         Self { index, nodes: Nodes::new(options), pods, framers: Default::default() }
     }
 
+    /// A store with a copy of this one's index, which can be played ahead. It follows no stream.
+    #[must_use]
+    pub fn scratch_copy(&self) -> Self {
+        Self::new(self.index.clone(), self.nodes.options.clone())
+    }
+
     /// Starts a listing, abandoning any unfinished one.
     pub fn begin_list(&mut self, kind: Kind) {
         match kind {

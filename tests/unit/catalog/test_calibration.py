@@ -10,7 +10,8 @@ import yaml
 from kwokfast.catalog.calibration.events import read_events
 from kwokfast.catalog.calibration.replay import PlannedPull, replay
 from kwokfast.config.index import IndexOptions
-from kwokfast.config.kinds.catalog import CatalogImage, NodeGroup, Registry, read_catalogs
+from kwokfast.config.kinds.catalog import CatalogImage, Registry, read_catalogs
+from kwokfast.config.kinds.node_groups import NodeGroup
 from kwokfast.config.settings import Settings
 from kwokfast.config.units import format_duration
 from kwokfast.timestamps import wall_stamp

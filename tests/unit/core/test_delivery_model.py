@@ -10,7 +10,9 @@ import pytest
 
 from kwokfast._core import Store
 from kwokfast.config.index import IndexOptions
-from kwokfast.config.kinds.catalog import CatalogImage, NodeGroup, Registry
+from kwokfast.config.kinds.catalog import CatalogImage, Registry
+from kwokfast.config.kinds.downloads import Download, ObjectStore
+from kwokfast.config.kinds.node_groups import NodeGroup, Stragglers
 from kwokfast.config.selectors import Selection
 from kwokfast.config.settings import Settings
 from kwokfast.kubelet.images.ended_pull import EndedPull
@@ -65,6 +67,21 @@ def draw_case(draw):
     case.seeded = pairs[: draw.randint(0, 1)]
     case.asks = sorted((draw.uniform(0, 3), *pair) for pair in pairs[1:])
     case.outage = draw.choice([None, (draw.uniform(0, 4), pairs[0][0])])
+    for node in case.nodes.values():
+        node.slowdown = draw.choice([1, 1, 1, 1.7])
+    case.stores = {
+        name: SimpleNamespace(
+            bandwidth=rate(80, 300), connection=rate(20, 90), latency=draw.uniform(0, 0.3)
+        )
+        for name in ("s3", "nfs")
+    }
+    choices = [
+        Download(f"data-{n}", draw.randint(20, 250) * MB, store, draw.choice([1, 4]), n == 0)
+        for n, store in enumerate(["s3", "s3", "nfs"])
+    ]
+    nodes = [node for _, node, _ in case.asks[:2]]
+    asked = ((draw.uniform(0, 4), draw.choice(nodes), draw.choice(choices)) for _ in range(5))
+    case.downloads = sorted(asked)[: draw.choice([0, 2, 5, 5])]
     return case
 
 
@@ -74,43 +91,54 @@ def engine(case):
         for image, layers in case.layers.items()
     ]  # fmt: skip
     items += [Registry(host, it.bandwidth, it.connection, it.latency) for host, it in case.registries.items()]  # fmt: skip
-    items += [NodeGroup(Selection(name=name), it.link, it.unpack, it.disk) for name, it in case.nodes.items()]  # fmt: skip
+    items += [ObjectStore(name, it.bandwidth, it.connection, it.latency) for name, it in case.stores.items()]  # fmt: skip
+    for name, it in case.nodes.items():
+        # The case has the rates that a straggler ends up with.
+        rates = (rate * it.slowdown for rate in (it.link, it.unpack, it.disk))
+        items.append(NodeGroup(Selection(name=name), *rates))
+        items.append(Stragglers(Selection(name=name), 1, (it.slowdown, it.slowdown)))
     options = IndexOptions.of(case.settings, items, on_request=True)
-    store, numbers = Store(options, Selection()), []
+    store, numbers, downloads = Store(options, Selection()), [], []
     for name in case.nodes:
         event = {"type": "ADDED", "object": {"metadata": {"name": name, "uid": name}}}
         store.feed("nodes", json.dumps(event).encode() + b"\n")
     for node, image in case.seeded:
         store.place_image(node, image)
-    for at, node, image in sorted(case.asks + ([(*case.outage, "")] if case.outage else [])):
+    outages = [(*case.outage, "")] if case.outage else []
+    for at, node, image in sorted(case.asks + case.downloads + outages):
         store.advance(at)
-        if image:
+        if isinstance(image, Download):
+            downloads.append(store.start_download(node, image))
+        elif image:
             numbers.append(store.start_pull(node, image, store.set_pod(node + image, node, [])))
         else:
             store.set_up(node, False)
     store.advance(1e6)
     assert (store.next_deadline(), store.pulls_under_way()) == (None, 0)
     ended = {row[0]: EndedPull(*row) for row in store.take_ended()}
-    return [ended[number] for number in numbers], store.tally()
+    streamed = {number: (at, size) for number, at, size in store.take_ended_downloads()}
+    return [ended[it] for it in numbers], [streamed[it] for it in downloads], store.tally()
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("MODEL_SEEDS", "60"))))
 def test_the_engine_agrees_with_small_steps_and_conserves_bytes(seed):
     case = draw_case(random.Random(seed))
-    ended, tally = engine(case)
+    ended, streamed, tally = engine(case)
     times = [time for it in ended for time in (it.times[1], it.downloaded_at, it.times[2])]
+    times += [at for at, _ in streamed]
     # Two events within one step can swap, and send a layer to another peer. Finer steps tell.
     for step in (0.004, 0.0002):
         naive = SteppedPulls(case)
-        expected = pytest.approx(
-            [time for each in naive.play(step) for time in each], abs=30 * step
-        )
+        of_pulls = [time for each in naive.play(step) for time in each]
+        expected = pytest.approx(of_pulls + [it.ended for it in naive.streams], abs=30 * step)
         fetched = sum(part.size for pull in naive.pulls for part in pull.parts if part.is_fetched)
         from_peers = pytest.approx(naive.from_peers, abs=fetched / 200)
         if (times, tally["bytes_from_peers"]) == (expected, from_peers):
             break
     assert (times, tally["bytes_from_peers"]) == (expected, from_peers)
     assert (tally["pulls"], tally["bytes_pulled"]) == (len(ended), round(fetched))
+    sizes = [it.download.size * (it.leader is it) for it in naive.streams]
+    assert [size for _, size in streamed] == sizes
     if not any(pull.lazy for pull in naive.pulls):
         totals = [sum(column) for column in zip(*(it.fetched for it in ended), strict=True)]
         assert totals == [tally["bytes_pulled"], tally["bytes_from_peers"]]

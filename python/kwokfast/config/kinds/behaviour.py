@@ -10,7 +10,8 @@ import msgspec
 from kwokfast._core import parse_reference
 from kwokfast.config.annotations import CONTAINERS
 from kwokfast.config.files import syntax
-from kwokfast.config.files.schema import Model, convert
+from kwokfast.config.files.schema import Model, convert, suggestion
+from kwokfast.config.kinds.downloads import Download, DownloadFields, ObjectStore, read_download
 from kwokfast.config.units import parse_duration
 from kwokfast.errors import ConfigError
 
@@ -26,6 +27,7 @@ class OverrideFields(Model, frozen=True):
     ready: bool | None = None
     start_time: _Duration = None
     stop_time: _Duration = None
+    download: DownloadFields | None = None
 
 
 class Ending(NamedTuple):
@@ -42,6 +44,7 @@ class ContainerOverride(NamedTuple):
     ready: bool | None = None
     start_time: float | None = None
     stop_time: float | None = None
+    download: Download | None = None
 
 
 class ImageOverride(NamedTuple):
@@ -66,13 +69,17 @@ def read_override(given: OverrideFields, place: str) -> ContainerOverride:
             after or 0.0, int(after is None) if code is None else code, False, given.times
         )
     start, stop = seconds(given.start_time, "startTime"), seconds(given.stop_time, "stopTime")
-    return ContainerOverride(ending, given.ready, start, stop)
+    download = read_download(given.download, f"{place}.download") if given.download else None
+    return ContainerOverride(ending, given.ready, start, stop, download)
 
 
 class ImageOverrides:
     """As for sizes, an entry that names an image beats any glob, and a later entry an earlier."""
 
-    def __init__(self, entries: Iterable[ImageOverride]) -> None:
+    def __init__(
+        self, entries: Iterable[ImageOverride], stores: Iterable[ObjectStore] = ()
+    ) -> None:
+        self._stores = dict.fromkeys(store.name for store in stores)
         self._named: dict[str, ContainerOverride] = {}
         self._globs: list[tuple[str, ContainerOverride]] = []
         for names, glob, override in entries:
@@ -82,6 +89,14 @@ class ImageOverrides:
 
     def __bool__(self) -> bool:
         return bool(self._named or self._globs)
+
+    def unknown_store(self, override: ContainerOverride) -> str:
+        """Say what is wrong, if its download comes from a store that no catalog has."""
+        name = override.download.store if override.download else ""
+        if not name or name in self._stores:
+            return ""
+        hint = suggestion(name, self._stores) if self._stores else "describe it under `stores`"
+        return f"download.from: there is no store {name[:64]!r}; {hint}"
 
     def _find(self, reference: str) -> ContainerOverride | None:
         try:

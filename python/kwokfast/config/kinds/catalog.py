@@ -1,10 +1,10 @@
 """Image catalogs: our ImageCatalog, nodes from `kubectl get`, or a bare `status.images` array."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 
@@ -13,11 +13,18 @@ from kwokfast.config import values
 from kwokfast.config.files.documents import kind_of, read_objects
 from kwokfast.config.files.schema import Excerpt, Model, convert
 from kwokfast.config.kinds.behaviour import ImageOverride, OverrideFields, read_override
-from kwokfast.config.selectors import Requirement, Selection, check_label, parse_selector
+from kwokfast.config.kinds.downloads import ObjectStore, StoreFields, download_name, read_store
+from kwokfast.config.kinds.fields import Rate, Selector, Share, parsed, rate_of, selection_of
+from kwokfast.config.kinds.node_groups import (
+    CatalogGroupFields,
+    NodeGroup,
+    NodeLife,
+    Stragglers,
+    read_node_group,
+)
+from kwokfast.config.selectors import Selection
 from kwokfast.config.units import parse_duration, parse_size
 from kwokfast.errors import ConfigError
-
-T = TypeVar("T")
 
 API_VERSION = "kwokfast.io/v1alpha1"
 
@@ -51,6 +58,7 @@ class Preload:
     images: tuple[str, ...]
     nodes: Selection
     fraction: float
+    downloads: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -71,18 +79,16 @@ class Registry:
     layer_latency: float | None = None
 
 
-@dataclass(frozen=True)
-class NodeGroup:
-    nodes: Selection
-    bandwidth: float | None = None
-    unpack_rate: float | None = None
-    disk_write_rate: float | None = None
-
-
-CatalogItem = CatalogImage | Preload | Registry | NodeGroup | ImageOverride
-_Rate = str | int | float | None
-_Selector = str | dict[str, str | None]
-_Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+CatalogItem = (
+    CatalogImage
+    | Preload
+    | Registry
+    | ObjectStore
+    | NodeGroup
+    | NodeLife
+    | Stragglers
+    | ImageOverride
+)
 
 
 class _Sized(Model, frozen=True):
@@ -96,7 +102,7 @@ class _Layer(_Sized, frozen=True, kw_only=True):
 
 class _Failure(Model, frozen=True):
     lasting: str | None = msgspec.field(default=None, name="for")
-    rate: _Share = 1.0
+    rate: Share = 1.0
     message: str = "not found"
 
 
@@ -106,15 +112,16 @@ class _CatalogEntry(_Sized, frozen=True):
     layers: Annotated[list[_Layer], msgspec.Meta(max_length=MAX_LAYERS)] = []
     pinned: bool = False
     failure: _Failure | None = None
-    lazy_fraction: _Share | None = None
+    lazy_fraction: Share | None = None
     unpacked_size: str | int | float | None = None
     behaviour: OverrideFields | None = None
 
 
 class _Preload(Model, frozen=True):
-    images: tuple[str, ...]
-    node_selector: _Selector = ""
-    fraction: _Share = 1.0
+    images: tuple[str, ...] | None = None
+    downloads: tuple[str, ...] = ()
+    node_selector: Selector = ""
+    fraction: Share = 1.0
 
 
 class _Quota(Model, frozen=True):
@@ -124,18 +131,11 @@ class _Quota(Model, frozen=True):
 
 class _Registry(Model, frozen=True):
     host: str
-    bandwidth: _Rate = None
-    connection_bandwidth: _Rate = None
+    bandwidth: Rate = None
+    connection_bandwidth: Rate = None
     latency: str | None = None
     layer_latency: str | None = None
     quota: _Quota | None = None
-
-
-class _NodeGroup(Model, frozen=True):
-    node_selector: _Selector = ""
-    bandwidth: _Rate = None
-    unpack_rate: _Rate = None
-    disk_write_rate: _Rate = None
 
 
 class _Catalog(Model, frozen=True):
@@ -144,7 +144,8 @@ class _Catalog(Model, frozen=True):
     images: list[_CatalogEntry] = []
     preload: list[_Preload] = []
     registries: list[_Registry] = []
-    node_groups: list[_NodeGroup] = []
+    stores: list[StoreFields] = []
+    node_groups: list[CatalogGroupFields] = []
     metadata: dict[str, Any] = {}
 
 
@@ -218,7 +219,11 @@ def parse_catalog(document: object, place: str) -> Iterator[CatalogItem]:
         for position, registry in enumerate(catalog.registries):
             yield _from_registry(registry, f"{place}: registries[{position}]")
         for position, group in enumerate(catalog.node_groups):
-            yield _from_node_group(group, f"{place}: nodeGroups[{position}]")
+            where = f"{place}: nodeGroups[{position}]"
+            nodes = selection_of(group.node_selector, f"{where}.nodeSelector")
+            yield from read_node_group(group, nodes, where)
+        for position, store in enumerate(catalog.stores):
+            yield read_store(store, f"{place}: stores[{position}]")
     else:
         found = f" but of kind {kind[:64]!r}" if kind else ""
         raise ConfigError(
@@ -266,9 +271,7 @@ def _image_of(entry: _CatalogEntry, place: str) -> CatalogImage:
     if rule := entry.failure:
         lasting = rule.lasting
         seconds = (
-            math.inf
-            if lasting is None
-            else _parsed(parse_duration, lasting, f"{place}.failure.for")
+            math.inf if lasting is None else parsed(parse_duration, lasting, f"{place}.failure.for")
         )
         failure = PullFailure(seconds, rule.rate, rule.message)
     return CatalogImage(
@@ -284,8 +287,15 @@ def _image_of(entry: _CatalogEntry, place: str) -> CatalogImage:
 
 
 def _from_preload(rule: _Preload, place: str) -> Preload:
-    _check_names(rule.images, f"{place}.images")
-    return Preload(rule.images, _selection(rule.node_selector, place), rule.fraction)
+    if rule.images is None and not rule.downloads:
+        raise ConfigError(f"{place}: give it images or downloads")
+    _check_names(rule.images or (), f"{place}.images")
+    return Preload(
+        rule.images or (),
+        selection_of(rule.node_selector, f"{place}.nodeSelector"),
+        rule.fraction,
+        tuple(parsed(download_name, it, f"{place}.downloads") for it in rule.downloads),
+    )
 
 
 def _from_registry(given: _Registry, place: str) -> Registry:
@@ -300,45 +310,16 @@ def _from_registry(given: _Registry, place: str) -> Registry:
         )
     quota, each_layer = None, given.layer_latency
     if given.quota:
-        seconds = _parsed(values.period, given.quota.per, f"{place}.quota.per")
+        seconds = parsed(values.period, given.quota.per, f"{place}.quota.per")
         quota = Quota(given.quota.pulls, given.quota.pulls / seconds)
     return Registry(
         host,
-        _rate(given.bandwidth, f"{place}.bandwidth"),
-        _rate(given.connection_bandwidth, f"{place}.connectionBandwidth"),
-        _parsed(values.optional(parse_duration), given.latency or "", f"{place}.latency"),
+        rate_of(given.bandwidth, f"{place}.bandwidth"),
+        rate_of(given.connection_bandwidth, f"{place}.connectionBandwidth"),
+        parsed(values.optional(parse_duration), given.latency or "", f"{place}.latency"),
         quota,
-        None
-        if each_layer is None
-        else _parsed(parse_duration, each_layer, f"{place}.layerLatency"),
+        None if each_layer is None else parsed(parse_duration, each_layer, f"{place}.layerLatency"),
     )
-
-
-def _from_node_group(given: _NodeGroup, place: str) -> NodeGroup:
-    return NodeGroup(
-        _selection(given.node_selector, place),
-        _rate(given.bandwidth, f"{place}.bandwidth"),
-        _rate(given.unpack_rate, f"{place}.unpackRate"),
-        _rate(given.disk_write_rate, f"{place}.diskWriteRate"),
-    )
-
-
-def _rate(value: _Rate, place: str) -> float | None:
-    return None if value is None else _parsed(values.bandwidth, str(value), place)
-
-
-def _selection(selector: _Selector, place: str) -> Selection:
-    place = f"{place}.nodeSelector"
-    if isinstance(selector, str):
-        return Selection(_parsed(parse_selector, selector, place))
-    return Selection(tuple(_label_term(key, value, place) for key, value in selector.items()))
-
-
-def _label_term(key: str, value: str | None, place: str) -> Requirement:
-    if value is None:
-        raise ConfigError(f"{place}: {key[:64]!r} has no value; for an empty one, write ''")
-    _parsed(lambda text: check_label(key, text), value, place)
-    return Requirement(key, "in", (value,))
 
 
 def _check_names(names: tuple[str, ...], place: str) -> None:
@@ -362,11 +343,4 @@ def _size_of(sized: _Sized, place: str, *, needed: bool) -> int | None:
 
 
 def _size(value: object, place: str) -> int:
-    return _parsed(parse_size, str(value), place)
-
-
-def _parsed(parse: Callable[[str], T], text: str, place: str) -> T:
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise ConfigError(f"{place}: {error}") from None
+    return parsed(parse_size, str(value), place)

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-#[derive(Debug)]
+/// The bits of a time, which order as positive floats do, and then an age.
+pub(super) type Slot = (u64, u64);
+
+#[derive(Debug, Clone)]
 pub(super) struct Agenda<T> {
-    /// By the bits of their time, as positive floats order, and then by age.
-    due: BTreeMap<(u64, u64), T>,
+    due: BTreeMap<Slot, T>,
     last_number: u64,
 }
 
@@ -14,9 +16,15 @@ impl<T> Agenda<T> {
         Self { due: BTreeMap::new(), last_number: 0 }
     }
 
-    pub fn set(&mut self, at: f64, what: T) {
+    pub fn set(&mut self, at: f64, what: T) -> Slot {
         self.last_number += 1;
-        self.due.insert((at.to_bits(), self.last_number), what);
+        let slot = (at.to_bits(), self.last_number);
+        self.due.insert(slot, what);
+        slot
+    }
+
+    pub fn take(&mut self, slot: Slot) -> Option<T> {
+        self.due.remove(&slot)
     }
 
     pub fn next_time(&self) -> Option<f64> {

@@ -13,6 +13,7 @@ use super::numbered::Numbered;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Source {
     Registry(usize),
+    Store(usize),
     Peer(u64),
     /// All nodes that relay a layer. Each gives as much as it takes, so they set no limit.
     Swarm,
@@ -28,7 +29,7 @@ pub(super) struct Route {
     pub connections: u32,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Class {
     cap: f64,
     rate: f64,
@@ -40,7 +41,7 @@ struct Class {
 }
 
 /// A source that has flows.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 struct Supply {
     capacity: f64,
     updated_at: f64,
@@ -87,14 +88,14 @@ impl Supply {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Flow<T> {
     route: Route,
     end: f64,
     owner: T,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Network<T> {
     supplies: HashMap<Source, Supply>,
     flows: Numbered<Flow<T>>,

@@ -18,7 +18,7 @@ impl std::ops::AddAssign for Bytes {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Download {
     /// None until one is chosen, and again once that one has gone.
     pub source: Option<Source>,

@@ -5,7 +5,7 @@ use hashbrown::HashMap;
 use crate::catalog::Traits;
 use crate::synthetic::fraction;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Failures {
     seed: u64,
     /// When each failing catalog entry was first asked for, and how often since.

@@ -4,6 +4,7 @@ mod agenda;
 mod bandwidth;
 mod download;
 mod failures;
+mod fetches;
 mod numbered;
 mod options;
 mod peers;
@@ -22,6 +23,8 @@ use hashbrown::HashMap;
 use self::agenda::Agenda;
 pub use self::download::Bytes;
 use self::failures::Failures;
+use self::fetches::Fetches;
+pub use self::fetches::{EndedFetch, Fetch};
 pub use self::options::Options;
 use self::plan::{Plan, layers_of};
 use self::queue::{Pull, Queue, Request};
@@ -74,7 +77,7 @@ pub enum Availability {
     Absent,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 enum Timer {
     /// With the number of the registry, and whether the pull is within its quota.
     LatencyOver(Arc<str>, u64, usize, bool),
@@ -82,7 +85,7 @@ enum Timer {
 }
 
 /// All pulls under way. Each is in its node's queue from its request until it is in `ended`.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Delivery {
     options: Options,
     seed: u64,
@@ -90,6 +93,7 @@ pub(crate) struct Delivery {
     has_limits: bool,
     needs_layers: bool,
     transfers: Transfers,
+    fetches: Fetches,
     timers: Agenda<Timer>,
     quotas: Quotas,
     last_number: u64,
@@ -110,6 +114,7 @@ impl Delivery {
             has_limits: options.has_limits(),
             needs_layers,
             transfers: Transfers::new(&options),
+            fetches: Fetches::default(),
             options,
             timers: Agenda::new(),
             quotas: Quotas::default(),
@@ -147,6 +152,9 @@ impl Delivery {
             }
             for events in std::mem::take(&mut self.transfers.events) {
                 self.take_event(fleet, &events);
+            }
+            for stream in std::mem::take(&mut self.transfers.streamed) {
+                self.fetches.finish(fleet, stream);
             }
             self.notice_disks(fleet);
         }
@@ -236,6 +244,36 @@ impl Delivery {
         id
     }
 
+    /// A node's pulls in the order of their turns, each with whether it has started.
+    pub fn pulls_on(&self, node: &str) -> Vec<(u64, &str, Option<PodKey>, bool)> {
+        let Some(queue) = self.queues.get(node) else { return Vec::new() };
+        let active = queue.active.iter().map(|pull| (&pull.request, true));
+        let waiting = queue.blocked.iter().chain(&queue.waiting).map(|it| (it, false));
+        active
+            .chain(waiting)
+            .map(|(it, started)| (it.id, it.image.text(), it.pod, started))
+            .collect()
+    }
+
+    pub fn start_fetch(&mut self, fleet: &mut Fleet, node: &Arc<str>, fetch: &Fetch) -> u64 {
+        self.last_number += 1;
+        self.describe_node(fleet, node);
+        self.fetches.start(fleet, &mut self.transfers, self.last_number, node, fetch);
+        self.last_number
+    }
+
+    pub fn withdraw_fetch(&mut self, now: f64, node: &str, id: u64) {
+        self.fetches.withdraw(&mut self.transfers, now, node, id);
+    }
+
+    pub fn take_ended_fetches(&mut self) -> Vec<EndedFetch> {
+        std::mem::take(&mut self.fetches.ended)
+    }
+
+    pub fn fetches_under_way(&self) -> usize {
+        self.fetches.len()
+    }
+
     /// Cancels the node's queued pulls that no pod needs any more.
     pub fn withdraw_unwanted(&mut self, fleet: &Fleet, node: &str) {
         if let Some(queue) = self.queues.get_mut(node) {
@@ -244,8 +282,9 @@ impl Delivery {
         }
     }
 
-    /// Cancels every pull of a node that has gone.
+    /// Cancels every pull and download of a node that has gone.
     pub fn cancel(&mut self, node: &str, now: f64) {
+        self.fetches.cancel(&mut self.transfers, now, node);
         self.transfers.remove_node(now, node);
         self.quotas.forget(node);
         let Some(queue) = self.queues.remove(node) else { return };
@@ -268,7 +307,8 @@ impl Delivery {
             let images = node.disk.entries().filter_map(|entry| entry.shape().keys().last());
             images.flat_map(|key| layers_of(key, &mut fleet.holdings)).map(|it| it.key).collect()
         });
-        self.transfers.set_node(fleet.now, name, self.options.machine(node.machine), on_disk);
+        let machine = self.options.machine(node.machine, node.slowdown);
+        self.transfers.set_node(fleet.now, name, machine, on_disk);
     }
 
     /// Starts queued pulls while the node has room for them.
@@ -333,7 +373,8 @@ impl Delivery {
         let allowed = quota.is_none_or(|quota| self.quotas.registry_allows(position, quota, now));
         let nearby = self.options.settings.image_peer_latency.filter(|_| mirrored);
         let timer = Timer::LatencyOver(node.clone(), id, position, allowed);
-        self.timers.set(now + nearby.unwrap_or(self.options.latency(position)), timer);
+        let slowdown = fleet.nodes.get(node).map_or(1.0, |it| it.slowdown);
+        self.timers.set(now + nearby.unwrap_or(self.options.latency(position)) * slowdown, timer);
     }
 
     fn begin_transfer(

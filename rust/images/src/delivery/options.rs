@@ -34,6 +34,22 @@ struct NodeGroup {
     disk_write_rate: Option<f64>,
 }
 
+/// Where downloads that are not images come from.
+#[derive(Debug, Clone, Deserialize)]
+pub(super) struct ObjectStore {
+    name: String,
+    pub bandwidth: f64,
+    pub connection_bandwidth: f64,
+    pub latency: f64,
+}
+
+static UNLIMITED_STORE: ObjectStore = ObjectStore {
+    name: String::new(),
+    bandwidth: f64::INFINITY,
+    connection_bandwidth: f64::INFINITY,
+    latency: 0.0,
+};
+
 /// The rates of one node.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Machine {
@@ -43,15 +59,18 @@ pub(super) struct Machine {
     pub unpack_rate: f64,
     /// The unpacked bytes a second that its disk takes, from all layers together.
     pub disk_write_rate: f64,
+    /// By how much it is a straggler. The rates above have it already, and those of sources do not.
+    pub slowdown: f64,
 }
 
-/// Python's `IndexOptions`. Registries and groups of nodes are numbered from 1, in order, and 0
-/// stands for any other. Later ones win.
+/// Python's `IndexOptions`. Registries, stores and groups of nodes are numbered from 1, in order,
+/// and 0 stands for any other. Later ones win.
 #[derive(Debug, Clone, Deserialize)]
 pub struct Options {
     pub(crate) settings: Settings,
     pub(crate) catalog: Vec<CatalogEntry>,
     registries: Vec<Registry>,
+    stores: Vec<ObjectStore>,
     node_groups: Vec<NodeGroup>,
     /// Whether a kubelet asks for each pull. If not, binding starts them, and none fails.
     pub(super) on_request: bool,
@@ -96,15 +115,25 @@ impl Options {
             || settings.image_peers != PeerMode::None
     }
 
-    pub(super) fn machine(&self, number: usize) -> Machine {
+    pub(super) fn machine(&self, number: usize, slowdown: f64) -> Machine {
         let (group, settings) = (numbered(&self.node_groups, number), &self.settings);
+        let rate = |own: fn(&NodeGroup) -> Option<f64>, flag: f64| {
+            group.and_then(own).unwrap_or(flag) / slowdown
+        };
         Machine {
-            bandwidth: group.and_then(|it| it.bandwidth).unwrap_or(settings.image_pull_bandwidth),
-            unpack_rate: group.and_then(|it| it.unpack_rate).unwrap_or(settings.image_unpack_rate),
-            disk_write_rate: group
-                .and_then(|it| it.disk_write_rate)
-                .unwrap_or(settings.image_disk_write_rate),
+            bandwidth: rate(|it| it.bandwidth, settings.image_pull_bandwidth),
+            unpack_rate: rate(|it| it.unpack_rate, settings.image_unpack_rate),
+            disk_write_rate: rate(|it| it.disk_write_rate, settings.image_disk_write_rate),
+            slowdown,
         }
+    }
+
+    pub(super) fn store_named(&self, name: &str) -> usize {
+        self.stores.iter().rposition(|it| it.name == name).map_or(0, |at| at + 1)
+    }
+
+    pub(super) fn store(&self, number: usize) -> &ObjectStore {
+        numbered(&self.stores, number).unwrap_or(&UNLIMITED_STORE)
     }
 
     /// The number of the registry that has this repository.
@@ -148,7 +177,7 @@ impl Options {
     }
 
     fn machines(&self) -> impl Iterator<Item = Machine> {
-        (0..=self.node_groups.len()).map(|number| self.machine(number))
+        (0..=self.node_groups.len()).map(|number| self.machine(number, 1.0))
     }
 
     fn has_layer_latency(&self) -> bool {

@@ -7,14 +7,14 @@ use hashbrown::{HashMap, HashSet};
 use super::plan::layer_of;
 
 /// The nodes that have one part. It goes with the last of them.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 struct Holders {
     count: usize,
     /// The next to serve is first. It may name nodes that have lost the part, up to half of it.
     turns: VecDeque<u64>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(super) struct Peers {
     holders: HashMap<u64, Holders>,
     held: HashMap<u64, HashSet<u64>>,

@@ -6,7 +6,7 @@
 use super::plan::{Part, Plan};
 
 /// A part that is being downloaded, and whatever its downloader keeps about it.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Open<T> {
     pub position: usize,
     pub connections: u32,
@@ -24,7 +24,7 @@ pub(super) enum Progress {
     Unpacked,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Pipeline<T> {
     pub plan: Plan,
     /// Of each part.

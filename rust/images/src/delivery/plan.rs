@@ -25,7 +25,7 @@ pub(super) fn layer_of(key: u64) -> u64 {
     key & !1
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(super) struct Plan {
     /// None is empty.
     pub parts: Vec<Part>,

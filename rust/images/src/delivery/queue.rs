@@ -6,7 +6,7 @@ use crate::names::Name;
 use crate::nodes::PodKey;
 
 /// A pull that has yet to start.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Request {
     pub id: u64,
     pub image: Name,
@@ -16,7 +16,7 @@ pub(super) struct Request {
 }
 
 /// A pull that has started. It runs to its end, even if nobody wants it any more.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Pull {
     pub request: Request,
     pub started_at: f64,
@@ -24,7 +24,7 @@ pub(super) struct Pull {
     pub pieces: Vec<Name>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(super) struct Queue {
     pub waiting: VecDeque<Request>,
     /// Requests that wait for another pull to fetch a layer they need.

@@ -20,7 +20,7 @@ impl Bucket {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(super) struct Quotas {
     kubelets: HashMap<Arc<str>, Bucket>,
     registries: HashMap<usize, Bucket>,

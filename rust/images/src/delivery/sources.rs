@@ -4,7 +4,7 @@ use super::bandwidth::{Route, Source};
 use super::options::Options;
 use super::peers::Peers;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Sources {
     pub options: Options,
     /// Empty unless nodes help each other.
@@ -33,6 +33,10 @@ impl Sources {
         let (capacity, cap) = match source {
             Source::Registry(pool) => {
                 (options.pool_bandwidth(pool), options.connection_bandwidth(registry))
+            }
+            Source::Store(number) => {
+                let store = options.store(number);
+                (store.bandwidth, store.connection_bandwidth)
             }
             Source::Peer(node) => (link_of(node), options.settings.image_peer_connection_bandwidth),
             Source::Swarm => (f64::INFINITY, f64::INFINITY),

@@ -8,7 +8,7 @@ use super::download::{Bytes, Download};
 const PIECE_BYTES: i64 = 4 << 20;
 
 /// It lasts until its copy is in and no pull needs it.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Relay {
     pub copy: Download,
     /// The position of the registry to fall back on.

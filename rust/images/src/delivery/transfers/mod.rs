@@ -1,13 +1,17 @@
 //! Moves each started pull through its pipeline, on its node's link and from the sources it finds.
 
+mod disk_queue;
 mod progress;
 mod routing;
+mod streams;
 
 use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 
-use super::agenda::Agenda;
+use self::disk_queue::DiskQueue;
+use self::streams::Stream;
+use super::agenda::{Agenda, Slot};
 use super::bandwidth::Network;
 use super::download::{Bytes, Download};
 use super::numbered::Numbered;
@@ -19,7 +23,7 @@ use super::swarm::{Relay, relay_seconds};
 use crate::names::Name;
 
 /// What has become of a pull.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct TransferEvent {
     pub pull: u64,
     pub node: Arc<str>,
@@ -36,17 +40,22 @@ enum Owner {
     Part(u64, usize),
     /// The key of a relay.
     Relay(u64),
+    Stream(u64),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 enum Due {
     /// Each has a pull, and a position among its parts.
     Answered(u64, usize),
     Relayed(u64, usize),
     Unpacked(u64, usize),
+    /// With a stream.
+    StoreAnswered(u64),
+    /// With a node, whose streams then get the layers' share of the disk.
+    DiskFree(u64),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Transfer {
     node: u64,
     image: Name,
@@ -60,28 +69,32 @@ struct Transfer {
 }
 
 /// A node that has pulled or can serve. It goes with the node.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct PullingNode {
     name: Arc<str>,
     machine: Machine,
     serves: bool,
     /// The oldest first.
     pulls: Vec<u64>,
-    /// When its disk will have written all that it has been given.
-    disk_free_at: f64,
+    streams: Vec<u64>,
+    disk: DiskQueue,
+    disk_timer: Option<Slot>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Transfers {
     numbers: HashMap<Arc<str>, u64>,
     nodes: Numbered<PullingNode>,
     last_number: u64,
     pulls: Numbered<Transfer>,
+    streams: Numbered<Stream>,
     relays: HashMap<u64, Relay>,
     network: Network<Owner>,
     agenda: Agenda<Due>,
     pub sources: Sources,
     pub events: Vec<TransferEvent>,
+    /// The streams that have ended.
+    pub streamed: Vec<u64>,
 }
 
 impl Transfers {
@@ -91,11 +104,13 @@ impl Transfers {
             nodes: Numbered::default(),
             last_number: 0,
             pulls: Numbered::default(),
+            streams: Numbered::default(),
             relays: HashMap::new(),
             network: Network::new(),
             agenda: Agenda::new(),
             sources: Sources::new(options),
             events: Vec::new(),
+            streamed: Vec::new(),
         }
     }
 
@@ -116,7 +131,9 @@ impl Transfers {
             machine,
             serves: false,
             pulls: Vec::new(),
-            disk_free_at: 0.0,
+            streams: Vec::new(),
+            disk: DiskQueue::new(machine.disk_write_rate),
+            disk_timer: None,
         };
         let pulling_node = self.nodes.entry(number).or_insert_with(new);
         (pulling_node.machine, pulling_node.serves) = (machine, on_disk.is_some());
@@ -137,7 +154,7 @@ impl Transfers {
         self.balance(now, number);
     }
 
-    /// Drops a node, with its pulls. Those that it served go on from other sources.
+    /// Drops a node, with its pulls, once its streams are stopped. Those that it served go on from other sources.
     pub fn remove_node(&mut self, now: f64, name: &str) {
         let Some(number) = self.numbers.remove(name) else { return };
         for pull in
@@ -196,6 +213,7 @@ impl Transfers {
             return match self.network.end(now, flow).0 {
                 Owner::Part(pull, position) => self.end_download(now, pull, position),
                 Owner::Relay(key) => self.end_copy(now, key),
+                Owner::Stream(id) => self.end_stream(now, id),
             };
         }
         match self.agenda.pop() {
@@ -214,7 +232,9 @@ impl Transfers {
                     self.move_on(now, node);
                 }
             }
-            None => {}
+            Some(Due::StoreAnswered(id)) => self.begin_streaming(now, id),
+            Some(Due::DiskFree(node)) if self.nodes.contains_key(&node) => self.balance(now, node),
+            Some(Due::DiskFree(_)) | None => {}
         }
     }
 

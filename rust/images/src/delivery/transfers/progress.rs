@@ -7,7 +7,7 @@ use super::{Due, TransferEvent, Transfers};
 use crate::settings::{DownloadSlots, PeerMode};
 
 /// A layer that another pull on the node has too, and its position in each.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Shared {
     pull: u64,
     ours: usize,
@@ -81,8 +81,7 @@ impl Transfers {
         must_wait
     }
 
-    /// A layer takes as long as the slower of inflating it and writing it. The disk writes layers
-    /// in turn.
+    /// A layer takes as long as the slower of inflating it and writing it.
     #[allow(clippy::cast_precision_loss)]
     fn unpack(&mut self, now: f64, node: u64, pull: u64) {
         let pipeline = &mut self.pulls.get_mut(&pull).expect("listed").pipeline;
@@ -90,12 +89,9 @@ impl Transfers {
         let at_once = self.sources.options.settings.image_concurrent_unpacks;
         while let Some(position) = pipeline.unpack_next(at_once) {
             let bytes = pipeline.part(position).bytes as f64;
-            let writing = bytes * pipeline.plan.inflation / node.machine.disk_write_rate;
-            node.disk_free_at = node.disk_free_at.max(now) + writing;
-            let end = node.disk_free_at.max(now + bytes / node.machine.unpack_rate);
-            if end > now {
-                self.agenda.set(end, Due::Unpacked(pull, position));
-            } else {
+            let inflated_at = now + bytes / node.machine.unpack_rate;
+            let (written, due) = (bytes * pipeline.plan.inflation, Due::Unpacked(pull, position));
+            if !node.disk.push(now, written, inflated_at, due, &mut self.agenda) {
                 pipeline.end_unpacking(position);
             }
         }
@@ -111,7 +107,8 @@ impl Transfers {
         let free = settings.image_concurrent_downloads - taken;
         let chunk = settings.image_chunk_size.unwrap_or(f64::INFINITY);
         let (transfer, mut new_relays) = (self.pulls.get_mut(&pull).expect("listed"), Vec::new());
-        let latency = self.sources.options.layer_latency(transfer.registry);
+        let latency = self.sources.options.layer_latency(transfer.registry)
+            * self.nodes[&node].machine.slowdown;
         transfer.pipeline.connect(free, chunk, |position, part| {
             let new = || {
                 new_relays.push(part.key);

@@ -11,7 +11,10 @@ impl Transfers {
         let open = pulling_node.pulls.iter().flat_map(|pull| &self.pulls[pull].pipeline.open);
         let flowing: u32 =
             open.filter(|it| it.download.0.is_flowing()).map(|it| it.connections).sum();
-        let share = pulling_node.machine.bandwidth / f64::from(flowing);
+        let streams = pulling_node.streams.iter().map(|id| &self.streams[id]);
+        let streaming: u32 =
+            streams.filter(|it| it.download.is_flowing()).map(|it| it.connections).sum();
+        let share = pulling_node.machine.bandwidth / f64::from(flowing + streaming);
         for pull in &pulling_node.pulls {
             let Transfer { pipeline, registry, .. } = self.pulls.get_mut(pull).expect("listed");
             for turn in 0..pipeline.open.len() {
@@ -31,10 +34,11 @@ impl Transfers {
                 let mut route = self.sources.route(source, *registry, open.connections, |peer| {
                     self.nodes[&peer].machine.bandwidth
                 });
-                route.cap = route.cap.min(share);
+                route.cap = (route.cap / pulling_node.machine.slowdown).min(share);
                 download.follow(route, Owner::Part(*pull, open.position), &mut self.network, now);
             }
         }
+        self.balance_streams(now, node, share);
     }
 
     pub(super) fn feed_relay(&mut self, now: f64, key: u64) {
@@ -62,6 +66,7 @@ impl Transfers {
                     let pipeline = &mut self.pulls.get_mut(&pull).expect("it flows").pipeline;
                     (pipeline.part(position).key, &mut pipeline.download_mut(position).0)
                 }
+                Owner::Stream(_) => continue,
             };
             if !self.sources.peers.has(node, key) {
                 download.detach(&mut self.network, now);
@@ -72,6 +77,7 @@ impl Transfers {
             match owner {
                 Owner::Relay(key) => self.feed_relay(now, key),
                 Owner::Part(pull, _) => self.balance(now, self.pulls[&pull].node),
+                Owner::Stream(_) => {}
             }
         }
     }
