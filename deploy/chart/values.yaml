@@ -19,7 +19,7 @@ auth:
   clientCA: ""  # PEM; by default the cluster's own CA, which on most signs the API server's certificate
 
 args: []
-catalog: {}  # an ImageCatalog's `images` and `preload`
+catalog: {}  # an ImageCatalog's fields, such as `images` and `nodeGroups`
 stages: []  # whole Stage documents
 staticPods: []  # whole Pod manifests, which every fake node then runs
 extraRules: []  # RBAC rules, for what `args` and `stages` add

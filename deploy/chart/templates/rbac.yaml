@@ -1,4 +1,5 @@
 {{- $kubelet := ne .Values.mode "images-only" }}
+{{- $liftsTaints := false }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -15,6 +16,14 @@ rules:
 - {apiGroups: [""], resources: [pods/status], verbs: [patch, update]}
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
+{{- range .Values.catalog.nodeGroups }}
+{{- range .setup }}
+{{- $liftsTaints = or $liftsTaints .taints }}
+{{- end }}
+{{- end }}
+{{- if $liftsTaints }}
+- {apiGroups: [""], resources: [nodes], verbs: [patch]}
+{{- end }}
 {{- if .Values.staticPods }}
 - {apiGroups: [""], resources: [pods], verbs: [create]}
 {{- end }}

@@ -9,7 +9,8 @@ from kwokfast.config.annotations import STATE
 from kwokfast.errors import StartupError
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect
-from kwokfast.kube.objects.accessors import annotations, conditions_by_type
+from kwokfast.kube.objects.accessors import annotations, is_ready
+from kwokfast.kube.objects.notes import startup_note
 from kwokfast.kube.pacing import patiently
 from kwokfast.kube.reflector import list_objects
 
@@ -42,8 +43,8 @@ async def _count_closed(client: Client) -> int:
     async for node in list_objects(
         client, "/api/v1/nodes", {"labelSelector": f"{GROUP_LABEL}={_GROUP}"}
     ):
-        is_ready = conditions_by_type(node["status"]).get("Ready", {}).get("status") == "True"
         keys = (each["key"] for each in node["spec"].get("taints", ()))
-        is_kept_down = STATE in annotations(node)
-        count += not is_kept_down and (not is_ready or "node.kubernetes.io/not-ready" in keys)
+        note = startup_note(node)
+        is_kept_down = STATE in annotations(node) or (note and note.ready_at)  # or it is to boot
+        count += not is_kept_down and (not is_ready(node) or "node.kubernetes.io/not-ready" in keys)
     return count

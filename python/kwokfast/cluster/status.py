@@ -11,7 +11,7 @@ from kwokfast.errors import ConfigError
 from kwokfast.kube.client import Request
 from kwokfast.kube.commands import connect
 from kwokfast.kube.errors import ApiError
-from kwokfast.kube.objects.accessors import conditions_by_type
+from kwokfast.kube.objects.accessors import is_ready
 from kwokfast.kube.reflector import list_objects
 
 _PATIENCE_SECONDS = 3.0
@@ -67,8 +67,7 @@ async def _counts(directory: ClusterDirectory) -> dict[str, Any]:
     nodes, pods = Counter[str](), Counter[str]()
     async with connect(str(directory.kubeconfig)) as client:
         async for node in list_objects(client, "/api/v1/nodes"):
-            is_ready = conditions_by_type(node["status"]).get("Ready", {}).get("status") == "True"
-            nodes["Ready" if is_ready else "NotReady"] += 1
+            nodes["Ready" if is_ready(node) else "NotReady"] += 1
         async for pod in list_objects(client, "/api/v1/pods"):
             pods[pod["status"].get("phase", "Pending")] += 1
     return {"nodes": dict(nodes), "pods": dict(pods)}

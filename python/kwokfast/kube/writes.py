@@ -14,8 +14,12 @@ def pod_path(namespace: str, name: str) -> str:
 
 
 async def patch_status(client: Client, path: str, resource: str, patch: bytes) -> str | None:
+    return await patch_object(client, f"{path}/status", resource, patch)
+
+
+async def patch_object(client: Client, path: str, resource: str, patch: bytes) -> str | None:
     """Return the object's new version, or None if the patch was outdated."""
-    request = Request("PATCH", f"{path}/status", resource, patch, STRATEGIC_PATCH, METADATA_ONLY)
+    request = Request("PATCH", path, resource, patch, STRATEGIC_PATCH, METADATA_ONLY)
     response = await client.send(request)
     if response.status < 300:
         return reply_version(response.body) or ""

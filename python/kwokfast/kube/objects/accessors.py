@@ -25,6 +25,11 @@ def conditions_by_type(status: Object) -> dict[str, Object]:
     return {condition.get("type"): condition for condition in status.get("conditions") or ()}
 
 
+def is_ready(resource: Object) -> bool:
+    """For a pod or a node."""
+    return conditions_by_type(resource.get("status") or {}).get("Ready", {}).get("status") == "True"
+
+
 def by_container(part: Object | None, suffix: str = "s") -> dict[str, Object]:
     """Return a pod spec's containers by name or, with the suffix "Statuses", a pod status's."""
     return {

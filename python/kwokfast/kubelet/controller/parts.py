@@ -55,7 +55,12 @@ class SharedParts:
         self.server_fields = ServerFields()
         is_staged = self.scope.has_node if self.scope else None
         self.node_rules = NodeRules(
-            settings, is_staged, self.server_fields, self.clock.calendar, heartbeats
+            settings,
+            is_staged,
+            self.server_fields,
+            self.clock.calendar,
+            heartbeats,
+            config.index.node_lives if mode.kubelet_runs_nodes else (),
         )
         self.needs_leases = bool(mode.lease_seconds) or settings.manage_all_nodes
         self.nodes = NodeTable(
@@ -84,10 +89,17 @@ def _store(config: Config) -> Store:
             any(it.whole_nodes for it in features)
             or mode.stages_run_nodes
             or config.eviction_reads_nodes
+            or config.index.has_boot
+            or config.index.has_setup
         ):
             nodes = whole
         differs_by_image = config.index.pulls.has_deadlines or config.index.overrides
-        if any(it.whole_pods for it in features) or mode.stages_run_pods or config.has_usage_rules:
+        if (
+            any(it.whole_pods for it in features)
+            or mode.stages_run_pods
+            or config.has_usage_rules
+            or config.index.has_setup
+        ):
             pods = whole
         elif all(it.fast_path for it in features) and not differs_by_image:
             pods = "split"

@@ -7,19 +7,23 @@ import orjson
 
 from kwokfast._core import Store
 from kwokfast.clock import Clock
-from kwokfast.config.annotations import DOWN
+from kwokfast.config.annotations import CACHED_DOWNLOADS, DOWN
 from kwokfast.config.settings import Settings
 from kwokfast.config.values import stable_fraction
 from kwokfast.kube.client import Client
 from kwokfast.kube.objects.types import Object
-from kwokfast.kube.writes import patch_status
+from kwokfast.kube.writes import patch_object, patch_status
 from kwokfast.kubelet.rules.node.status import NodePlan, NodeRules
 from kwokfast.kubelet.rules.schedule import next_turn
 from kwokfast.kubelet.state.node_table import NodeTable, TrackedNode
 from kwokfast.kubelet.state.pressures import Pressures
+from kwokfast.kubelet.state.setup_pods import SetupPods
 from kwokfast.kubelet.storage.mounts import Mounts
 from kwokfast.kubelet.work.events import EventRecorder
 from kwokfast.kubelet.work.pool import WorkerPool
+
+# All of a node's annotations may have 256 KiB.
+_MOST_DOWNLOADS_NOTED = 500
 
 
 class NodeStatus:
@@ -34,6 +38,7 @@ class NodeStatus:
         store: Store,
         nodes: NodeTable,
         pressures: Pressures,
+        setup_pods: SetupPods,
         rules: NodeRules | None,
         mounts: Mounts | None,
         events: EventRecorder | None,
@@ -42,7 +47,7 @@ class NodeStatus:
         self._is_left_to_a_stage = is_left_to_a_stage
         self._client, self._clock, self._store, self._nodes = client, clock, store, nodes
         self._rules, self._mounts, self._events = rules, mounts, events
-        self._pressures = pressures
+        self._pressures, self._setup_pods = pressures, setup_pods
         self._image_gap = settings.node_status_update_frequency
         self._queue = pool.queue("nodes", self._reconcile, clock)
         self._unsettled: dict[str, bytes] = {}  # nodes whose status is not what the rules want
@@ -50,7 +55,7 @@ class NodeStatus:
         self.last_version = ""  # the one that our latest write made
 
     def wake(self, name: str) -> None:
-        """Look at a node whose images or volumes have changed."""
+        """Look at a node whose images, downloads, volumes or set-up pods have changed."""
         if (node := self._nodes.nodes.get(name)) and node.held:
             self._queue.add(name)
 
@@ -72,7 +77,7 @@ class NodeStatus:
         if not node.facts.heartbeat_at:
             return True
         plan = rules.plan(resource, node.facts, self._clock.now(), self._pressures.of(node))
-        return bool(plan.status or plan.metadata) or plan.wake_at < math.inf
+        return bool(plan.status or plan.metadata or plan.awaits_pods) or plan.wake_at < math.inf
 
     async def _reconcile(self, name: str) -> bool:
         node, now = self._nodes.nodes.get(name), self._clock.now()
@@ -87,6 +92,8 @@ class NodeStatus:
         plan = self._plan(rules, node, now) if rules else NodePlan({}, {})
         if plan.wake_at < math.inf:
             self._queue.add_at(name, plan.wake_at)
+        if plan.taints is not None:
+            return await self._write_taints(name, plan.taints)
         if (
             not plan.status
             and not plan.metadata
@@ -112,11 +119,21 @@ class NodeStatus:
                 self._events.record_for_node(name, event)
         return True
 
+    async def _write_taints(self, name: str, taints: list[Object]) -> bool:
+        """The event of this write, or of the one that it lost to, brings the node back."""
+        metadata = orjson.loads(self._unsettled[name])["metadata"]
+        guard = {field: metadata[field] for field in ("uid", "resourceVersion")}
+        patch = orjson.dumps({"metadata": guard, "spec": {"taints": taints}})
+        written = await patch_object(self._client, f"/api/v1/nodes/{name}", "nodes", patch)
+        self.last_version = written or self.last_version
+        return written is not None
+
     def _plan(self, rules: NodeRules, node: TrackedNode, now: float) -> NodePlan:
         body = self._unsettled.get(node.name)
         pressures = self._pressures.of(node)
         if body:
-            plan = rules.plan(orjson.loads(body), node.facts, now, pressures)
+            ready_pods = self._setup_pods.ready_on(node.name)
+            plan = rules.plan(orjson.loads(body), node.facts, now, pressures, ready_pods)
         elif pressures != node.facts.pressures_shown and not node.facts.state:
             plan = rules.plan_pressures(node.name, node.facts, now, pressures)
         else:
@@ -124,6 +141,9 @@ class NodeStatus:
         in_use = self._mounts.in_use(node.name) if self._mounts and node.up else None
         if in_use is not None and in_use != sorted(node.facts.volumes_in_use):
             plan.status["volumesInUse"] = in_use or None
+        cached = ",".join(self._store.cached_downloads(node.name)[:_MOST_DOWNLOADS_NOTED])
+        if cached and cached != node.facts.cached_downloads and not node.facts.state:
+            plan.metadata.setdefault("annotations", {})[CACHED_DOWNLOADS] = cached
         if node.facts.state or "conditions" in plan.status or not rules.heartbeats:
             return plan
         # The stamp is cut to the second, and the heartbeat may have been up to a second later.

@@ -4,6 +4,7 @@ A node may be made with the two apart, as by Karpenter, and they then stay apart
 capacity is followed, so both amounts are noted on the node as they were last seen.
 """
 
+from kwokfast.config.kinds.node_groups import is_extended
 from kwokfast.kube.objects.accessors import annotations
 from kwokfast.kube.objects.types import Object
 
@@ -17,7 +18,7 @@ def follow_capacity(node: Object) -> tuple[Object, str]:
     noted = dict(entry.partition("=")[::2] for entry in note.split(","))
     changes: Object = {}
     entries = []
-    for name in sorted(name for name in capacity | allocatable if _is_extended(name)):
+    for name in sorted(name for name in capacity | allocatable if is_extended(name)):
         whole, usable = capacity.get(name), allocatable.get(name)
         whole_before, _, usable_before = noted.get(name, "").partition("/")
         if name in noted and whole != whole_before and (whole is None or usable == usable_before):
@@ -25,7 +26,3 @@ def follow_capacity(node: Object) -> tuple[Object, str]:
         if whole or usable:
             entries.append(f"{name}={whole or usable}/{usable or whole}")
     return changes, ",".join(entries)
-
-
-def _is_extended(name: str) -> bool:
-    return "/" in name and "kubernetes.io/" not in name

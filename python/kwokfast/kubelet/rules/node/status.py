@@ -3,17 +3,27 @@
 import functools
 import ipaddress
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kwokfast.config.annotations import DOWN, NOMINAL_STORAGE, PRESSURE, SHUTDOWN, STATE
+from kwokfast.config.annotations import (
+    CACHED_DOWNLOADS,
+    DOWN,
+    NOMINAL_STORAGE,
+    PRESSURE,
+    SHUTDOWN,
+    STARTUP,
+    STATE,
+)
+from kwokfast.config.kinds.node_groups import NodeLife, life_of
+from kwokfast.config.selectors import Selection
 from kwokfast.config.settings import Settings
 from kwokfast.kube.objects.accessors import NOT_YET_READY, annotations, conditions_by_type
 from kwokfast.kube.objects.resources import Load, amount_of, load_of
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.event import Event
-from kwokfast.kubelet.rules.node import pressure
+from kwokfast.kubelet.rules.node import pressure, startup
 from kwokfast.kubelet.rules.node.pressure import NO_PRESSURE, Pressures
 from kwokfast.kubelet.rules.node.registration import (
     allocatable_of,
@@ -27,6 +37,7 @@ _READY = ("True", "KubeletReady", "kubelet is posting ready status")
 _STARTING = (NOT_YET_READY["status"], NOT_YET_READY["reason"], NOT_YET_READY["message"])
 _SHUTTING_DOWN = ("False", "KubeletNotReady", "node is shutting down")
 _CONDITIONS = (*(each.condition for each in pressure.KINDS.values()), "Ready")
+_PLAIN = NodeLife(Selection())
 _NODE_EVENTS = {
     _READY: Event("Normal", "NodeReady", "Node {} status is now: NodeReady"),
     _SHUTTING_DOWN: Event("Normal", "Shutdown", "Shutdown manager detected shutdown event"),
@@ -49,6 +60,8 @@ class NodeFacts(NamedTuple):
     memory: int = 0  # its capacity
     pressures_asked: Pressures = NO_PRESSURE  # by its annotation
     pressures_shown: Pressures = NO_PRESSURE
+    held_back: tuple[str, ...] = ()  # the resources that wait for its set-up
+    cached_downloads: str = ""  # as its annotation lists them
 
 
 class NodePlan(NamedTuple):
@@ -58,6 +71,8 @@ class NodePlan(NamedTuple):
     metadata: Object
     wake_at: float = math.inf
     events: tuple[Event, ...] = ()
+    taints: list[Object] | None = None  # all of them, to be written to its spec before the rest
+    awaits_pods: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +82,7 @@ class NodeRules:
     server_fields: ServerFields = field(default_factory=ServerFields)
     calendar: Calendar = field(default_factory=Calendar)
     heartbeats: bool = True  # a study turns them off, as they are due by the wall clock
+    lives: tuple[NodeLife, ...] = ()
 
     @property
     def heartbeat_period(self) -> float:
@@ -85,13 +101,15 @@ class NodeRules:
         own_ips = (a["address"] for a in status.get("addresses") or () if a["type"] == "InternalIP")
         shutting_down = state == SHUTDOWN and _value_of(ready) == _SHUTTING_DOWN
         storage = status.get("capacity", {}).get("ephemeral-storage", "0")
+        life = self._life_of(node)
+        steps = startup.steps_left(node, life.setup) if life.setup else ()
         return NodeFacts(
             state if state in (DOWN, SHUTDOWN) else "",
             _one_per_family(tuple(own_ips)) or _one_per_family((self.settings.node_ip,)),
             tuple(spec.get("podCIDRs") or filter(None, [spec.get("podCIDR")])),
             load_of(allocatable_of(status)),
             parse_stamp(ready.get("lastHeartbeatTime")),
-            self._ready_at(node["metadata"]["name"], ready, seen_at),
+            self._ready_at(node, life, ready, seen_at),
             parse_stamp(ready.get("lastTransitionTime")) if shutting_down else 0.0,
             None if storage == given.get(NOMINAL_STORAGE) else _disk_size(storage),
             tuple(status.get("volumesInUse") or ()),
@@ -100,10 +118,34 @@ class NodeRules:
             amount_of("memory", status.get("capacity", {}).get("memory", "0")),
             pressure.read_pressures(given[PRESSURE][:200])[0] if PRESSURE in given else NO_PRESSURE,
             frozenset(shown) if shown else NO_PRESSURE,
+            tuple(name for step in steps for name in step.resources),
+            given.get(CACHED_DOWNLOADS, ""),
         )
 
     def plan(
-        self, node: Object, facts: NodeFacts, now: float, pressures: Pressures = NO_PRESSURE
+        self,
+        node: Object,
+        facts: NodeFacts,
+        now: float,
+        pressures: Pressures = NO_PRESSURE,
+        ready_pods: Collection[str] = (),
+    ) -> NodePlan:
+        """`ready_pods` has the selectors of set-up steps that a Ready pod on the node matches."""
+        life = self._life_of(node)
+        if facts.state or not (life.boot or life.setup or STARTUP in annotations(node)):
+            return self._plan_status(node, facts, now, pressures)
+        ready_at = self.calendar.stamp(facts.ready_at) if now < facts.ready_at else ""
+        start = startup.plan_startup(node, life.setup or (), ready_at, ready_pods)
+        plan = self._plan_status(start.applied_to(node), facts, now, pressures)
+        for part, changes in start.amounts.items():
+            plan.status[part] = plan.status.get(part, {}) | changes
+        if start.note:
+            plan.metadata.setdefault("annotations", {})[STARTUP] = start.note
+        awaits_pods = bool(startup.steps_left(node, life.setup or ()))
+        return plan._replace(taints=start.taints, awaits_pods=awaits_pods)
+
+    def _plan_status(
+        self, node: Object, facts: NodeFacts, now: float, pressures: Pressures
     ) -> NodePlan:
         status, name = node.get("status") or {}, node["metadata"]["name"]
         old = conditions_by_type(status)
@@ -149,15 +191,23 @@ class NodeRules:
         events = tuple(pressure.change_events(name, facts.pressures_shown, pressures))
         return NodePlan({"conditions": changed} if changed else {}, {}, events=events)
 
-    def _ready_at(self, name: str, ready: Object, seen_at: float) -> float:
-        delay = self.settings.node_ready_delay
+    def _life_of(self, node: Object) -> NodeLife:
+        return life_of(self.lives, node["metadata"].get("labels") or {}) if self.lives else _PLAIN
+
+    def _ready_at(self, node: Object, life: NodeLife, ready: Object, seen_at: float) -> float:
+        name, delay = node["metadata"]["name"], self.settings.node_ready_delay
+        if life.boot:
+            if not startup.is_booting(node):
+                return 0.0
+            since = startup.created_at(node, seen_at, self.calendar)
+            return since + life.boot.draw(self.settings.seed, name)
         if not delay.high:
             return 0.0
         if _value_of(ready) == _STARTING:
             # Our first write follows the first sight closely, unless we have restarted since.
             written = ready.get("lastTransitionTime")
             since = min(self.calendar.refine(written, seen_at), seen_at) if written else seen_at
-        elif _has_never_reported(ready):
+        elif startup.has_never_reported(ready):
             since = seen_at
         else:
             return 0.0
@@ -175,12 +225,6 @@ def _pressure_conditions(pressures: Pressures) -> dict[str, tuple[str, str, str]
         own.condition: pressure.condition_value(kind, pressures)
         for kind, own in pressure.KINDS.items()
     }
-
-
-def _has_never_reported(ready: Object) -> bool:
-    if ready.get("reason") == "NodeStatusNeverUpdated":
-        return True
-    return ready.get("status") != "True" and not ready.get("lastHeartbeatTime")
 
 
 def _value_of(condition: Object) -> tuple[str, str, str]:
