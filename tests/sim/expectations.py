@@ -5,7 +5,16 @@ import json
 from collections import Counter
 
 from tests.sim.loop import now
-from tests.sim.scenario import CPUS, GIGABYTES, ORDERS, PRESSURE, SHARED_RANGE, STATE
+from tests.sim.scenario import (
+    CPUS,
+    GIGABYTES,
+    GPU,
+    ORDERS,
+    PRESSURE,
+    SHARED_RANGE,
+    STARTUP_TAINT,
+    STATE,
+)
 from tests.sim.world import FAKE, NAMESPACE
 
 
@@ -85,6 +94,16 @@ def _check_node(scenario, node, pods):
         kinds = {"memory": "MemoryPressure", "disk": "DiskPressure", "pid": "PIDPressure"}
         shown = {it for it in kinds if _conditions(node)[kinds[it]]["status"] == "True"}
         assert shown == {it for it in kinds if it in asked}, node
+    if "node lives" in features:
+        note = json.loads(node["metadata"]["annotations"]["kwokfast.io/startup"])
+        is_held = "waitsFor" in note
+        keys = [each["key"] for each in node["spec"].get("taints", ())]
+        assert (STARTUP_TAINT in keys, GPU not in node["status"]["capacity"]) == (is_held, is_held)
+        assert not is_held or not any(
+            "replica" in pod["metadata"].get("labels", {})
+            and _conditions(pod).get("Ready", {}).get("status") == "True"
+            for pod in pods
+        ), node
     if "eviction" in features:
         _check_evictions(node, pods)
     if scenario.mode == "kubelet" and "node stages" not in features:
@@ -126,6 +145,8 @@ def _check_pod(scenario, node, pod, neighbours):
     metadata, status = pod["metadata"], pod["status"]
     if metadata["name"].startswith("pod-") and "resources" not in pod["spec"]["containers"][0]:
         assert metadata["labels"]["replica"] == "yes", pod
+    if scenario.mode == "kubelet":
+        assert metadata.get("annotations", {}).get("kwokfast.io/explain") != "?", pod
     if "deletionTimestamp" in metadata:
         assert metadata["deletionGracePeriodSeconds"] == 0 and metadata.get("finalizers"), pod
         assert scenario.mode != "kubelet" or has_ended(pod), pod

@@ -24,12 +24,22 @@ _CATALOG = {
         {"names": [name], "layers": [{"digest": "base", "size": "40Mi"}, {"digest": name, "size": "9Mi"}]}
         for name in IMAGES
     ],
+    "stores": [{"name": "s3", "connectionBandwidth": "40Mi", "latency": "100ms"}],
 }  # fmt: skip
 _FAILING = {"names": ["r.io/flaky:1"], "size": "5Mi", "failure": {"for": "20s", "rate": 0.7}}
 _LIMITS = {
     "registries": [{"host": "r.io", "latency": "100ms", "bandwidth": "70Mi", "quota": {"pulls": 20, "per": "5s"}}],
     "nodeGroups": [{"nodeSelector": "kubernetes.io/hostname=a", "bandwidth": "20Mi"}],
 }  # fmt: skip
+_DOWNLOADS = [
+    {"names": ["r.io/db:3"], "behaviour": {"download": {"name": "data", "size": "9Mi", "from": "s3", "cache": "node"}}},
+    {"names": ["r.io/web:2"], "behaviour": {"download": {"size": "5Mi", "from": "s3"}}},
+]  # fmt: skip
+GPU, STARTUP_TAINT = "example.com/gpu", "example.com/starting"
+_LIVES = [
+    {"boot": "1s-6s", "stragglers": {"share": 0.5, "slowdown": "1.1-1.5"}},
+    {"setup": [{"podSelector": "replica=yes", "resources": [GPU], "taints": [STARTUP_TAINT]}]},
+]
 _INLINE_VOLUMES = [
     {"emptyDir": {}},
     {"configMap": {"name": "settings"}},
@@ -45,6 +55,7 @@ _ORDERS = [
     {"ready": False},
     {"startTime": "4s", "stopTime": "3s"},
     {"stopTime": "1h"},
+    {"download": {"size": "30Mi", "from": "s3", "connections": 2}, "startTime": "1s"},
 ]
 _POD_BYTES = {
     "name": "bytes",
@@ -105,8 +116,10 @@ _OTHERS = [
     "jumps",
     "faults",
     "stages on top",
+    "downloads",
+    "node lives",
 ]
-_TELLING = {"layers", "disk", "pull rate", "quota", "latency", "bandwidth", "report delay", "failing pulls", "delays", "events", "admission", "processes", "waiting", "keys", "sync loop", "eviction", "stages on top"}  # fmt: skip
+_TELLING = {"layers", "disk", "pull rate", "quota", "latency", "bandwidth", "report delay", "failing pulls", "delays", "events", "admission", "processes", "waiting", "keys", "sync loop", "eviction", "stages on top", "downloads", "node lives"}  # fmt: skip
 _ONLY_BUILT_IN = {
     "admission",
     "provisioner",
@@ -120,6 +133,8 @@ _ONLY_BUILT_IN = {
     "sync loop",
     "eviction",
     "stages on top",
+    "downloads",
+    "node lives",
 }
 
 
@@ -138,6 +153,8 @@ class Scenario:
         if {"node stages", "stages on top"} & self.features:
             # A study with Stages skips no time.
             self.features -= {"jumps"}
+        if "node stages" in self.features:
+            self.features -= {"node lives"}
         if "few addresses" in self.features:
             # A restore brings back pods whose addresses have since gone to others.
             self.features -= {"restores"}
@@ -184,7 +201,7 @@ class Scenario:
             self.label: 4, self.fail_pod: 2, self.bind_claims: 6, self.change_node: 6, self.replace_node: 2,
             self.wipe_images: 1, self.edit_manifest: 1, self.restart: 3, self.partition: 1,
             self.expire_watches: 2, self.restore: 2, self.add_replicas: 3, self.jump: 5,
-            self.order: 8, self.press: 3, self.supply: 4,
+            self.order: 8, self.press: 3, self.supply: 4, self.explain: 4,
         }  # fmt: skip
         for action in self.random.choices(list(actions), list(actions.values()), k=steps):
             # The object that an action picks may be in no state for it.
@@ -304,6 +321,10 @@ class Scenario:
                 pod["metadata"]["name"], {"metadata": {"annotations": {ORDERS: text}}}
             )
 
+    def explain(self):
+        question = {"metadata": {"annotations": {"kwokfast.io/explain": "?"}}}
+        self.world.patch_pod(self._any_pod()["metadata"]["name"], question)
+
     def press(self):
         if "faults" in self.features:
             kinds = self.random.choice([None, None, "disk", "memory, pid"])
@@ -373,9 +394,12 @@ class Scenario:
     def _flags(self):
         flags = [flag for name in sorted(self.features) for flag in _FLAGS.get(name, ())]
         failing = [_FAILING] if "failing pulls" in self.features else []
-        documents = [_CATALOG | {"images": _CATALOG["images"] + failing}]
+        downloads = _DOWNLOADS if "downloads" in self.features else []
+        documents = [_CATALOG | {"images": _CATALOG["images"] + failing + downloads}]
         if "quota" in self.features:
             documents[0] |= _LIMITS
+        if "node lives" in self.features:
+            documents[0]["nodeGroups"] = documents[0].get("nodeGroups", []) + _LIVES
         if "peers" in self.features:
             flags.append(f"--image-peers={self.random.choice(['layers', 'swarm'])}")
         documents += POD_STAGES if self.mode == "pod stages" else []
@@ -397,7 +421,7 @@ class Scenario:
         own = [f"10.0.{NODES.index(name)}.0/29", f"fd00:{name}::/126"][: 1 + (name == "b")]
         spec = {"podCIDRs": own} if "few addresses" in self.features and name in "ab" else {}
         self.world.add_node(
-            name, spec=spec, capacity={"cpu": str(CPUS), "memory": f"{GIGABYTES}Gi"}
+            name, spec=spec, capacity={"cpu": str(CPUS), "memory": f"{GIGABYTES}Gi", GPU: "2"}
         )
 
     def _container(self, name, **more):

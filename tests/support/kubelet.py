@@ -53,7 +53,7 @@ class Played:
         }
         self.settings = Settings(enable_events=True, **(settings or {}))
         self.facts = NodeFacts(host_ips=("127.0.0.1",), allocatable=Load(4000, 8 << 30))
-        self.calendar = Calendar()
+        self.calendar, self.downloads = Calendar(), {}
         self.seen_at, self.others, self.addresses = T0, Load(), ["100.64.0.7"]
         self.notes, self.pressures, self.eviction = {}, frozenset(), ""
         self.image_overrides, self.memory, self.present = ImageOverrides(()), {}, set()
@@ -87,6 +87,9 @@ class Played:
 
     def last_pull(self, pull_key):
         return self.pulls.get(pull_key)
+
+    def download_end(self, download_key):
+        return self.downloads.get(download_key)
 
     def decide(self, settings, now):
         """Plan, and take what the plan takes."""

@@ -12,7 +12,9 @@ from kwokfast.config.command_line import controller_options
 from kwokfast.config.files.schema import suggestion
 from kwokfast.errors import ConfigError
 
-_COMMANDS = ("catalog", "cluster", "demo", "dns", "images", "report", "scale", "stages", "study")
+_COMMANDS = (
+    "catalog", "cluster", "demo", "dns", "explain", "images", "report", "scale", "stages", "study",
+)  # fmt: skip
 
 
 class _Commands(click.Group):

@@ -36,7 +36,15 @@ class ParsedParam(_ParamType):
             self.fail(str(error), param, ctx)
 
 
+def _pod_name(text: str) -> tuple[str, str]:
+    namespace, slash, name = text.partition("/")
+    if not slash or not name or "/" in name:
+        raise ValueError(f"{text!r} is not NAMESPACE/POD")
+    return values.namespace(namespace), name
+
+
 NAME = ParsedParam("NAME", values.plain_name)
+POD_NAME = ParsedParam("NAMESPACE/POD", _pod_name)
 
 
 def options(*decorators: Callable[[F], F]) -> Callable[[F], F]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from kwokfast.cli.common import ParsedParam, connection_options, plain_failures
+from kwokfast.cli.common import POD_NAME, ParsedParam, connection_options, plain_failures
 from kwokfast.config import values
 from kwokfast.config.annotations import CLUSTER_DNS, CLUSTER_DOMAIN
 from kwokfast.config.files.text import read_text
@@ -19,19 +19,12 @@ from kwokfast.kube.pacing import patiently
 from kwokfast.kubelet import Resolver, parse_resolver, pod_resolver
 
 
-def _pod_name(text: str) -> tuple[str, str]:
-    namespace, slash, name = text.partition("/")
-    if not slash or not name or "/" in name:
-        raise ValueError(f"{text!r} is not NAMESPACE/POD")
-    return values.namespace(namespace), name
-
-
 def _servers(text: str) -> list[str]:
     return [values.name_server(each) for each in text.split(",") if each]
 
 
 @click.command("dns")
-@click.argument("name", type=ParsedParam("NAMESPACE/POD", _pod_name), metavar="NAMESPACE/POD")
+@click.argument("name", type=POD_NAME, metavar="NAMESPACE/POD")
 @click.option(
     "--cluster-dns",
     type=ParsedParam("IP,...", _servers),

@@ -17,8 +17,7 @@ from kwokfast.kubelet.controller import heap
 from kwokfast.kubelet.controller.progress import report_progress
 from kwokfast.kubelet.controller.report_writer import ReportWriter
 from kwokfast.kubelet.controller.start import run_parts
-from kwokfast.kubelet.controller.wiring import Parts, wire
-from kwokfast.kubelet.images.pull_tracker import PullListener
+from kwokfast.kubelet.controller.wiring import Parts, TransferListener, wire
 from kwokfast.logs import log
 from kwokfast.report.file import own_report_file
 
@@ -41,7 +40,7 @@ class Kubelet:
         credentials: Credentials,
         simulated: Clock = WALL,
         *,
-        pull_listener: PullListener | None = None,
+        listener: TransferListener | None = None,
         heartbeats: bool = True,
     ) -> None:
         settings, identity = config.settings, f"{socket.gethostname()}_{secrets.token_hex(4)}"
@@ -49,7 +48,7 @@ class Kubelet:
             credentials, settings.kube_api_qps, settings.kube_api_burst, dry_run=settings.dry_run
         )
         clocks = Clocks(simulated=simulated)
-        self._parts = wire(config, client, clocks, identity, pull_listener, heartbeats=heartbeats)
+        self._parts = wire(config, client, clocks, identity, listener, heartbeats=heartbeats)
         self._shared = self._parts.shared
 
     async def run(self, *, owns_process: bool = False) -> None:
@@ -100,6 +99,12 @@ class Kubelet:
     def faults(self) -> int:
         """How many errors of its own it has met."""
         return self._shared.stats.faults
+
+    @property
+    def has_transfers(self) -> bool:
+        """Whether a pull or a download has yet to end."""
+        store = self._shared.store
+        return bool(store.pulls_under_way() or store.counts()["downloads"])
 
     def finish_background_bytes(self) -> list[tuple[int, tuple[int, int]]]:
         """Play lazy pulls to their ends, and return what each fetched after its container began."""

@@ -7,7 +7,7 @@ import functools
 import random
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from kwokfast.clock import Clocks
 from kwokfast.config.kinds.behaviour import ImageOverrides
@@ -19,12 +19,14 @@ from kwokfast.kube.reflector import Reflector
 from kwokfast.kubelet.controller.dispatch import Dispatcher, Handlers
 from kwokfast.kubelet.controller.election import Election
 from kwokfast.kubelet.controller.parts import SharedParts
+from kwokfast.kubelet.images.download_tracker import DownloadListener, DownloadTracker
 from kwokfast.kubelet.images.ended_pull import EndedPull
 from kwokfast.kubelet.images.gc import run_garbage_collection
 from kwokfast.kubelet.images.pull_tracker import PullListener, PullTracker
 from kwokfast.kubelet.nodes.evictions import Evictions
 from kwokfast.kubelet.nodes.leases import Leases
 from kwokfast.kubelet.nodes.status import NodeStatus
+from kwokfast.kubelet.pods.explain.explainer import Explainer
 from kwokfast.kubelet.pods.node_view import PodDependencies
 from kwokfast.kubelet.pods.relist import PodRelister
 from kwokfast.kubelet.pods.runner import PodRunner
@@ -35,7 +37,9 @@ from kwokfast.kubelet.stages.kinds import NodeStages, PodStages
 from kwokfast.kubelet.stages.runner import StageContext
 from kwokfast.kubelet.stages.steps import StageExecutor
 from kwokfast.kubelet.state.admissions import Admissions
+from kwokfast.kubelet.state.node_table import TrackedNode
 from kwokfast.kubelet.state.pod_table import TrackedPod
+from kwokfast.kubelet.state.setup_pods import SetupPods
 from kwokfast.kubelet.state.waiters import WaitingPods
 from kwokfast.kubelet.storage.mounts import Mounts
 from kwokfast.kubelet.storage.provisioner import Provisioner
@@ -45,6 +49,10 @@ if TYPE_CHECKING:
     from kwokfast.kubelet.server.routes import KubeletApi
 
 Task = Callable[[], Coroutine[Any, Any, None]]
+
+
+class TransferListener(PullListener, DownloadListener, Protocol):
+    """Hears of every pull and every download."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +74,7 @@ def wire(
     client: Client,
     clocks: Clocks,
     identity: str,
-    pull_listener: PullListener | None = None,
+    listener: TransferListener | None = None,
     *,
     heartbeats: bool = True,
 ) -> Parts:
@@ -80,7 +88,7 @@ def wire(
     _add_pod_tables(shared, on)
     admissions = _add_admissions(shared, on)
     mounts = _add_mounts(shared, on)
-    pulls = _add_pulls(shared, on, pull_listener)
+    pulls = _add_pulls(shared, on, listener)
     _add_evictions(shared, on, usage, relister)
     stage_context = _stage_context(shared)
     node_status, node_stages = _add_node_writers(shared, on, stage_context, mounts)
@@ -98,14 +106,16 @@ def wire(
             server_fields=shared.server_fields,
             admissions=admissions,
             pulls=pulls,
+            downloads=_add_downloads(shared, on, listener),
             pressures=shared.pressures,
             references=references,
-            image_overrides=ImageOverrides(config.index.overrides),
+            image_overrides=ImageOverrides(config.index.overrides, config.index.stores),
             usage=usage,
             calendar=shared.clock.calendar,
             notify=shared.notify,
         )
         runner = _add_pod_runner(shared, on, dependencies, server)
+        _add_explainer(shared, on, dependencies)
     pod_stages = _add_pod_stages(shared, on, stage_context)
     static_pods = _add_static_pods(shared, on)
     if server:
@@ -230,6 +240,22 @@ def _add_pulls(
     return pulls
 
 
+def _add_downloads(
+    shared: SharedParts, on: Handlers, listener: DownloadListener | None
+) -> DownloadTracker:
+    store, wake_pod, wake_node = shared.store, shared.woken_pods.add, shared.woken_nodes.add
+    downloads = DownloadTracker(store, shared.clock, wake_pod, wake_node, shared.notify, listener)
+
+    def restore_cache(node: TrackedNode, _resource: Object | None, _body: bytes) -> None:
+        if names := node.facts.cached_downloads:
+            for name in names.split(","):
+                store.place_download(node.name, name)
+
+    on.node_changed.append(restore_cache)
+    on.store_changed.append(downloads.take_ended)
+    return downloads
+
+
 def _add_evictions(
     shared: SharedParts, on: Handlers, usage: UsageSource, relister: PodRelister
 ) -> None:
@@ -267,6 +293,10 @@ def _add_node_writers(
     stages = None
     if shared.mode.stages_run_nodes:
         stages = NodeStages(context, shared.store, shared.nodes, shared.woken_nodes.add)
+    setup_pods = SetupPods(shared.node_rules.lives, shared.woken_nodes.add)
+    if shared.config.index.has_setup:
+        on.pod_changed.append(lambda key, it, pod, _body: setup_pods.on_pod(key, it.node.name, pod))
+        on.pod_gone.append(lambda key, record: setup_pods.on_pod(key, record.node.name, None))
     status = NodeStatus(
         shared.settings,
         shared.client,
@@ -275,6 +305,7 @@ def _add_node_writers(
         shared.store,
         shared.nodes,
         shared.pressures,
+        setup_pods,
         shared.node_rules if shared.mode.kubelet_runs_nodes else None,
         mounts,
         shared.kubelet_events,
@@ -312,6 +343,15 @@ def _add_pod_runner(
     on.before_pod_list.append(runner.before_relist)
     on.after_pod_list.append(runner.after_list)
     return runner
+
+
+def _add_explainer(shared: SharedParts, on: Handlers, dependencies: PodDependencies) -> None:
+    explainer = Explainer(
+        shared.settings, shared.client, shared.status_pool, shared.clock, dependencies
+    )
+    on.node_changed.append(lambda node, _resource, _body: explainer.on_node(node))
+    on.pod_changed.append(lambda key, record, pod, _body: explainer.on_pod(key, record, pod))
+    on.pod_gone.append(lambda key, record: explainer.on_pod(key, record, None))
 
 
 def _add_pod_stages(shared: SharedParts, on: Handlers, context: StageContext) -> PodStages | None:

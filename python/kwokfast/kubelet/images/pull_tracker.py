@@ -1,7 +1,7 @@
 """Runs the index's clock, and remembers each waiting container's latest pull."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from kwokfast._core import Store
@@ -60,7 +60,7 @@ class PullTracker:
     def is_pulling(self, pod_key: int) -> bool:
         return any(it.pull.ended_at is None for it in self._by_pod.get(pod_key, {}).values())
 
-    def start(self, pod_key: int, metadata: Object, node_name: str, pull_key: PullKey) -> None:
+    def start(self, pod_key: int, metadata: Object, node_name: str, pull_key: PullKey) -> int:
         before = self.last(pod_key, pull_key)
         who = {field: metadata[field] for field in ("name", "namespace", "uid")}
         tracked = _TrackedPull(
@@ -74,6 +74,7 @@ class PullTracker:
             self._listener.on_pull(number, pod_key, node_name, pull_key.reference)
         self._record(tracked, [pulling_event(pull_key)])
         self._notify()
+        return number
 
     def forget(self, pod_key: int) -> None:
         self._by_pod.pop(pod_key, None)
@@ -102,6 +103,23 @@ class PullTracker:
             self._stats.pull_wait.observe(times[2] - times[0])
             for phase, seconds in ended.phases.items():
                 self._stats.pull_phases[phase].observe(seconds)
+
+    def pod_title(self, number: int) -> str:
+        """Name the pod that asked for a pull which is under way."""
+        tracked = self._under_way.get(number)
+        return "{namespace}/{name}".format_map(tracked.metadata) if tracked else ""
+
+    def scratch_copy(
+        self, pod_key: int, store: Store, clock: Clock, wake_pod: Callable[[int], None]
+    ) -> "PullTracker":
+        """Return one that follows only this pod, in a copy of the store."""
+        copy = PullTracker(store, clock, Stats(), None, wake_pod, lambda: None)
+        own = self._by_pod.get(pod_key, {})
+        copied = copy._by_pod[pod_key] = {owner: replace(it) for owner, it in own.items()}
+        for number, tracked in self._under_way.items():
+            if own.get(tracked.pull_key.owner) is tracked:
+                copy._under_way[number] = copied[tracked.pull_key.owner]
+        return copy
 
     def set_alarm(self) -> None:
         if (due := self._store.next_deadline()) is not None:

@@ -7,9 +7,10 @@ from kwokfast._core import Store
 from kwokfast.config.kinds.behaviour import ImageOverrides
 from kwokfast.kube.objects.resources import Load
 from kwokfast.kube.objects.types import Object
+from kwokfast.kubelet.images.download_tracker import DownloadTracker
 from kwokfast.kubelet.images.pull_tracker import PullTracker
 from kwokfast.kubelet.rules.node import pressure
-from kwokfast.kubelet.rules.node_view import Image, Pull, PullKey, RangeFull
+from kwokfast.kubelet.rules.node_view import DownloadKey, Image, Pull, PullKey, RangeFull
 from kwokfast.kubelet.rules.server_fields import ServerFields
 from kwokfast.kubelet.rules.spec.admission import Rejection
 from kwokfast.kubelet.rules.spec.references import ObjectReference
@@ -35,6 +36,7 @@ class PodDependencies(NamedTuple):
     server_fields: ServerFields
     admissions: Admissions | None  # None without --admit-pods
     pulls: PullTracker | None  # None while pulls are instant
+    downloads: DownloadTracker
     pressures: Pressures
     references: References
     image_overrides: ImageOverrides
@@ -121,3 +123,6 @@ class TableView:
     def last_pull(self, pull_key: PullKey) -> Pull | None:
         pulls = self._dependencies.pulls
         return pulls.last(self._key, pull_key) if pulls else None
+
+    def download_end(self, download_key: DownloadKey) -> float | None:
+        return self._dependencies.downloads.end_of(self._key, download_key)

@@ -19,7 +19,7 @@ from kwokfast.kubelet.pods.node_view import PodDependencies, TableView
 from kwokfast.kubelet.pods.transitions import Action, Signal
 from kwokfast.kubelet.rules.event import Event
 from kwokfast.kubelet.rules.node_view import PodPlan, RangeFull
-from kwokfast.kubelet.rules.pod.status import plan_pod, predates_shutdown
+from kwokfast.kubelet.rules.pod.status import awaits_setup, is_admitted, plan_pod, predates_shutdown
 from kwokfast.kubelet.state.node_table import TrackedNode
 from kwokfast.kubelet.state.pod_table import PodTable, TrackedPod
 from kwokfast.kubelet.state.waiters import (
@@ -59,6 +59,7 @@ class PodRunner:
         self._table, self._waiters, self._dependencies = table, waiters, dependencies
         self.is_followed, self._is_staged = is_followed, is_staged
         self._is_listing = False
+        self._warned: dict[int, tuple[str, ...]] = {}
         self._queue = pool.queue("pods", self._reconcile, clock)
         self._starter = FastStarter(
             settings, client, pool, self._queue, clock, table, waiters, dependencies, is_followed
@@ -82,6 +83,7 @@ class PodRunner:
             self._step(key, record, "changed", body)
 
     def on_pod_gone(self, key: int, record: TrackedPod) -> None:
+        self._warned.pop(key, None)
         self._step(key, record, "gone")
 
     def on_node(self, node: TrackedNode) -> None:
@@ -120,8 +122,10 @@ class PodRunner:
             self._waiters.leave(key)
             if action == "reread":
                 self._dependencies.images.reread_pod(key)
-            elif self._dependencies.pulls:
-                self._dependencies.pulls.forget(key)
+            else:
+                self._dependencies.downloads.forget(key)
+                if self._dependencies.pulls:
+                    self._dependencies.pulls.forget(key)
         return action
 
     def _may_have_more_due(self, key: int, record: TrackedPod) -> bool:
@@ -136,7 +140,7 @@ class PodRunner:
         if not is_terminal(pod) and (deleting or not (pod.get("status") or {}).get("podIP")):
             return False
         plan = self._plan(key, record, pod)
-        return not (plan.status or plan.delete or plan.waits or plan.alerts)
+        return not (plan.has_write or plan.waits or plan.alerts)
 
     async def _reconcile(self, key: int) -> bool:
         record = self._table.pods.get(key)
@@ -185,7 +189,7 @@ class PodRunner:
         self._await(key, record, pod, plan)
         # Until claims have been listed, a pod's own may only seem to be missing.
         unsure = plan.is_unsure or (plan.unmounted and self._dependencies.mounts.undecided(key))
-        if (plan.status or plan.delete) and not unsure:
+        if plan.has_write and not unsure:
             return plan
         self._step(key, record, "blocked" if plan.waits else "idle")
         return None
@@ -198,10 +202,23 @@ class PodRunner:
         now = self._clock.now()
         view = TableView(self._dependencies, key, record, now, full)
         plan = plan_pod(pod, view, self._settings, now)
-        for problem in plan.warnings:
-            title = _title(pod["metadata"])
-            warn_sparingly(problem[:60], "ignoring a bad annotation", pod=title, problem=problem)
+        if plan.warnings:
+            self._warn(key, record, pod, plan.warnings)
         return plan
+
+    def _warn(self, key: int, record: TrackedPod, pod: Object, problems: list[str]) -> None:
+        """Tell of each bad annotation once. The Event is recorded even when Events are off."""
+        told, metadata = self._warned.get(key, ()), pod["metadata"]
+        new = [problem for problem in problems if problem not in told]
+        if new:
+            self._warned[key] = tuple(problems)
+        for problem in new:
+            title = _title(metadata)
+            warn_sparingly(problem[:60], "ignoring a bad annotation", pod=title, problem=problem)
+            # A pod that ran before we started has been told.
+            if not (self._is_listing and is_admitted(pod)):
+                event = Event("Warning", "InvalidAnnotation", f"kwokfast ignores {problem}")
+                self._announce(metadata, record.node, [event])
 
     def _take(self, key: int, record: TrackedPod, pod: Object, plan: PodPlan) -> None:
         """Give the pod what its plan takes, whatever becomes of its write."""
@@ -222,6 +239,8 @@ class PodRunner:
         if dependencies.pulls:
             for pull_key in plan.pulls:
                 dependencies.pulls.start(key, pod["metadata"], record.node.name, pull_key)
+        if plan.downloads or plan.stopped_downloads:
+            dependencies.downloads.follow(key, record.node.name, plan)
         for kind in plan.missing:
             if isinstance(kind, str):
                 dependencies.references.need(kind)
@@ -249,9 +268,11 @@ class PodRunner:
         """Return the outcome, with the new version if nothing more is due after it."""
         path = pod_path(metadata["namespace"], metadata["name"])
         version = written = metadata["resourceVersion"]
-        if plan.status:
+        if plan.status or plan.annotations:
             # The version keeps a stale decision off a pod that somebody has ended meanwhile.
             guard = {"uid": metadata["uid"], "resourceVersion": version}
+            if plan.annotations:
+                guard["annotations"] = plan.annotations
             patch = orjson.dumps({"metadata": guard, "status": plan.status})
             if (written := await patch_status(self._client, path, "pods/status", patch)) is None:
                 if record.work:
@@ -281,7 +302,8 @@ def _may_act(node: TrackedNode, pod: Object) -> bool:
         return "deletionTimestamp" in pod["metadata"]
     if node.held and node.facts.state == SHUTDOWN:
         return predates_shutdown(pod, node.facts.shutdown_at)
-    return node.up
+    held_back = node.facts.held_back
+    return node.up and not (held_back and awaits_setup(pod, held_back))
 
 
 def _title(metadata: Object) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from kwokfast.config.kinds.behaviour import ImageOverrides
+from kwokfast.config.kinds.downloads import Download
 from kwokfast.kube.objects.resources import Load, Requests
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.event import Event
@@ -50,6 +51,13 @@ class PullKey(NamedTuple):
     reference: str
     run: int
     field_path: str
+
+
+class DownloadKey(NamedTuple):
+    """One run of one container."""
+
+    container: str
+    run: int
 
 
 class NodeView(Protocol):
@@ -110,12 +118,16 @@ class NodeView(Protocol):
 
     def last_pull(self, pull_key: PullKey) -> Pull | None: ...
 
+    def download_end(self, download_key: DownloadKey) -> float | None:
+        """Return None if it was never started, and infinity if it has not ended."""
+
 
 @dataclass(slots=True)
 class PodPlan:
     """What to do about a pod. `events` belong to the write, and `alerts` go out without one."""
 
     status: Object = field(default_factory=dict)  # a strategic patch; empty for no write
+    annotations: dict[str, str] = field(default_factory=dict)  # to go with that write
     delete: bool = False
     has_ended: bool = False  # all its containers have stopped for good, so its room is free
     is_admitted: bool = False  # it is new, and takes its room on the node
@@ -123,6 +135,8 @@ class PodPlan:
     takes_addresses: bool = False  # `show_addresses` must then complete the status
     shows_addresses: bool = True
     pulls: list[PullKey] = field(default_factory=list)  # to start
+    downloads: dict[DownloadKey, Download] = field(default_factory=dict)  # to start, or to go on
+    stopped_downloads: list[DownloadKey] = field(default_factory=list)
     # Exact times that a status cannot hold. They last until the pod settles, or we restart.
     notes: dict[str, float] = field(default_factory=dict)
     wake_at: float = math.inf
@@ -146,7 +160,13 @@ class PodPlan:
         self.wake_at = min(self.wake_at, at)
 
     @property
+    def has_write(self) -> bool:
+        return bool(self.status or self.annotations or self.delete)
+
+    @property
     def waits(self) -> bool:
         """Whether the pod has more to come, even if nobody changes it."""
-        blocked = self.pulling or self.unmounted or self.deferred is not None
+        blocked = (
+            self.pulling or bool(self.downloads) or self.unmounted or self.deferred is not None
+        )
         return blocked or self.wake_at < math.inf or self.full is not None or bool(self.missing)

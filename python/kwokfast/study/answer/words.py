@@ -2,18 +2,9 @@
 
 from collections.abc import Callable
 
-from kwokfast.config.units import format_size
+from kwokfast.config.units import format_size, format_span
 
-
-def span(seconds: float) -> str:
-    if 0 < seconds < 0.9995:
-        return f"{seconds * 1000:.0f} ms"
-    if seconds < 99.95:
-        return f"{seconds:.1f}".removesuffix(".0") + " s"
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes < 60:
-        return f"{minutes} min {rest} s".removesuffix(" 0 s")
-    return f"{minutes // 60:,} h {minutes % 60} min".removesuffix(" 0 min")
+span = format_span
 
 
 def number(value: float) -> str:

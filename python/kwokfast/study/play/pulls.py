@@ -29,6 +29,7 @@ class PullLog:
         self._under_way: dict[int, _Pull] = {}
         self._by_pod: defaultdict[int, list[_Pull]] = defaultdict(list)
         self._fetches: defaultdict[tuple[str, str], list[EndedPull]] = defaultdict(list)
+        self._downloads: defaultdict[int, list[tuple[float, float, int]]] = defaultdict(list)
         # What lazy pulls fetch after their ends, by number: in all, and from peers.
         self.background_bytes: dict[int, tuple[int, int]] = {}
 
@@ -42,9 +43,8 @@ class PullLog:
             if pull.has_bytes:
                 self._fetches[pull.node, pull.image].append(ended)
 
-    @property
-    def are_under_way(self) -> bool:
-        return bool(self._under_way)
+    def on_download(self, pod_key: int, began: float, ended: float, fetched: int) -> None:
+        self._downloads[pod_key].append((began, ended, fetched))
 
     def is_pulling(self, pod_key: int) -> bool:
         return any(pull.ended is None for pull in self._by_pod.get(pod_key, ()))

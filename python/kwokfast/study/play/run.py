@@ -81,7 +81,7 @@ class _Player:
             config,
             self._client.credentials,
             clock,
-            pull_listener=self._pulls,
+            listener=self._pulls,
             heartbeats=plan.variant.changes_nodes,
         )
         limit = plan.variant.control_plane.scheduler_config.get("clientConnection") or {}
@@ -159,7 +159,7 @@ class _Player:
     def _may_move_on(self) -> bool:
         """Whether a pod or a pull has yet to end, or a pod has lately got further."""
         lately = self._clock.now() - _EXTENSION
-        return bool(self._pulls and self._pulls.are_under_way) or any(
+        return self._kubelet.has_transfers or any(
             pod.will_end or max(pod.ready or 0, pod.scheduled or 0) > lately
             for pod in self._observer.pods.pods.values()
         )

@@ -21,7 +21,7 @@ from kwokfast.kube.objects.types import Object
 from kwokfast.kube.writes import pod_path
 from kwokfast.kubelet.rules.node.pressure import NO_PRESSURE
 from kwokfast.kubelet.rules.node.status import NodeFacts
-from kwokfast.kubelet.rules.node_view import Image, Pull, PullKey
+from kwokfast.kubelet.rules.node_view import DownloadKey, Image, Pull, PullKey
 from kwokfast.kubelet.rules.pod.conditions import with_patch
 from kwokfast.kubelet.rules.pod.status import plan_pod
 from kwokfast.kubelet.rules.server_fields import ServerFields
@@ -187,4 +187,7 @@ class _PlaceholderNode:
         return Load()
 
     def last_pull(self, pull_key: PullKey) -> Pull | None:
+        return None
+
+    def download_end(self, download_key: DownloadKey) -> float | None:
         return None

@@ -1,11 +1,14 @@
 """The life of one container: waiting, running, exiting, backing off and starting again."""
 
+import math
+
 from kwokfast._core import container_id
 from kwokfast.config.units import format_duration
 from kwokfast.kube.objects.resources import load_of
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.container.back_off import restart_delay
 from kwokfast.kubelet.rules.container.details import mounts_shown, user_of
+from kwokfast.kubelet.rules.container.downloads import download_time, note_download
 from kwokfast.kubelet.rules.container.exits import OOM_KILLED, SIGKILL_EXIT, End, restarts_after
 from kwokfast.kubelet.rules.container.prerequisites import missing_for_container
 from kwokfast.kubelet.rules.container.probes import hook_of
@@ -14,7 +17,7 @@ from kwokfast.kubelet.rules.container.run import ContainerRun
 from kwokfast.kubelet.rules.container_id import image_mark, read_id, start_in
 from kwokfast.kubelet.rules.context import Context
 from kwokfast.kubelet.rules.event import Event
-from kwokfast.kubelet.rules.node_view import Image, PullKey
+from kwokfast.kubelet.rules.node_view import DownloadKey, Image, PullKey
 from kwokfast.kubelet.rules.spec.behaviour import Behaviour, Role
 from kwokfast.kubelet.rules.spec.usage import RECHECK_SECONDS
 from kwokfast.kubelet.rules.sync import (
@@ -117,6 +120,8 @@ class ContainerLifecycle:
         """Take every step that is due."""
         while self._step():
             pass
+        if self.run and self.run.behaviour.download:
+            self._follow_download(self.run)
         self.set_readiness()
 
     def restart(self, why: str) -> None:
@@ -180,7 +185,7 @@ class ContainerLifecycle:
             if identity != last.get("containerID"):
                 began, self._mark = start_in(identity)
         if began is not None:
-            self.run = ContainerRun(self.context, self.spec, self._behaviour(), began)
+            self.run = ContainerRun(self.context, self.spec, self._behaviour(began), began)
 
     def _step(self) -> bool:
         if self.run:
@@ -292,8 +297,16 @@ class ContainerLifecycle:
             return context.now
         context.end_repeats(self.name)
         context.plan.notes.pop(f"start/{self.name}/{number - 1}", None)
-        hook = hook_of(self.spec, "postStart", context.settings)
-        return context.sync.start(f"start/{self.name}/{number}", hook.seconds)
+        hook, label = (
+            hook_of(self.spec, "postStart", context.settings),
+            f"start/{self.name}/{number}",
+        )
+        began = context.sync.start(label, hook.seconds)
+        # It downloads from its start, though that may not show until other images are pulled.
+        download = context.behaviours.of(self.role, self.spec, number).download
+        if download and began is None and label in context.plan.notes:
+            context.plan.downloads[DownloadKey(self.name, number)] = download
+        return began
 
     def _show_start(self, number: int, image: Image, began: float) -> None:
         context, status = self.context, self.status
@@ -327,7 +340,7 @@ class ContainerLifecycle:
         context, notes = self.context, self.context.plan.notes
         last = (self.status.get("lastState") or {}).get("terminated") or {}
         began, mark = read_id(last.get("containerID", ""), last.get("startedAt"), context.calendar)
-        run = ContainerRun(context, self.spec, self._behaviour(), began)
+        run = ContainerRun(context, self.spec, self._behaviour(began), began)
         exact = notes.get(f"end/{self.name}", began + run.behaviour.run_time)
         finished_at = context.calendar.refine(last.get("finishedAt"), exact)
         end_before = notes.get(f"end before/{self.name}", began)
@@ -361,9 +374,25 @@ class ContainerLifecycle:
         except ValueError:
             return True
 
-    def _behaviour(self) -> Behaviour:
+    def _behaviour(self, began: float) -> Behaviour:
         """That of its current run, or else of its last."""
-        return self.context.behaviours.of(self.role, self.spec, self.status.get("restartCount", 0))
+        own = self.context.behaviours.of(self.role, self.spec, self.status.get("restartCount", 0))
+        if own.download is None:
+            return own
+        was_ready = bool(self.status.get("ready")) and not self._is_fresh
+        seconds = download_time(self.context, self._download_key, began, was_ready=was_ready)
+        return own.after_download(self.role, seconds)
+
+    @property
+    def _download_key(self) -> DownloadKey:
+        return DownloadKey(self.name, self.status.get("restartCount", 0))
+
+    def _follow_download(self, run: ContainerRun) -> None:
+        download, seconds = run.behaviour.download, run.behaviour.download_time
+        if download and seconds == math.inf:
+            self.context.plan.downloads[self._download_key] = download
+        elif self.role is not Role.INIT:  # whose end shows it
+            note_download(self.context, self.name, run.began, seconds)
 
     def _restarts_after(self, exit_code: int) -> bool:
         return restarts_after(exit_code, self.role, self.spec, self.context.pod["spec"])
@@ -383,6 +412,8 @@ class ContainerLifecycle:
         }
         if "containerID" in self.status:
             ended["containerID"] = self.status["containerID"]
+        if self.run.behaviour.download:
+            context.plan.stopped_downloads.append(self._download_key)
         self.status["state"], self.run = {"terminated": ended}, None
 
     def _wait_again(self, waiting: Object) -> None:

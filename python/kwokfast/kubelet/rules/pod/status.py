@@ -12,6 +12,7 @@ from kwokfast.kube.objects.accessors import (
     by_container,
     conditions_by_type,
 )
+from kwokfast.kube.objects.resources import wanted_requests
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.container.exits import grace_of
 from kwokfast.kubelet.rules.container.lifecycle import ContainerLifecycle
@@ -70,8 +71,7 @@ def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> Pod
     # Deleting a mirror does not stop the static pod behind it.
     if deleting and MIRROR_ANNOTATION in annotations(pod):
         return plan
-    overrides = view.image_overrides
-    behaviours = Behaviours(pod, settings, overrides.find if overrides else None, plan.warnings)
+    behaviours = Behaviours(pod, settings, view.image_overrides, plan.warnings)
     sync = Sync(plan, now, is_deleted=deleting) if is_paced else None
     events = settings.enable_events
     context = Context(pod, view, now, view.calendar, settings, behaviours, events, plan, sync)
@@ -110,7 +110,7 @@ def _plan_status(context: Context, deleting: bool) -> None:
     phase = live_phase = _live_phase(containers)
     if cause := _cause_to_stop(context, containers, verdict, deleting):
         plan.wake_at, plan.deferred, plan.missing, plan.is_unsure = math.inf, None, [], False
-        plan.pulling, plan.pulls = False, []
+        plan.pulling, plan.pulls, plan.downloads = False, [], {}
         extra.pop(RESIZE_PENDING, None)
         if not stop_containers(context, containers, cause):
             sandbox, plan.delete = not context.sync or _has_sandbox(context), False
@@ -195,6 +195,13 @@ def is_admitted(pod: Object) -> bool:
     status = pod.get("status") or {}
     started = status.get("startTime") or status.get("phase", "Pending") != "Pending"
     return bool(started) or MIRROR_ANNOTATION in annotations(pod)
+
+
+def awaits_setup(pod: Object, held_back: tuple[str, ...]) -> bool:
+    """A scheduler can bind a pod in the moment before a new node has held its resources back."""
+    if is_admitted(pod) or "deletionTimestamp" in pod["metadata"]:
+        return False
+    return not wanted_requests(pod).amounts.keys().isdisjoint(held_back)
 
 
 def _is_awaited(metadata: Object) -> bool:

@@ -6,13 +6,18 @@ and the annotation for that container.
 
 import enum
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from kwokfast.config import values
 from kwokfast.config.annotations import CONTAINERS, EXIT_CODE, RUN_TIME, misspelt
 from kwokfast.config.files.schema import suggestion
-from kwokfast.config.kinds.behaviour import MAX_ANNOTATION, ContainerOverride, read_overrides
+from kwokfast.config.kinds.behaviour import (
+    MAX_ANNOTATION,
+    ContainerOverride,
+    ImageOverrides,
+    read_overrides,
+)
+from kwokfast.config.kinds.downloads import Download
 from kwokfast.config.settings import Settings
 from kwokfast.config.units import parse_duration
 from kwokfast.kube.objects.accessors import annotations, by_container
@@ -40,6 +45,8 @@ class Behaviour(NamedTuple):
     stop_time: float = 0.0  # from SIGTERM to its exit
     stop_code: int | None = None
     script: Script | None = None
+    download: Download | None = None
+    download_time: float = 0.0  # infinite until that has ended
 
     @property
     def code_on_sigterm(self) -> int:
@@ -47,6 +54,18 @@ class Behaviour(NamedTuple):
         if self.stop_code is not None:
             return self.stop_code
         return self.exit_code or (_SIGTERM_EXIT if 0 < self.run_time < math.inf else 0)
+
+    def after_download(self, role: Role, seconds: float) -> "Behaviour":
+        """An init container ends with its download, and any other gets going only then."""
+        run_time = max(self.run_time, seconds) if role is Role.INIT else self.run_time + seconds
+        crashes_at_once = self.is_overridden and self.exit_code and not self.run_time
+        is_cut_short = seconds == math.inf and self.run_time < math.inf and self.stop_code is None
+        return self._replace(
+            download_time=seconds,
+            run_time=0.0 if crashes_at_once else run_time,
+            start_time=self.start_time + seconds,
+            stop_code=_SIGTERM_EXIT if is_cut_short else self.stop_code,
+        )
 
 
 _LASTING, _BRIEF = Behaviour(), Behaviour(0.0)
@@ -61,15 +80,16 @@ class Behaviours:
         self,
         pod: Object,
         settings: Settings,
-        of_image: Callable[[str], ContainerOverride | None] | None,
+        catalog: ImageOverrides,
         warnings: list[str],
     ) -> None:
-        self._pod, self._of_image, self._reads = pod, of_image, settings.read_commands
+        self._pod, self._reads = pod, settings.read_commands
+        self._of_image = catalog.find if catalog else None
         self._default = Behaviour(settings.job_run_time) if is_of_job(pod["metadata"]) else _LASTING
         self._of_pod: dict[str, float] = {}
         self._overrides: dict[str, ContainerOverride] = {}
         if given := annotations(pod):
-            self._read(given, warnings)
+            self._read(given, catalog, warnings)
 
     def of(self, role: Role, container: Object, run: int) -> Behaviour:
         own = self._default if role is Role.REGULAR else _BRIEF if role is Role.INIT else _LASTING
@@ -98,7 +118,7 @@ class Behaviours:
         stop_time = own.stop_time or (math.inf if is_first else 0.0)
         return own._replace(stop_time=stop_time, stop_code=_SIGTERM_EXIT)
 
-    def _read(self, given: dict[str, str], warnings: list[str]) -> None:
+    def _read(self, given: dict[str, str], catalog: ImageOverrides, warnings: list[str]) -> None:
         warnings += misspelt("pod", given)
         parsers = (RUN_TIME, "run_time", parse_duration), (EXIT_CODE, "exit_code", _exit_code)
         for key, field, parse in parsers:
@@ -108,8 +128,13 @@ class Behaviours:
             except ValueError as error:
                 warnings.append(f"{key}: {error}")
         if CONTAINERS in given:
-            self._overrides, problems = read_overrides(given[CONTAINERS][: MAX_ANNOTATION + 1])
+            overrides, problems = read_overrides(given[CONTAINERS][: MAX_ANNOTATION + 1])
             warnings += problems
+            for name, override in overrides.items():
+                if problem := catalog.unknown_store(override):
+                    warnings.append(f"{CONTAINERS}: {name[:64]}: {problem}")
+                else:
+                    self._overrides[name] = override
             names = by_container(self._pod["spec"])
             for name in self._overrides.keys() - names.keys():
                 hint = suggestion(name, names)
@@ -135,6 +160,7 @@ def _overridden(own: Behaviour, override: ContainerOverride, run: int) -> Behavi
     return own._replace(
         ready=own.ready if override.ready is None else override.ready,
         start_time=own.start_time if override.start_time is None else override.start_time,
+        download=override.download or own.download,
     )
 
 

@@ -1,0 +1,1 @@
+"""Answers `kwokfast explain`: why a pod is not Ready, and how long is left."""
