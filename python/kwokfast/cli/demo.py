@@ -39,7 +39,7 @@ def command(keep: bool) -> None:
         )
     study = read_study(_FILES / "study.yaml")
     with plain_failures(), scratch_directory() as folder:
-        results = conduct(study, Path(folder), real_time=False, is_shown=True)
+        study, results = conduct(study, Path(folder), real_time=False, is_shown=True)
         page.parent.mkdir(parents=True, exist_ok=True)
         replace_file(page, Path(folder, PAGE).read_bytes())
     click.echo(f"\n{render_text(study, results)}\nThe page is {page}")

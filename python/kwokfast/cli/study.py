@@ -50,11 +50,14 @@ def command() -> None:
 )
 @click.option("--real-time", is_flag=True, help="Skip no time.")
 def run(file: Path, output: Path | None, real_time: bool) -> None:
-    """Run a study. Exits 1 if an expectation fails, 2 for a bad file and 3 for an invalid run."""
+    """Run a study.
+
+    Exits 1 if its goal or an expectation is not met, 2 for a bad file and 3 for an invalid run.
+    """
     study, output = read_study(file), output or Path(f"{file.stem}-results")
     try:
         with plain_failures():
-            results = conduct(study, output, real_time=real_time, is_shown=True)
+            study, results = conduct(study, output, real_time=real_time, is_shown=True)
     except KeyboardInterrupt:
         click.echo("Stopped. The same command goes on from the runs that have finished.", err=True)
         raise

@@ -10,6 +10,11 @@ if TYPE_CHECKING:
     from kwokfast.kubelet.rules.pod.dns import Resolver as Resolver
     from kwokfast.kubelet.rules.pod.dns import parse_resolver as parse_resolver
     from kwokfast.kubelet.rules.pod.dns import pod_resolver as pod_resolver
+    from kwokfast.kubelet.rules.spec.admission import Demand as Demand
+    from kwokfast.kubelet.rules.spec.admission import Offer as Offer
+    from kwokfast.kubelet.rules.spec.admission import demand_of as demand_of
+    from kwokfast.kubelet.rules.spec.admission import offer_of as offer_of
+    from kwokfast.kubelet.rules.spec.admission import rejection as rejection
     from kwokfast.kubelet.stages.preview import StagePreview as StagePreview
 
 # Loaded on first use, so that a command which needs one rule does not pay for all parts.
@@ -21,6 +26,9 @@ _HOMES = {
     "Resolver": "rules.pod.dns",
     "parse_resolver": "rules.pod.dns",
     "pod_resolver": "rules.pod.dns",
+    **dict.fromkeys(
+        ("Demand", "Offer", "demand_of", "offer_of", "rejection"), "rules.spec.admission"
+    ),
 }
 
 

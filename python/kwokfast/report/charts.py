@@ -12,6 +12,7 @@ from kwokfast.report.markup import paragraph, prose
 COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#999999")
 _TIME_STEPS = (0.1, 0.25, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 180, 300, 600, 900, 1800, 3600)
 _DASHES = ("none", "7 4", "2 4")
+_ROOM = 1.04  # so that a limit stands clear of the edge
 _COLUMNS = 400  # that a curve is drawn in
 
 
@@ -38,8 +39,22 @@ class Curve(NamedTuple):
     points: Sequence[tuple[float, float]]
 
 
-def bars(rows: Sequence[Bar]) -> str:
-    longest = max((row.value or 0 for row in rows), default=0) or 1
+class StackedBar(NamedTuple):
+    label: str
+    text: str
+    segments: Sequence[Segment]
+
+
+class Dot(NamedTuple):
+    title: str
+    colour: str
+    x: float
+    y: float
+
+
+def bars(rows: Sequence[Bar], limit: float | None = None) -> str:
+    """A `limit`, such as a deadline, is drawn as a line, here and below."""
+    longest = max([_ROOM * (limit or 0), *(row.value or 0 for row in rows)]) or 1
     # A wide interval runs off the edge, and does not flatten every bar.
     scale = min(max([longest, *(row.high or 0 for row in rows)]), 1.5 * longest)
 
@@ -54,17 +69,58 @@ def bars(rows: Sequence[Bar]) -> str:
         if row.low is not None and row.high is not None:
             width = percent(min(row.high, scale) - row.low)
             marks += f'<u style="left:{percent(row.low)};width:{width}"></u>'
-        parts.append(_row(row.label, row.text, marks))
+        parts.append(_row(row.label, row.text, marks + _limit(limit, scale)))
     return "".join(parts)
 
 
-def stacked_bar(label: str, text: str, segments: Iterable[Segment]) -> str:
-    """The segments fill the whole width."""
-    marks = (
-        f'<i style="flex:{1000 * value:.0f};background:{colour}" title="{escape(title)}"></i>'
-        for colour, title, value in segments
+def stacked_bars(
+    rows: Sequence[StackedBar], show_time: Callable[[float], str], limit: float | None = None
+) -> str:
+    """All are drawn to one scale. A segment that is wide enough to see is named below."""
+    totals = [sum(each.value for each in row.segments) for row in rows]
+    ticks = _even_ticks(max([limit or 0, *totals]) or 1)
+    parts: list[str] = []
+    for row, total in zip(rows, totals, strict=True):
+        marks = "".join(
+            f'<i style="width:{100 * value / ticks[-1]:.2f}%;background:{colour}" '
+            f'title="{escape(title)}"></i>'
+            for colour, title, value in row.segments
+        )
+        named = ((it.title, it.colour) for it in row.segments if it.value > total / 100)
+        parts += _row(row.label, row.text, marks + _limit(limit, ticks[-1])), legend(named, "parts")
+    labels = _tick_labels((tick / ticks[-1], show_time(tick)) for tick in ticks)
+    return f'{"".join(parts)}<div class="x axis">{labels}</div>'
+
+
+def scatter(
+    dots: Sequence[Dot],
+    title: str,
+    show_x: Callable[[float], str],
+    show_y: Callable[[float], str],
+    limit: float | None = None,
+) -> str:
+    """The vertical axis is a time from zero. The horizontal one spans only the dots."""
+    ticks = _even_ticks(max([limit or 0, *(dot.y for dot in dots)]) or 1)
+    low, high = min(dot.x for dot in dots), max(dot.x for dot in dots)
+
+    def place(x: float) -> float:
+        return 0.06 + 0.88 * (x - low) / (high - low) if high > low else 0.5
+
+    marks = [f'<u style="bottom:{100 * tick / ticks[-1]:.1f}%"></u>' for tick in ticks]
+    if limit:
+        marks.append(f'<s style="bottom:{100 * limit / ticks[-1]:.1f}%"></s>')
+    marks += (
+        f'<i style="left:{100 * place(x):.1f}%;bottom:{100 * y / ticks[-1]:.1f}%;'
+        f'background:{colour}" title="{escape(name)}"></i>'
+        for name, colour, x, y in dots
     )
-    return _row(label, text, "".join(marks))
+    heights = "".join(f"<span>{escape(show_y(tick))}</span>" for tick in reversed(ticks))
+    labels = _tick_labels({place(x): show_x(x) for x in (low, (low + high) / 2, high)}.items())
+    return (
+        f'<div class="plot wide"><div class="y">{heights}</div>'
+        f'<div class="dots" role="img" aria-label="{escape(title)}">{"".join(marks)}</div>'
+        f'<div class="x">{labels}</div></div>'
+    )
 
 
 def curves(
@@ -73,10 +129,12 @@ def curves(
     show_time: Callable[[float], str],
     *,
     logarithmic: bool = False,
+    limit: float | None = None,
 ) -> str:
     if not (times := [at for line in lines for at, _ in line.points]):
         return paragraph("There is no data for this.", "note")
-    ticks = _decades(min(times), max(times)) if logarithmic else _even_ticks(max(times) or 1)
+    last = max(*times, limit or 0)
+    ticks = _decades(min(times), last) if logarithmic else _even_ticks(last or 1)
     scale: Callable[[float], float] = math.log10 if logarithmic else float
 
     def place(at: float) -> float:
@@ -89,10 +147,9 @@ def curves(
         steps = "".join(f"H{x}V{y:.1f}" for x, y in heights.items())
         path = f"M0 100{steps}H{_COLUMNS}"
         paths.append(f'<path stroke="{line.colour}" stroke-dasharray="{dashes}" d="{path}"/>')
-    labels = "".join(
-        f'<span style="left:{100 * place(tick):.1f}%">{escape(show_time(tick))}</span>'
-        for tick in ticks
-    )
+    if limit:
+        paths.append(f'<path class="limit" d="M{_COLUMNS * place(limit):.1f} 0V100"/>')
+    labels = _tick_labels((place(tick), show_time(tick)) for tick in ticks)
     grid = "".join(f'<path class="grid" d="M0 {y}H{_COLUMNS}"/>' for y in (0, 50, 100))
     return (
         '<div class="plot"><div class="y"><span>100%</span><span>50%</span><span>0%</span></div>'
@@ -100,6 +157,14 @@ def curves(
         f'aria-label="{escape(title)}">{grid}{"".join(paths)}</svg>'
         f'<div class="x">{labels}</div></div>'
     ) + legend((line.label, line.colour) for line in lines)
+
+
+def _tick_labels(ticks: Iterable[tuple[float, str]]) -> str:
+    return "".join(f'<span style="left:{100 * at:.1f}%">{escape(it)}</span>' for at, it in ticks)
+
+
+def _limit(limit: float | None, scale: float) -> str:
+    return f'<s style="left:{100 * limit / scale:.2f}%"></s>' if limit else ""
 
 
 def _even_ticks(last: float) -> list[float]:
@@ -113,9 +178,9 @@ def _decades(first: float, last: float) -> list[float]:
     return [10.0**power for power in range(low, high + 1)]
 
 
-def legend(keys: Iterable[tuple[str, str]]) -> str:
+def legend(keys: Iterable[tuple[str, str]], style: str = "") -> str:
     items = (f'<span><i style="background:{it}"></i>{escape(label)}</span>' for label, it in keys)
-    return f'<p class="legend">{"".join(items)}</p>'
+    return f'<p class="legend {style}">{"".join(items)}</p>'
 
 
 def _row(label: str, text: str, marks: str) -> str:

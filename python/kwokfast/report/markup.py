@@ -34,6 +34,9 @@ def bullets(items: Iterable[str]) -> str:
 
 
 def html_table(header: Iterable[str], html_rows: Iterable[Iterable[str]], style: str = "") -> str:
-    head = "".join(f"<th>{escape(each)}</th>" for each in header)
-    body = "".join("<tr>" + "".join(f"<td>{it}</td>" for it in row) + "</tr>" for row in html_rows)
+    """On a phone, a table of the style `wraps` shows each cell under its column's title."""
+    titles = list(map(escape, header))
+    head = "".join(f"<th>{each}</th>" for each in titles)
+    cell = '<td data-title="{}">{}</td>' if style == "wraps" else "<td>{1}</td>"
+    body = "".join(f"<tr>{''.join(map(cell.format, titles, row))}</tr>" for row in html_rows)
     return f'<div class="scroll"><table class="{style}"><tr>{head}</tr>{body}</table></div>'

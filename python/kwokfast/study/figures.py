@@ -5,14 +5,21 @@ import math
 import operator
 import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from kwokfast.study.run_record import PodRecord, PullCost, Run
+from kwokfast.study.run_record import NodeRecord, PodRecord, PullCost, Run, WaitParts
 
 READY_TIMES = ("lastReady", "meanWait", "p50", "p90", "p99")
+# Two ways to split a wait: by who is at work, and by what the pod waits for.
 PHASES = ("creation", "scheduling", "pullQueue", "download", "unpack", "start")
-_COSTS = ("idleGpuHours", "bytesFromRegistry", "bytesFromPeers", "cacheHitRate")
-FIGURES = ("pods", "neverReady", "preempted", *READY_TIMES, *_COSTS, *PHASES)
+NAMED_PHASES = tuple(
+    f"phases.{name}"
+    for name in ("creation", "queue", "boot", "nodeSetup", "pull", "fetch", "warmUp", "other")
+)
+_COSTS = ("idleGpuHours", "bytesFromRegistry", "bytesFromPeers", "bytesFromStores", "cacheHitRate")
+_COUNTS = ("pods", "neverReady", "preempted", "finished")
+FIGURES = (*_COUNTS, *READY_TIMES, "makespan", *_COSTS, *PHASES, *NAMED_PHASES)
+CLUSTER_FIGURES = ("nodeHours", "cost", "gpuUtilisation")
 
 _SLOWEST_SHARE = 0.1
 # A controller that creates nothing for this long is waiting, and it reacts within this long.
@@ -39,6 +46,12 @@ def figures_of(run: Run, workload: str, at: float) -> dict[str, float | None]:
     figures: dict[str, float | None] = dict.fromkeys(FIGURES)
     figures |= {"pods": len(ready) + never, "neverReady": never}
     figures["preempted"] = sum(pod.preempted for pod in pods)
+    if run.nodes is not None:
+        figures["finished"] = sum(pod.finished for pod in pods)
+        figures["bytesFromStores"] = sum(pod.from_stores for pod in pods)
+    ends = [pod.ended for pod in pods if pod.ended is not None]
+    if ends and len(ends) == len(ready) + never:
+        figures["makespan"] = max(ends) - at
     for percent in (50, 90, 99):
         # Pods that never got there rank last, and a rank among them has no time.
         rank = math.ceil((len(waits) + never) * percent / 100)
@@ -54,9 +67,37 @@ def figures_of(run: Run, workload: str, at: float) -> dict[str, float | None]:
     if ready and not never:
         figures["lastReady"] = max(pod.waited_until for pod in ready) - at
         figures["meanWait"] = statistics.fmean(waits)
-        slowest = sorted(_whole_waits(ready), key=sum)[-math.ceil(len(ready) * _SLOWEST_SHARE) :]
-        figures |= zip(PHASES, map(statistics.fmean, zip(*slowest, strict=True)), strict=True)
+        for names, split in ((PHASES, phases_of), (NAMED_PHASES, named_phases_of)):
+            every = sorted(_whole_waits(ready, split), key=sum)
+            slowest = every[-math.ceil(len(ready) * _SLOWEST_SHARE) :]
+            figures |= zip(names, map(statistics.fmean, zip(*slowest, strict=True)), strict=True)
     return figures
+
+
+def cluster_figures(run: Run, horizon: float, price: float | None) -> dict[str, float | None]:
+    """`price` is that of an hour besides the nodes, or None if the study prices nothing."""
+    if run.nodes is None:
+        return dict.fromkeys(CLUSTER_FIGURES)
+    hours = [(node, hours_paid(node, horizon)) for node in run.nodes]
+    paid = sum(node.gpus * each for node, each in hours)
+    used = sum(pod.gpus * (end - begin) for pod in run.pods for begin, end in served(pod, horizon))
+    of_nodes = sum((node.price or 0) * each for node, each in hours)
+    return {
+        "nodeHours": sum(each for _, each in hours),
+        "cost": None if price is None else of_nodes + price * horizon / 3600,
+        "gpuUtilisation": min(used / 3600 / paid, 1) if paid else None,
+    }
+
+
+def hours_paid(node: NodeRecord, horizon: float) -> float:
+    until = horizon if node.deleted is None else min(node.deleted, horizon)
+    return max(until - node.created, 0) / 3600
+
+
+def served(pod: PodRecord, horizon: float) -> list[tuple[float, float]]:
+    """Return the stretches before the horizon in which it was Ready."""
+    spans = zip(pod.serving[::2], [*pod.serving[1::2], horizon], strict=False)
+    return [(begin, min(end, horizon)) for begin, end in spans if begin < horizon]
 
 
 def phases_of(pod: PodRecord) -> Sequence[float]:
@@ -67,7 +108,16 @@ def phases_of(pod: PodRecord) -> Sequence[float]:
     return pod.created - pod.asked, scheduled - pod.created, *pulling, rest
 
 
-def _whole_waits(pods: list[PodRecord]) -> list[Sequence[float]]:
+def named_phases_of(pod: PodRecord) -> Sequence[float]:
+    creation, scheduling, *pulling, _ = phases_of(pod)
+    own = pod.parts or WaitParts(queue=scheduling)
+    known = own.queue, own.boot, own.node_setup, sum(pulling), own.fetch, own.warm_up
+    return creation, *known, max(pod.waited_until - pod.created - sum(known), 0.0)
+
+
+def _whole_waits(
+    pods: list[PodRecord], split: Callable[[PodRecord], Sequence[float]]
+) -> list[Sequence[float]]:
     """Split each pod's wait, following a rollout back through the pods that it had to wait for.
 
     Pods that are created after a pause, just as an earlier one is Ready, were held up by whatever
@@ -82,7 +132,7 @@ def _whole_waits(pods: list[PodRecord]) -> list[Sequence[float]]:
             before = bisect.bisect_right(ready_times, (pod.created, number - 1)) - 1
             at, leader = ready_times[before] if before >= 0 else (-math.inf, None)
             leader = leader if pod.created - at <= _PAUSE_SECONDS else None
-        own = phases_of(pod)
+        own = split(pod)
         if leader is not None and by_creation[leader].asked == pod.asked:
             since = pod.created - by_creation[leader].waited_until
             own = list(map(operator.add, (since, *own[1:]), waits[leader]))

@@ -16,8 +16,15 @@ from kwokfast.study.run_record import Run
 
 class Progress:
     def __init__(
-        self, plans: Sequence[RunPlan], kept: Sequence[Run | None], is_shown: bool
+        self,
+        plans: Sequence[RunPlan],
+        kept: Sequence[Run | None],
+        is_shown: bool,
+        *,
+        is_open_ended: bool,
     ) -> None:
+        """With `is_open_ended`, nobody knows how many more runs will be added."""
+        self._is_open_ended = is_open_ended
         self._total, self._is_shown = len(plans), is_shown
         self._left = [plan.variant.name for plan, run in zip(plans, kept, strict=True) if not run]
         self._took: defaultdict[str, list[float]] = defaultdict(list)
@@ -36,9 +43,14 @@ class Progress:
         for line in lines:
             self._say(line)
 
+    def add(self, plan: RunPlan, *, is_kept: bool) -> None:
+        self._total += 1
+        self._left += [] if is_kept else [plan.variant.name]
+
     def begin(self, plan: RunPlan) -> None:
         number = self._total - len(self._left) + 1
-        self._title = f"Run {number} of {self._total}, {plan.variant.name}, seed {plan.seed}"
+        of_all = "" if self._is_open_ended else f" of {self._total}"
+        self._title = f"Run {number}{of_all}, {plan.variant.name}, seed {plan.seed}"
         self._began = time.monotonic()
         self._line.set_description_str(f"{self._title}: starting a cluster{self._time_left()}")
 
@@ -54,7 +66,7 @@ class Progress:
         self._say(f"{self._title}: {simulated}{verdict}{self._time_left()}")
 
     def _time_left(self) -> str:
-        if not self._took or not self._left:
+        if not self._took or not self._left or self._is_open_ended:
             return ""
         every = [each for times in self._took.values() for each in times]
         left = sum(statistics.fmean(self._took.get(name) or every) for name in self._left)

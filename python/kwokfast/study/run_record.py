@@ -18,6 +18,16 @@ class PullCost(Struct, frozen=True, array_like=True):
     from_peers: int = 0
 
 
+class WaitParts(Struct, frozen=True, array_like=True):
+    """The parts of a pod's wait that are known by name, besides its creation and its pulls."""
+
+    queue: float = 0.0
+    boot: float = 0.0
+    node_setup: float = 0.0
+    fetch: float = 0.0
+    warm_up: float = 0.0
+
+
 class PodRecord(Struct, frozen=True, array_like=True):
     workload: str
     namespace: str
@@ -34,11 +44,25 @@ class PodRecord(Struct, frozen=True, array_like=True):
     pulled: PullCost | None  # None under pod Stages, whose pulls belong to no pod
     preempted: bool = False
     was_held: bool = False  # a quota kept it from being created
+    parts: WaitParts | None = None
+    from_stores: int = 0
+    ended: float | None = None
+    finished: bool = False  # it ran to its own end
+    serving: list[float] = []  # when it became Ready, stopped being so, became so again, and so on
+    is_daemon: bool = False
 
     @property
     def submitted(self) -> float:
         """When its wait began."""
         return self.asked if self.was_held else self.created
+
+
+class NodeRecord(Struct, frozen=True, array_like=True):
+    name: str
+    created: float  # 0 if it was there before
+    deleted: float | None
+    gpus: int
+    price: float | None  # an hour
 
 
 class Uncreated(Struct, frozen=True, array_like=True):
@@ -61,3 +85,4 @@ class Run(Struct, frozen=True, kw_only=True, rename="camel"):
     versions: dict[str, str]
     pods: list[PodRecord]
     uncreated: list[Uncreated]
+    nodes: list[NodeRecord] | None = None  # None in a run that an earlier release made

@@ -1,6 +1,7 @@
 """Runs a whole study."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,13 +14,14 @@ from kwokfast.errors import ConfigError
 from kwokfast.leftovers import scratch_directory
 from kwokfast.study.answer.page import render_page
 from kwokfast.study.answer.pods_csv import render_pods
-from kwokfast.study.answer.results import Results, summarise
+from kwokfast.study.answer.results import Results, results_document, summarise
 from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.design.study import Study, parse_study, read_study
 from kwokfast.study.folder import PAGE, PODS, RESULTS, OutputFolder, keep_run, kept_run
 from kwokfast.study.play.launch import launch
 from kwokfast.study.progress import Progress
 from kwokfast.study.run_record import Run
+from kwokfast.study.search import search
 
 _REPLAYS = 2
 
@@ -47,43 +49,52 @@ def run_study(
         parsed = read_study(Path(study))
     with contextlib.ExitStack() as stack:
         folder = Path(output or stack.enter_context(scratch_directory()))
-        results = conduct(parsed, folder, real_time=real_time, is_shown=progress)
-    plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(results))
-    return plain
+        return results_document(conduct(parsed, folder, real_time=real_time, is_shown=progress)[1])
 
 
-def conduct(study: Study, output: Path, *, real_time: bool, is_shown: bool) -> Results:
+def conduct(
+    study: Study, output: Path, *, real_time: bool, is_shown: bool
+) -> tuple[Study, Results]:
+    """The study comes back with the variants that the search for its goal has added."""
     folder, plans = OutputFolder(output), list(study.runs(real_time=real_time))
     with folder.taken():
         files = list(map(folder.place_of, plans))
-        kept, runs = list(map(kept_run, files)), []
-        with Progress(plans, kept, is_shown) as progress:
-            progress.say(
-                dict.fromkeys(
-                    it for plan in plans for each in plan.variant.workloads for it in each.notes
+        kept = list(map(kept_run, files))
+        with Progress(plans, kept, is_shown, is_open_ended=bool(study.goal)) as progress:
+
+            def play_more(plan: RunPlan) -> Run:
+                run = kept_run(file := folder.place_of(plan))
+                progress.add(plan, is_kept=bool(run))
+                return run or _play(plan, file, progress)
+
+            notes = (it for plan in plans for each in plan.variant.workloads for it in each.notes)
+            progress.say(dict.fromkeys(notes))
+            runs = [
+                run or _play(plan, file, progress)
+                for plan, file, run in zip(plans, files, kept, strict=True)
+            ]
+            if not any(run.pods or run.uncreated or run.invalid for run in runs):
+                raise ConfigError(
+                    "no workload made a pod; a study has only Kubernetes' own controllers"
                 )
-            )
-            for plan, file, run in zip(plans, files, kept, strict=True):
-                if run is None:
-                    progress.begin(plan)
-                    keep_run(file, run := _play(plan, progress))
-                    progress.finish(run)
-                runs.append(run)
-        if not any(run.pods or run.uncreated or run.invalid for run in runs):
-            raise ConfigError(
-                "no workload made a pod; a study has only Kubernetes' own controllers"
-            )
+            if study.goal:
+                added = search(study, runs, play_more, real_time=real_time)
+                study = dataclasses.replace(study, variants=study.variants + added)
         results = summarise(study, runs, real_time=real_time)
-        text = msgspec.json.format(msgspec.json.encode(results), indent=1)
+        text = msgspec.json.format(msgspec.json.encode(results_document(results)), indent=1)
         replace_file(output / RESULTS, text + b"\n")
         replace_file(output / PODS, render_pods(study, runs))
         replace_file(output / PAGE, render_page(study, runs, results).encode(errors="replace"))
-    return results
+    return study, results
 
 
-def _play(plan: RunPlan, progress: Progress) -> Run:
+def _play(plan: RunPlan, file: Path, progress: Progress) -> Run:
+    progress.begin(plan)
+    run = launch(plan, progress.tell)
     for _ in range(_REPLAYS):
-        if not (run := launch(plan, progress.tell)).jumped_too_soon:
-            return run
-        progress.say([f"Playing it again, as {run.invalid[-1]}."])
-    return launch(plan, progress.tell)
+        if run.jumped_too_soon:
+            progress.say([f"Playing it again, as {run.invalid[-1]}."])
+            run = launch(plan, progress.tell)
+    keep_run(file, run)
+    progress.finish(run)
+    return run

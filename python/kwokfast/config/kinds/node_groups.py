@@ -67,13 +67,16 @@ class _TaintFields(Model, frozen=True):
     effect: _Effect = "NoSchedule"
 
 
-class _SetupFields(Model, frozen=True):
+class SetupFields(Model, frozen=True):
     pod_selector: Selector
     resources: tuple[str, ...] = ()
     taints: tuple[str | _TaintFields, ...] = ()
 
 
-class _StragglerFields(Model, frozen=True):
+SetupList = Annotated[list[SetupFields], msgspec.Meta(max_length=16)]
+
+
+class StragglerFields(Model, frozen=True):
     share: Share
     slowdown: str | float
 
@@ -85,8 +88,8 @@ class MachineFields(Model, frozen=True, kw_only=True):
     unpack_rate: Rate = None
     disk_write_rate: Rate = None
     boot: str | int | float | None = None
-    setup: Annotated[list[_SetupFields], msgspec.Meta(max_length=16)] | None = None
-    stragglers: _StragglerFields | None = None
+    setup: SetupList | None = None
+    stragglers: StragglerFields | None = None
     price: Price | None = None
 
 
@@ -131,7 +134,7 @@ def life_of(entries: Sequence[NodeLife], labels: Mapping[str, str]) -> NodeLife:
     )
 
 
-def _step(given: _SetupFields, place: str) -> SetupStep:
+def _step(given: SetupFields, place: str) -> SetupStep:
     selector = given.pod_selector
     if not (pods := selection_of(selector, f"{place}.podSelector").labels):
         raise ConfigError(

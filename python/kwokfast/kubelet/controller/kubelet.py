@@ -8,16 +8,19 @@ from collections.abc import Coroutine, Iterator
 from typing import Any, NamedTuple
 
 from kwokfast.clock import WALL, Clock, Clocks
+from kwokfast.config.kinds.behaviour import ImageOverrides
 from kwokfast.config.load import Config
 from kwokfast.errors import ConfigError
 from kwokfast.kube.auth.credentials import Credentials
 from kwokfast.kube.client import Client
+from kwokfast.kube.objects.types import Object
 from kwokfast.kube.ticks import Ticks
 from kwokfast.kubelet.controller import heap
 from kwokfast.kubelet.controller.progress import report_progress
 from kwokfast.kubelet.controller.report_writer import ReportWriter
 from kwokfast.kubelet.controller.start import run_parts
 from kwokfast.kubelet.controller.wiring import Parts, TransferListener, wire
+from kwokfast.kubelet.rules.spec.behaviour import Behaviours, Role
 from kwokfast.logs import log
 from kwokfast.report.file import own_report_file
 
@@ -50,6 +53,7 @@ class Kubelet:
         clocks = Clocks(simulated=simulated)
         self._parts = wire(config, client, clocks, identity, listener, heartbeats=heartbeats)
         self._shared = self._parts.shared
+        self._overrides = ImageOverrides(config.index.overrides, config.index.stores)
 
     async def run(self, *, owns_process: bool = False) -> None:
         """Run until cancelled. With `owns_process` it also tends the heap and logs progress."""
@@ -99,6 +103,11 @@ class Kubelet:
     def faults(self) -> int:
         """How many errors of its own it has met."""
         return self._shared.stats.faults
+
+    def run_time_of(self, pod: Object) -> float:
+        """Return for how long the pod's longest container runs, which may be for ever."""
+        behaviours = Behaviours(pod, self._shared.settings, self._overrides, [])
+        return max(behaviours.of(Role.REGULAR, it, 0).run_time for it in pod["spec"]["containers"])
 
     @property
     def has_transfers(self) -> bool:

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from kwokfast.study.answer import words
+from kwokfast.study.answer.goal import GoalResult
 from kwokfast.study.answer.intervals import Figure
 from kwokfast.study.design.study import Study
 
@@ -26,9 +27,55 @@ def choose_focus(study: Study, figures: Figures) -> Focus:
     """By default it is the baseline's largest workload, and of two as large the later one."""
     baseline = study.variants[0]
     sizes = {name: each["pods"].mean or 0 for name, each in figures[baseline.name].items()}
-    largest = max(baseline.workloads, key=lambda each: (sizes[each.name], each.at))
+    telling = [it for it in baseline.workloads if not is_incidental(study, it.name)]
+    largest = max(telling or baseline.workloads, key=lambda each: (sizes[each.name], each.at))
     name = study.focus[0] or largest.name
     return Focus(name, study.focus[1] or usual_figure(study, name))
+
+
+def is_incidental(study: Study, workload: str) -> bool:
+    """A DaemonSet's pods come with their nodes, so their times mean nothing if those come late."""
+    own = (it for variant in study.variants for it in variant.workloads if it.name == workload)
+    has_late_nodes = any(variant.has_late_nodes for variant in study.variants)
+    return has_late_nodes and workload != study.focus[0] and all(it.is_of_daemon_sets for it in own)
+
+
+def goal_finding(
+    goal: GoalResult,
+    figures: Figures,
+    clusters: dict[str, dict[str, Figure]],
+    focus: Focus,
+    horizon: float,
+) -> str:
+    times = {
+        each.variant: figures[each.variant][focus.workload][focus.figure].mean
+        for each in goal.played
+        if focus.workload in figures[each.variant]
+    }
+
+    def outcome(variant: str) -> str:
+        time, cost = times.get(variant), clusters[variant]["cost"].mean
+        said = f"not every pod of {focus.workload} becomes Ready"
+        if time is not None:
+            said = f"{_SUBJECTS[focus.figure].format(focus.workload)} {words.span(time)}"
+        return said if cost is None else f"{said}, at a cost of {words.money(cost)}"
+
+    aim, plain = " and ".join(goal.meet), next(it.variant for it in goal.played if not it.options)
+    over = "" if clusters[plain]["cost"].mean is None else f" over {words.span(horizon)}"
+    if (winner := goal.winner) is None:
+        quickest = min(times, key=lambda it: (times[it] is None, times[it] or 0), default=plain)
+        return f"Nothing meets {aim}. The quickest is {quickest}: {outcome(quickest)}{over}."
+    which = (
+        "The cheapest way" if goal.minimise == "cost" else f"The way with the least {goal.minimise}"
+    )
+    if winner == plain:
+        return f"{which} to meet {aim} needs no option: {outcome(winner)}{over}."
+    before = "never" if (time := times.get(plain)) is None else words.span(time)
+    if (cost := clusters[plain]["cost"].mean) is not None:
+        before += f" and {words.money(cost)}"
+    return (
+        f"{which} to meet {aim} is {winner}: {outcome(winner)}{over}, against {before} in {plain}."
+    )
 
 
 def usual_figure(study: Study, workload: str) -> str:

@@ -7,24 +7,36 @@ from html import escape
 from kwokfast.report import charts
 from kwokfast.report.markup import bullets, html_page, html_table, paragraph, prose
 from kwokfast.study.answer import table, words
+from kwokfast.study.answer.cost_section import cost_section
+from kwokfast.study.answer.finding import is_incidental
 from kwokfast.study.answer.intervals import Figure
 from kwokfast.study.answer.results import Results, valid_runs
 from kwokfast.study.answer.setup import NOT_MODELLED, setup_rows
 from kwokfast.study.answer.shareable import printable, without_names
 from kwokfast.study.design.study import Study
-from kwokfast.study.figures import PHASES, never_ready, pods_of
+from kwokfast.study.figures import NAMED_PHASES, never_ready, pods_of
 from kwokfast.study.run_record import Run
 
-_PHASE_COLOURS = dict(
-    zip(PHASES, ("#999999", "#cc79a7", "#e69f00", "#0072b2", "#56b4e9", "#009e73"), strict=True)
+# None of them is a variant's colour. Most are from Paul Tol's muted scheme.
+_PHASE_COLOURS = (
+    "#999933",
+    "#aa4499",
+    "#5a4fcf",
+    "#88ccee",
+    "#117733",
+    "#882255",
+    "#ddcc77",
+    "#bbb",
 )
 
 _ByVariant = dict[str, dict[str, Figure]]
 
 
 def render_page(study: Study, runs: Sequence[Run], results: Results) -> str:
-    colours = dict(zip(results.variants, itertools.cycle(charts.COLOURS)))
+    colours = dict(zip(table.compared(results), itertools.cycle(charts.COLOURS)))
     repeats = f"the mean of {study.repeats} runs" if study.repeats > 1 else "from one run"
+    if results.goal and study.repeats > 1:
+        repeats += ", but a combination that did not win may have had fewer"
     parts = [
         paragraph(results.finding, "finding"),
         paragraph(
@@ -34,25 +46,59 @@ def render_page(study: Study, runs: Sequence[Run], results: Results) -> str:
         ),
         *(paragraph(without_names(line), "problem") for line in table.problems(results)),
     ]
-    for workload, figure in table.sections(study, results):
-        own = table.figures_by_variant(results, workload)
+    sections, focus = table.sections(study, results), results.focus
+    costs = cost_section(study, results, colours, _deadline(study, focus.workload, focus.figure))
+    parts += costs if results.goal else ()
+    for workload, figure in sorted(sections, key=lambda it: is_incidental(study, it[0])):
+        if not (own := table.figures_by_variant(results, workload)):
+            continue
+        if is_incidental(study, workload):
+            title = f"Workload {escape(workload)}: DaemonSets, whose pods come with their nodes"
+            lines = table.never_ready_lines(results, workload)
+            problems = (paragraph(without_names(line), "problem") for line in lines)
+            parts += [
+                f"<details><summary>{title}</summary>",
+                *problems,
+                *_all_figures(own),
+                "</details>",
+            ]
+            continue
         parts.append(f"<h2>Workload {escape(workload)}</h2>")
         if any(each["pods"].mean or not each["pods"].runs for each in own.values()):
-            parts += _leading_figure(own, figure, colours)
+            deadline = _deadline(study, workload, figure)
+            parts += _leading_figure(own, figure, colours, deadline)
             parts += (
                 paragraph(without_names(line), "problem")
                 for line in table.never_ready_lines(results, workload)
             )
-            parts += _over_time(study, runs, workload, colours)
-            parts += _split(own, results, workload)
+            parts += _split(
+                own, results, workload, None if figure in ("meanWait", "p50") else deadline
+            )
+            parts += _over_time(study, runs, workload, colours, deadline)
             parts += _all_figures(own)
         else:
             parts.append(paragraph("It made no pods.", "note"))
+        # They follow the workload of the finding, unless they have led.
+        parts += costs
     parts += _background(study, results)
     return printable(html_page(results.title, parts))
 
 
-def _leading_figure(own: _ByVariant, name: str, colours: dict[str, str]) -> Iterator[str]:
+def _deadline(study: Study, workload: str, figure: str) -> float | None:
+    """Return the first limit that the goal or an expectation sets on this figure."""
+    for each in (*(study.goal.meet if study.goal else ()), *study.expectations):
+        if each.limit and each.references[0][-2:] == (workload, figure):
+            return each.limit
+    return None
+
+
+def _line_note(deadline: float | None) -> str:
+    return f" The dashed line is the deadline, {words.span(deadline)}." if deadline else ""
+
+
+def _leading_figure(
+    own: _ByVariant, name: str, colours: dict[str, str], deadline: float | None
+) -> Iterator[str]:
     rows = []
     for variant, figures in own.items():
         figure, text = figures[name], table.cell(name, figures[name])
@@ -66,17 +112,21 @@ def _leading_figure(own: _ByVariant, name: str, colours: dict[str, str]) -> Iter
     yield f"<h3>{words.NAMES[name][0]}</h3>"
     yield paragraph(
         "Shorter is better. Whiskers and brackets are 95 % intervals over runs. "
-        "A difference marked as noise is no larger than runs differ by.",
+        "A difference marked as noise is no larger than runs differ by." + _line_note(deadline),
         "note",
     )
-    yield charts.bars(rows)
+    yield charts.bars(rows, deadline)
 
 
 def _over_time(
-    study: Study, runs: Sequence[Run], workload: str, colours: dict[str, str]
+    study: Study,
+    runs: Sequence[Run],
+    workload: str,
+    colours: dict[str, str],
+    deadline: float | None,
 ) -> Iterator[str]:
     lines, from_creation = [], False
-    for variant in study.variants:
+    for variant in (it for it in study.variants if it.name in colours):
         for each in (it for it in variant.workloads if it.name == workload):
             from_creation = from_creation or each.arrives_over_time
             valid = valid_runs(runs, variant.name)
@@ -93,35 +143,41 @@ def _over_time(
         yield "<h3>Pods Ready over time</h3>"
         origin = "each pod's creation" if from_creation else "the start of the workload"
         yield paragraph(f"The share of all its pods, by the time since {origin}.", "note")
-        yield charts.curves(lines, "The share of pods that are Ready, over time", words.span)
+        yield charts.curves(
+            lines, "The share of pods that are Ready, over time", words.span, limit=deadline
+        )
 
 
-def _split(own: _ByVariant, results: Results, workload: str) -> Iterator[str]:
+def _split(
+    own: _ByVariant, results: Results, workload: str, deadline: float | None
+) -> Iterator[str]:
     rows = []
     for variant, figures in own.items():
-        if bottleneck := results.diagnoses[variant][workload].bottleneck:
-            phases = {phase: figures[phase].mean or 0.0 for phase in PHASES}
-            longest, whole = words.span(max(phases.values())), words.span(sum(phases.values()))
-            segments = (
-                charts.Segment(
-                    _PHASE_COLOURS[it], f"{words.PHASE_NAMES[it]}: {words.span(seconds)}", seconds
-                )
-                for it, seconds in phases.items()
-            )
-            text = f"Bottleneck: {bottleneck}, {longest} of {whole}"
-            rows.append(charts.stacked_bar(variant, text, segments))
+        if bottleneck := table.bottleneck(results, variant, workload):
+            times = [figures[phase].mean or 0.0 for phase in NAMED_PHASES]
+            segments = [
+                charts.Segment(colour, f"{words.phase_name(phase)} {words.span(seconds)}", seconds)
+                for phase, colour, seconds in zip(NAMED_PHASES, _PHASE_COLOURS, times, strict=True)
+            ]
+            if results.diagnoses[variant][workload].longest_phase == "pull":
+                bottleneck = f"pull, mostly its {bottleneck.removeprefix('pull ')}"
+            text = f"{words.span(sum(times))}. Bottleneck: {bottleneck}"
+            rows.append(charts.StackedBar(variant, text, segments))
     if rows:
         yield "<h3>Where the time went</h3>"
-        yield paragraph("Each bar is the whole wait of the slowest tenth of the pods.", "note")
-        yield from rows
-        yield charts.legend((words.PHASE_NAMES[it], _PHASE_COLOURS[it]) for it in PHASES)
+        yield paragraph(
+            "Each bar is the whole wait of the slowest tenth of the pods. A pull is of images, "
+            f"and a fetch of anything else.{_line_note(deadline)}",
+            "note",
+        )
+        yield charts.stacked_bars(rows, words.span, deadline)
 
 
 def _all_figures(own: _ByVariant) -> Iterator[str]:
     def cell(name: str, figure: Figure) -> str:
         varies = words.shown(name, figure.low) != words.shown(name, figure.high)
         below = [table.interval(name, figure)] if varies else []
-        if figure.ratio and name not in ("pods", "neverReady", "preempted"):
+        if figure.ratio and name not in ("pods", "neverReady", "preempted", "finished"):
             times = f"{words.ratio(figure.ratio.mean)} times"
             below.append(f"{times}, noise" if figure.ratio.noise else times)
         return table.cell(name, figure) + "".join(f"<small>{prose(each)}</small>" for each in below)
@@ -131,17 +187,20 @@ def _all_figures(own: _ByVariant) -> Iterator[str]:
         for name in table.shown_figures(own)
     )
     yield "<h3>All figures</h3>"
-    yield html_table(["", *own], rows)
+    yield html_table(["", *own], rows, "wraps" if len(own) > 2 else "")
 
 
 def _background(study: Study, results: Results) -> Iterator[str]:
     yield "<h2>Settings</h2>"
-    rows = (map(escape, row) for row in setup_rows(study))
+    shown = table.compared(results)
+    variants = [each for each in study.variants if each.name in shown]
+    rows = (map(escape, row) for row in setup_rows(variants))
     yield html_table(["Variant", "What", "Value"], rows, "settings")
     if results.expectations:
         yield "<h3>Expectations</h3>"
         yield bullets(
-            f"{'Met' if it.passed else 'Not met'}: {it.expect}" for it in results.expectations
+            f"{'Met' if it.passed else 'Not met'}: {table.with_values(it)}"
+            for it in results.expectations
         )
     versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
     lag = max((run.lag_seconds for run in results.runs if not run.invalid), default=0)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from kwokfast.study.answer.shareable import printable
 from kwokfast.study.design.study import Study
-from kwokfast.study.figures import phases_of
+from kwokfast.study.figures import named_phases_of, phases_of
 from kwokfast.study.run_record import PodRecord, Run
 
 _HEADER = (
@@ -14,6 +14,8 @@ _HEADER = (
     *("created", "scheduled", "ready", "never_ready_because"),
     *("creation", "scheduling", "pull_queue", "download", "unpack", "start"),
     *("images", "cache_hits", "bytes_from_registry", "bytes_from_peers", "preempted"),
+    *("queue", "boot", "node_setup", "pull", "fetch", "warm_up", "other", "bytes_from_stores"),
+    "ended",
 )
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -39,7 +41,10 @@ def _row(pod: PodRecord, at: float) -> list[object]:
     it = pod.pulled
     costs = (it.images, it.hits, it.from_registry, it.from_peers) if it else [None] * 4
     names = pod.workload, pod.namespace, pod.name, pod.job, pod.node
-    return [*names, pod.gpus, *times, pod.why, *phases, *costs, str(pod.preempted).lower()]
+    named = [None] * 7 if pod.ready is None else named_phases_of(pod)[1:]
+    ended = None if pod.ended is None else pod.ended - at
+    first = *names, pod.gpus, *times, pod.why, *phases, *costs, str(pod.preempted).lower()
+    return [*first, *named, pod.from_stores, ended]
 
 
 def _cell(value: object) -> object:

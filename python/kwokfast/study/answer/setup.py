@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import orjson
 
@@ -10,25 +11,24 @@ from kwokfast.config.settings import flag_name
 from kwokfast.study.answer.words import span
 from kwokfast.study.design.plan import Variant
 from kwokfast.study.design.settings import is_path
-from kwokfast.study.design.study import Study
 
 NOT_MODELLED = (
-    "Nothing runs. A container is Ready once it has started, unless the settings or its pod say "
-    "otherwise, so loading a model or warming a cache is not counted.",
-    "Pulls go at steady rates, with no slow tail from retries, congestion or a busy disk. The "
-    "answer is as good as the rates in the settings.",
+    "Nothing runs. A container starts, downloads and warms up in the times that it is given, and "
+    "is Ready at once if it is given none.",
+    "Transfers go at steady rates, with no retries or congestion, and only nodes that are set to "
+    "straggle are slow. The answer is as good as the rates in the settings.",
     "The intervals show how runs differ. They do not cover errors in the model or its rates.",
-    "Nodes come only when the study says so. There is no autoscaler, operator or queueing system.",
+    "A cloud never runs out of nodes, and bills by the second.",
     "The API server and etcd run on one machine, with no network between them and no other load.",
     "Skipped time does not age the controllers' own records, such as their rate limits and "
     "the scheduler's back-off, so bursts that are far apart may meet a limit that is still spent.",
 )
 
 
-def setup_rows(study: Study) -> Iterator[tuple[str, str, str]]:
+def setup_rows(variants: list[Variant]) -> Iterator[tuple[str, str, str]]:
     """Yield all of the baseline, and of each other variant what differs from it."""
-    baseline = _described(study.variants[0])
-    for number, variant in enumerate(study.variants):
+    baseline = _described(variants[0])
+    for number, variant in enumerate(variants):
         own = _described(variant)
         if number:
             own = {
@@ -44,9 +44,22 @@ def _described(variant: Variant) -> dict[str, str]:
         has = group.template["status"]["allocatable"]
         gpus = f", {has[GPU]} GPUs" if GPU in has else ""
         when = "" if group.at is None else f", created at {span(group.at)}"
+        if group.most:
+            when += f", removed after {span(group.idle_timeout)} idle"
+        if group.price is not None:
+            when += f", for {group.price:g} an hour"
+        grown = f" to {group.most:,}" if group.most else ""
         rows[f"Nodes {group.name}"] = (
-            f"{group.count:,}, each with {has['cpu']} CPUs, {has['memory']} of memory{gpus}{when}"
+            f"{group.count:,}{grown}, each with {has['cpu']} CPUs, "
+            f"{has['memory']} of memory{gpus}{when}"
         )
+    for entry in variant.catalog.get("nodeGroups", ()):
+        rows[f"Nodes {entry['nodeSelector'].partition('=')[2]}"] += "".join(_life(entry))
+    for store in variant.catalog.get("stores", ()):
+        given = (f"{name} {it}" for name, it in store.items() if it is not None and name != "name")
+        rows[f"Store {store['name']}"] = ", ".join(given)
+    if variant.price:
+        rows["Price"] = f"{variant.price:g} an hour"
     for each in variant.workloads:
         rows[f"Workload {each.name}"] = f"At {span(each.at)}, {each.summary}"
     for name, texts in variant.settings.items():
@@ -62,3 +75,13 @@ def _described(variant: Variant) -> dict[str, str]:
     if variant.timeout:
         rows["Timeout"] = span(variant.timeout)
     return rows
+
+
+def _life(entry: dict[str, Any]) -> Iterator[str]:
+    for name in ("boot", "bandwidth", "unpackRate", "diskWriteRate"):
+        if entry[name] is not None:
+            yield f", {name} {entry[name]}"
+    if steps := entry["setup"]:
+        yield f", set-up steps {len(steps)}"
+    if rule := entry["stragglers"]:
+        yield f", {rule['share'] * 100:g} % slower by {rule['slowdown']}"

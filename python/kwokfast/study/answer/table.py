@@ -4,16 +4,20 @@ from collections.abc import Iterator
 
 from kwokfast.report.table import columns
 from kwokfast.study.answer import words
-from kwokfast.study.answer.finding import usual_figure
+from kwokfast.study.answer.finding import is_incidental, usual_figure
 from kwokfast.study.answer.intervals import Figure
-from kwokfast.study.answer.results import Results
+from kwokfast.study.answer.results import Checked, Results
 from kwokfast.study.design.study import Study
+
+_MOST_COMPARED = 7  # as many as have colours
+_PULL_PARTS = ("pullQueue", "download", "unpack")
 
 
 def render_text(study: Study, results: Results) -> str:
     blocks = []
     for workload, figure in sections(study, results):
-        own = figures_by_variant(results, workload)
+        if not (own := figures_by_variant(results, workload)) or is_incidental(study, workload):
+            continue
         rows = [[workload, *own]]
         for name in shown_figures(own):
             rows.append([words.NAMES[name][0], *(cell(name, it[name]) for it in own.values())])
@@ -23,9 +27,14 @@ def render_text(study: Study, results: Results) -> str:
                     rows.append(["  95 % interval", *bounds])
                 if any(it[name].ratio for it in own.values()):
                     rows.append(["  of the baseline", *(ratio(it[name]) for it in own.values())])
-        diagnoses = [results.diagnoses[variant][workload] for variant in own]
-        rows.append(["Bottleneck", *(each.bottleneck or "-" for each in diagnoses)])
+        rows.append(["Bottleneck", *(bottleneck(results, it, workload) or "-" for it in own)])
         blocks.append("\n".join([columns(rows), *map(_safe, never_ready_lines(results, workload))]))
+    if names := cluster_figures_shown(study, results):
+        own = {variant: results.clusters[variant] for variant in compared(results)}
+        rows = [[words.title(it), *(cell(it, each[it]) for each in own.values())] for it in names]
+        blocks.append(columns([[f"Over {words.span(results.horizon)}", *own], *rows]))
+    if results.goal:
+        blocks.append(columns(candidate_rows(results)) + f"\n{not_played(results)}".rstrip())
     closing = [*problems(results), *results.notes, results.finding]
     return "\n\n".join([*blocks, "\n".join(map(_safe, closing))])
 
@@ -38,12 +47,79 @@ def sections(study: Study, results: Results) -> list[tuple[str, str]]:
     return [(focus.workload, focus.figure), *others]
 
 
+def compared(results: Results) -> list[str]:
+    """Return the variants that are shown in full. A search can have played too many for that."""
+    if (goal := results.goal) is None:
+        return list(results.variants)
+    searched = {each.variant: len(each.options) for each in goal.played}
+    first = [it for it in results.variants if not searched.get(it) or it == goal.winner]
+    others = sorted((it for it in searched if it not in first), key=searched.__getitem__)
+    return first + others[: max(_MOST_COMPARED - len(first), 0)]
+
+
 def figures_by_variant(results: Results, workload: str) -> dict[str, dict[str, Figure]]:
-    return {name: own[workload] for name, own in results.variants.items() if workload in own}
+    every = ((name, results.variants[name]) for name in compared(results))
+    return {name: own[workload] for name, own in every if workload in own}
+
+
+def bottleneck(results: Results, variant: str, workload: str) -> str | None:
+    """Of a pull, say which part is the longest."""
+    phase, own = (
+        results.diagnoses[variant][workload].longest_phase,
+        results.variants[variant][workload],
+    )
+    if phase != "pull":
+        return phase
+    return words.PHASE_NAMES[max(_PULL_PARTS, key=lambda it: own[it].mean or 0)]
+
+
+def cluster_figures_shown(study: Study, results: Results) -> list[str]:
+    """Without a horizon, a price or an end to the work, they say nothing that was asked."""
+    has_ends = any(it["makespan"].mean for own in results.variants.values() for it in own.values())
+    if not (has_ends or study.horizon or any(it.grows or it.is_priced for it in study.variants)):
+        return []
+    every = results.clusters.values()
+    return [it for it in words.CLUSTER_NAMES if any(own[it].mean is not None for own in every)]
+
+
+def trade_off(results: Results) -> tuple[str, dict[str, tuple[Figure, Figure]]]:
+    """Return the figure that is paid for time, and both for each variant that has the workload."""
+    is_priced = any(own["cost"].mean is not None for own in results.clusters.values())
+    paid, focus = "cost" if is_priced else "nodeHours", results.focus
+    return paid, {
+        variant: (results.clusters[variant][paid], own[focus.workload][focus.figure])
+        for variant, own in results.variants.items()
+        if focus.workload in own
+    }
+
+
+def candidate_rows(results: Results) -> list[list[str]]:
+    """Return a header, and a row for each combination that was played, the cheapest first."""
+    assert results.goal
+    (paid, points), name = trade_off(results), results.focus.figure
+    rows = [["Options", words.title(name), words.title(paid), "Goal"]]
+    played = (each for each in results.goal.played if each.variant in points)
+    for each in sorted(played, key=lambda it: points[it.variant][0].mean or 0):
+        cost, time = points[each.variant]
+        verdict = "best" if each.variant == results.goal.winner else "met" if each.met else "missed"
+        rows.append([each.variant, cell(name, time), cell(paid, cost), verdict])
+    return rows
+
+
+def not_played(results: Results) -> str:
+    count = len(results.goal.not_played) if results.goal else 0
+    return f"Combinations that could not have won, and were not played: {count}." if count else ""
 
 
 def shown_figures(by_variant: dict[str, dict[str, Figure]]) -> list[str]:
-    optional = ("preempted", "idleGpuHours", "bytesFromPeers")
+    optional = (
+        "preempted",
+        "finished",
+        "makespan",
+        "idleGpuHours",
+        "bytesFromPeers",
+        "bytesFromStores",
+    )
     return [
         name
         for name in words.NAMES
@@ -71,7 +147,8 @@ def ratio(figure: Figure) -> str:
 
 
 def never_ready_lines(results: Results, workload: str) -> Iterator[str]:
-    for variant, own in results.diagnoses.items():
+    for variant in compared(results):
+        own = results.diagnoses[variant]
         for why, count in own[workload].never_ready.items() if workload in own else ():
             yield f"Never Ready in {variant}, {words.number(count)} a run. {why.rstrip('.')}."
 
@@ -82,11 +159,15 @@ def problems(results: Results) -> Iterator[str]:
             yield f"The run of {run.variant} with seed {run.seed} is invalid and left out: {cause}."
     for each in results.expectations:
         if not each.passed:
-            values = (
-                f"{name} is {'null' if value is None else words.number(value)}"
-                for name, value in each.figures.items()
-            )
-            yield f"Not as expected: {each.expect}, as {' and '.join(values)}."
+            yield f"Not as expected: {with_values(each)}."
+
+
+def with_values(checked: Checked) -> str:
+    values = (
+        f"{name} is {'null' if value is None else words.shown(name.rpartition('.')[2], value)}"
+        for name, value in checked.figures.items()
+    )
+    return f"{checked.expect}, as {' and '.join(values)}"
 
 
 def _safe(line: str) -> str:

@@ -10,7 +10,8 @@ from typing import Any
 from kwokfast.config.files.schema import suggestion
 from kwokfast.config.units import parse_duration, parse_quantity
 
-Reference = tuple[str, str, str]  # a variant, a workload and a figure
+# A variant, a workload and a figure. A cluster's figure has no workload, and a goal's no variant.
+Reference = tuple[str, ...]
 
 _MAX_LENGTH = 400
 _SIGN = re.compile(r"<=|>=|==|!=|[-+*/<>()]")
@@ -38,6 +39,18 @@ class Expectation:
     references: list[Reference]
     tree: ast.Compare
 
+    @property
+    def limit(self) -> float | None:
+        """The number, if all that it says is that one figure stays below a number."""
+        left, signs, (right, *more) = self.tree.left, self.tree.ops, self.tree.comparators
+        if isinstance(signs[0], ast.Gt | ast.GtE):
+            left, right = right, left
+        elif not isinstance(signs[0], ast.Lt | ast.LtE):
+            return None
+        if more or not isinstance(left, ast.Name) or not isinstance(right, ast.Constant):
+            return None
+        return float(_value(right, []))
+
     def holds(self, means: Mapping[Reference, float | None]) -> bool:
         """A figure that is null meets no expectation."""
         known = [mean for each in self.references if (mean := means[each]) is not None]
@@ -56,6 +69,7 @@ def parse_expectation(text: str, known: Collection[Reference]) -> Expectation:
     if len(text) > _MAX_LENGTH:
         raise ValueError(f"it is longer than the limit of {_MAX_LENGTH} characters")
     names = {".".join(each): each for each in known}
+    form = _FORM if any(len(each) > 2 for each in known) else _FORM.replace("VARIANT.", "")
     tokens: list[str] = []
     references: list[Reference] = []
     rest = text.strip()
@@ -70,17 +84,18 @@ def parse_expectation(text: str, known: Collection[Reference]) -> Expectation:
             tokens.append(repr(_number(token := match[0])))
         else:
             word = re.split(r"[\s<>]", rest)[0]
-            example = suggestion(word, names)
-            raise ValueError(f"{word!r} is no figure; {example if len(example) < 300 else _FORM}")
+            like = [it for it in names if it.startswith(f"{word.partition('.')[0]}.")]
+            example = suggestion(word, like or [it for it in names if "+" not in it])
+            raise ValueError(f"{word!r} is no figure; {example if len(example) < 300 else form}")
         rest = rest[len(token) :].lstrip()
     try:
         tree = ast.parse(" ".join(tokens), mode="eval").body
     except (SyntaxError, RecursionError, MemoryError):
-        raise ValueError(_FORM) from None
+        raise ValueError(form) from None
     if not isinstance(tree, ast.Compare) or not references:
-        raise ValueError(_FORM)
+        raise ValueError(form)
     if not all(map(_is_arithmetic, (tree.left, *tree.comparators))):
-        raise ValueError(_FORM)
+        raise ValueError(form)
     return Expectation(text, references, tree)
 
 

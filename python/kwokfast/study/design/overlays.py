@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from kwokfast.config.files.schema import suggestion
+from kwokfast.config.files.schema import convert, suggestion
 from kwokfast.errors import ConfigError
-from kwokfast.study.design.schema import VariantFields
+from kwokfast.study.design.schema import LayeredFields, VariantFields
 from kwokfast.study.design.settings import setting_name
 
 _GROUPS = ("nodes", "workloads")
@@ -37,7 +37,7 @@ def overlaid(under: Any, over: Any) -> Any:
     if isinstance(under, dict) and isinstance(over, dict):
         merged = under | {key: overlaid(under.get(key), item) for key, item in over.items()}
         return {key: item for key, item in merged.items() if over.get(key, ...) is not None}
-    if _is_named(under) and _is_named(over):
+    if is_named(under) and is_named(over):
         by_name = {item["name"]: item for item in under}
         for item in over:
             by_name[item["name"]] = overlaid(by_name.get(item["name"]), item)
@@ -45,14 +45,23 @@ def overlaid(under: Any, over: Any) -> Any:
     return over
 
 
-def refuse_twins(given: VariantFields, place: str) -> None:
-    for field, items in (("nodes", given.nodes), ("workloads", given.workloads)):
+def checked_layer(own: dict[str, Any] | None, base: dict[str, Any], place: str) -> dict[str, Any]:
+    """Return a variant's or an option's fields, ready to be laid over `base`."""
+    layer = respelt(own or {}, place)
+    refuse_twins(convert(layer, VariantFields, place), place)
+    _refuse_idle_removals(base, layer, place)
+    return layer
+
+
+def refuse_twins(given: LayeredFields, place: str) -> None:
+    for field in (*_GROUPS, "stores"):
+        items = getattr(given, field)
         for name, count in Counter(item.name for item in items).items():
             if count > 1:
                 raise ConfigError(f"{place}: {field}: the name {name[:64]!r} is there twice")
 
 
-def refuse_idle_removals(under: dict[str, Any], over: dict[str, Any], place: str) -> None:
+def _refuse_idle_removals(under: dict[str, Any], over: dict[str, Any], place: str) -> None:
     """To remove what is not there is a slip, which would leave a variant equal to the baseline.
 
     Both must have been checked against their schemas.
@@ -99,7 +108,7 @@ def _camel_case(key: str) -> str:
     return re.sub(r"-(.)", lambda found: found[1].upper(), key)
 
 
-def _is_named(items: object) -> bool:
+def is_named(items: object) -> bool:
     return isinstance(items, list) and all(
         isinstance(item, dict) and isinstance(item.get("name"), str) for item in items or [None]
     )

@@ -14,6 +14,10 @@ class PlannedNodeGroup(Struct, frozen=True, kw_only=True):
     template: Object
     zones: list[str]
     devices: int
+    most: int = 0  # that it grows to, or 0 if it never does
+    idle_timeout: float = 0.0
+    price: float | None = None  # the lowest of its nodes, for an hour
+    startup_taints: list[str] = []
 
 
 class Job(Struct, frozen=True, array_like=True):
@@ -56,6 +60,17 @@ class Workload(Struct, frozen=True, kw_only=True):
     def arrives_over_time(self) -> bool:
         return bool(self.jobs or self.stream)
 
+    @property
+    def is_of_daemon_sets(self) -> bool:
+        """Whether all its pods are DaemonSets'."""
+        kinds = {
+            resource["kind"]
+            for _, resource in self.objects
+            if resource["kind"] == "Pod"
+            or {"template", "jobTemplate"} & resource.get("spec", {}).keys()
+        }
+        return kinds == {"DaemonSet"}
+
 
 class ControlPlane(Struct, frozen=True, kw_only=True):
     rates: str
@@ -75,6 +90,21 @@ class Variant(Struct, frozen=True, kw_only=True):
     instant_pulls: bool
     changes_nodes: bool  # a manifest does, so the node controller must be as it always is
     overruled: list[str]  # its settings that a catalog has values of its own for
+    catalog: dict[str, Any] = {}  # an ImageCatalog of its stores, and of what its groups say
+    price: float = 0.0  # an hour, besides its nodes
+    options: list[str] | None = None  # that it is a combination of
+
+    @property
+    def grows(self) -> bool:
+        return any(group.most for group in self.nodes)
+
+    @property
+    def has_late_nodes(self) -> bool:
+        return self.grows or any(group.at for group in self.nodes)
+
+    @property
+    def is_priced(self) -> bool:
+        return bool(self.price) or any(group.price is not None for group in self.nodes)
 
 
 class RunPlan(Struct, frozen=True, kw_only=True):
@@ -82,3 +112,9 @@ class RunPlan(Struct, frozen=True, kw_only=True):
     seed: int
     real_time: bool
     allowed_lag: float
+    horizon: float | None = None
+
+    @property
+    def is_played_out(self) -> bool:
+        """Whether what happens once no pod waits is part of the answer, at any cost in time."""
+        return self.horizon is not None or self.variant.grows or self.variant.is_priced

@@ -6,9 +6,13 @@ import msgspec
 
 from kwokfast.cluster.populate.devices import MAX_DEVICES
 from kwokfast.config.files.schema import Model
+from kwokfast.config.kinds.downloads import StoreFields
+from kwokfast.config.kinds.fields import Rate
+from kwokfast.config.kinds.node_groups import Price, SetupList, StragglerFields
 
 KIND = "Study"
 MAX_NODES, MAX_PODS, MAX_RUNS = 50_000, 100_000, 1_000
+MAX_OPTIONS = 9  # all their combinations are within MAX_RUNS
 
 Scalar = str | int | float | bool
 _Quantity = str | int | float | None
@@ -38,6 +42,16 @@ class NodeGroupFields(_Group, frozen=True, kw_only=True):
     devices: Annotated[int, msgspec.Meta(ge=0, le=MAX_DEVICES)] = 0
     zones: int | str | list[str] | None = None
     taint: bool = False
+    max: Annotated[int, msgspec.Meta(ge=1, le=MAX_NODES)] | None = None
+    idle_timeout: Scalar | None = None
+    # As in a catalog's `nodeGroups`.
+    bandwidth: Rate = None
+    unpack_rate: Rate = None
+    disk_write_rate: Rate = None
+    boot: str | int | float | None = None
+    setup: SetupList | None = None
+    stragglers: StragglerFields | None = None
+    price: Price | None = None
 
 
 class WorkloadFields(_Group, frozen=True, kw_only=True):
@@ -59,15 +73,27 @@ class ControlPlaneFields(Model, frozen=True):
     flags: dict[str, list[str]] = {}
 
 
-class VariantFields(Model, frozen=True):
+class LayeredFields(Model, frozen=True):
+    """What a variant or an option can change."""
+
     nodes: list[NodeGroupFields] = []
+    stores: list[StoreFields] = []
     settings: dict[str, Any] = {}
     control_plane: ControlPlaneFields = ControlPlaneFields()
     workloads: list[WorkloadFields] = []
     timeout: Scalar | None = None
 
 
-class StudyFields(VariantFields, frozen=True, kw_only=True):
+class VariantFields(LayeredFields, frozen=True):
+    price: Price = 0.0  # an hour, besides its nodes
+
+
+class GoalFields(Model, frozen=True):
+    meet: str | Annotated[list[str], msgspec.Meta(min_length=1)]
+    minimise: str = "cost"
+
+
+class StudyFields(LayeredFields, frozen=True, kw_only=True):
     api_version: str
     kind: str
     metadata: dict[str, Any] = {}
@@ -79,3 +105,6 @@ class StudyFields(VariantFields, frozen=True, kw_only=True):
     focus: str = ""
     allowed_lag: Scalar = "1s"
     expect: list[str] = []
+    horizon: Scalar | None = None
+    options: Annotated[dict[str, dict[str, Any]], msgspec.Meta(max_length=MAX_OPTIONS)] = {}
+    goal: GoalFields | None = None

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kwokfast.config.files.schema import suggestion
+from kwokfast.config.kinds.catalog import parse_catalog
 from kwokfast.config.load import Config, load_config
 from kwokfast.config.settings import FLAGS, flag_name
 from kwokfast.errors import ConfigError
@@ -47,11 +48,15 @@ def read_settings(given: dict[str, Any], folder: Path, place: str) -> dict[str, 
     return settings
 
 
-def check_settings(settings: dict[str, list[str]], place: str) -> Config:
+def config_of(settings: dict[str, list[str]], catalog: dict[str, Any]) -> Config:
     """The environment plays no part, so that a file means the same everywhere."""
+    return load_config(settings, {}, list(parse_catalog(catalog, "the study")) if catalog else ())
+
+
+def check_settings(settings: dict[str, list[str]], catalog: dict[str, Any], place: str) -> Config:
     with located(place):
         try:
-            return load_config(settings, {})
+            return config_of(settings, catalog)
         except ConfigError as error:
             raise ConfigError(re.sub(r"(?<![\w/-])--(?=[a-z])", "", str(error))) from None
 

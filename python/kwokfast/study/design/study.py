@@ -7,21 +7,35 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from kwokfast.config.files.documents import kind_of, read_documents
 from kwokfast.config.files.schema import convert, suggestion
 from kwokfast.config.kinds.catalog import API_VERSION
 from kwokfast.errors import ConfigError
 from kwokfast.study.design import fields
-from kwokfast.study.design.expect import Expectation, parse_expectation
-from kwokfast.study.design.overlays import overlaid, refuse_idle_removals, refuse_twins, respelt
+from kwokfast.study.design.expect import Expectation, Reference, parse_expectation
+from kwokfast.study.design.options import Options, name_of
+from kwokfast.study.design.overlays import (
+    checked_layer,
+    overlaid,
+    refuse_twins,
+    respelt,
+)
 from kwokfast.study.design.plan import RunPlan, Variant
-from kwokfast.study.design.schema import KIND, MAX_RUNS, StudyFields, VariantFields
+from kwokfast.study.design.schema import KIND, MAX_RUNS, GoalFields, StudyFields
 from kwokfast.study.design.variants import read_variant
-from kwokfast.study.figures import FIGURES, READY_TIMES
+from kwokfast.study.figures import CLUSTER_FIGURES, FIGURES, READY_TIMES
 
-_LAYERED = ("nodes", "settings", "controlPlane", "workloads", "timeout")
+_LAYERED = ("nodes", "stores", "settings", "controlPlane", "workloads", "timeout")
 _TEXT_MAPS = ("labels", "annotations", "nodeSelector", "node-selector")
 _MAX_NAME = 200
+
+
+@dataclass(frozen=True)
+class Goal:
+    meet: list[Expectation]
+    minimise: Reference
 
 
 @dataclass(frozen=True)
@@ -33,18 +47,25 @@ class Study:
     allowed_lag: float
     focus: tuple[str, str]  # a workload and a figure; either may be empty
     expectations: list[Expectation]
+    options: Options
+    goal: Goal | None = None
+    horizon: float | None = None
 
     def runs(self, *, real_time: bool) -> Iterator[RunPlan]:
         """Variants take turns, and so does going first, as a machine's speed drifts."""
         for repeat in range(self.repeats):
             first = repeat % len(self.variants)
             for variant in self.variants[first:] + self.variants[:first]:
-                yield RunPlan(
-                    variant=variant,
-                    seed=self.seed + repeat,
-                    real_time=real_time,
-                    allowed_lag=self.allowed_lag,
-                )
+                yield self.run_of(variant, repeat, real_time=real_time)
+
+    def run_of(self, variant: Variant, repeat: int, *, real_time: bool) -> RunPlan:
+        return RunPlan(
+            variant=variant,
+            seed=self.seed + repeat,
+            real_time=real_time,
+            allowed_lag=self.allowed_lag,
+            horizon=self.horizon,
+        )
 
 
 def read_study(path: Path) -> Study:
@@ -66,7 +87,47 @@ def parse_study(document: Any, folder: Path, place: str, name: str) -> Study:
     if count > MAX_RUNS:
         raise ConfigError(f"{place}: its {count:,} runs are over the limit of {MAX_RUNS:,}")
     base = {key: document[key] for key in _LAYERED if document.get(key) is not None}
+    variants = _variants(given, base, folder, place)
+    options = Options(given.options, base, folder, place)
+    singles = [options.variant((name,)) for name in options]
+    combinations = {name_of(each): each for each in options.combinations()}
+    for twin in combinations.keys() & variants.keys():
+        raise ConfigError(f"{place}: options: {twin!r} is also the name of a variant")
+    of_any = _references(*variants.values(), *singles)
+    known = [(name, *each) for name, variant in variants.items() for each in _references(variant)]
+    known += [(name, *each) for name in combinations for each in of_any]
+    expectations = [
+        fields.parsed(lambda it: parse_expectation(it, known), text, f"{place}: expect[{n}]")
+        for n, text in enumerate(given.expect)
+    ]
+    # A goal plays what it needs. Without one, each option is a variant.
+    named = [it[0] for each in expectations for it in each.references if it[0] in combinations]
+    for each in (*(() if given.goal else options), *named):
+        variants[each] = options.variant(combinations[each])
+    baseline, goal = next(iter(variants.values())), None
+    if given.goal:
+        goal = _goal(given.goal, of_any, [baseline, *singles], f"{place}: goal")
+    if (horizon := fields.seconds(given.horizon, f"{place}: horizon")) == 0:
+        raise ConfigError(f"{place}: horizon: it is over before anything has begun")
+    return Study(
+        given.title or str(given.metadata.get("name") or name),
+        list(variants.values()),
+        given.repeats,
+        given.seed,
+        fields.seconds(given.allowed_lag, f"{place}: allowedLag") or 0.0,
+        _focus(given.focus or _focus_of(goal, baseline), baseline, f"{place}: focus"),
+        expectations,
+        options,
+        goal,
+        horizon,
+    )
+
+
+def _variants(
+    given: StudyFields, base: dict[str, Any], folder: Path, place: str
+) -> dict[str, Variant]:
     variants: dict[str, Variant] = {}
+    lacks_plain = bool(given.goal)  # a goal tries the study as it is, with no option
     for title, layers in _layers(given, base, place):
         if title in variants:
             raise ConfigError(f"{place}: sweep: it makes the variant {title!r} twice")
@@ -75,24 +136,47 @@ def parse_study(document: Any, folder: Path, place: str, name: str) -> Study:
             merged = overlaid(merged, layer)
         where = f"{place}: variant {title!r}" if any(layers) else place
         variants[title] = read_variant(title, merged, folder, where)
-    known = [
-        (variant.name, workload.name, figure)
-        for variant in variants.values()
-        for workload in variant.workloads
-        for figure in FIGURES
+        if lacks_plain and not any(layers):
+            variants[title], lacks_plain = (
+                msgspec.structs.replace(variants[title], options=[]),
+                False,
+            )
+    if lacks_plain:
+        raise ConfigError(
+            f"{place}: goal: its options are laid over the study as it is, so one variant must "
+            "change nothing; add `baseline: {}`, and leave out any sweep"
+        )
+    return variants
+
+
+def _references(*variants: Variant) -> list[Reference]:
+    workloads = dict.fromkeys(each.name for variant in variants for each in variant.workloads)
+    of_workloads = [(name, figure) for name in workloads for figure in FIGURES]
+    return [*of_workloads, *((figure,) for figure in CLUSTER_FIGURES)]
+
+
+def _goal(given: GoalFields, known: list[Reference], variants: list[Variant], place: str) -> Goal:
+    texts = [given.meet] if isinstance(given.meet, str) else given.meet
+    meet = [
+        fields.parsed(lambda it: parse_expectation(it, known), it, f"{place}.meet") for it in texts
     ]
-    return Study(
-        given.title or str(given.metadata.get("name") or name),
-        list(variants.values()),
-        given.repeats,
-        given.seed,
-        fields.seconds(given.allowed_lag, f"{place}: allowedLag") or 0.0,
-        _focus(given.focus, next(iter(variants.values())), f"{place}: focus"),
-        [
-            fields.parsed(lambda it: parse_expectation(it, known), text, f"{place}: expect[{n}]")
-            for n, text in enumerate(given.expect)
-        ],
-    )
+    names = {".".join(each): each for each in known}
+    if given.minimise not in names:
+        raise ConfigError(f"{place}.minimise: it is no figure; {suggestion(given.minimise, names)}")
+    if given.minimise == "cost" and not any(each.is_priced for each in variants):
+        raise ConfigError(
+            f"{place}.minimise: nothing has a price; give nodes or options one, "
+            "or minimise nodeHours"
+        )
+    return Goal(meet, names[given.minimise])
+
+
+def _focus_of(goal: Goal | None, baseline: Variant) -> str:
+    """Return the first time that the goal is about."""
+    named = [*(it for each in goal.meet for it in each.references), goal.minimise] if goal else []
+    workloads = {each.name for each in baseline.workloads}
+    times = (it for it in named if it[0] in workloads and it[-1] in READY_TIMES)
+    return ".".join(next(times, ()))
 
 
 def _layers(
@@ -104,10 +188,7 @@ def _layers(
             raise ConfigError(
                 f"{place}: variants: a name needs 1 to {_MAX_NAME} printable characters"
             )
-        where = f"{place}: variants.{name}"
-        layer = respelt(own or {}, where)
-        refuse_twins(convert(layer, VariantFields, where), where)
-        refuse_idle_removals(base, layer, where)
+        layer = checked_layer(own, base, f"{place}: variants.{name}")
         for values in itertools.product(*given.sweep.values()):
             swept = dict(zip(given.sweep, values, strict=True))
             words = [f"{key}={_shown(value)}" for key, value in swept.items()]

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from kwokfast.cluster.components import (
     API_SERVER,
     CONTROLLER_MANAGER,
@@ -11,15 +13,16 @@ from kwokfast.cluster.components import (
     SCHEDULER,
     read_scheduler_config,
 )
-from kwokfast.cluster.populate.options import parse_zones
-from kwokfast.cluster.populate.templates import node_template
-from kwokfast.config import values
 from kwokfast.config.files.schema import convert, suggestion
 from kwokfast.config.index import IndexOptions
+from kwokfast.config.kinds.catalog import API_VERSION
+from kwokfast.config.kinds.downloads import read_store
+from kwokfast.config.load import Config
 from kwokfast.errors import ConfigError
-from kwokfast.study.design import cells, fields
-from kwokfast.study.design.fields import beside, located, parsed
+from kwokfast.study.design import fields
+from kwokfast.study.design.fields import beside, located
 from kwokfast.study.design.manifests import ON_TIMERS, allow_pulls, has_claims, wall_timers
+from kwokfast.study.design.node_groups import catalog_entry, read_group, with_life
 from kwokfast.study.design.plan import ControlPlane, PlannedNodeGroup, Variant
 from kwokfast.study.design.schema import (
     MAX_NODES,
@@ -36,12 +39,9 @@ _SCHEDULER_RATE = dict(zip(("qps", "burst"), DEFAULT_RATES[SCHEDULER], strict=Tr
 
 def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) -> Variant:
     given = convert(document, VariantFields, place)
-    nodes = [
-        _node_group(each, folder, f"{place}: nodes[{each.name[:64]}]")
-        for each in given.nodes
-        if not each.omit
-    ]
-    if not 0 < sum(group.count for group in nodes) <= MAX_NODES:
+    listed = {f"{place}: nodes[{it.name[:64]}]": it for it in given.nodes if not it.omit}
+    nodes = [read_group(each, folder, where) for where, each in listed.items()]
+    if not 0 < sum(group.most or group.count for group in nodes) <= MAX_NODES:
         raise ConfigError(f"{place}: nodes: a study needs from 1 to {MAX_NODES:,} nodes")
     groups = {group.name: group.count for group in nodes}
     workloads = [
@@ -60,7 +60,7 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
     pods = [*objects, *(each.pod for each in workloads)]
     if any(map(has_claims, pods)) and not any(it["kind"] == "PersistentVolume" for it in objects):
         settings.setdefault("provision_volumes", ["true"])
-    config = check_settings(settings, f"{place}: settings")
+    config, catalog = _configured(given, settings, listed, nodes, place)
     if not config.index.pulls.has_limits:
         # The policy plays no part in instant pulls, but a run gives them 1 ms to count their bytes.
         for resource in pods:
@@ -70,7 +70,7 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
         timers.append("the Stages")
     return Variant(
         name=name,
-        nodes=nodes,
+        nodes=[with_life(group, config.index) for group in nodes],
         settings=settings,
         control_plane=_control_plane(given.control_plane, folder, f"{place}: controlPlane"),
         workloads=workloads,
@@ -80,7 +80,33 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
         instant_pulls=not config.index.pulls.has_rates,
         overruled=[name for name in _of_the_catalog(config.index) if name in settings],
         changes_nodes=any(each["kind"] == "Node" for each in objects),
+        catalog=catalog,
+        price=given.price,
     )
+
+
+def _configured(
+    given: VariantFields,
+    settings: dict[str, list[str]],
+    listed: dict[str, NodeGroupFields],
+    nodes: list[PlannedNodeGroup],
+    place: str,
+) -> tuple[Config, dict[str, Any]]:
+    """Return the kubelet's configuration, and the catalog that the variant itself adds to it."""
+    head, catalog = {"apiVersion": API_VERSION, "kind": "ImageCatalog"}, dict[str, Any]()
+    for store in given.stores:
+        read_store(store, f"{place}: stores[{store.name[:64]}]")
+        catalog = head | {"stores": msgspec.to_builtins(given.stores)}
+    config = check_settings(settings, catalog, f"{place}: settings")
+    entries = [
+        entry
+        for (where, each), group in zip(listed.items(), nodes, strict=True)
+        if (entry := catalog_entry(each, group, config.index, where))
+    ]
+    if not entries:
+        return config, catalog
+    catalog = head | catalog | {"nodeGroups": entries}
+    return check_settings(settings, catalog, f"{place}: settings"), catalog
 
 
 def _of_the_catalog(index: IndexOptions) -> list[str]:
@@ -94,27 +120,6 @@ def _of_the_catalog(index: IndexOptions) -> list[str]:
         "image_layer_latency": (it.layer_latency for it in index.registries),
     }
     return [name for name, own in given.items() if any(it is not None for it in own)]
-
-
-def _node_group(given: NodeGroupFields, folder: Path, place: str) -> PlannedNodeGroup:
-    if given.count is None:
-        raise ConfigError(f"{place}.count: say how many nodes the group has")
-    zones = ",".join(given.zones) if isinstance(given.zones, list) else given.zones
-    others = " ".join(f"{name}={amount}" for name, amount in given.resources.items())
-    template = node_template(
-        fields.template_of(given, "Node", folder, place),
-        fields.labels_of(given, place),
-        fields.requests_of(given, place) | parsed(cells.resources, others, f"{place}.resources"),
-        taint=given.taint,
-    )
-    return PlannedNodeGroup(
-        name=parsed(values.plain_name, given.name, f"{place}.name"),
-        count=given.count,
-        at=fields.seconds(given.at, f"{place}.at"),
-        template=template.resource,
-        zones=parsed(parse_zones, zones, f"{place}.zones") if zones else [],
-        devices=given.devices,
-    )
 
 
 def _control_plane(given: ControlPlaneFields, folder: Path, place: str) -> ControlPlane:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import orjson
 
-from kwokfast.clock import STEADY, Clock
+from kwokfast.clock import Clock
 from kwokfast.cluster.populate.devices import add_device_class, set_devices
 from kwokfast.cluster.populate.scale import scale
 from kwokfast.cluster.populate.templates import ObjectTemplate
@@ -21,6 +21,7 @@ from kwokfast.kube.discovery import Discovery
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import patiently
+from kwokfast.kube.writes import delete_now
 from kwokfast.study.design.plan import Job, PlannedNodeGroup, RunPlan, Workload
 from kwokfast.study.design.workloads import jobs_of, pod_of, priority_class
 from kwokfast.study.play.dropped import check_kept
@@ -46,11 +47,11 @@ class _Step(NamedTuple):
 
 
 class Driver(Participant):
-    def __init__(self, client: Client, clock: Clock, plan: RunPlan, observer: Observer) -> None:
+    def __init__(
+        self, client: Client, clock: Clock, plan: RunPlan, observer: Observer, quota: QuotaQueue
+    ) -> None:
         self._client, self._clock, self._variant = client, clock, plan.variant
-        self._wrote, self._jumps = observer.await_version, observer.jumps
-        self.quota = QuotaQueue(client, STEADY, observer.jumps)
-        observer.pods.on_ended = self.quota.on_pod_ended
+        self._wrote, self._jumps, self.quota = observer.await_version, observer.jumps, quota
         self._discovery = Discovery(client)
         self._jobs = {each.name: jobs_of(each, plan.seed) for each in plan.variant.workloads}
         self.start = 0.0
@@ -140,6 +141,26 @@ class Driver(Participant):
             check_kept(group.template, first, f"nodes[{group.name}]")
         listed = await self._client.call("GET", "/api/v1/nodes?limit=1", "nodes")
         self._wrote("Node", max((_version(each) for each in listed["items"]), default=0))
+
+    async def create_node(self, group: PlannedNodeGroup, node: Object) -> None:
+        self._jumps.on_cause()
+        place, body = f"nodes[{group.name}]", orjson.dumps(node)
+        request = Request("POST", "/api/v1/nodes?fieldValidation=Strict", "nodes", body)
+        try:
+            created = await self._send(request, place)
+        except ApiError as error:
+            if error.is_retryable:
+                raise
+            if error.status == 409:  # an earlier attempt landed, and only its answer was lost
+                return
+            raise ConfigError(f"{place}: {error}") from None
+        check_kept(node, created, place)
+        self._wrote("Node", _version(created))
+
+    async def delete_node(self, name: str, uid: str) -> None:
+        self._jumps.on_cause()
+        await delete_now(self._client, f"/api/v1/nodes/{name}", "nodes", uid)
+        self._wrote("Node", 0)
 
     async def _apply_all(self, workload: Workload) -> None:
         applied = Applied(self.start + workload.at, workload.name)

@@ -15,9 +15,9 @@ from kwokfast.cluster.cluster import Cluster
 from kwokfast.cluster.components import CONTROLLER_MANAGER, ETCD, SCHEDULER
 from kwokfast.cluster.directory import ClusterDirectory
 from kwokfast.cluster.processes import end_all
-from kwokfast.config.load import load_config
 from kwokfast.errors import ConfigError, StartupError
 from kwokfast.study.design.plan import RunPlan
+from kwokfast.study.design.settings import config_of
 from kwokfast.study.play.messages import Message, RunRequest
 from kwokfast.study.run_record import Run
 
@@ -62,7 +62,7 @@ def _started(
         if program == SCHEDULER or program in given.flags:
             raise ConfigError(f"variant {variant.name!r}: controlPlane: {error}") from None
         raise
-    if load_config(variant.settings, {}).settings.provision_volumes:
+    if config_of(variant.settings, variant.catalog).settings.provision_volumes:
         install_addons(cluster.kubeconfig, None, storage=True)
     return contextlib.nullcontext(cluster)
 

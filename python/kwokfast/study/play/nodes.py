@@ -1,39 +1,87 @@
-"""Follows which nodes are Ready, and which of those the node controller has yet to open."""
+"""Follows every node through its life: its creation, its boot, its set-up and its end."""
 
+from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from kwokfast.kube.objects.accessors import conditions_by_type
+from kwokfast.cluster.populate.templates import GPU
+from kwokfast.kube.objects.accessors import is_ready
+from kwokfast.kube.objects.notes import startup_note
+from kwokfast.kube.objects.resources import amount_of
 from kwokfast.kube.objects.types import Object
 
 NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
+@dataclass(slots=True)
+class SeenNode:
+    uid: str
+    name: str
+    labels: dict[str, str]
+    created: float
+    gpus: int = 0
+    booted: float | None = None  # it was Ready, and the node controller had opened it
+    set_up: float | None = None
+    deleted: float | None = None
+
+
 class NodeLog:
     """`on_change` is told of each change that can move pods, which one to the image list is not."""
 
-    def __init__(self, on_change: Callable[[], None]) -> None:
-        self._on_change = on_change
-        self._states: dict[str, tuple[bool, list[Object]]] = {}
-        self.names: dict[str, str] = {}
+    def __init__(self, now: Callable[[], float], on_change: Callable[[SeenNode], None]) -> None:
+        self._now, self._on_change = now, on_change
+        self._states: dict[str, tuple[bool, list[Object], Object]] = {}
+        self.present: dict[str, SeenNode] = {}  # by uid
+        self.by_name: defaultdict[str, list[SeenNode]] = defaultdict(list)  # all that ever were
         self.ready: set[str] = set()
         self.tainted: set[str] = set()  # Ready, but not yet open to pods
         self.fallen: set[str] = set()  # the names of those that were Ready and then were not
 
     def on_node(self, uid: str, node: Object | None) -> None:
-        is_ready, taints = False, list[Object]()
-        if node:
-            self.names[uid] = node["metadata"]["name"]
-            is_ready = conditions_by_type(node["status"]).get("Ready", {}).get("status") == "True"
-            taints = node["spec"].get("taints") or []
-        if self._states.get(uid) == (is_ready, taints):
-            return
-        self._states[uid] = is_ready, taints
-        if node and uid in self.ready and not is_ready:
-            self.fallen.add(self.names[uid])
-        closed = is_ready and any(each["key"] in NOT_READY_TAINTS for each in taints)
-        (self.ready.add if is_ready else self.ready.discard)(uid)
-        (self.tainted.add if closed else self.tainted.discard)(uid)
-        self._on_change()
+        if node is None:
+            return self._on_gone(uid)
+        metadata, now = node["metadata"], self._now()
+        if (seen := self.present.get(uid)) is None:
+            seen = self.present[uid] = SeenNode(
+                uid, metadata["name"], metadata.get("labels", {}), now
+            )
+            self.by_name[seen.name].append(seen)
+        allocatable, note = node["status"].get("allocatable") or {}, startup_note(node)
+        held_back = note.resources.get(GPU, ("0", "0"))[1] if note else "0"
+        seen.gpus = max(seen.gpus, amount_of(GPU, allocatable.get(GPU, held_back)))
+        ready, taints = is_ready(node), node["spec"].get("taints") or []
+        is_closed = any(each["key"] in NOT_READY_TAINTS for each in taints)
+        if note and note.ready_at:
+            # A copy of a node is created Ready, and only then begins to boot.
+            seen.booted = seen.set_up = None
+        elif uid in self.ready and not ready:
+            self.fallen.add(seen.name)
+        if ready and not is_closed and seen.booted is None:
+            seen.booted = now
+        if note and note.waits_for:
+            seen.set_up = None
+        elif seen.booted is not None and seen.set_up is None:
+            seen.set_up = now
+        (self.ready.add if ready else self.ready.discard)(uid)
+        (self.tainted.add if ready and is_closed else self.tainted.discard)(uid)
+        state = ready, taints, allocatable | {"set up": seen.set_up is not None}
+        if self._states.get(uid) != state:
+            self._states[uid] = state
+            self._on_change(seen)
+        return None
+
+    def named(self, name: str, at: float) -> SeenNode | None:
+        """Return the node that had this name at that time."""
+        namesakes = self.by_name.get(name, ())
+        return next((it for it in namesakes if it.deleted is None or it.deleted >= at), None)
 
     def other_taints(self, uid: str) -> list[Object]:
         return [each for each in self._states[uid][1] if each["key"] not in NOT_READY_TAINTS]
+
+    def _on_gone(self, uid: str) -> None:
+        if seen := self.present.pop(uid, None):
+            seen.deleted = self._now()
+            self.ready.discard(uid)
+            self.tainted.discard(uid)
+            del self._states[uid]
+            self._on_change(seen)

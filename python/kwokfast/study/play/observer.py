@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import NamedTuple
 
 from kwokfast.clock import Clocks
 from kwokfast.kube.client import Client
 from kwokfast.kube.informer import Handler, ObjectSink
+from kwokfast.kube.objects.types import Object
 from kwokfast.kube.reflector import Reflector
 from kwokfast.study.play.jumps import JumpCheck
-from kwokfast.study.play.nodes import NodeLog
+from kwokfast.study.play.nodes import NodeLog, SeenNode
 from kwokfast.study.play.owners import PATHS, Owners
 from kwokfast.study.play.participant import Participant
 from kwokfast.study.play.pods import PodLog, SeenPod
@@ -19,20 +21,27 @@ _AFTER_THE_KUBELET, _AFTER_THE_CONTROL_PLANE = 0.002, 0.025
 _WITH_UNSCHEDULED_PODS, _AFTER_A_NODE = 0.05, 0.25
 
 
+class Listeners(NamedTuple):
+    """Those who follow the cluster through the observer. `PodLog` says what the first three get."""
+
+    on_verdict: Callable[[SeenPod, bool], None]
+    on_ended: Callable[[str], None]
+    has_run_time: Callable[[Object], bool]
+    on_pod: Handler
+    on_node: Callable[[SeenNode], None]
+
+
 class Observer(Participant):
     def __init__(
-        self,
-        client: Client,
-        clocks: Clocks,
-        on_verdict: Callable[[SeenPod, bool], None],
+        self, client: Client, clocks: Clocks, jumps: JumpCheck, listeners: Listeners
     ) -> None:
-        self._steady = clocks.steady
+        self._steady, self._listeners, self.jumps = clocks.steady, listeners, jumps
         self.unreadable: list[str] = []
         self.changes, self.changed_at, self._still_at = 0, clocks.steady.now(), 0.0
-        self.jumps = JumpCheck(clocks.simulated.calendar)
-        self.pods = PodLog(clocks.simulated.now, self._on_change, on_verdict, self.jumps)
+        now = clocks.simulated.now
+        self.pods = PodLog(now, self._on_change, *listeners[:3], jumps)
         self.owners = Owners(self.pods.by_owner, self._on_change)
-        self.nodes = NodeLog(self._on_node_change)
+        self.nodes = NodeLog(now, self._on_node_change)
         self.awaited: dict[str, int] = {}
 
         def watch(kind: str, path: str, handle: Handler) -> Reflector:
@@ -41,7 +50,7 @@ class Observer(Participant):
             )
 
         self._reflectors = {
-            "Pod": watch("Pod", "/api/v1/pods", self.pods.on_pod),
+            "Pod": watch("Pod", "/api/v1/pods", self._on_pod),
             "Node": watch("Node", "/api/v1/nodes", self.nodes.on_node),
         } | {kind: watch(kind, path, self.owners.on_object) for kind, path in PATHS.items()}
 
@@ -66,7 +75,12 @@ class Observer(Participant):
         is_behind = any(self.version_of(kind) < version for kind, version in self.awaited.items())
         return is_behind or self._steady.now() < self._still_at
 
-    def _on_node_change(self) -> None:
+    def _on_pod(self, uid: str, pod: Object | None) -> None:
+        self.pods.on_pod(uid, pod)
+        self._listeners.on_pod(uid, pod)
+
+    def _on_node_change(self, node: SeenNode) -> None:
+        self._listeners.on_node(node)
         self.jumps.on_node_change()
         self._wait(_AFTER_A_NODE)
 

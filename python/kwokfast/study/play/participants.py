@@ -85,7 +85,7 @@ class Controllers(Participant):
     async def work(self) -> Iterable[Work]:
         nodes = self._observer.nodes
         taints = (
-            Work(uid, f"the node {nodes.names[uid]} is Ready and still tainted")
+            Work(uid, f"the node {nodes.present[uid].name} is Ready and still tainted")
             for uid in nodes.tainted
         )
         return itertools.chain(taints, self._observer.owners.work())

@@ -3,20 +3,19 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kwokfast._core import pod_key
 from kwokfast.cluster.populate.templates import GPU
-from kwokfast.config.annotations import RUN_TIME
 from kwokfast.kube.objects.accessors import (
     MIRROR_ANNOTATION,
     awaits_final_delete,
     by_container,
     conditions_by_type,
+    is_terminal,
 )
 from kwokfast.kube.objects.resources import wanted_requests
 from kwokfast.kube.objects.types import Object
-from kwokfast.study.design.workloads import FOR_EVER
 from kwokfast.study.play.jumps import JumpCheck
 
 CREATING = "Its containers were still being created"
@@ -34,13 +33,18 @@ class SeenPod:
     images: list[str]
     gpus: int
     created: float
+    is_daemon: bool = False
     node: str = ""
     scheduled: float | None = None
+    taken_on: float | None = None  # by its kubelet
+    running: float | None = None
     ready: float | None = None
+    serving: list[float] = field(default_factory=list)  # each change of its readiness
+    ended: float | None = None
+    has_finished: bool = False  # it ran to its own end
     waited_until: float | None = None  # None while it may yet become Ready
     why: str = ""
     is_lingering: bool = False  # it is being deleted, and the kubelet has yet to finish that
-    will_end: bool = False  # it runs, and only for a set time
     is_preempted: bool = False
     verdict: object = None  # what the scheduler last wrote
     counts: tuple[str, ...] = ()  # under which words it counts for its owner
@@ -50,7 +54,7 @@ class PodLog:
     """`on_change` is told whether a change was the control plane's, as opposed to the kubelet's.
 
     `on_verdict` gets each pod that the scheduler writes to, and whether its wait for that was
-    the scheduler's alone.
+    the scheduler's alone. `on_ended` gets the namespace of each pod that stops counting as alive.
     """
 
     def __init__(
@@ -58,16 +62,19 @@ class PodLog:
         now: Callable[[], float],
         on_change: Callable[[bool], None],
         on_verdict: Callable[[SeenPod, bool], None],
+        on_ended: Callable[[str], None],
+        has_run_time: Callable[[Object], bool],
         jumps: JumpCheck,
     ) -> None:
-        self._jumps = jumps
+        self._jumps, self._on_ended, self._has_run_time = jumps, on_ended, has_run_time
         self._now, self._on_change, self._on_verdict = now, on_change, on_verdict
         self.pods: dict[int, SeenPod] = {}
         self.waiting: set[int] = set()
         self.unbound: set[int] = set()
         self.not_yet_attempted: set[int] = set()  # the scheduler has said nothing of these
         self.by_owner: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self.on_ended: Callable[[str], None] = lambda _namespace: None
+        self.ending: set[int] = set()  # they run, and only for a set time
+        self.by_node: defaultdict[str, set[int]] = defaultdict(set)  # those that still exist
         self.bound_version = 0  # of the last event that the kubelet gets too
 
     def on_pod(self, uid: str, pod: Object | None) -> None:
@@ -102,7 +109,11 @@ class PodLog:
                 self._stop_waiting(key, seen, now)
         reasons = conditions.get("DisruptionTarget", {}).get("reason"), status.get("reason")
         seen.is_preempted |= "PreemptionByScheduler" in reasons or "Preempting" in reasons
-        seen.will_end = phase == "Running" and _runs_for_a_set_time(pod)
+        _note_progress(seen, pod, now, is_ready=is_ready)
+        will_end = phase == "Running" and (
+            deleting or (_runs_once(pod) and self._has_run_time(pod))
+        )
+        (self.ending.add if will_end else self.ending.discard)(key)
         self._count(seen, _counts(status, is_ready, deleting))
         ended = phase in ("Succeeded", "Failed")
         self._on_change(is_new or judged or ended or seen.is_lingering != was_lingering)
@@ -121,6 +132,7 @@ class PodLog:
     def _note_placement(self, key: int, seen: SeenPod, pod: Object, now: float) -> None:
         seen.node = pod["spec"].get("nodeName", "")
         if seen.node:
+            self.by_node[seen.node].add(key)
             self.bound_version = int(pod["metadata"]["resourceVersion"])
             seen.scheduled = now if seen.scheduled is None else seen.scheduled
         (self.unbound.discard if seen.node else self.unbound.add)(key)
@@ -132,7 +144,10 @@ class PodLog:
             self._stop_waiting(key, seen, now)
         self.unbound.discard(key)
         self.not_yet_attempted.discard(key)
-        seen.is_lingering = seen.will_end = False
+        self.ending.discard(key)
+        self.by_node[seen.node].discard(key)
+        seen.is_lingering = False
+        _note_end(seen, now)
         self._jumps.on_cause()
         # A Job remembers how its pods ended.
         self._count(seen, tuple(it for it in seen.counts if it in ("Succeeded", "Failed")))
@@ -144,7 +159,7 @@ class PodLog:
 
     def _count(self, seen: SeenPod, counts: tuple[str, ...]) -> None:
         if _LIVING.intersection(seen.counts) and not _LIVING.intersection(counts):
-            self.on_ended(seen.namespace)
+            self._on_ended(seen.namespace)
         if seen.owner and counts != seen.counts:
             self.by_owner[seen.owner].subtract(seen.counts)
             self.by_owner[seen.owner].update(counts)
@@ -165,16 +180,37 @@ def _first_sight(pod: Object, now: float) -> SeenPod:
     images += [it["image"]["reference"] for it in spec.get("volumes", ()) if "image" in it]
     gpus = wanted_requests(pod).amounts.get(GPU, 0)
     names = metadata["uid"], metadata["namespace"], metadata["name"]
-    return SeenPod(*names, controller_of(pod), images, gpus, now)
+    return SeenPod(*names, controller_of(pod), images, gpus, now, is_daemon(pod))
 
 
-def _runs_for_a_set_time(pod: Object) -> bool:
-    metadata, containers = pod["metadata"], by_container(pod["status"], "Statuses").values()
-    is_a_jobs = any(each["kind"] == "Job" for each in metadata.get("ownerReferences") or ())
-    run_time = (metadata.get("annotations") or {}).get(RUN_TIME)
-    if pod["spec"]["restartPolicy"] == "Always" or any(it.get("restartCount") for it in containers):
-        return False
-    return run_time != FOR_EVER if run_time else is_a_jobs
+def is_daemon(pod: Object) -> bool:
+    return any(each["kind"] == "DaemonSet" for each in pod["metadata"].get("ownerReferences") or ())
+
+
+def _note_progress(seen: SeenPod, pod: Object, now: float, *, is_ready: bool) -> None:
+    status = pod.get("status") or {}
+    if seen.taken_on is None and status.get("startTime"):
+        seen.taken_on = now
+    if seen.running is None and status.get("phase") in ("Running", "Succeeded"):
+        seen.running = now
+    if seen.ended is None and is_ready != bool(len(seen.serving) % 2):
+        seen.serving.append(now)
+    if seen.ended is None and is_terminal(pod):
+        is_cut_short = status.get("reason") or "deletionTimestamp" in pod["metadata"]
+        seen.has_finished = not (is_cut_short or seen.is_preempted)
+        _note_end(seen, now)
+
+
+def _note_end(seen: SeenPod, now: float) -> None:
+    if seen.ended is None:
+        seen.ended = now
+        seen.serving += [now] * (len(seen.serving) % 2)
+
+
+def _runs_once(pod: Object) -> bool:
+    containers = by_container(pod["status"], "Statuses").values()
+    restarts = any(each.get("restartCount") for each in containers)
+    return pod["spec"]["restartPolicy"] != "Always" and not restarts
 
 
 def _needs_claims(pod: Object) -> bool:

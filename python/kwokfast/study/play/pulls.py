@@ -1,4 +1,4 @@
-"""Notes every pull, and works out what each pod's images cost it."""
+"""Notes every pull and every download, and works out what they cost each pod."""
 
 import itertools
 from collections import defaultdict
@@ -77,6 +77,18 @@ class PullLog:
         hits = len(needed - missed)
         return PullCost(len(needed), hits, queue, download, unpack, total - from_peers, from_peers)
 
+    def downloads_of(self, pod_key: int, ready_at: float) -> tuple[float, float, int]:
+        """Return how long a pod waited for downloads alone, the end of the last, and all bytes."""
+        every = self._downloads.get(pod_key, [])
+        spans = [(began, ended) for began, ended, _ in every if ended <= ready_at]
+        pulls = [
+            (pull.asked, min(pull.ended.times[2], ready_at))
+            for pull in self._by_pod.get(pod_key, ())
+            if spans and pull.ended and pull.asked <= ready_at
+        ]
+        last = max((ended for _, ended in spans), default=0.0)
+        return _covered(spans + pulls) - _covered(pulls), last, sum(it[2] for it in every)
+
     def _shared(self, pull: _Pull, ended: EndedPull) -> tuple[float, float]:
         """A pod that queues behind a pull of its own image waits for that download and unpacking.
 
@@ -90,6 +102,14 @@ class PullLog:
         others = [it for it in self._fetches.get((pull.node, pull.image), ()) if it is not ended]
         download = sum(overlap(each.times[1], each.downloaded_at) for each in others)
         return download, sum(overlap(each.downloaded_at, each.times[2]) for each in others)
+
+
+def _covered(spans: list[tuple[float, float]]) -> float:
+    """Return for how long at least one of them lasts."""
+    total = reached = 0.0
+    for began, ended in sorted(spans):
+        total, reached = total + max(ended - max(began, reached), 0.0), max(reached, ended)
+    return total
 
 
 def _key(reference: str) -> str:

@@ -7,30 +7,36 @@ from collections.abc import Callable, Mapping
 from kwokfast._core import VERSION
 from kwokfast.clock import STEADY, WALL, Clocks
 from kwokfast.cluster.components import API_SERVER, CONTROLLER_MANAGER, SCHEDULER
-from kwokfast.config.load import Config, load_config
+from kwokfast.config.load import Config
 from kwokfast.errors import StartupError
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect, for_each
+from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import patiently
 from kwokfast.kube.reflector import list_objects
 from kwokfast.kubelet import Kubelet
 from kwokfast.resting import at_rest
 from kwokfast.study.design.plan import RunPlan
+from kwokfast.study.design.settings import config_of
 from kwokfast.study.play.clock import SkippingClock
 from kwokfast.study.play.driver import Driver
+from kwokfast.study.play.ending import LONGEST_RUN, Ending
+from kwokfast.study.play.growth import Autoscaler
+from kwokfast.study.play.jumps import JumpCheck
 from kwokfast.study.play.lag import LagMeter
-from kwokfast.study.play.observer import Observer
+from kwokfast.study.play.nodes import SeenNode
+from kwokfast.study.play.observer import Listeners, Observer
+from kwokfast.study.play.orphans import OrphanCollector
 from kwokfast.study.play.outcome import RunOutcome
 from kwokfast.study.play.pacer import PATIENCE_SECONDS, Pacer
 from kwokfast.study.play.participants import Controllers, KubeletParticipant, Scheduler, Tasks
 from kwokfast.study.play.pulls import PullLog
+from kwokfast.study.play.quota import QuotaQueue
 from kwokfast.study.run_record import Run
 
 # Gets the simulated seconds so far, the pods that are Ready and all pods.
 Tell = Callable[[float, int, int], None]
 
-_DEFAULT_TIMEOUT = 3600.0  # after the last thing that the study does
-_EXTENSION, _LONGEST_EXTENSION = 1800.0, 90 * 86400.0
 _TELL_SECONDS = 0.5
 _LONGEST_SETUP = 86400.0
 
@@ -39,12 +45,9 @@ def kubelet_config(plan: RunPlan) -> Config:
     """Leases only cost CPU where no node ever fails. A pull must take some time to be counted."""
     given = {} if plan.variant.changes_nodes else {"node_lease_duration_seconds": ["0"]}
     given |= plan.variant.settings | {"seed": [str(plan.seed)]}
-    config = load_config(given, {})
-    return (
-        config
-        if config.index.pulls.has_limits
-        else load_config(given | {"image_pull_latency": ["1ms"]}, {})
-    )
+    if (config := config_of(given, plan.variant.catalog)).index.pulls.has_limits:
+        return config
+    return config_of(given | {"image_pull_latency": ["1ms"]}, plan.variant.catalog)
 
 
 async def play(plan: RunPlan, kubeconfig: str, ports: Mapping[str, int], tell: Tell) -> Run:
@@ -74,6 +77,7 @@ async def play(plan: RunPlan, kubeconfig: str, ports: Mapping[str, int], tell: T
 class _Player:
     def __init__(self, plan: RunPlan, clients: Mapping[str, Client]) -> None:
         self._plan, self._client, config = plan, clients[API_SERVER], kubelet_config(plan)
+        self._lives = config.index.node_lives
         self._clock = clock = SkippingClock(WALL)
         self._is_rate_limited = bool(config.settings.kube_api_qps)
         self._pulls = PullLog(clock.now) if config.mode.kubelet_runs_pods else None
@@ -87,46 +91,59 @@ class _Player:
         limit = plan.variant.control_plane.scheduler_config.get("clientConnection") or {}
         rate = limit.get("qps", 0), limit.get("burst", 0)
         self._meter = LagMeter(WALL, clock.calendar, clients, rate, self._backlog)
-        self._observer = observer = Observer(
-            self._client, Clocks(simulated=clock), self._meter.on_verdict
+        jumps = JumpCheck(clock.calendar)
+        quota = QuotaQueue(self._client, STEADY, jumps)
+        listeners = Listeners(
+            self._meter.on_verdict,
+            quota.on_pod_ended,
+            self._has_run_time,
+            self._on_pod,
+            self._on_node,
         )
-        self._driver = Driver(self._client, clock, plan, observer)
+        self._observer = observer = Observer(
+            self._client, Clocks(simulated=clock), jumps, listeners
+        )
+        self._driver = driver = Driver(self._client, clock, plan, observer, quota)
+        self._autoscaler = Autoscaler(plan.variant.nodes, clock, observer, driver)
+        self._orphans = OrphanCollector(self._client, observer)
         self.participants = [
             observer,
             self._meter,
-            self._driver,
-            self._driver.quota,
+            driver,
+            quota,
+            self._autoscaler,
+            self._orphans,
             KubeletParticipant(self._kubelet, observer),
             Tasks(),
             Controllers(observer),
             Scheduler(clients[SCHEDULER], observer),
         ]
         self._pacer = Pacer(clock, STEADY, self.participants, lambda: observer.changed_at)
+        self._ending = Ending(plan, clock, self._pacer, observer, driver, self._kubelet)
 
     async def play(self) -> Run:
-        plan, driver = self._plan, self._driver
+        plan, driver, ending = self._plan, self._driver, self._ending
         server = await patiently(self._client.server_version)
         await self._set_up()
         began, driver.start = STEADY.now(), self._clock.now()
         async with asyncio.TaskGroup() as group:
             acting = group.create_task(driver.play())
             await asyncio.sleep(0)
-            skips = not plan.real_time and not plan.variant.wall_timers
-            await self._play_to_the_end(skips)
+            await ending.play_the_waits()
             acting.cancel()
-        end = self._clock.now()
+        outcome, notes = await self._play_out()
+        lags = list(outcome.lags(self._meter, plan))
+        seconds, wall_seconds = self._clock.now() - driver.start, STEADY.now() - began
+        await ending.play_until_the_horizon(lambda: self._autoscaler.has_idle_nodes)
         if self._pulls:
             self._pulls.background_bytes.update(self._kubelet.finish_background_bytes())
-        await self._note_refusals()
-        outcome = RunOutcome(self._observer, driver, self._pulls, end)
-        lags = list(outcome.lags(self._meter, plan))
         too_soon = self._observer.jumps.faults
-        given_up = list(self._pacer.given_up.values()) if skips else []
+        given_up = list(self._pacer.given_up.values()) if ending.skips else []
         return Run(
             variant=plan.variant.name,
             seed=plan.seed,
-            simulated_seconds=round(end - driver.start, 3),
-            wall_seconds=round(STEADY.now() - began, 3),
+            simulated_seconds=round(seconds, 3),
+            wall_seconds=round(wall_seconds, 3),
             lag_seconds=round(max(lag.seconds for lag, _ in lags), 3),
             invalid=[*(reason for _, reason in lags if reason), *self._mishaps(), *too_soon],
             jumped_too_soon=bool(too_soon),
@@ -134,20 +151,34 @@ class _Player:
                 f"Time went on although {what}, as nothing came of it in {PATIENCE_SECONDS:g} s."
                 for what in given_up[:3]
             ]
-            + self._timeout_notes(end - driver.start),
+            + notes,
             versions={"kwokfast": VERSION, "Kubernetes": server or "unknown"},
             pods=list(outcome.pods()),
-            uncreated=list(outcome.uncreated()),
+            uncreated=outcome.uncreated,
+            nodes=list(outcome.nodes(self._lives)),
         )
 
-    async def _play_to_the_end(self, skips: bool) -> None:
-        variant, start = self._plan.variant, self._driver.start
-        deadline = start + (variant.timeout or self._driver.last_step + _DEFAULT_TIMEOUT)
-        last = deadline if variant.timeout or variant.open_ended else deadline + _LONGEST_EXTENSION
-        await self._pacer.run_until(self._is_over, deadline, skips)
-        while not self._is_over() and deadline < last and self._may_move_on():
-            deadline += _EXTENSION
-            await self._pacer.run_until(self._is_over, deadline, skips)
+    async def _play_out(self) -> tuple[RunOutcome, list[str]]:
+        """Pods that come once no other waits count only in a study that is played out."""
+        ending = self._ending
+        if follows := self._plan.is_played_out and ending.are_waits_over():
+            await ending.play_the_pods_out(None)
+        await self._note_refusals()
+        outcome = RunOutcome(self._observer, self._driver, self._pulls, self._clock.now())
+        notes = [] if ending.are_waits_over() else [ending.timeout_note()]
+        if not follows:
+            await ending.play_the_pods_out(outcome.pod_keys)
+        return outcome, notes
+
+    def _has_run_time(self, pod: Object) -> bool:
+        return self._kubelet.run_time_of(pod) < LONGEST_RUN
+
+    def _on_pod(self, uid: str, pod: Object | None) -> None:
+        self._autoscaler.on_pod(uid, pod)
+
+    def _on_node(self, node: SeenNode) -> None:
+        self._autoscaler.on_node(node)
+        self._orphans.on_node(node)
 
     async def _note_refusals(self) -> None:
         """Most controllers tell only in an Event why they cannot create a pod."""
@@ -155,22 +186,6 @@ class _Player:
         async for event in list_objects(self._client, "/api/v1/events", query):
             why = event["message"].rpartition("is forbidden: ")[2]
             self._observer.owners.refusals[event["involvedObject"]["uid"]] = why[:300]
-
-    def _may_move_on(self) -> bool:
-        """Whether a pod or a pull has yet to end, or a pod has lately got further."""
-        lately = self._clock.now() - _EXTENSION
-        return self._kubelet.has_transfers or any(
-            pod.will_end or max(pod.ready or 0, pod.scheduled or 0) > lately
-            for pod in self._observer.pods.pods.values()
-        )
-
-    def _timeout_notes(self, seconds: float) -> list[str]:
-        variant = self._plan.variant
-        if self._is_over():
-            return []
-        which = "Its timeout" if variant.timeout else "The default timeout"
-        when = f"{round(seconds / 60):,} min" if seconds >= 600 else f"{seconds:.0f} s"
-        return [f"{which} ended a run of {variant.name} after {when}. What came later is missing."]
 
     async def _set_up(self) -> None:
         """Have the first nodes Ready and open, without the node controller's 20 a second."""
@@ -182,7 +197,7 @@ class _Player:
         opener = asyncio.create_task(self._open_nodes())
         try:
             await self._pacer.run_until(
-                lambda: len(nodes.ready) == count, self._clock.now() + _LONGEST_SETUP, skips=True
+                lambda: len(nodes.ready) >= count, self._clock.now() + _LONGEST_SETUP, skips=True
             )
         finally:
             opener.cancel()
@@ -198,7 +213,9 @@ class _Player:
 
         async def untaint(uid: str) -> None:
             patch = {"spec": {"taints": nodes.other_taints(uid)}}
-            await self._client.call("PATCH", f"/api/v1/nodes/{nodes.names[uid]}", "nodes", patch)
+            await self._client.call(
+                "PATCH", f"/api/v1/nodes/{nodes.present[uid].name}", "nodes", patch
+            )
 
         while True:
             await asyncio.sleep(0.05)
@@ -211,17 +228,6 @@ class _Player:
             count = len(pods.pods)
             tell(self._clock.now() - start if start else 0.0, count - len(pods.waiting), count)
             await asyncio.sleep(_TELL_SECONDS)
-
-    def _is_over(self) -> bool:
-        """More pods can come of a CronJob and the like at any time, until the timeout."""
-        observer = self._observer
-        if not self._driver.is_done or observer.pods.waiting or self._plan.variant.open_ended:
-            return False
-        if any(self._driver.quota.held.values()):
-            return False
-        return len(observer.nodes.ready) == len(observer.nodes.names) and not any(
-            observer.owners.uncreated()
-        )
 
     def _backlog(self) -> float:
         """A limit that the study has set on the kubelet's requests is part of its answer."""

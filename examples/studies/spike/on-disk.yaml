@@ -1,0 +1,5 @@
+# The weights are on a disk that each node is created with.
+apiVersion: kwokfast.io/v1alpha1
+kind: ImageCatalog
+preload:
+- downloads: [llama]

@@ -1,0 +1,67 @@
+"""The part of a study's page that is about its clusters: time against cost, and what each cost."""
+
+from collections.abc import Iterator
+from html import escape
+
+from kwokfast.report import charts
+from kwokfast.report.markup import html_table, paragraph, prose
+from kwokfast.study.answer import table, words
+from kwokfast.study.answer.results import Results
+from kwokfast.study.design.study import Study
+
+_OTHERS_COLOUR = "#88888877"
+
+
+def cost_section(
+    study: Study, results: Results, colours: dict[str, str], deadline: float | None
+) -> Iterator[str]:
+    if not (names := table.cluster_figures_shown(study, results)) and not results.goal:
+        return
+    yield f"<h2>The cluster, over {words.span(results.horizon)}</h2>"
+    if results.goal or ("cost" in names and len(results.variants) > 1):
+        yield from _time_against_cost(results, colours, deadline)
+    if results.goal:
+        header, *rows = table.candidate_rows(results)
+        yield html_table(header, (map(prose, row) for row in rows))
+        yield paragraph(table.not_played(results), "note")
+    cells = (
+        [escape(variant), *(table.cell(it, results.clusters[variant][it]) for it in names)]
+        for variant in table.compared(results)
+    )
+    yield "<h3>What was paid for</h3>"
+    yield paragraph(
+        "A node is paid for from its creation to its deletion. Utilisation is the GPU time of "
+        "Ready pods, as a share of the GPU time paid for.",
+        "note",
+    )
+    yield html_table(["", *map(words.title, names)], cells)
+
+
+def _time_against_cost(
+    results: Results, colours: dict[str, str], deadline: float | None
+) -> Iterator[str]:
+    (paid, points), focus = table.trade_off(results), results.focus
+    dots = [
+        charts.Dot(
+            f"{variant}: {table.cell(focus.figure, time)}, {table.cell(paid, cost)}",
+            colours.get(variant, _OTHERS_COLOUR),
+            cost.mean,
+            time.mean,
+        )
+        # Those with colours are drawn last, and so on top.
+        for variant, (cost, time) in sorted(points.items(), key=lambda it: it[0] in colours)
+        if cost.mean is not None and time.mean is not None
+    ]
+    if not dots:
+        return
+    title = f"Time against {words.title(paid).lower()}"
+    yield f"<h3>{title}</h3>"
+    line = " The dashed line is the deadline." if deadline else ""
+    yield paragraph(
+        f"{words.title(focus.figure)} in {focus.workload}, for all that was played. Lower and "
+        f"further left is better.{line}",
+        "note",
+    )
+    yield charts.scatter(dots, title, lambda it: words.shown(paid, it), words.span, deadline)
+    others = [("other combinations", _OTHERS_COLOUR)] if points.keys() - colours.keys() else []
+    yield charts.legend([*((it, colours[it]) for it in colours if it in points), *others])

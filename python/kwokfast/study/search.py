@@ -1,0 +1,88 @@
+"""Finds the combination of options that meets a goal at the lowest cost.
+
+Each candidate is played once, in the order of the least that it can cost. The best so far must
+then meet the goal in every repeat, and whatever cannot beat it is never played.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from kwokfast.study.answer.goal import Judge
+from kwokfast.study.design.plan import RunPlan, Variant
+from kwokfast.study.design.study import Study
+from kwokfast.study.figures import hours_paid
+from kwokfast.study.run_record import Run
+
+# Pods that come later than this may have waited for others, and so come sooner or later by option.
+_PROMPT_SECONDS = 60.0
+
+
+def search(
+    study: Study, runs: list[Run], play: Callable[[RunPlan], Run], *, real_time: bool
+) -> list[Variant]:
+    """Add runs to those of the study's own variants, and return the variants that were added."""
+    played = [each for each in study.variants if each.options is not None]
+    names = {each.name for each in played}
+    left = [study.options.variant(each) for each in study.options.combinations()]
+    left = [each for each in left if each.name not in names]
+    shapes = {each.name: _shape(each) for each in (*played, *left)}
+    while True:
+        judge = Judge(study, runs)
+        best, floors = judge.best(played), _Floors(study, judge, played, shapes)
+        hopefuls = [each for each in left if judge.could_beat(each, floors.of(each), best)]
+        if hopefuls:
+            variant, repeat = min(hopefuls, key=lambda it: (floors.of(it), judge.rank(it))), 0
+            left = [each for each in left if each is not variant]
+            played.append(variant)
+        elif best and (repeat := len(judge.runs_of(best))) < study.repeats:
+            variant = best
+        else:
+            return [each for each in played if each.name not in names]
+        runs.append(play(study.run_of(variant, repeat, real_time=real_time)))
+
+
+def _shape(variant: Variant) -> int:
+    """Variants of one shape differ only in how quickly their pods start."""
+    return hash(msgspec.json.encode([variant.nodes, variant.workloads, variant.control_plane]))
+
+
+class _Floors:
+    """The least that a variant can come to, in the figure that is to be minimised."""
+
+    def __init__(
+        self, study: Study, judge: Judge, played: Sequence[Variant], shapes: dict[str, int]
+    ) -> None:
+        self._figure = study.goal.minimise if study.goal else ()
+        self._horizon, self._shapes = judge.horizon, shapes
+        self._of_nodes: dict[int, float] = {}  # by shape
+        for variant in played:
+            if _needs_its_nodes(run := judge.runs_of(variant)[0]):
+                paid = (
+                    self._rate(it.price) * hours_paid(it, self._horizon) for it in run.nodes or ()
+                )
+                shape = shapes[variant.name]
+                self._of_nodes[shape] = min(sum(paid), self._of_nodes.get(shape, math.inf))
+
+    def of(self, variant: Variant) -> float:
+        if self._figure not in (("cost",), ("nodeHours",)):
+            return -math.inf
+        fixed = sum(
+            group.count * self._rate(group.price) * max(self._horizon - (group.at or 0), 0)
+            for group in variant.nodes
+        )
+        own = variant.price * self._horizon if self._figure == ("cost",) else 0.0
+        return own / 3600 + self._of_nodes.get(self._shapes[variant.name], fixed / 3600)
+
+    def _rate(self, price: float | None) -> float:
+        return (price or 0.0) if self._figure == ("cost",) else 1.0
+
+
+def _needs_its_nodes(run: Run) -> bool:
+    """Whether a quicker start could not have saved a node: all pods came at once, and stayed."""
+    pods = [pod for pod in run.pods if not pod.is_daemon]
+    return not (run.invalid or run.uncreated or any(it.deleted for it in run.nodes or ())) and all(
+        pod.ready is not None and pod.ended is None and pod.created - pod.asked < _PROMPT_SECONDS
+        for pod in pods
+    )
