@@ -33,7 +33,7 @@ CLIENT_RATES = ("raised", "default")
 # Each with the minor versions of Kubernetes that have it and leave it off.
 _GATES = {"ImageVolume": range(31, 35), "ContainerRestartRules": range(34, 35)}
 DEFAULT_RATES = {SCHEDULER: (50, 100), CONTROLLER_MANAGER: (20, 30)}
-_RAISED_RATES = dict.fromkeys(DEFAULT_RATES, (5000, 5000))
+_RAISED_RATE = 5000, 5000
 _MEMORY_SHARES = {API_SERVER: 0.4, ETCD: 0.1, SCHEDULER: 0.1, CONTROLLER_MANAGER: 0.1}
 
 
@@ -58,7 +58,7 @@ def plan_components(
     binaries: Mapping[str, str],
     client_rates: str,
 ) -> list[Component]:
-    rates = DEFAULT_RATES if client_rates == "default" else _RAISED_RATES
+    rates = {name: client_rate(name, client_rates) for name in DEFAULT_RATES}
     pki, run = directory.pki, directory.path / "run"
     run.mkdir(exist_ok=True)
     etcd = version_of(binaries[ETCD])
@@ -184,6 +184,10 @@ def plan_components(
         )
         for name, command in commands.items()
     ]
+
+
+def client_rate(program: str, client_rates: str) -> tuple[int, int]:
+    return DEFAULT_RATES[program] if client_rates == "default" else _RAISED_RATE
 
 
 def _simulated_gates(minor: int) -> list[str]:

@@ -32,7 +32,8 @@ def launch(plan: RunPlan, tell: Callable[[float, int, int], None]) -> Run:
         cluster = stack.enter_context(_started(plan, stack))
         pids, log = cluster.pids, stack.enter_context(tempfile.TemporaryFile())
         state = ClusterDirectory(cluster.kubeconfig.parent).read_state() or {}
-        run = _work(RunRequest(plan, str(cluster.kubeconfig), state["ports"]), log, tell)
+        order = RunRequest(plan, str(cluster.kubeconfig), state["ports"], list(pids.values()))
+        run = _work(order, log, tell)
         restarted = [
             f"{name} died and was restarted" for name in pids if cluster.pids[name] != pids[name]
         ]

@@ -10,6 +10,7 @@ class RunRequest(Struct, frozen=True):
     plan: RunPlan
     kubeconfig: str
     ports: dict[str, int]  # by program
+    pids: list[int]  # of the control plane
 
 
 class Message(Struct, frozen=True, omit_defaults=True):

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import NamedTuple
 
-from kwokfast.clock import Clocks
+from kwokfast._core import pod_key
+from kwokfast.clock import Clock
 from kwokfast.kube.client import Client
 from kwokfast.kube.informer import Handler, ObjectSink
 from kwokfast.kube.objects.types import Object
@@ -14,6 +15,7 @@ from kwokfast.study.play.nodes import NodeLog, SeenNode
 from kwokfast.study.play.owners import PATHS, Owners
 from kwokfast.study.play.participant import Participant
 from kwokfast.study.play.pods import PodLog, SeenPod
+from kwokfast.study.play.quiet import Quiet
 
 # How long all must be still after a change, for the watches of every program to have brought it.
 _AFTER_THE_KUBELET, _AFTER_THE_CONTROL_PLANE = 0.002, 0.025
@@ -33,12 +35,11 @@ class Listeners(NamedTuple):
 
 class Observer(Participant):
     def __init__(
-        self, client: Client, clocks: Clocks, jumps: JumpCheck, listeners: Listeners
+        self, client: Client, clock: Clock, jumps: JumpCheck, quiet: Quiet, listeners: Listeners
     ) -> None:
-        self._steady, self._listeners, self.jumps = clocks.steady, listeners, jumps
+        self._listeners, self.jumps, self.quiet = listeners, jumps, quiet
         self.unreadable: list[str] = []
-        self.changes, self.changed_at, self._still_at = 0, clocks.steady.now(), 0.0
-        now = clocks.simulated.now
+        now, self._wait = clock.now, quiet.on_change
         self.pods = PodLog(now, self._on_change, *listeners[:3], jumps)
         self.owners = Owners(self.pods.by_owner, self._on_change)
         self.nodes = NodeLog(now, self._on_node_change)
@@ -52,7 +53,7 @@ class Observer(Participant):
         self._reflectors = {
             "Pod": watch("Pod", "/api/v1/pods", self._on_pod),
             "Node": watch("Node", "/api/v1/nodes", self.nodes.on_node),
-        } | {kind: watch(kind, path, self.owners.on_object) for kind, path in PATHS.items()}
+        } | {kind: watch(kind, path, self._on_owner) for kind, path in PATHS.items()}
 
     def await_version(self, kind: str, version: int) -> None:
         if kind in self._reflectors:
@@ -73,11 +74,22 @@ class Observer(Participant):
 
     def is_in_motion(self) -> bool:
         is_behind = any(self.version_of(kind) < version for kind, version in self.awaited.items())
-        return is_behind or self._steady.now() < self._still_at
+        return is_behind or not self.quiet.is_over()
 
     def _on_pod(self, uid: str, pod: Object | None) -> None:
+        if (
+            pod
+            and (owners := pod["metadata"].get("ownerReferences"))
+            and (pod_key(uid) not in self.pods.pods or "deletionTimestamp" in pod["metadata"])
+        ):
+            self.quiet.on_write_by(owners[0]["kind"])
         self.pods.on_pod(uid, pod)
         self._listeners.on_pod(uid, pod)
+
+    def _on_owner(self, uid: str, resource: Object | None) -> None:
+        if resource:
+            self.quiet.on_write_by(resource["kind"])
+        self.owners.on_object(uid, resource)
 
     def _on_node_change(self, node: SeenNode) -> None:
         self._listeners.on_node(node)
@@ -89,7 +101,3 @@ class Observer(Participant):
             self._wait(_WITH_UNSCHEDULED_PODS)
         else:
             self._wait(_AFTER_THE_CONTROL_PLANE if by_control_plane else _AFTER_THE_KUBELET)
-
-    def _wait(self, seconds: float) -> None:
-        self.changes, self.changed_at = self.changes + 1, self._steady.now()
-        self._still_at = max(self._still_at, self.changed_at + seconds)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from kwokfast.clock import Clock
 from kwokfast.study.play.clock import SkippingClock
 from kwokfast.study.play.participant import Participant, Work
+from kwokfast.study.play.quiet import Quiet
 
 # Work that nothing has come of for this long is taken never to be done.
 PATIENCE_SECONDS = 16.0
@@ -14,17 +15,15 @@ _TURNS = 4  # of the event loop, from a timer to the work that it queues
 
 
 class Pacer:
-    """`changed_at` tells when anything in the cluster last changed, by the `steady` clock."""
-
     def __init__(
         self,
         clock: SkippingClock,
         steady: Clock,
         participants: Sequence[Participant],
-        changed_at: Callable[[], float],
+        quiet: Quiet,
     ) -> None:
         self._clock, self._steady = clock, steady
-        self._participants, self._changed_at = participants, changed_at
+        self._participants, self._quiet = participants, quiet
         self.given_up: dict[str, str] = {}  # what each piece of work was, by its uid
         self._abandoned: set[Work] = set()
 
@@ -36,7 +35,7 @@ class Pacer:
             elif not (skips or is_over()):
                 await asyncio.sleep(_REAL_TIME_POLL)
             elif await self._has_work():
-                await asyncio.sleep(_WORK_POLL)
+                await self._quiet.next_change(_WORK_POLL)
             elif is_over():
                 return
             elif skips:
@@ -49,7 +48,7 @@ class Pacer:
         return is_due or any(each.is_in_motion() for each in self._participants)
 
     async def _has_work(self) -> bool:
-        changed_at, left = self._changed_at(), set[Work]()
+        changed_at, left = self._quiet.changed_at, set[Work]()
         for participant in self._participants:
             for work in await participant.work():
                 if self._waits_for(work):
@@ -57,12 +56,12 @@ class Pacer:
                 left.add(work)
         self._abandoned = left
         # Asking the scheduler takes time, in which anything may have happened.
-        return changed_at != self._changed_at() or self._is_moving()
+        return changed_at != self._quiet.changed_at or self._is_moving()
 
     def _waits_for(self, work: Work) -> bool:
         if work in self._abandoned:
             return False
-        if self._steady.now() - self._changed_at() < PATIENCE_SECONDS + work.patience:
+        if self._steady.now() - self._quiet.changed_at < PATIENCE_SECONDS + work.patience:
             return True
         self._abandoned.add(work)
         self.given_up.setdefault(work.uid, work.what)

@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import Callable, Mapping
 
 from kwokfast._core import VERSION
-from kwokfast.clock import STEADY, WALL, Clocks
-from kwokfast.cluster.components import API_SERVER, CONTROLLER_MANAGER, SCHEDULER
+from kwokfast.clock import STEADY, WALL
+from kwokfast.cluster.components import API_SERVER, CONTROLLER_MANAGER, SCHEDULER, client_rate
 from kwokfast.config.load import Config
 from kwokfast.errors import StartupError
 from kwokfast.kube.client import Client
@@ -16,7 +16,7 @@ from kwokfast.kube.pacing import patiently
 from kwokfast.kube.reflector import list_objects
 from kwokfast.kubelet import Kubelet
 from kwokfast.resting import at_rest
-from kwokfast.study.design.plan import RunPlan
+from kwokfast.study.design.plan import ControlPlane, RunPlan
 from kwokfast.study.design.settings import config_of
 from kwokfast.study.play.clock import SkippingClock
 from kwokfast.study.play.driver import Driver
@@ -24,6 +24,7 @@ from kwokfast.study.play.ending import LONGEST_RUN, Ending
 from kwokfast.study.play.growth import Autoscaler
 from kwokfast.study.play.jumps import JumpCheck
 from kwokfast.study.play.lag import LagMeter
+from kwokfast.study.play.messages import RunRequest
 from kwokfast.study.play.nodes import SeenNode
 from kwokfast.study.play.observer import Listeners, Observer
 from kwokfast.study.play.orphans import OrphanCollector
@@ -31,7 +32,9 @@ from kwokfast.study.play.outcome import RunOutcome
 from kwokfast.study.play.pacer import PATIENCE_SECONDS, Pacer
 from kwokfast.study.play.participants import Controllers, KubeletParticipant, Scheduler, Tasks
 from kwokfast.study.play.pulls import PullLog
+from kwokfast.study.play.quiet import Quiet
 from kwokfast.study.play.quota import QuotaQueue
+from kwokfast.study.play.stillness import Stillness
 from kwokfast.study.run_record import Run
 
 # Gets the simulated seconds so far, the pods that are Ready and all pods.
@@ -50,15 +53,22 @@ def kubelet_config(plan: RunPlan) -> Config:
     return config_of(given | {"image_pull_latency": ["1ms"]}, plan.variant.catalog)
 
 
-async def play(plan: RunPlan, kubeconfig: str, ports: Mapping[str, int], tell: Tell) -> Run:
+def _controller_rate(plane: ControlPlane) -> tuple[float, float]:
+    """Where the study has set a rate of its own, the controllers may always be waiting for it."""
+    if any(flag.startswith("--kube-api-") for flag in plane.flags.get(CONTROLLER_MANAGER, ())):
+        return 1.0, 0.0
+    return client_rate(CONTROLLER_MANAGER, "default" if plane.rates == "default" else "raised")
+
+
+async def play(order: RunRequest, tell: Tell) -> Run:
     async with contextlib.AsyncExitStack() as stack:
         clients = {
             name: await stack.enter_async_context(
-                connect(kubeconfig, master=f"https://127.0.0.1:{ports[name]}")
+                connect(order.kubeconfig, master=f"https://127.0.0.1:{order.ports[name]}")
             )
             for name in (API_SERVER, SCHEDULER, CONTROLLER_MANAGER)
         }
-        player = _Player(plan, clients)
+        player = _Player(order, clients)
         try:
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(each.run()) for each in player.participants]
@@ -75,7 +85,8 @@ async def play(plan: RunPlan, kubeconfig: str, ports: Mapping[str, int], tell: T
 
 
 class _Player:
-    def __init__(self, plan: RunPlan, clients: Mapping[str, Client]) -> None:
+    def __init__(self, order: RunRequest, clients: Mapping[str, Client]) -> None:
+        plan = order.plan
         self._plan, self._client, config = plan, clients[API_SERVER], kubelet_config(plan)
         self._lives = config.index.node_lives
         self._clock = clock = SkippingClock(WALL)
@@ -92,6 +103,7 @@ class _Player:
         rate = limit.get("qps", 0), limit.get("burst", 0)
         self._meter = LagMeter(WALL, clock.calendar, clients, rate, self._backlog)
         jumps = JumpCheck(clock.calendar)
+        quiet = Quiet(STEADY, Stillness(order.pids), _controller_rate(plan.variant.control_plane))
         quota = QuotaQueue(self._client, STEADY, jumps)
         listeners = Listeners(
             self._meter.on_verdict,
@@ -100,9 +112,7 @@ class _Player:
             self._on_pod,
             self._on_node,
         )
-        self._observer = observer = Observer(
-            self._client, Clocks(simulated=clock), jumps, listeners
-        )
+        self._observer = observer = Observer(self._client, clock, jumps, quiet, listeners)
         self._driver = driver = Driver(self._client, clock, plan, observer, quota)
         self._autoscaler = Autoscaler(plan.variant.nodes, clock, observer, driver)
         self._orphans = OrphanCollector(self._client, observer)
@@ -118,7 +128,7 @@ class _Player:
             Controllers(observer),
             Scheduler(clients[SCHEDULER], observer),
         ]
-        self._pacer = Pacer(clock, STEADY, self.participants, lambda: observer.changed_at)
+        self._pacer = Pacer(clock, STEADY, self.participants, quiet)
         self._ending = Ending(plan, clock, self._pacer, observer, driver, self._kubelet)
 
     async def play(self) -> Run:

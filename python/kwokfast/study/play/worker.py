@@ -29,7 +29,7 @@ def main() -> None:
         _say(Message(progress=(seconds, done, pods)))
 
     try:
-        _say(Message(run=uvloop.run(play(order.plan, order.kubeconfig, order.ports, tell))))
+        _say(Message(run=uvloop.run(play(order, tell))))
     except ConfigError as error:
         _say(Message(bad_input=str(error)))
     except (StartupError, ApiError) as error:
