@@ -193,3 +193,15 @@ def test_static_pods_are_mounted_and_may_be_mirrored(world, monkeypatch):
     mirror = world.await_phase(f"proxy-{world.name('a')}")
     assert mirror["spec"]["containers"][0]["args"] == spec["containers"][0]["args"]
     assert logged(controller, "denies permission") == []
+
+
+def test_nodes_may_be_patched_only_to_lift_startup_taints(world, monkeypatch):
+    setup = [{"podSelector": "app=cni", "taints": ["cni.example/not-ready"]}]
+    install(world, catalog={"nodeGroups": [{"price": 1}, {"setup": setup}]})
+    world.add_node()
+    controller = run_pod(world, monkeypatch)
+    eventually(lambda: world.node()["spec"].get("taints"))
+    world.add_pod(metadata={"labels": {"app": "cni"}})
+    eventually(lambda: not world.node()["spec"].get("taints"))
+    assert logged(controller, "denies permission") == []
+    assert "resources: [nodes], verbs: [patch]" not in plain_manifests()

@@ -21,6 +21,11 @@ PRINTS = {
     "README": r"registry.example/app:v\d+.*node-99 ",
     "accuracy": "Spegel",
     "architecture": r"\d passed",
+    "cold-starts": r"downloading llama .*Ready in 5 min \d\d s",
+    "goals": r"is quick-boot: .* at a cost of 2,36[78] over 8 h",
+    "recording": "Run it with: kwokfast study from-a-dump",
+    "study-file": "In baseline, the last pod of web is Ready",
+    "study-results": r"'boot': \{'mean': 28[345]",
     "containers": r"job +0/1 +Error.*web +\d/1 +\w+ +1 ",
     "controller": "node/node-2 condition met",
     "deployment": "replicas: 2.*replicas: 2",
@@ -75,6 +80,8 @@ def test_the_first_example_runs(page, shell, tmp_path):
         script = next(it for it in blocks(page, "sh") if "cluster up" in it).partition("\n")[2]
     else:
         script = blocks(page, "sh")[0]
+    if page == "cold-starts":
+        (tmp_path / "gpu.yaml").write_text(blocks(page, "yaml")[0])
     if page == "studies":
         (tmp_path / "storm.yaml").write_text(blocks(page, "yaml")[0])
         (tmp_path / "catalog.yaml").symlink_to(ROOT / "examples/studies/catalog.yaml")

@@ -45,7 +45,11 @@ def search(
 
 def _shape(variant: Variant) -> int:
     """Variants of one shape differ only in how quickly their pods start."""
-    return hash(msgspec.json.encode([variant.nodes, variant.workloads, variant.control_plane]))
+    work = [
+        (it.at, [resource for _, resource in it.objects], it.pod, it.jobs, it.stream)
+        for it in variant.workloads
+    ]
+    return hash(msgspec.json.encode([variant.nodes, work, variant.control_plane]))
 
 
 class _Floors:

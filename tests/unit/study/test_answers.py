@@ -13,7 +13,7 @@ from kwokfast.study.answer.pods_csv import render_pods
 from kwokfast.study.answer.results import summarise
 from kwokfast.study.answer.table import render_text
 from kwokfast.study.design.study import parse_study
-from kwokfast.study.figures import figures_of
+from kwokfast.study.figures import NAMED_PHASES, figures_of
 from kwokfast.study.play.pulls import PullLog
 from kwokfast.study.run_record import PodRecord, PullCost, Run, Uncreated
 from tests.support.studies import study
@@ -65,6 +65,8 @@ def test_a_workloads_figures_leave_other_workloads_out():
             "unpack": 2,
             "start": 19.5,
         }
+        | dict.fromkeys(["finished", "makespan", "bytesFromStores"])
+        | dict(zip(NAMED_PHASES, [1, 2, 0, 0, 7, 0, 0, 19.5], strict=True))
     )
 
 

@@ -1,0 +1,142 @@
+"""Studies of nodes that boot, grow and cost, each held to its arithmetic."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+import kwokfast
+from tests.support.studies import catalog, controller, study, write
+from tests.support.world import cli
+
+ANY_LAG = {"allowedLag": "1h"}
+EXAMPLES = Path(__file__).parents[2] / "examples/studies"
+GPU = "nvidia.com/gpu"
+
+
+def means(figures):
+    return {name: each["mean"] for name, each in figures.items() if name != "phases"}
+
+
+def test_a_group_grows_for_what_does_not_fit_and_is_paid_for_until_it_shrinks(tmp_path):
+    download = {"name": "data", "size": "100G", "from": "s3", "connections": 4, "cache": "node"}
+    images = [
+        {"names": ["r.io/driver:1"], "size": "1M", "behaviour": {"startTime": "200s"}},
+        {"names": ["r.io/a:1"], "size": "30G", "behaviour": {"download": download, "startTime": "400s"}},
+    ]  # fmt: skip
+    big = {"containers": [{"name": "c", "image": "r.io/driver:1", "resources": {"limits": {"cpu": "3"}}}]}  # fmt: skip
+    write(tmp_path, "driver.yaml", controller("DaemonSet", "driver", "", big))
+    setup = [{"podSelector": "app=driver", "resources": [GPU], "taints": []}]
+    nodes = [
+        # The driver leaves room for two pods, though the GPUs would do for four.
+        {"name": "gpu", "max": 9, "cpu": 8, "gpus": 8, "price": 36, "boot": "10m", "setup": setup},
+        {"name": "dear", "max": 9, "gpus": 8, "price": 99},
+    ]
+    job = {"pods": 6, "cpu": 2, "gpus": 2, "image": "r.io/a:1", "runTime": "1h"}
+    fields = study(
+        nodes=nodes,
+        stores=[{"name": "s3", "bandwidth": "600M", "connectionBandwidth": "100M"}],
+        settings={"image-catalog": catalog(tmp_path, *images), "image-pull-bandwidth": "300M"},
+        workloads=[{"name": "driver", "manifest": "driver.yaml"}, {"name": "w", "at": "1h"} | job],
+        horizon="5h",
+        **ANY_LAG,
+    )
+    results = kwokfast.run_study(write(tmp_path, "study.yaml", fields), tmp_path / "out")
+    figures = results["variants"]["baseline"]["w"]
+    phases = {"boot": 600, "nodeSetup": 200, "pull": 100, "fetch": 500, "warmUp": 400}
+    rest = dict.fromkeys(("creation", "queue", "other"), 0)
+    assert means(figures["phases"]) == pytest.approx(phases | rest, abs=10)
+    # Its hour of run time counts from the download's end.
+    times = {"lastReady": 1800, "makespan": 1400 + 3600, "finished": 6, "bytesFromStores": 300e9}
+    assert {name: figures[name]["mean"] for name in times} == pytest.approx(times, rel=0.01)
+    paid = 3 * (5000 + 600) / 3600
+    assert means(results["clusters"]["baseline"]) == pytest.approx(
+        {"nodeHours": paid, "cost": 36 * paid, "gpuUtilisation": 12 * 3200 / 3600 / (8 * paid)},
+        rel=0.01,
+    )
+    assert results["diagnoses"]["baseline"]["w"]["longestPhase"] == "boot"
+    assert not any("Time went on" in note for note in results["notes"])
+    page = (tmp_path / "out/index.html").read_text()
+    assert "<summary>Workload driver" in page and "own model of an autoscaler" in page
+
+
+def test_a_group_grows_for_pods_that_keep_apart_and_not_for_one_that_never_fits(tmp_path):
+    term = {
+        "labelSelector": {"matchLabels": {"app": "web"}},
+        "topologyKey": "kubernetes.io/hostname",
+    }
+    rule = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
+    apart = controller(
+        "Deployment", "web", "r.io/a:1", {"affinity": {"podAntiAffinity": rule}}, replicas=3
+    )
+    lonely = {"requiredDuringSchedulingIgnoredDuringExecution": [term | {"labelSelector": {"matchLabels": {"app": "absent"}}}]}  # fmt: skip
+    stuck = controller("Deployment", "stuck", "r.io/a:1", {"affinity": {"podAffinity": lonely}})
+    workloads = [
+        {"name": "web", "manifest": str(write(tmp_path, "web.yaml", apart))},
+        {"name": "huge", "pods": 1, "image": "r.io/a:1", "cpu": 999},
+        {"name": "stuck", "at": "1h", "manifest": str(write(tmp_path, "stuck.yaml", stuck))},
+    ]
+    nodes = [{"count": 1, "max": 20, "boot": "5m", "idleTimeout": "15m"}]
+    fields = study(nodes=nodes, workloads=workloads, timeout="2h", horizon="10h", **ANY_LAG)
+    results = kwokfast.run_study(fields)
+    own = results["variants"]["baseline"]
+    assert own["web"]["lastReady"]["mean"] == pytest.approx(300, abs=10)
+    assert [own[name]["neverReady"]["mean"] for name in ("huge", "stuck")] == [1, 1]
+    # One node is tried for the stuck pod, and is given up once it has stood idle.
+    assert means(results["clusters"]["baseline"]) == {
+        "nodeHours": pytest.approx(30 + 20 / 60, abs=0.03),
+        "cost": None,
+        "gpuUtilisation": None,
+    }
+
+
+@pytest.mark.slow
+def test_a_goal_that_nothing_meets_exits_1(tmp_path):
+    options = {"quick": {"nodes": [{"name": "n", "boot": "2m"}], "price": 1}}
+    nodes = [{"name": "n", "max": 1, "boot": "5m", "price": 1}]
+    fields = study(nodes=nodes, options=options, goal={"meet": "w.lastReady < 1m"}, **ANY_LAG)
+    result = cli("study", write(tmp_path, "s.yaml", fields), "-o", tmp_path / "out")
+    assert result.returncode == 1 and "The quickest is quick" in result.stdout, result
+    results = json.loads((tmp_path / "out/results.json").read_text())
+    # Both pay until the longer run has ended.
+    assert results["goal"]["best"] is None and results["horizon"] == pytest.approx(300, abs=10)
+    costs = [results["clusters"][name]["cost"]["mean"] for name in ("baseline", "quick")]
+    assert costs == pytest.approx([1 / 12, 2 / 12], rel=0.05)
+
+
+@pytest.mark.slow
+def test_the_spike_gives_what_arithmetic_gives_and_names_its_cheapest_fix(tmp_path):
+    """It has a quarter of the example's new nodes, and of the store that they share."""
+    folder = Path(shutil.copytree(EXAMPLES / "spike", tmp_path / "spike"))
+    fields = yaml.safe_load((folder / "study.yaml").read_text()) | ANY_LAG | {"repeats": 1}
+    fields["stores"][0]["bandwidth"], fields["nodes"][0]["boot"] = "3.125G", "5m"
+    fields["options"] = {it: fields["options"][it] for it in ("baked", "on-disk", "warm")}
+    (spike := folder / "llm-40.yaml").write_text(spike.read_text().replace(": 40", ": 13"))
+    results = kwokfast.run_study(write(folder, "study.yaml", fields))
+    assert results["goal"]["best"] == ["baked", "on-disk"] and len(results["runs"]) == 4
+    # Each pull has 1.1 s of latency, and its largest layer sets the pace.
+    set_up, init, weights, warm_up = (
+        (3 + 1.7 + 2.7 + 1.1 * 3 + 11 + 6.7) + 90,
+        1.1 + 0.8,
+        403.2,
+        180,
+    )
+    vllm = 1.1 + 30 + (3 + 1.5 + 5 + 2.4) / 0.15
+    expected = {
+        "baseline": 300 + set_up + init + weights + vllm + warm_up,
+        "baked": 300 + 90 + weights + warm_up,
+        "on-disk": 300 + set_up + init + vllm + warm_up,
+        "baked+on-disk": 300 + 90 + warm_up,
+    }
+    times = {name: own["spike"]["lastReady"]["mean"] for name, own in results["variants"].items()}
+    assert times == pytest.approx(expected, rel=0.03)
+    cost = 98 * (4 * 24 + 9 * (24 - 40 / 60)) + 24 * 6.5
+    assert results["clusters"]["baked+on-disk"]["cost"]["mean"] == pytest.approx(cost, rel=0.001)
+
+
+@pytest.mark.slow
+def test_the_published_start_is_within_three_per_cent():
+    results = kwokfast.run_study(EXAMPLES / "published-start/study.yaml")
+    assert results["passed"], results["expectations"]
