@@ -24,6 +24,20 @@ from kwokfast.study.run_record import Run
 # That controller writes to each new node, 20 a second, and has no bearing on pods.
 _WITHOUT_TTL = "--controllers=*,-ttl"
 _NEVER_GIVES_UP = ["--node-monitor-grace-period=87600h", "--node-startup-grace-period=87600h"]
+# The scheduler's metrics are read after most changes, and these are the longest of them.
+_UNREAD_METRICS = "--disabled-metrics=" + ",".join(
+    (
+        "scheduler_plugin_execution_duration_seconds",
+        "scheduler_framework_extension_point_duration_seconds",
+        "scheduler_queueing_hint_execution_duration_seconds",
+        "scheduler_event_handling_duration_seconds",
+        "rest_client_request_duration_seconds",
+        "rest_client_rate_limiter_duration_seconds",
+        "rest_client_request_size_bytes",
+        "rest_client_response_size_bytes",
+        "kubernetes_feature_enabled",
+    )
+)
 _MAX_WARNINGS = 5
 
 
@@ -51,6 +65,7 @@ def _started(
     variant, given = plan.variant, plan.variant.control_plane
     ours = [_WITHOUT_TTL, *([] if variant.changes_nodes else _NEVER_GIVES_UP)]
     flags = given.flags | {CONTROLLER_MANAGER: [*ours, *given.flags.get(CONTROLLER_MANAGER, ())]}
+    flags[SCHEDULER] = [_UNREAD_METRICS, *given.flags.get(SCHEDULER, ())]
     rates = "default" if given.rates == "default" else "raised"
     with tempfile.NamedTemporaryFile() as file:
         file.write(orjson.dumps(given.scheduler_config))

@@ -39,6 +39,7 @@ class Observer(Participant):
     ) -> None:
         self._listeners, self.jumps, self.quiet = listeners, jumps, quiet
         self.unreadable: list[str] = []
+        self.scheduling_changes = 0  # those after which a scheduler may try a pod again
         now, self._wait = clock.now, quiet.on_change
         self.pods = PodLog(now, self._on_change, *listeners[:3], jumps)
         self.owners = Owners(self.pods.by_owner, self._on_change)
@@ -56,6 +57,7 @@ class Observer(Participant):
         } | {kind: watch(kind, path, self._on_owner) for kind, path in PATHS.items()}
 
     def await_version(self, kind: str, version: int) -> None:
+        self.scheduling_changes += 1
         if kind in self._reflectors:
             self.awaited[kind] = max(version, self.awaited.get(kind, 0))
         self._wait(_AFTER_THE_CONTROL_PLANE if kind in self._reflectors else _AFTER_A_NODE)
@@ -94,9 +96,11 @@ class Observer(Participant):
     def _on_node_change(self, node: SeenNode) -> None:
         self._listeners.on_node(node)
         self.jumps.on_node_change()
+        self.scheduling_changes += 1
         self._wait(_AFTER_A_NODE)
 
     def _on_change(self, by_control_plane: bool) -> None:
+        self.scheduling_changes += by_control_plane
         if by_control_plane and self.pods.unbound:
             self._wait(_WITH_UNSCHEDULED_PODS)
         else:

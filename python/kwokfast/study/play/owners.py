@@ -89,6 +89,11 @@ class Owners:
             # While it surges, a node has two pods and counts as one.
             surges = pods["present"] > wanted and pods["ready"] >= _ready(status) == wanted
             placed = status["currentNumberScheduled"] == wanted <= pods["active"] + pods["leaving"]
+            # Its status comes after a whole batch of new pods, which its client's rate draws out.
+            rolling = resource["spec"].get("updateStrategy", {}).get("rollingUpdate") or {}
+            is_ahead = pods["active"] > wanted + status["numberMisscheduled"]
+            if is_ahead and rolling.get("maxSurge", 0) in (0, "0%"):
+                return False
             return placed and (is_shown or surges) and bool(wanted or not pods["active"])
         if kind == "StatefulSet":
             return is_shown and status.get("replicas", 0) == pods["present"]

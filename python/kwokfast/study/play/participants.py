@@ -62,7 +62,7 @@ class Scheduler(Participant):
 
     async def _retries(self) -> list[Work]:
         """Only the scheduler knows whether it will try an unschedulable pod again."""
-        pods, changes = self._observer.pods, self._observer.quiet.changes
+        pods, changes = self._observer.pods, self._observer.scheduling_changes
         attempted = len(pods.unbound) - len(pods.not_yet_attempted)
         if not attempted or self._parked_after == changes:
             return []
