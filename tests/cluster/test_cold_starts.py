@@ -118,7 +118,7 @@ def test_the_spike_gives_what_arithmetic_gives_and_names_its_cheapest_fix(tmp_pa
     assert results["goal"]["best"] == ["baked", "on-disk"] and len(results["runs"]) == 4
     # Each pull has 1.1 s of latency, and its largest layer sets the pace.
     set_up, init, weights, warm_up = (
-        (3 + 1.7 + 2.7 + 1.1 * 3 + 11 + 6.7) + 90,
+        3 * 1.1 + 1.3 / 0.1 + 1.3 / 0.15 + 90,
         1.1 + 0.8,
         403.2,
         180,
