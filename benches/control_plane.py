@@ -18,7 +18,7 @@ import kwokfast
 from benches import objects
 from benches.measure import check
 from kwokfast.cluster.binaries import find_binaries
-from kwokfast.cluster.components import version_of
+from kwokfast.cluster.programs import version_of
 from kwokfast.kube.client import METADATA_ONLY, Client, Request
 from kwokfast.kube.commands import connect, for_each
 

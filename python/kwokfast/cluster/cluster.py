@@ -13,7 +13,9 @@ from typing import IO, Self
 import orjson
 
 from kwokfast.cluster.binaries import find_binaries, parse_version
-from kwokfast.cluster.components import (
+from kwokfast.cluster.directory import STOP_SECONDS, ClusterDirectory
+from kwokfast.cluster.processes import end_all, log_tail
+from kwokfast.cluster.programs import (
     API_SERVER,
     CLIENT_RATES,
     CONTROLLER_MANAGER,
@@ -23,14 +25,12 @@ from kwokfast.cluster.components import (
     SCHEDULER,
     chosen_ports,
     free_ports,
-    plan_components,
+    plan_programs,
     provisions_volumes,
     read_scheduler_config,
     serves_metrics,
     version_text,
 )
-from kwokfast.cluster.directory import STOP_SECONDS, ClusterDirectory
-from kwokfast.cluster.processes import end_all, log_tail
 from kwokfast.config import values
 from kwokfast.config.files.schema import suggestion
 from kwokfast.errors import ConfigError, StartupError
@@ -187,7 +187,7 @@ class Cluster:
             ports = free_ports([*self._names[1:], NODE_PORT], earlier) | chosen_ports(self._flags)
             directory.write_state(ports=ports)
             directory.write_kubeconfig(f"https://127.0.0.1:{ports[API_SERVER]}")
-            components = plan_components(
+            programs = plan_programs(
                 directory,
                 self._names,
                 self._flags,
@@ -196,7 +196,7 @@ class Cluster:
                 binaries,
                 self._client_rates,
             )
-            answer = self._launch(orjson.dumps(components), lock)
+            answer = self._launch(orjson.dumps(programs), lock)
             if answer == "ready":
                 break
             self._stop(remove=False)
@@ -214,7 +214,7 @@ class Cluster:
             storage=kubelet and provisions_volumes(flags),
         )
 
-    def _launch(self, components: bytes, lock: IO[str]) -> str:
+    def _launch(self, programs: bytes, lock: IO[str]) -> str:
         path = self._directory.log("supervisor")
         path.parent.mkdir(exist_ok=True)
         with path.open("ab") as log:
@@ -228,7 +228,7 @@ class Cluster:
             )
         self._directory.lock.write_text(str(supervisor.pid))
         assert supervisor.stdin and supervisor.stdout
-        supervisor.stdin.write(components + b"\n")
+        supervisor.stdin.write(programs + b"\n")
         supervisor.stdin.flush()
         with supervisor.stdout as output:
             line = output.readline()

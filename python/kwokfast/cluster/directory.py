@@ -53,8 +53,8 @@ class ClusterDirectory:
         """Where a restore keeps the data that it replaces, until the cluster is up on the new."""
         return self.path / "etcd.before-restore"
 
-    def log(self, component: str) -> Path:
-        return self.path / "logs" / f"{component}.log"
+    def log(self, program: str) -> Path:
+        return self.path / "logs" / f"{program}.log"
 
     def read_state(self) -> dict[str, Any] | None:
         """Return None if the directory is absent or empty. Anything but a cluster is refused.

@@ -5,8 +5,8 @@ import contextlib
 from collections import Counter
 from typing import Any
 
-from kwokfast.cluster.components import API_SERVER, ETCD, KUBELET
 from kwokfast.cluster.directory import ClusterDirectory
+from kwokfast.cluster.programs import API_SERVER, ETCD, KUBELET
 from kwokfast.errors import ConfigError
 from kwokfast.kube.client import Request
 from kwokfast.kube.commands import connect

@@ -1,6 +1,6 @@
 """The process that owns an embedded cluster's programs, and restarts any that dies.
 
-It reads one line of JSON, the components, and answers one line: `ready`, or why not. If its stdin
+It reads one line of JSON, the programs, and answers one line: `ready`, or why not. If its stdin
 closes before the line `detach` has come, its owner is gone, and it ends everything.
 It inherits the directory's lock, which is free again when this process ends.
 """
@@ -19,9 +19,9 @@ from urllib.parse import urlsplit
 
 import orjson
 
-from kwokfast.cluster.components import API_SERVER, ETCD, Component
 from kwokfast.cluster.directory import ClusterDirectory
 from kwokfast.cluster.processes import die_with_parent, end_all, log_tail
+from kwokfast.cluster.programs import API_SERVER, ETCD, Program
 from kwokfast.errors import StartupError
 
 _START_SECONDS = 120.0
@@ -29,8 +29,8 @@ _RESTART_PAUSE = 1.0
 
 
 class Supervisor:
-    def __init__(self, directory: ClusterDirectory, components: list[Component]) -> None:
-        self._directory, self._components = directory, components
+    def __init__(self, directory: ClusterDirectory, programs: list[Program]) -> None:
+        self._directory, self._programs = directory, programs
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._attached = True
         self._signalled = _signal_pipe()
@@ -38,19 +38,19 @@ class Supervisor:
         self._tls.load_cert_chain(directory.pki / "admin.crt", directory.pki / "admin.key")
 
     def start(self) -> None:
-        for component in self._components:
-            self._spawn(component)
-            if component.blocks_later_ones:
-                self._await_ready(component)
-        for component in self._components:
-            self._await_ready(component)
+        for program in self._programs:
+            self._spawn(program)
+            if program.blocks_later_ones:
+                self._await_ready(program)
+        for program in self._programs:
+            self._await_ready(program)
 
     def supervise(self) -> None:
         while True:
             self._pause(_RESTART_PAUSE)
-            for component in self._components:
-                if self._processes[component.name].poll() is not None:
-                    self._spawn(component)
+            for program in self._programs:
+                if self._processes[program.name].poll() is not None:
+                    self._spawn(program)
 
     def stop(self) -> None:
         # The API server would wait a minute for watches to end, and has nothing to save.
@@ -59,41 +59,41 @@ class Supervisor:
         end_all((each for name, each in self._processes.items() if name != ETCD), grace=2)
         end_all(self._processes.values(), grace=5)
 
-    def _spawn(self, component: Component) -> None:
-        log = self._directory.log(component.name)
+    def _spawn(self, program: Program) -> None:
+        log = self._directory.log(program.name)
         log.parent.mkdir(exist_ok=True)
         try:
-            for leftover in component.leftovers:
+            for leftover in program.leftovers:
                 Path(leftover).unlink(missing_ok=True)
             with log.open("ab") as output:
-                self._processes[component.name] = subprocess.Popen(
-                    component.command,
-                    cwd=component.directory if Path(component.directory).is_dir() else None,
-                    env={**os.environ, **component.environment},
+                self._processes[program.name] = subprocess.Popen(
+                    program.command,
+                    cwd=program.directory if Path(program.directory).is_dir() else None,
+                    env={**os.environ, **program.environment},
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
                     preexec_fn=die_with_parent,
                 )
         except OSError as error:
-            raise StartupError(f"cannot run {component.command[0]}: {error.strerror}") from None
+            raise StartupError(f"cannot run {program.command[0]}: {error.strerror}") from None
         # A full disk is no reason to end the programs that run.
         with contextlib.suppress(OSError):
             pids = {name: each.pid for name, each in self._processes.items()}
             self._directory.write_state(pids=pids)
 
-    def _await_ready(self, component: Component) -> None:
+    def _await_ready(self, program: Program) -> None:
         deadline = time.monotonic() + _START_SECONDS
-        while not all(map(self._answers, component.ready_urls)):
+        while not all(map(self._answers, program.ready_urls)):
             for name, process in self._processes.items():
                 if (code := process.poll()) is not None:
                     raise StartupError(
                         f"{name} exited {code}:\n{log_tail(self._directory.log(name))}"
                     )
             if time.monotonic() > deadline:
-                tail = log_tail(self._directory.log(component.name))
+                tail = log_tail(self._directory.log(program.name))
                 raise StartupError(
-                    f"{component.name} is not ready after {_START_SECONDS:g} s:\n{tail}"
+                    f"{program.name} is not ready after {_START_SECONDS:g} s:\n{tail}"
                 )
             self._pause(0.1)
 
@@ -139,8 +139,8 @@ def _answer(text: str) -> None:
 
 def main() -> None:
     directory = ClusterDirectory(Path(sys.argv[1]))
-    components = [Component(**fields) for fields in orjson.loads(sys.stdin.readline())]
-    supervisor = Supervisor(directory, components)
+    programs = [Program(**fields) for fields in orjson.loads(sys.stdin.readline())]
+    supervisor = Supervisor(directory, programs)
     try:
         supervisor.start()
         _answer("ready")

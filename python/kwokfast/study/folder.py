@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from kwokfast.cluster.binaries import find_binaries
-from kwokfast.cluster.components import API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER, version_of
+from kwokfast.cluster.programs import API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER, version_of
 from kwokfast.config.files.text import replace_file
 from kwokfast.errors import ConfigError
 from kwokfast.study.design.plan import RunPlan

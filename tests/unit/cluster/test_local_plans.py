@@ -1,8 +1,8 @@
 import pytest
 
 from kwokfast.cluster import go_memory
-from kwokfast.cluster.components import provisions_volumes, serves_metrics
 from kwokfast.cluster.populate.templates import node_template
+from kwokfast.cluster.programs import provisions_volumes, serves_metrics
 from kwokfast.config.settings import Settings
 from kwokfast.kubelet.rules.node.status import NodeRules
 

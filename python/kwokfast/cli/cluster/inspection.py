@@ -10,8 +10,8 @@ import click
 import orjson
 
 from kwokfast.cli.cluster.location import directory_of, existing, location
-from kwokfast.cluster.components import KUBELET
 from kwokfast.cluster.directory import named_directories
+from kwokfast.cluster.programs import KUBELET
 from kwokfast.cluster.status import brief, full
 from kwokfast.config.files.schema import suggestion
 from kwokfast.errors import ConfigError

@@ -11,9 +11,9 @@ from kwokfast.cli.cluster.location import directory_of, export_line, location
 from kwokfast.cli.common import ParsedParam, plain_failures
 from kwokfast.cluster.binaries import parse_version
 from kwokfast.cluster.cluster import Cluster
-from kwokfast.cluster.components import CLIENT_RATES, CONTROLLER_MANAGER, KUBELET, SCHEDULER
 from kwokfast.cluster.directory import ClusterDirectory
 from kwokfast.cluster.first_nodes import add_nodes
+from kwokfast.cluster.programs import CLIENT_RATES, CONTROLLER_MANAGER, KUBELET, SCHEDULER
 from kwokfast.cluster.start_options import StartOptions, remember, with_earlier
 
 PROGRAMS = {"scheduler": SCHEDULER, "controller_manager": CONTROLLER_MANAGER, "kubelet": KUBELET}

@@ -10,8 +10,8 @@ from kwokfast.cli.cluster.location import directory_of, existing, export_line, l
 from kwokfast.cli.common import plain_failures
 from kwokfast.cluster import snapshot as archive
 from kwokfast.cluster.binaries import DEFAULT_VERSION, find_binaries, minor_of
-from kwokfast.cluster.components import ETCD, version_text
 from kwokfast.cluster.directory import ClusterDirectory
+from kwokfast.cluster.programs import ETCD, version_text
 from kwokfast.cluster.start_options import StartOptions
 from kwokfast.errors import ConfigError, StartupError
 

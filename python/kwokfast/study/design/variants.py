@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from kwokfast.cluster.components import (
+from kwokfast.cluster.programs import (
     API_SERVER,
     CONTROLLER_MANAGER,
     DEFAULT_RATES,

@@ -12,9 +12,9 @@ import orjson
 
 from kwokfast.cluster.addons import install_addons
 from kwokfast.cluster.cluster import Cluster
-from kwokfast.cluster.components import CONTROLLER_MANAGER, ETCD, SCHEDULER
 from kwokfast.cluster.directory import ClusterDirectory
 from kwokfast.cluster.processes import end_all
+from kwokfast.cluster.programs import CONTROLLER_MANAGER, ETCD, SCHEDULER
 from kwokfast.errors import ConfigError, StartupError
 from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.design.settings import config_of

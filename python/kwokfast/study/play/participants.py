@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterable
 
-from kwokfast.cluster.components import SCHEDULER
+from kwokfast.cluster.programs import SCHEDULER
 from kwokfast.kube.client import Client, Request
 from kwokfast.kube.errors import ApiError
 from kwokfast.kubelet import Kubelet

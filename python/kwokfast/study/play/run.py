@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from kwokfast._core import VERSION
 from kwokfast.clock import STEADY, WALL
-from kwokfast.cluster.components import API_SERVER, CONTROLLER_MANAGER, SCHEDULER, client_rate
+from kwokfast.cluster.programs import API_SERVER, CONTROLLER_MANAGER, SCHEDULER, client_rate
 from kwokfast.config.load import Config
 from kwokfast.errors import StartupError
 from kwokfast.kube.client import Client

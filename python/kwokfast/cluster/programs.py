@@ -38,18 +38,18 @@ _MEMORY_SHARES = {API_SERVER: 0.4, ETCD: 0.1, SCHEDULER: 0.1, CONTROLLER_MANAGER
 
 
 @dataclass(frozen=True)
-class Component:
+class Program:
     name: str
     command: list[str]
     directory: str
-    # It is up once each of these answers 200. The next component waits for that only if told to.
+    # It is up once each of these answers 200. The next program waits for that only if told to.
     ready_urls: Sequence[str] = ()
     blocks_later_ones: bool = False
     leftovers: Sequence[str] = ()  # files that a crash leaves, and that would stop the next start
     environment: Mapping[str, str] = field(default_factory=dict)
 
 
-def plan_components(
+def plan_programs(
     directory: ClusterDirectory,
     names: Sequence[str],
     flags: Mapping[str, Sequence[str]],
@@ -57,7 +57,7 @@ def plan_components(
     ports: Mapping[str, int],
     binaries: Mapping[str, str],
     client_rates: str,
-) -> list[Component]:
+) -> list[Program]:
     rates = {name: client_rate(name, client_rates) for name in DEFAULT_RATES}
     pki, run = directory.pki, directory.path / "run"
     run.mkdir(exist_ok=True)
@@ -172,7 +172,7 @@ def plan_components(
         ]
         ready[KUBELET] = [url(KUBELET, "/readyz", "http")]
     return [
-        Component(
+        Program(
             name,
             [*command, *flags.get(name, ())],
             # The two that share etcd's socket find it by a relative path, which is never too long.
