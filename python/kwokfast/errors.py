@@ -11,3 +11,7 @@ class StartupError(RuntimeError):
 
 class MalformedObject(ValueError):
     """A field of an object is not what the API promises. Only its next version can help."""
+
+
+class ComponentFailure(StartupError):
+    """One of the user's own programs did not come up, which makes a study's run invalid."""

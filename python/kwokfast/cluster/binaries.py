@@ -33,12 +33,16 @@ def packages_of(version: str) -> list[str]:
     return [f"kubernetes-server {version}.*", f"kubernetes-client {version}.*", "etcd"]
 
 
+def search_path() -> str:
+    return os.pathsep.join(filter(None, map(os.environ.get, ("KUBEBUILDER_ASSETS", "PATH"))))
+
+
 def find_binaries(names: Iterable[str], version: str | None = None) -> dict[str, str]:
     """Look in KUBEBUILDER_ASSETS, then on PATH, then in our cache, which is filled if need be.
 
     Kubernetes' programs of a chosen `version` come only from the cache.
     """
-    search = os.pathsep.join(filter(None, map(os.environ.get, ("KUBEBUILDER_ASSETS", "PATH"))))
+    search = search_path()
     found = {
         it: None if version and it != "etcd" else shutil.which(it, path=search) for it in names
     }

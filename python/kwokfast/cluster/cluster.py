@@ -13,6 +13,8 @@ from typing import IO, Self
 import orjson
 
 from kwokfast.cluster.binaries import find_binaries, parse_version
+from kwokfast.cluster.components.install import find_program, install, port_names
+from kwokfast.cluster.components.spec import ComponentList, components_of
 from kwokfast.cluster.directory import STOP_SECONDS, ClusterDirectory
 from kwokfast.cluster.processes import end_all, log_tail
 from kwokfast.cluster.programs import (
@@ -33,10 +35,11 @@ from kwokfast.cluster.programs import (
 )
 from kwokfast.config import values
 from kwokfast.config.files.schema import suggestion
-from kwokfast.errors import ConfigError, StartupError
+from kwokfast.errors import ComponentFailure, ConfigError, StartupError
 from kwokfast.leftovers import scratch_directory
 
 _PORT_ATTEMPTS = 3
+_FAILURES = {each.__name__: each for each in (ConfigError, ComponentFailure)}
 
 
 class Cluster:
@@ -49,6 +52,7 @@ class Cluster:
     by program name, as in `{"kube-apiserver": ["--feature-gates=ImageVolume=true"]}`.
     `kubernetes_version`, such as "1.33", is installed from conda-forge. With `client_rates` of
     "default", the scheduler and the controllers send no more than Kubernetes ships them to.
+    `components` are your own programs, as a list of dicts or as a file that has one.
     """
 
     def __init__(
@@ -62,6 +66,7 @@ class Cluster:
         flags: Mapping[str, Sequence[str]] | None = None,
         kubernetes_version: str | None = None,
         client_rates: str = "raised",
+        components: ComponentList = (),
     ) -> None:
         try:
             self._version = parse_version(kubernetes_version) if kubernetes_version else None
@@ -89,6 +94,7 @@ class Cluster:
         self._scheduler_config = (
             read_scheduler_config(Path(scheduler_config)) if scheduler_config else None
         )
+        self._components = components_of(components)
         self._temporary, self._scratch = directory is None, contextlib.ExitStack()
         self._directory = ClusterDirectory(Path(directory or "").expanduser().absolute())
         self._supervisor: subprocess.Popen[bytes] | None = None
@@ -182,9 +188,13 @@ class Cluster:
             shutil.rmtree(directory.pki, ignore_errors=True)
             unfinished.rename(directory.pki)
         binaries = find_binaries((name for name in self._names if name != KUBELET), self._version)
+        for each in self._components:
+            if each.command:
+                find_program(each, binaries.values())
+        port_owners = [*self._names[1:], NODE_PORT, *port_names(self._components)]
         for attempts_left in reversed(range(_PORT_ATTEMPTS)):
             earlier = (directory.read_state() or {}).get("ports", {})
-            ports = free_ports([*self._names[1:], NODE_PORT], earlier) | chosen_ports(self._flags)
+            ports = free_ports(port_owners, earlier) | chosen_ports(self._flags)
             directory.write_state(ports=ports)
             directory.write_kubeconfig(f"https://127.0.0.1:{ports[API_SERVER]}")
             programs = plan_programs(
@@ -196,16 +206,19 @@ class Cluster:
                 binaries,
                 self._client_rates,
             )
-            answer = self._launch(orjson.dumps(programs), lock)
-            if answer == "ready":
+            programs += (
+                install(it, directory, ports, binaries.values()) for it in self._components
+            )
+            outcome, why = self._launch(orjson.dumps(programs), lock)
+            if outcome == "ready":
                 break
             self._stop(remove=False)
             # Another process can take a port between our look and the program's start.
-            if "address already in use" not in answer.lower() or not attempts_left:
-                raise StartupError(answer)
-        programs = {"kubernetes": API_SERVER, ETCD: ETCD}
+            if "address already in use" not in why.lower() or not attempts_left:
+                raise _FAILURES.get(outcome, StartupError)(why)
+        versioned = {"kubernetes": API_SERVER, ETCD: ETCD}
         directory.write_state(
-            versions={it: version_text(binaries[programs[it]]) for it in programs}
+            versions={it: version_text(binaries[versioned[it]]) for it in versioned}
         )
         flags, kubelet = self._flags.get(KUBELET, ()), KUBELET in self._names
         install_addons(
@@ -214,7 +227,7 @@ class Cluster:
             storage=kubelet and provisions_volumes(flags),
         )
 
-    def _launch(self, programs: bytes, lock: IO[str]) -> str:
+    def _launch(self, programs: bytes, lock: IO[str]) -> list[str]:
         path = self._directory.log("supervisor")
         path.parent.mkdir(exist_ok=True)
         with path.open("ab") as log:
@@ -232,7 +245,7 @@ class Cluster:
         supervisor.stdin.flush()
         with supervisor.stdout as output:
             line = output.readline()
-        return str(orjson.loads(line)) if line else f"the supervisor failed:\n{log_tail(path)}"
+        return orjson.loads(line) if line else ["", f"the supervisor failed:\n{log_tail(path)}"]
 
     def _stop(self, *, remove: bool) -> None:
         supervisor, self._supervisor = self._supervisor, None

@@ -1,6 +1,7 @@
 """The command line of each program in the embedded cluster."""
 
 import contextlib
+import functools
 import os
 import re
 import socket
@@ -24,6 +25,7 @@ from kwokfast.errors import ConfigError, StartupError
 ETCD, API_SERVER = "etcd", "kube-apiserver"
 SCHEDULER, CONTROLLER_MANAGER, KUBELET = "kube-scheduler", "kube-controller-manager", "kwokfast"
 NODE_PORT = "node"  # among the ports, which otherwise have their programs' names
+PROGRAM_NAMES = (ETCD, API_SERVER, SCHEDULER, CONTROLLER_MANAGER, KUBELET, NODE_PORT, "supervisor")
 
 # etcd takes a socket's file name for a host and port. In the private directory, no other user of
 # the machine can reach it.
@@ -47,6 +49,11 @@ class Program:
     blocks_later_ones: bool = False
     leftovers: Sequence[str] = ()  # files that a crash leaves, and that would stop the next start
     environment: Mapping[str, str] = field(default_factory=dict)
+    hidden_variables: Sequence[str] = ()
+    # The rest is for one of the user's own. Without a command, it is only its objects.
+    is_component: bool = False
+    objects: Sequence[tuple[str, dict[str, Any]]] = ()
+    services: Mapping[str, int] = field(default_factory=dict)
 
 
 def plan_programs(
@@ -240,6 +247,14 @@ def free_ports(names: Sequence[str], preferred: Mapping[str, int]) -> dict[str, 
 
 
 def version_of(binary: str) -> tuple[int, ...]:
+    try:
+        return _version_of(binary, Path(binary).stat().st_mtime_ns)
+    except OSError as error:
+        raise StartupError(f"cannot run {binary}: {error}") from None
+
+
+@functools.cache
+def _version_of(binary: str, _modified: int) -> tuple[int, ...]:
     try:
         output = subprocess.run([binary, "--version"], capture_output=True, text=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired) as error:

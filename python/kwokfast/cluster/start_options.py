@@ -16,6 +16,7 @@ class StartOptions(Excerpt, frozen=True):
     directory: str = ""  # where relative paths in the flags begin
     kubernetes_version: str = ""
     client_rates: str = ""
+    components: str = ""  # their file
 
 
 def with_earlier(
@@ -47,6 +48,9 @@ def with_earlier(
     if earlier.scheduler_config and not given.scheduler_config:
         say(f"Using the last start's scheduler configuration, {earlier.scheduler_config}.")
         used = msgspec.structs.replace(used, scheduler_config=earlier.scheduler_config)
+    if earlier.components and not given.components:
+        say(f"Using the last start's components, {earlier.components}; --forget-flags drops them.")
+        used = msgspec.structs.replace(used, components=earlier.components)
     if earlier.flags and not given.flags:
         say(f"Using the last start's flags ({_names(earlier.flags)}); --forget-flags drops them.")
         start = earlier.directory if Path(earlier.directory).is_dir() else given.directory

@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import os
 from collections import Counter
 from typing import Any
 
 from kwokfast.cluster.directory import ClusterDirectory
+from kwokfast.cluster.probes import answers
 from kwokfast.cluster.programs import API_SERVER, ETCD, KUBELET
 from kwokfast.errors import ConfigError
 from kwokfast.kube.client import Request
@@ -39,7 +41,17 @@ async def full(directory: ClusterDirectory) -> dict[str, Any]:
     if status["state"] != "running":
         return status | {"healthy": False, "programs": {}}
     pids, ports = state.get("pids", {}), state.get("ports", {})
-    health = await asyncio.gather(*(_is_healthy(directory, name, ports) for name in pids))
+    components = state.get("components", {})
+    health = await asyncio.gather(
+        *(
+            asyncio.to_thread(_is_component_up, pid, components[name])
+            if name in components
+            else _is_healthy(directory, name, ports)
+            for name, pid in pids.items()
+        )
+    )
+    # A component shows the first of its ports, which is the one that says it is ready.
+    ports = {name.partition("/")[0]: port for name, port in reversed(ports.items())}
     status["healthy"] = bool(health) and all(health)
     status["programs"] = {
         name: {"pid": pid, "port": ports.get(name), "healthy": is_healthy}
@@ -49,6 +61,14 @@ async def full(directory: ClusterDirectory) -> dict[str, Any]:
         with contextlib.suppress(ApiError):
             status |= await _counts(directory)
     return status
+
+
+def _is_component_up(pid: int, ready_urls: list[str]) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return all(map(answers, ready_urls))
 
 
 async def _is_healthy(directory: ClusterDirectory, name: str, ports: dict[str, int]) -> bool:

@@ -1,67 +1,118 @@
 """The process that owns an embedded cluster's programs, and restarts any that dies.
 
-It reads one line of JSON, the programs, and answers one line: `ready`, or why not. If its stdin
-closes before the line `detach` has come, its owner is gone, and it ends everything.
-It inherits the directory's lock, which is free again when this process ends.
+It reads one line of JSON, the programs, and answers one line: an outcome, and why if that is not
+`ready`. If its stdin closes before the line `detach` has come, its owner is gone, and it ends
+everything. It inherits the directory's lock, which is free again when this process ends.
 """
 
+import asyncio
 import contextlib
-import http.client
+import functools
+import math
 import os
 import select
 import signal
 import ssl
 import subprocess
 import sys
+import threading
 import time
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from urllib.parse import urlsplit
+from typing import TypeVar
 
 import orjson
 
+from kwokfast.cluster.components.objects import Applier
+from kwokfast.cluster.components.webhooks import WebhookRoutes
 from kwokfast.cluster.directory import ClusterDirectory
+from kwokfast.cluster.probes import answers, listens
 from kwokfast.cluster.processes import die_with_parent, end_all, log_tail
 from kwokfast.cluster.programs import API_SERVER, ETCD, Program
-from kwokfast.errors import StartupError
+from kwokfast.errors import ComponentFailure, ConfigError, StartupError
+from kwokfast.kube.client import Client
+from kwokfast.kube.commands import connect
+from kwokfast.kube.errors import ApiError
+
+T = TypeVar("T")
 
 _START_SECONDS = 120.0
-_RESTART_PAUSE = 1.0
+_POLL_SECONDS, _RESTART_PAUSE = 0.1, 1.0
+_UNPROBED_SECONDS = 0.5  # a component with no sign of being ready must at least last this long
 
 
 class Supervisor:
     def __init__(self, directory: ClusterDirectory, programs: list[Program]) -> None:
-        self._directory, self._programs = directory, programs
+        self._directory, self._programs = directory, {each.name: each for each in programs}
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._last_exits: dict[str, str] = {}
         self._attached = True
         self._signalled = _signal_pipe()
         self._tls = ssl.create_default_context(cafile=directory.pki / "ca.crt")
         self._tls.load_cert_chain(directory.pki / "admin.crt", directory.pki / "admin.key")
+        services = {name: port for each in programs for name, port in each.services.items()}
+        self._routes = WebhookRoutes(services, directory.pki / "ca.crt")
 
     def start(self) -> None:
-        for program in self._programs:
+        own = [each for each in self._programs.values() if not each.is_component]
+        for program in own:
             self._spawn(program)
             if program.blocks_later_ones:
                 self._await_ready(program)
-        for program in self._programs:
+        for program in own:
             self._await_ready(program)
+        if self._routes.services:
+            threading.Thread(target=self._call, args=[self._routes.keep_led], daemon=True).start()
+        for program in self._programs.values():
+            if program.is_component:
+                self._start_component(program)
 
     def supervise(self) -> None:
+        restart_at: dict[str, float] = {}
         while True:
-            self._pause(_RESTART_PAUSE)
-            for program in self._programs:
-                if self._processes[program.name].poll() is not None:
-                    self._spawn(program)
+            self._pause(_POLL_SECONDS)
+            for name, process in list(self._processes.items()):
+                if name not in restart_at and process.poll() is not None:
+                    self._end_children(name)
+                    self._last_exits[name] = self._last_words(name)
+                    restart_at[name] = time.monotonic() + _RESTART_PAUSE
+                    self._note_state()
+                elif time.monotonic() >= restart_at.get(name, math.inf):
+                    del restart_at[name]
+                    self._spawn(self._programs[name])
 
     def stop(self) -> None:
+        components = [name for name in self._processes if self._programs[name].is_component]
+        end_all((self._processes[name] for name in components), grace=2)
+        for name in components:
+            self._end_children(name)
         # The API server would wait a minute for watches to end, and has nothing to save.
         if server := self._processes.get(API_SERVER):
             server.kill()
         end_all((each for name, each in self._processes.items() if name != ETCD), grace=2)
         end_all(self._processes.values(), grace=5)
 
+    def _start_component(self, program: Program) -> None:
+        objects, services = list(program.objects), list(program.services)
+        later = self._call(lambda it: Applier(it, self._routes).before_start(objects, services))
+        if program.command:
+            self._spawn(program)
+            if not (program.ready_urls or program.services):
+                self._pause(_UNPROBED_SECONDS)
+            self._await_ready(program)
+        self._call(lambda it: Applier(it, self._routes).once_ready(later))
+
+    def _call(self, act: Callable[[Client], Awaitable[T]]) -> T:
+        async def call() -> T:
+            async with connect(str(self._directory.kubeconfig)) as client:
+                return await act(client)
+
+        return asyncio.run(call())
+
     def _spawn(self, program: Program) -> None:
         log = self._directory.log(program.name)
         log.parent.mkdir(exist_ok=True)
+        inherited = {it: os.environ[it] for it in os.environ if it not in program.hidden_variables}
         try:
             for leftover in program.leftovers:
                 Path(leftover).unlink(missing_ok=True)
@@ -69,48 +120,63 @@ class Supervisor:
                 self._processes[program.name] = subprocess.Popen(
                     program.command,
                     cwd=program.directory if Path(program.directory).is_dir() else None,
-                    env={**os.environ, **program.environment},
+                    env={**inherited, **program.environment},
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
+                    # A component may be a script, whose children must end with it.
+                    process_group=0 if program.is_component else None,
                     preexec_fn=die_with_parent,
                 )
         except OSError as error:
-            raise StartupError(f"cannot run {program.command[0]}: {error.strerror}") from None
+            failure = ConfigError if program.is_component else StartupError
+            raise failure(f"cannot run {program.command[0]}: {error.strerror}") from None
+        self._note_state()
+
+    def _end_children(self, name: str) -> None:
+        if self._programs[name].is_component:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._processes[name].pid, signal.SIGKILL)
+
+    def _note_state(self) -> None:
         # A full disk is no reason to end the programs that run.
         with contextlib.suppress(OSError):
-            pids = {name: each.pid for name, each in self._processes.items()}
-            self._directory.write_state(pids=pids)
+            self._directory.write_state(
+                pids={name: each.pid for name, each in self._processes.items()},
+                exits=self._last_exits,
+                components={
+                    name: each.ready_urls
+                    for name, each in self._programs.items()
+                    if each.is_component
+                },
+            )
+
+    def _last_words(self, name: str) -> str:
+        tail = ""
+        with contextlib.suppress(OSError):
+            tail = log_tail(self._directory.log(name))
+        return f"{name} exited {self._processes[name].returncode}:\n{tail}"
 
     def _await_ready(self, program: Program) -> None:
         deadline = time.monotonic() + _START_SECONDS
-        while not all(map(self._answers, program.ready_urls)):
+        probe = functools.partial(answers, tls=None if program.is_component else self._tls)
+        while True:
+            is_up = all(map(probe, program.ready_urls)) and all(
+                map(listens, program.services.values())
+            )
             for name, process in self._processes.items():
-                if (code := process.poll()) is not None:
-                    raise StartupError(
-                        f"{name} exited {code}:\n{log_tail(self._directory.log(name))}"
-                    )
+                if process.poll() is not None:
+                    raise self._failure(name, self._last_words(name))
+            if is_up:
+                return
             if time.monotonic() > deadline:
                 tail = log_tail(self._directory.log(program.name))
-                raise StartupError(
-                    f"{program.name} is not ready after {_START_SECONDS:g} s:\n{tail}"
-                )
-            self._pause(0.1)
+                words = f"{program.name} is not ready after {_START_SECONDS:g} s:\n{tail}"
+                raise self._failure(program.name, words)
+            self._pause(_POLL_SECONDS / 4)
 
-    def _answers(self, url: str) -> bool:
-        parts = urlsplit(url)
-        connection = (
-            http.client.HTTPSConnection(parts.netloc, timeout=2, context=self._tls)
-            if parts.scheme == "https"
-            else http.client.HTTPConnection(parts.netloc, timeout=2)
-        )
-        with (
-            contextlib.suppress(OSError, http.client.HTTPException),
-            contextlib.closing(connection),
-        ):
-            connection.request("GET", parts.path)
-            return connection.getresponse().status == 200
-        return False
+    def _failure(self, name: str, words: str) -> StartupError:
+        return (ComponentFailure if self._programs[name].is_component else StartupError)(words)
 
     def _pause(self, seconds: float) -> None:
         owner = [sys.stdin.fileno()] if self._attached else []
@@ -132,9 +198,9 @@ def _signal_pipe() -> int:
     return reader
 
 
-def _answer(text: str) -> None:
+def _answer(outcome: str, why: object = "") -> None:
     with contextlib.suppress(BrokenPipeError):
-        os.write(sys.stdout.fileno(), orjson.dumps(text) + b"\n")
+        os.write(sys.stdout.fileno(), orjson.dumps([outcome, str(why)]) + b"\n")
 
 
 def main() -> None:
@@ -145,8 +211,8 @@ def main() -> None:
         supervisor.start()
         _answer("ready")
         supervisor.supervise()
-    except StartupError as error:
-        _answer(str(error))
+    except (StartupError, ConfigError, ApiError) as error:
+        _answer(type(error).__name__, error)
     finally:
         supervisor.stop()
 

@@ -16,10 +16,10 @@ _API_SERVER = ("--enable-admission-plugins=PodNodeSelector",)
 
 
 class Host:
-    """Paths in `flags` begin at `folder`. The cluster ends with this process, even by `kill -9`."""
+    """Relative paths begin at `folder`. The cluster ends with this process, even by `kill -9`."""
 
-    def __init__(self, flags: list[str], folder: Path) -> None:
-        self._flags, self._folder = flags, folder
+    def __init__(self, flags: list[str], components: str, folder: Path) -> None:
+        self._flags, self._components, self._folder = flags, components, folder
         self._lock, self._stack = threading.Lock(), contextlib.ExitStack()
         self._answer: tuple[str, str] | None = None
         self._address = ""
@@ -37,7 +37,9 @@ class Host:
             if self._answer is None:
                 try:
                     with contextlib.chdir(self._folder):
-                        cluster = kwokfast.Cluster(kubelet=True, flags=flags)
+                        cluster = kwokfast.Cluster(
+                            kubelet=True, flags=flags, components=self._components or ()
+                        )
                         self._answer = str(self._stack.enter_context(cluster).kubeconfig), ""
                 except (kwokfast.ConfigError, kwokfast.StartupError) as error:
                     self._answer = "", str(error)

@@ -24,6 +24,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     parser.addini("kwokfast_profile", about, default="instant")
     parser.addini("kwokfast_flags", "more flags for kwokfast", type="linelist")
+    about = "a file of your own programs, which run in kwokfast's cluster"
+    parser.getgroup("kwokfast").addoption("--kwokfast-components", metavar="FILE", help=about)
+    parser.addini("kwokfast_components", about)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -84,5 +87,8 @@ def _host(config: pytest.Config) -> "Host":
     if _HOST not in config.stash:
         profile = config.getoption("kwokfast_profile") or config.getini("kwokfast_profile")
         flags = [flag for line in config.getini("kwokfast_flags") for flag in shlex.split(line)]
-        config.stash[_HOST] = Host([f"--profile={profile}", *flags], config.rootpath)
+        components = config.getini("kwokfast_components")
+        if given := config.getoption("kwokfast_components"):
+            components = str(config.invocation_params.dir / given)
+        config.stash[_HOST] = Host([f"--profile={profile}", *flags], components, config.rootpath)
     return config.stash[_HOST]

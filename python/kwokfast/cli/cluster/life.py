@@ -55,6 +55,9 @@ def _component_flag(text: str) -> tuple[str, str]:
 )
 @click.option("--scheduler-config", type=Path, metavar="FILE", help="A KubeSchedulerConfiguration.")
 @click.option(
+    "--components", type=Path, metavar="FILE", help="Your own programs, such as a scheduler."
+)
+@click.option(
     "--flag",
     "flags",
     type=ParsedParam("PROGRAM=FLAG", _component_flag),
@@ -73,6 +76,7 @@ def up(
     client_rates: str | None,
     profile: str | None,
     scheduler_config: Path | None,
+    components: Path | None,
     flags: list[tuple[str, str]],
     forget_flags: bool,
     **parts: bool,
@@ -85,6 +89,7 @@ def up(
         directory=str(Path.cwd()),
         kubernetes_version=kubernetes_version or "",
         client_rates=client_rates or "",
+        components=str(components.absolute()) if components else "",
     )
     with plain_failures():
         start(directory, given, parts, forget=forget_flags)
@@ -118,6 +123,7 @@ def start(
         flags=by_program,
         kubernetes_version=used.kubernetes_version or None,
         client_rates=used.client_rates or CLIENT_RATES[0],
+        components=used.components or (),
         **parts,
     )
     with contextlib.chdir(used.directory), contextlib.ExitStack() as stack:

@@ -1,52 +1,10 @@
-"""Reads a workload's manifests, and finds what in them runs on the controllers' own timers."""
+"""Looks into a workload's objects: for their pods, claims, and what runs on real timers."""
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Annotated, Any
 
-import msgspec
-
-from kwokfast.config import values
-from kwokfast.config.files.documents import read_objects
-from kwokfast.config.files.schema import Excerpt, convert
-from kwokfast.errors import ConfigError
 from kwokfast.kube.objects.types import Object
-from kwokfast.study.design.fields import parsed
 
-_Word = Annotated[str, msgspec.Meta(min_length=1)]
-# What the server has set on an object that was exported from a cluster.
-_SERVERS = ("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields")
 ON_TIMERS = ("CronJob", "HorizontalPodAutoscaler", "Node")
-
-
-class _AppliedMetadata(Excerpt, frozen=True):
-    name: str = ""
-    generate_name: str = ""
-    namespace: str = ""
-
-
-class _AppliedObject(Excerpt, frozen=True):
-    api_version: _Word
-    kind: _Word
-    metadata: _AppliedMetadata
-    spec: dict[str, Any] = {}
-
-
-def read_manifests(path: Path) -> list[tuple[str, Object]]:
-    inside = (it for it in sorted(path.rglob("*")) if it.suffix in (".yaml", ".yml", ".json"))
-    objects = []
-    for file in inside if path.is_dir() else [path]:
-        for place, document in read_objects(file, whole_objects=True):
-            metadata = convert(document, _AppliedObject, place).metadata
-            if not metadata.name and not metadata.generate_name:
-                raise ConfigError(f"{place}: metadata.name: an object needs a name")
-            if metadata.namespace:
-                parsed(values.namespace, metadata.namespace, f"{place}: metadata.namespace")
-            own = {key: it for key, it in document["metadata"].items() if key not in _SERVERS}
-            objects.append((place, document | {"metadata": own}))
-    if not objects:
-        raise ConfigError(f"{path}: it holds no object")
-    return objects
 
 
 def wall_timers(resource: Object) -> Iterator[str]:

@@ -10,12 +10,12 @@ import msgspec
 from kwokfast.cluster.populate.templates import GROUP_LABEL, pod_template
 from kwokfast.config import values
 from kwokfast.config.annotations import RUN_TIME
+from kwokfast.config.files.manifests import read_manifests
 from kwokfast.errors import ConfigError
 from kwokfast.kube.objects.types import Object
 from kwokfast.study.design import cells, fields
 from kwokfast.study.design.fields import beside, located, parsed
 from kwokfast.study.design.jobs_csv import read_jobs
-from kwokfast.study.design.manifests import read_manifests
 from kwokfast.study.design.plan import ArrivalStream, Job, Workload
 from kwokfast.study.design.schema import WorkloadFields
 

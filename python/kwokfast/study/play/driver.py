@@ -15,7 +15,8 @@ from kwokfast.cluster.populate.devices import add_device_class, set_devices
 from kwokfast.cluster.populate.scale import scale
 from kwokfast.cluster.populate.templates import ObjectTemplate
 from kwokfast.errors import ConfigError
-from kwokfast.kube.client import JSON, Client, Request
+from kwokfast.kube.apply import apply_request
+from kwokfast.kube.client import Client, Request
 from kwokfast.kube.commands import ensure, for_each
 from kwokfast.kube.discovery import Discovery
 from kwokfast.kube.errors import ApiError
@@ -30,7 +31,6 @@ from kwokfast.study.play.participant import Participant
 from kwokfast.study.play.quota import HeldPod, OverQuota, QuotaQueue
 
 _OF_A_QUOTA = re.compile(r"(exceeded|status unknown for) quota.*")
-_APPLY = "application/apply-patch+yaml"
 
 
 class Applied(NamedTuple):
@@ -184,16 +184,9 @@ class Driver(Participant):
             self.quota.hold(namespace, HeldPod(again, applied.workload, str(error)[:300]))
 
     async def _write(self, place: str, resource: Object, applied: Applied | None = None) -> None:
-        metadata = resource["metadata"]
         try:
             kind = await self._discovery.find_once_served(resource["apiVersion"], resource["kind"])
-            name = metadata.get("name") or ""
-            path = kind.path(metadata.get("namespace") or "default", name)
-            path += "?fieldValidation=Strict&fieldManager=kwokfast-study"
-            if name:
-                path += "&force=true"
-            method, content_type = ("PATCH", _APPLY) if name else ("POST", JSON)
-            request = Request(method, path, kind.plural, orjson.dumps(resource), content_type)
+            request = apply_request(kind, resource, "kwokfast-study")
             response = await patiently(lambda: self._send(request, place))
         except ApiError as error:
             if error.is_retryable:
