@@ -8,16 +8,12 @@ import pytest
 import yaml
 
 import kwokfast
-from tests.support.studies import catalog, controller, study, write
+from tests.support.studies import catalog, controller, means_of, study, write
 from tests.support.world import cli
 
 ANY_LAG = {"allowedLag": "1h"}
 EXAMPLES = Path(__file__).parents[2] / "examples/studies"
 GPU = "nvidia.com/gpu"
-
-
-def means(figures):
-    return {name: each["mean"] for name, each in figures.items() if name != "phases"}
 
 
 def test_a_group_grows_for_what_does_not_fit_and_is_paid_for_until_it_shrinks(tmp_path):
@@ -47,12 +43,12 @@ def test_a_group_grows_for_what_does_not_fit_and_is_paid_for_until_it_shrinks(tm
     figures = results["variants"]["baseline"]["w"]
     phases = {"boot": 600, "nodeSetup": 200, "pull": 100, "fetch": 500, "warmUp": 400}
     rest = dict.fromkeys(("creation", "queue", "other"), 0)
-    assert means(figures["phases"]) == pytest.approx(phases | rest, abs=10)
+    assert means_of(figures["phases"]) == pytest.approx(phases | rest, abs=10)
     # Its hour of run time counts from the download's end.
     times = {"lastReady": 1800, "makespan": 1400 + 3600, "finished": 6, "bytesFromStores": 300e9}
     assert {name: figures[name]["mean"] for name in times} == pytest.approx(times, rel=0.01)
     paid = 3 * (5000 + 600) / 3600
-    assert means(results["clusters"]["baseline"]) == pytest.approx(
+    assert means_of(results["clusters"]["baseline"]) == pytest.approx(
         {"nodeHours": paid, "cost": 36 * paid, "gpuUtilisation": 12 * 3200 / 3600 / (8 * paid)},
         rel=0.01,
     )
@@ -85,7 +81,7 @@ def test_a_group_grows_for_pods_that_keep_apart_and_not_for_one_that_never_fits(
     assert own["web"]["lastReady"]["mean"] == pytest.approx(300, abs=10)
     assert [own[name]["neverReady"]["mean"] for name in ("huge", "stuck")] == [1, 1]
     # One node is tried for the stuck pod, and is given up once it has stood idle.
-    assert means(results["clusters"]["baseline"]) == {
+    assert means_of(results["clusters"]["baseline"]) == {
         "nodeHours": pytest.approx(30 + 20 / 60, abs=0.03),
         "cost": None,
         "gpuUtilisation": None,

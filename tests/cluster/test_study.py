@@ -14,7 +14,7 @@ import pytest
 
 import kwokfast
 from tests.support.api import Api
-from tests.support.studies import catalog, controller, study, write
+from tests.support.studies import catalog, controller, means_of, study, write
 from tests.support.waiting import eventually
 from tests.support.world import cli
 
@@ -23,7 +23,7 @@ ANY_LAG = {"allowedLag": "1h"}
 
 
 def means(results, variant, workload):
-    return {name: each["mean"] for name, each in results["variants"][variant][workload].items()}
+    return means_of(results["variants"][variant][workload])
 
 
 @pytest.mark.slow

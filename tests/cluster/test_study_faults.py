@@ -8,7 +8,7 @@ import yaml
 import kwokfast
 from kwokfast.study import folder
 from kwokfast.study.design.study import read_study
-from tests.support.studies import catalog, controller, study, write
+from tests.support.studies import catalog, controller, means_of, study, write
 
 FAULTS = Path(__file__).parents[1] / "fixtures/faults"
 
@@ -25,7 +25,7 @@ def play(monkeypatch):
         results = kwokfast.run_study(given | one | fields)
         assert results["valid"], results["runs"]
         figures = results["variants"]["baseline"][workload]
-        return results, {name: each["mean"] for name, each in figures.items()}
+        return results, means_of(figures)
 
     return run
 

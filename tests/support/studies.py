@@ -32,3 +32,7 @@ def controller(kind, name, image, pod=None, **spec):
         "metadata": {"name": name},
         "spec": {"template": template} | selector | spec,
     }
+
+
+def means_of(figures):
+    return {name: each["mean"] for name, each in figures.items() if name != "phases"}

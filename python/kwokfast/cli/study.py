@@ -20,7 +20,7 @@ from kwokfast.study.folder import PAGE
 from kwokfast.study.record.cluster import RecordedCluster
 from kwokfast.study.record.dumps import read_dump
 from kwokfast.study.record.files import STUDY_FILE, study_files
-from kwokfast.study.runner import conduct
+from kwokfast.study.runner import check_components, conduct
 
 _UNEXPECTED, _INVALID = 1, 3
 
@@ -49,7 +49,8 @@ def command() -> None:
     help="For the page, the results and the finished runs. Default: NAME-results, here.",
 )
 @click.option("--real-time", is_flag=True, help="Skip no time.")
-def run(file: Path, output: Path | None, real_time: bool) -> None:
+@click.option("--run-components", is_flag=True, help="Run the programs that the study names.")
+def run(file: Path, output: Path | None, real_time: bool, run_components: bool) -> None:
     """Run a study.
 
     Exits 1 if its goal or an expectation is not met, 2 for a bad file and 3 for an invalid run.
@@ -57,6 +58,7 @@ def run(file: Path, output: Path | None, real_time: bool) -> None:
     study, output = read_study(file), output or Path(f"{file.stem}-results")
     try:
         with plain_failures():
+            check_components(study, "" if run_components else "--run-components")
             study, results = conduct(study, output, real_time=real_time, is_shown=True)
     except KeyboardInterrupt:
         click.echo("Stopped. The same command goes on from the runs that have finished.", err=True)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from kwokfast.study.run_record import NodeRecord, PodRecord, PullCost, Run, WaitParts
 
 READY_TIMES = ("lastReady", "meanWait", "p50", "p90", "p99")
+LEADING_TIMES = (*READY_TIMES, "makespan")  # a finding can be about any of them
 # Two ways to split a wait: by who is at work, and by what the pod waits for.
 PHASES = ("creation", "scheduling", "pullQueue", "download", "unpack", "start")
 NAMED_PHASES = tuple(
@@ -27,7 +28,8 @@ _PAUSE_SECONDS = 1.0
 
 
 def pods_of(run: Run, workload: str) -> list[PodRecord]:
-    return [pod for pod in run.pods if pod.workload == workload]
+    """A pod that was replaced has handed its wait on to its successor."""
+    return [pod for pod in run.pods if pod.workload == workload and not pod.was_replaced]
 
 
 def never_ready(run: Run, workload: str) -> Counter[str]:
@@ -42,35 +44,41 @@ def never_ready(run: Run, workload: str) -> Counter[str]:
 def figures_of(run: Run, workload: str, at: float) -> dict[str, float | None]:
     pods, never = pods_of(run, workload), never_ready(run, workload).total()
     ready = [pod for pod in pods if pod.ready is not None]
-    waits = sorted(pod.waited_until - pod.submitted for pod in ready)
+    every = [pod for pod in run.pods if pod.workload == workload]
     figures: dict[str, float | None] = dict.fromkeys(FIGURES)
-    figures |= {"pods": len(ready) + never, "neverReady": never}
-    figures["preempted"] = sum(pod.preempted for pod in pods)
+    figures |= wait_figures(ready, never) | {"neverReady": never}
+    figures["preempted"] = sum(pod.preempted for pod in every)
     if run.nodes is not None:
         figures["finished"] = sum(pod.finished for pod in pods)
-        figures["bytesFromStores"] = sum(pod.from_stores for pod in pods)
+        figures["bytesFromStores"] = sum(pod.from_stores for pod in every)
     ends = [pod.ended for pod in pods if pod.ended is not None]
     if ends and len(ends) == len(ready) + never:
         figures["makespan"] = max(ends) - at
-    for percent in (50, 90, 99):
-        # Pods that never got there rank last, and a rank among them has no time.
-        rank = math.ceil((len(waits) + never) * percent / 100)
-        figures[f"p{percent}"] = waits[rank - 1] if 0 < rank <= len(waits) else None
-    held = (it.gpus * (it.waited_until - it.scheduled) for it in pods if it.scheduled is not None)
+    held = (it.gpus * (it.waited_until - it.scheduled) for it in every if it.scheduled is not None)
     figures["idleGpuHours"] = sum(held) / 3600
-    pulls = [pod.pulled for pod in pods if pod.pulled is not None]
-    if len(pulls) == len(pods):
+    pulls = [pod.pulled for pod in every if pod.pulled is not None]
+    if len(pulls) == len(every):
         images = sum(each.images for each in pulls)
         figures["bytesFromRegistry"] = sum(each.from_registry for each in pulls)
         figures["bytesFromPeers"] = sum(each.from_peers for each in pulls)
         figures["cacheHitRate"] = sum(each.hits for each in pulls) / images if images else None
     if ready and not never:
         figures["lastReady"] = max(pod.waited_until for pod in ready) - at
-        figures["meanWait"] = statistics.fmean(waits)
         for names, split in ((PHASES, phases_of), (NAMED_PHASES, named_phases_of)):
-            every = sorted(_whole_waits(ready, split), key=sum)
-            slowest = every[-math.ceil(len(ready) * _SLOWEST_SHARE) :]
+            waits = sorted(_whole_waits(ready, split), key=sum)
+            slowest = waits[-math.ceil(len(ready) * _SLOWEST_SHARE) :]
             figures |= zip(names, map(statistics.fmean, zip(*slowest, strict=True)), strict=True)
+    return figures
+
+
+def wait_figures(ready: Sequence[PodRecord], never: int) -> dict[str, float | None]:
+    waits = sorted(pod.waited_until - pod.submitted for pod in ready)
+    mean = statistics.fmean(waits) if waits and not never else None
+    figures: dict[str, float | None] = {"pods": len(waits) + never, "meanWait": mean}
+    for percent in (50, 90, 99):
+        # Pods that never got there rank last, and a rank among them has no time.
+        rank = math.ceil((len(waits) + never) * percent / 100)
+        figures[f"p{percent}"] = waits[rank - 1] if 0 < rank <= len(waits) else None
     return figures
 
 
@@ -111,8 +119,9 @@ def phases_of(pod: PodRecord) -> Sequence[float]:
 def named_phases_of(pod: PodRecord) -> Sequence[float]:
     creation, scheduling, *pulling, _ = phases_of(pod)
     own = pod.parts or WaitParts(queue=scheduling)
-    known = own.queue, own.boot, own.node_setup, sum(pulling), own.fetch, own.warm_up
-    return creation, *known, max(pod.waited_until - pod.created - sum(known), 0.0)
+    known = own.queue + own.held, own.boot, own.node_setup, sum(pulling), own.fetch, own.warm_up
+    other = pod.waited_until - pod.created + own.held - sum(known)
+    return max(creation - own.held, 0.0), *known, max(other, 0.0)
 
 
 def _whole_waits(
@@ -133,7 +142,11 @@ def _whole_waits(
             at, leader = ready_times[before] if before >= 0 else (-math.inf, None)
             leader = leader if pod.created - at <= _PAUSE_SECONDS else None
         own = split(pod)
-        if leader is not None and by_creation[leader].asked == pod.asked:
+        if (
+            leader is not None
+            and by_creation[leader].asked == pod.asked
+            and not (pod.parts and pod.parts.held)
+        ):
             since = pod.created - by_creation[leader].waited_until
             own = list(map(operator.add, (since, *own[1:]), waits[leader]))
         waits.append(own)

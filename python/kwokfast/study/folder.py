@@ -6,12 +6,14 @@ import functools
 import hashlib
 import itertools
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
 from kwokfast.cluster.binaries import find_binaries
+from kwokfast.cluster.components.install import find_program
 from kwokfast.cluster.programs import API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER, version_of
 from kwokfast.config.files.text import replace_file
 from kwokfast.errors import ConfigError
@@ -53,6 +55,13 @@ class OutputFolder:
             with contextlib.suppress(OSError, ValueError):
                 for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
                     digest.update(file.read_bytes() if file.is_file() else b"")
+        for component in (each for each in plan.variant.components if each.command):
+            program = find_program(component, find_binaries([API_SERVER]).values())
+            for word in (program, *component.command[1:]):
+                with contextlib.suppress(OSError, ValueError):
+                    about = (Path(component.folder) / word.rpartition("=")[2]).stat()
+                    is_file = stat.S_ISREG(about.st_mode)
+                    digest.update(repr(is_file and (about.st_size, about.st_mtime_ns)).encode())
         return self.path / _RUNS / f"{digest.hexdigest()[:20]}.json"
 
 

@@ -26,6 +26,7 @@ class WaitParts(Struct, frozen=True, array_like=True):
     node_setup: float = 0.0
     fetch: float = 0.0
     warm_up: float = 0.0
+    held: float = 0.0  # in a queue, before it was created
 
 
 class PodRecord(Struct, frozen=True, array_like=True):
@@ -43,13 +44,17 @@ class PodRecord(Struct, frozen=True, array_like=True):
     why: str  # it never was Ready
     pulled: PullCost | None  # None under pod Stages, whose pulls belong to no pod
     preempted: bool = False
-    was_held: bool = False  # a quota kept it from being created
+    was_held: bool = False  # a quota or a queue kept it from being created
     parts: WaitParts | None = None
     from_stores: int = 0
     ended: float | None = None
     finished: bool = False  # it ran to its own end
     serving: list[float] = []  # when it became Ready, stopped being so, became so again, and so on
     is_daemon: bool = False
+    priority: int = 0
+    queue: str = ""
+    gang: str = ""  # the name of its job, if that has several pods
+    was_replaced: bool = False  # its job was queued again before it was Ready
 
     @property
     def submitted(self) -> float:
@@ -69,6 +74,8 @@ class Uncreated(Struct, frozen=True, array_like=True):
     workload: str
     pods: int
     why: str
+    priority: int = 0
+    queue: str = ""
 
 
 class Run(Struct, frozen=True, kw_only=True, rename="camel"):

@@ -3,12 +3,16 @@
 import contextlib
 import dataclasses
 import os
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from kwokfast.cluster.binaries import find_binaries
+from kwokfast.cluster.components.install import find_program
+from kwokfast.cluster.programs import API_SERVER
 from kwokfast.config.files.text import replace_file
 from kwokfast.errors import ConfigError
 from kwokfast.leftovers import scratch_directory
@@ -32,12 +36,14 @@ def run_study(
     *,
     real_time: bool = False,
     progress: bool = False,
+    run_components: bool = False,
 ) -> dict[str, Any]:
     """Run a study, and return what its `results.json` holds.
 
     `study` is a file, or its content as a dict. With `output`, the files are written there, and
     runs that it already has are not made again. `progress` is shown on standard error. A bad study
     raises ConfigError. Invalid runs and failed expectations show in `valid` and `passed`.
+    A study's components are programs of its author's choice, and need `run_components`.
     """
     if isinstance(study, Mapping):
         try:
@@ -47,9 +53,23 @@ def run_study(
         parsed = parse_study(document, Path.cwd(), "the study", "study")
     else:
         parsed = read_study(Path(study))
+    check_components(parsed, "" if run_components else "run_components=True")
     with contextlib.ExitStack() as stack:
         folder = Path(output or stack.enter_context(scratch_directory()))
         return results_document(conduct(parsed, folder, real_time=real_time, is_shown=progress)[1])
+
+
+def check_components(study: Study, lacking_consent: str) -> None:
+    """A study from somebody else must run nothing unasked."""
+    runnable = [each for each in study.components if each.command]
+    if runnable and lacking_consent:
+        commands = dict.fromkeys(ascii(shlex.join(each.command))[1:-1] for each in runnable)
+        raise ConfigError(
+            f"the study has components, which run as you. If you trust these commands and the "
+            f"study's files, give {lacking_consent}:\n  " + "\n  ".join(commands)
+        )
+    for each in runnable:
+        find_program(each, find_binaries([API_SERVER]).values())
 
 
 def conduct(
@@ -67,7 +87,7 @@ def conduct(
                 progress.add(plan, is_kept=bool(run))
                 return run or _play(plan, file, progress)
 
-            notes = (it for plan in plans for each in plan.variant.workloads for it in each.notes)
+            notes = (it for plan in plans for it in plan.variant.notes)
             progress.say(dict.fromkeys(notes))
             runs = [
                 run or _play(plan, file, progress)
@@ -75,7 +95,8 @@ def conduct(
             ]
             if not any(run.pods or run.uncreated or run.invalid for run in runs):
                 raise ConfigError(
-                    "no workload made a pod; a study has only Kubernetes' own controllers"
+                    "no workload made a pod; a study has only Kubernetes' own controllers, "
+                    "and those under `components`"
                 )
             if study.goal:
                 added = search(study, runs, play_more, real_time=real_time)
@@ -91,10 +112,10 @@ def conduct(
 def _play(plan: RunPlan, file: Path, progress: Progress) -> Run:
     progress.begin(plan)
     run = launch(plan, progress.tell)
-    for _ in range(_REPLAYS):
+    for attempt in range(1, _REPLAYS + 1):
         if run.jumped_too_soon:
             progress.say([f"Playing it again, as {run.invalid[-1]}."])
-            run = launch(plan, progress.tell)
+            run = launch(plan, progress.tell, attempt)
     keep_run(file, run)
     progress.finish(run)
     return run

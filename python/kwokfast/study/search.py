@@ -46,10 +46,12 @@ def search(
 def _shape(variant: Variant) -> int:
     """Variants of one shape differ only in how quickly their pods start."""
     work = [
-        (it.at, [resource for _, resource in it.objects], it.pod, it.jobs, it.stream)
+        (it.at, [resource for _, resource in it.objects], it.pod, it.jobs, it.stream, it.placing)
         for it in variant.workloads
     ]
-    return hash(msgspec.json.encode([variant.nodes, work, variant.control_plane]))
+    return hash(
+        msgspec.json.encode([variant.nodes, work, variant.control_plane, variant.components])
+    )
 
 
 class _Floors:
@@ -62,7 +64,8 @@ class _Floors:
         self._horizon, self._shapes = judge.horizon, shapes
         self._of_nodes: dict[int, float] = {}  # by shape
         for variant in played:
-            if _needs_its_nodes(run := judge.runs_of(variant)[0]):
+            # A component may make nodes by rules of its own.
+            if _needs_its_nodes(run := judge.runs_of(variant)[0]) and not variant.components:
                 paid = (
                     self._rate(it.price) * hours_paid(it, self._horizon) for it in run.nodes or ()
                 )

@@ -3,9 +3,9 @@
 import pytest
 
 import kwokfast
+from kwokfast.study.design.jobs import pod_of
 from kwokfast.study.design.jobs_csv import read_jobs
 from kwokfast.study.design.study import parse_study
-from kwokfast.study.design.workloads import pod_of
 from tests.support.studies import study
 
 
@@ -93,7 +93,7 @@ def test_columns_are_mapped_and_the_others_are_named(tmp_path):
         "image_volumes": "weights",
     }
     workload = read(submit_time="Submitted", node="node", **mapped)
-    spec = pod_of(workload, workload.jobs[0], 0)["spec"]
+    spec = pod_of(workload, workload.jobs[0], "w-0", 0)["spec"]
     assert spec["containers"][0]["resources"]["limits"] == {
         "nvidia.com/gpu": "8",
         "amd.com/gpu": "1",

@@ -5,9 +5,9 @@ import pytest
 
 import kwokfast
 from kwokfast.study.design.expect import parse_expectation
+from kwokfast.study.design.jobs import jobs_of, pod_of
 from kwokfast.study.design.jobs_csv import read_jobs
 from kwokfast.study.design.study import parse_study, read_study
-from kwokfast.study.design.workloads import jobs_of, pod_of
 from kwokfast.study.folder import OutputFolder
 from tests.support.studies import catalog, controller, study, write
 
@@ -153,7 +153,7 @@ def test_a_csv_of_jobs_reads_the_same_however_it_was_saved(tmp_path, text, encod
         1,
     )
     assert (b.after, b.pods) == (30.5, 4)
-    pod = pod_of(own, b, 1)
+    pod = pod_of(own, b, "w-1", 1)
     assert pod["metadata"]["annotations"] == {"kwokfast.io/run-time": "90.000s"}
     assert pod["spec"]["containers"][0]["resources"]["limits"] == {"nvidia.com/gpu": "2"}
     assert pod["spec"]["priorityClassName"] == "priority-minus-5"

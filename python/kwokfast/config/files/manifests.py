@@ -8,6 +8,7 @@ import msgspec
 from kwokfast.config import values
 from kwokfast.config.files.documents import read_objects
 from kwokfast.config.files.schema import Excerpt, convert
+from kwokfast.config.kinds.fields import parsed
 from kwokfast.errors import ConfigError
 
 _Word = Annotated[str, msgspec.Meta(min_length=1)]
@@ -33,17 +34,19 @@ def read_manifests(path: Path) -> list[tuple[str, dict[str, Any]]]:
     inside = (it for it in sorted(path.rglob("*")) if it.suffix in (".yaml", ".yml", ".json"))
     objects = []
     for file in inside if path.is_dir() else [path]:
-        for place, document in read_objects(file, whole_objects=True):
-            metadata = convert(document, _AppliedObject, place).metadata
-            if not metadata.name and not metadata.generate_name:
-                raise ConfigError(f"{place}: metadata.name: an object needs a name")
-            if metadata.namespace and "$(" not in metadata.namespace:
-                try:
-                    values.namespace(metadata.namespace)
-                except ValueError as error:
-                    raise ConfigError(f"{place}: metadata.namespace: {error}") from None
-            own = {key: it for key, it in document["metadata"].items() if key not in _SERVERS}
-            objects.append((place, document | {"metadata": own}))
+        found = read_objects(file, whole_objects=True)
+        objects += [(place, checked_object(document, place)) for place, document in found]
     if not objects:
         raise ConfigError(f"{path}: it holds no object")
     return objects
+
+
+def checked_object(document: Any, place: str) -> dict[str, Any]:
+    """Return it without what a server has set."""
+    metadata = convert(document, _AppliedObject, place).metadata
+    if not metadata.name and not metadata.generate_name:
+        raise ConfigError(f"{place}: metadata.name: an object needs a name")
+    if metadata.namespace and "$(" not in metadata.namespace:
+        parsed(values.namespace, metadata.namespace, f"{place}: metadata.namespace")
+    own = {key: it for key, it in document["metadata"].items() if key not in _SERVERS}
+    return dict(document) | {"metadata": own}

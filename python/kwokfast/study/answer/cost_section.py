@@ -1,4 +1,4 @@
-"""The part of a study's page that is about its clusters: time against cost, and what each cost."""
+"""The part of a study's page that is about its clusters: their cost, their use and their queues."""
 
 from collections.abc import Iterator
 from html import escape
@@ -35,6 +35,26 @@ def cost_section(
         "note",
     )
     yield html_table(["", *map(words.title, names)], cells)
+    if "gpuUtilisation" in names:
+        yield from _utilisation(results, colours)
+
+
+def waits_section(results: Results) -> Iterator[str]:
+    for header, *rows in table.wait_tables(results):
+        yield f"<h3>{header[0]}</h3>"
+        style = "wraps" if len(header) > 3 else ""
+        yield html_table(["", *header[1:]], (map(prose, row) for row in rows), style)
+
+
+def _utilisation(results: Results, colours: dict[str, str]) -> Iterator[str]:
+    lines = []
+    for variant, colour in colours.items():
+        shares = results.gpu_utilisation_over_time[variant]
+        points = [(results.horizon * n / len(shares), it or 0.0) for n, it in enumerate(shares)]
+        lines.append(charts.Curve(variant, colour, [*points, (results.horizon, 0.0)]))
+    yield "<h3>GPU utilisation over time</h3>"
+    yield paragraph("The share of the GPUs at each time that Ready pods had.", "note")
+    yield charts.curves(lines, "The share of GPUs in use, over time", words.span)
 
 
 def _time_against_cost(

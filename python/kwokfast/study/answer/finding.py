@@ -11,6 +11,7 @@ Figures = dict[str, dict[str, dict[str, Figure]]]  # by variant, workload and na
 
 _SUBJECTS = {
     "lastReady": "the last pod of {} is Ready after",
+    "makespan": "the last pod of {} ends after",
     "meanWait": "the average pod of {} is Ready after",
     "p50": "half the pods of {} are Ready within",
     "p90": "nine in ten pods of {} are Ready within",
@@ -114,6 +115,8 @@ def _of_the_waits(figures: Figures, focus: Focus) -> str:
         and (variants[name]["neverReady"].mean or 0) <= lost
     }
     best = min(times, key=times.__getitem__, default=None)
+    if base.mean is None and not lost:
+        return f"There is no finding, as not every pod of {focus.workload} ended in {baseline}."
     if base.mean is None:
         stuck = f"In {baseline}, {_stuck(variants[baseline], focus)}"
         return (
@@ -134,10 +137,11 @@ def _of_the_waits(figures: Figures, focus: Focus) -> str:
     if ratio.mean > 1:
         return f"In {baseline}, {own}, which no variant beats: the closest, {best}, takes {time}."
     gain = f"{min(1 - ratio.mean, 0.99):.0%}" if ratio.mean < 0.99 else "under 1%"
+    saved = "time" if focus.figure == "makespan" else "waiting"
     against = f"against {words.span(base.mean)} in {baseline}"
     left = variants[best]["neverReady"].mean
     tail = f", but {_stuck(variants[best], focus)}" if left else ""
-    return f"With {best}, {subject} {time}, {against}: {gain} less waiting{tail}."
+    return f"With {best}, {subject} {time}, {against}: {gain} less {saved}{tail}."
 
 
 def _stuck(figures: dict[str, Figure], focus: Focus) -> str:

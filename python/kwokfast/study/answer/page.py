@@ -7,7 +7,7 @@ from html import escape
 from kwokfast.report import charts
 from kwokfast.report.markup import bullets, html_page, html_table, paragraph, prose
 from kwokfast.study.answer import table, words
-from kwokfast.study.answer.cost_section import cost_section
+from kwokfast.study.answer.cost_section import cost_section, waits_section
 from kwokfast.study.answer.finding import is_incidental
 from kwokfast.study.answer.intervals import Figure
 from kwokfast.study.answer.results import Results, valid_runs
@@ -47,7 +47,8 @@ def render_page(study: Study, runs: Sequence[Run], results: Results) -> str:
         *(paragraph(without_names(line), "problem") for line in table.problems(results)),
     ]
     sections, focus = table.sections(study, results), results.focus
-    costs = cost_section(study, results, colours, _deadline(study, focus.workload, focus.figure))
+    deadline = _deadline(study, focus.workload, focus.figure)
+    costs = itertools.chain(cost_section(study, results, colours, deadline), waits_section(results))
     parts += costs if results.goal else ()
     for workload, figure in sorted(sections, key=lambda it: is_incidental(study, it[0])):
         if not (own := table.figures_by_variant(results, workload)):
@@ -72,7 +73,10 @@ def render_page(study: Study, runs: Sequence[Run], results: Results) -> str:
                 for line in table.never_ready_lines(results, workload)
             )
             parts += _split(
-                own, results, workload, None if figure in ("meanWait", "p50") else deadline
+                own,
+                results,
+                workload,
+                None if figure in ("meanWait", "p50", "makespan") else deadline,
             )
             parts += _over_time(study, runs, workload, colours, deadline)
             parts += _all_figures(own)

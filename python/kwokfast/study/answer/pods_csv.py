@@ -15,7 +15,7 @@ _HEADER = (
     *("creation", "scheduling", "pull_queue", "download", "unpack", "start"),
     *("images", "cache_hits", "bytes_from_registry", "bytes_from_peers", "preempted"),
     *("queue", "boot", "node_setup", "pull", "fetch", "warm_up", "other", "bytes_from_stores"),
-    "ended",
+    *("ended", "priority", "queue_name"),
 )
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -44,7 +44,7 @@ def _row(pod: PodRecord, at: float) -> list[object]:
     named = [None] * 7 if pod.ready is None else named_phases_of(pod)[1:]
     ended = None if pod.ended is None else pod.ended - at
     first = *names, pod.gpus, *times, pod.why, *phases, *costs, str(pod.preempted).lower()
-    return [*first, *named, pod.from_stores, ended]
+    return [*first, *named, pod.from_stores, ended, pod.priority, pod.queue]
 
 
 def _cell(value: object) -> object:

@@ -8,10 +8,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from kwokfast.study.answer.batch import Waits, split_gangs, utilisation_over_time, waits_by_group
 from kwokfast.study.answer.finding import Figures, Focus, choose_focus, finding, goal_finding
 from kwokfast.study.answer.goal import GoalResult, Judge, horizon_of, price_of
 from kwokfast.study.answer.intervals import Figure, estimate
-from kwokfast.study.answer.words import PHASE_NAMES, phase_name
+from kwokfast.study.answer.words import PHASE_NAMES, number, phase_name
+from kwokfast.study.design.cautions import timer_note
 from kwokfast.study.design.expect import Reference
 from kwokfast.study.design.plan import Variant
 from kwokfast.study.design.study import Study
@@ -62,6 +64,8 @@ class Results(Struct, frozen=True, kw_only=True, rename="camel"):
     passed: bool
     variants: Figures
     clusters: dict[str, dict[str, Figure]]
+    waits: dict[str, Waits]
+    gpu_utilisation_over_time: dict[str, list[float | None]]
     horizon: float
     goal: GoalResult | None
     diagnoses: dict[str, dict[str, Diagnosis]]
@@ -107,6 +111,12 @@ def summarise(study: Study, runs: Sequence[Run], *, real_time: bool) -> Results:
     notes = [note for variant in study.variants for note in _notes(variant, real_time)]
     notes += _cost_notes(study, runs, horizon)
     notes += [
+        f"Gangs in {name} whose pods were bound over a minute apart: {number(count)} a run. Each "
+        "pod ran its time alone, where a real gang would have held its GPUs and waited."
+        for name in figures
+        if (count := split_gangs(valid_runs(runs, name)))
+    ]
+    notes += [
         f"The workload {name} made no pods in {variant}."
         for variant, own in figures.items()
         for name in own
@@ -122,6 +132,10 @@ def summarise(study: Study, runs: Sequence[Run], *, real_time: bool) -> Results:
         passed=all(each.passed for each in checked) and (goal is None or goal.best is not None),
         variants=figures,
         clusters=clusters,
+        waits={name: waits_by_group(valid_runs(runs, name)) for name in figures},
+        gpu_utilisation_over_time={
+            name: utilisation_over_time(valid_runs(runs, name), horizon) for name in figures
+        },
         horizon=horizon,
         goal=goal,
         diagnoses=diagnoses,
@@ -132,7 +146,7 @@ def summarise(study: Study, runs: Sequence[Run], *, real_time: bool) -> Results:
         ],
         real_time=real_time,
         notes=list(dict.fromkeys([*notes, *(note for run in runs for note in run.notes)])),
-        versions=runs[-1].versions,
+        versions={name: version for run in runs for name, version in run.versions.items()},
     )
 
 
@@ -203,7 +217,9 @@ def _diagnose(runs: Sequence[Run], workload: str, figures: dict[str, Figure]) ->
 
 
 def _notes(variant: Variant, real_time: bool) -> list[str]:
-    notes = [note for workload in variant.workloads for note in workload.notes]
+    notes = list(variant.notes)
+    if not (real_time or variant.wall_timers):
+        notes += [timer_note(each) for each in variant.components if each.command]
     if variant.wall_timers and not real_time:
         timers = " and ".join(variant.wall_timers[:3])
         notes.append(f"No time was skipped in runs with {timers}, whose timers cannot jump.")

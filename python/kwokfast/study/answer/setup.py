@@ -58,10 +58,16 @@ def _described(variant: Variant) -> dict[str, str]:
     for store in variant.catalog.get("stores", ()):
         given = (f"{name} {it}" for name, it in store.items() if it is not None and name != "name")
         rows[f"Store {store['name']}"] = ", ".join(given)
+    for component in variant.components:
+        # Its arguments may hold a secret.
+        program = Path(component.command[0]).name if component.command else "only objects"
+        rows[f"Component {component.name}"] = f"{program}, settle {span(component.settle)}"
     if variant.price:
         rows["Price"] = f"{variant.price:g} an hour"
     for each in variant.workloads:
         rows[f"Workload {each.name}"] = f"At {span(each.at)}, {each.summary}"
+        if each.placing.scheduler_name:
+            rows[f"Workload {each.name}"] += f", for the scheduler {each.placing.scheduler_name}"
     for name, texts in variant.settings.items():
         shown = (Path(text).name if is_path(name) else text for text in texts)
         rows[flag_name(name)[2:]] = ", ".join(shown)

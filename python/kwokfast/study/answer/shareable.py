@@ -6,9 +6,16 @@ import re
 _NAMES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
-        (r"(It was never created: )(?!its \w+ had not).*", r"\1the API server refused it."),
+        (
+            r"(It was never created: )(?!its \w+ (?:had not|was suspended|made no)).*",
+            r"\1the API server refused it.",
+        ),
         (r"\b[Tt]he (pod|node|(?!Stages|API)[A-Z]\w+) [a-z0-9][-.a-z0-9]*", r"one \1"),
         (r"The pull of \S+ failed", "A pull failed"),
+        (
+            r"(exited -?\d+|is not ready after \d+ s): .*",
+            r"\1. The terminal and results.json have its log.",
+        ),
         (r"Container \S+:", "A container:"),
         (r'"[^"]*"', '"..."'),
         (r"(kwokfast warned: .*?) \(.*", r"\1."),

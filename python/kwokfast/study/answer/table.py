@@ -4,12 +4,14 @@ from collections.abc import Iterator
 
 from kwokfast.report.table import columns
 from kwokfast.study.answer import words
+from kwokfast.study.answer.batch import GROUPINGS
 from kwokfast.study.answer.finding import is_incidental, usual_figure
 from kwokfast.study.answer.intervals import Figure
 from kwokfast.study.answer.results import Checked, Results
 from kwokfast.study.design.study import Study
 
 _MOST_COMPARED = 7  # as many as have colours
+_MOST_GROUPS = 10
 _PULL_PARTS = ("pullQueue", "download", "unpack")
 
 
@@ -33,10 +35,11 @@ def render_text(study: Study, results: Results) -> str:
         own = {variant: results.clusters[variant] for variant in compared(results)}
         rows = [[words.title(it), *(cell(it, each[it]) for each in own.values())] for it in names]
         blocks.append(columns([[f"Over {words.span(results.horizon)}", *own], *rows]))
+    blocks += map(columns, wait_tables(results))
     if results.goal:
         blocks.append(columns(candidate_rows(results)) + f"\n{not_played(results)}".rstrip())
     closing = [*problems(results), *results.notes, results.finding]
-    return "\n\n".join([*blocks, "\n".join(map(_safe, closing))])
+    return "\n\n".join([*blocks, "\n".join(map(_safe_lines, closing))])
 
 
 def sections(study: Study, results: Results) -> list[tuple[str, str]]:
@@ -76,10 +79,33 @@ def bottleneck(results: Results, variant: str, workload: str) -> str | None:
 def cluster_figures_shown(study: Study, results: Results) -> list[str]:
     """Without a horizon, a price or an end to the work, they say nothing that was asked."""
     has_ends = any(it["makespan"].mean for own in results.variants.values() for it in own.values())
-    if not (has_ends or study.horizon or any(it.grows or it.is_priced for it in study.variants)):
+    if not (
+        has_ends
+        or study.horizon
+        or any(it.grows or it.is_priced or it.components for it in study.variants)
+    ):
         return []
     every = results.clusters.values()
     return [it for it in words.CLUSTER_NAMES if any(own[it].mean is not None for own in every)]
+
+
+def wait_tables(results: Results) -> Iterator[list[list[str]]]:
+    """Yield a header and rows for each grouping that tells pods apart."""
+    variants = compared(results)
+    for grouping in GROUPINGS:
+        own = [results.waits[variant][grouping] for variant in variants]
+        if len(values := dict.fromkeys(value for each in own for value in each)) > 1:
+            rows = [
+                [
+                    f"{value}, {title}",
+                    *(cell(name, it[value][name]) if value in it else "-" for it in own),
+                ]
+                for value in list(values)[:_MOST_GROUPS]
+                for name, title in (("meanWait", "mean"), ("p90", "p90"))
+            ]
+            more = len(values) - _MOST_GROUPS
+            rest = [[f"{more} more are in results.json", *[""] * len(own)]] * (more > 0)
+            yield [[f"Wait by {grouping}", *variants], *rows, *rest]
 
 
 def trade_off(results: Results) -> tuple[str, dict[str, tuple[Figure, Figure]]]:
@@ -168,6 +194,11 @@ def with_values(checked: Checked) -> str:
         for name, value in checked.figures.items()
     )
     return f"{checked.expect}, as {' and '.join(values)}"
+
+
+def _safe_lines(text: str) -> str:
+    """The end of a log has several, which are indented below the first."""
+    return "\n    ".join(map(_safe, text.expandtabs().split("\n")))
 
 
 def _safe(line: str) -> str:

@@ -9,24 +9,26 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from kwokfast.cluster.populate.options import parse_request, resources_of
+from kwokfast.config import values
 from kwokfast.config.files.schema import suggestion
 from kwokfast.config.files.text import read_text
 from kwokfast.errors import ConfigError
 from kwokfast.study.design import cells
 from kwokfast.study.design.fields import parsed
 from kwokfast.study.design.plan import Job
-from kwokfast.study.design.schema import MAX_PODS
+from kwokfast.study.design.schema import HIGHEST_PRIORITY, MAX_PODS
 
 T = TypeVar("T")
 
 COLUMNS = (
     "job_id", "submit_time", "duration", "image", "gang_size", "cpu", "memory", "gpus", "priority",
-    "node_group", "node", "resources", "image_volumes",
+    "node_group", "queue", "namespace", "scheduler_name", "node", "resources", "image_volumes",
 )  # fmt: skip
 # Other files have columns of these names with other meanings, so they count only if mapped.
 ONLY_IF_MAPPED = COLUMNS[-3:]
+# So do these, unless the study has components or a template for each job.
+_OF_BATCH = COLUMNS[-5:-3]
 _NUMBERS = ("submit_time", "duration", "cpu", "memory", "gpus", "gang_size", "priority")
-_HIGHEST_PRIORITY = 10**9  # that a PriorityClass may have
 
 
 class JobFile(NamedTuple):
@@ -35,24 +37,32 @@ class JobFile(NamedTuple):
 
 
 def read_jobs(
-    path: Path, default_images: list[str], groups: Mapping[str, int], columns: Mapping[str, str]
+    path: Path,
+    default_images: list[str],
+    groups: Mapping[str, int],
+    columns: Mapping[str, str],
+    *,
+    priority: int = 0,
+    is_batch: bool = False,
 ) -> JobFile:
     """`groups` has the count of each group of nodes, and `columns` the file's names for ours."""
     needed = ["submit_time", *([] if default_images else ["image"])]
-    rows, ignored = _rows(path, needed, columns)
+    rows, ignored = _rows(
+        path, needed, columns, (*ONLY_IF_MAPPED, *(() if is_batch else _OF_BATCH))
+    )
     if not rows:
         raise ConfigError(f"{path}: it has no jobs")
     times = _submit_times(rows)
     jobs, pods, first = [], 0, min(times)
     for (place, row), at in zip(rows, times, strict=True):
-        jobs.append(_job(row, at - first, place, default_images, groups))
+        jobs.append(_job(row, at - first, place, default_images, groups, priority))
         if (pods := pods + jobs[-1].pods) > MAX_PODS:
             raise ConfigError(f"{path}: it has more than the limit of {MAX_PODS:,} pods")
     return JobFile(sorted(jobs, key=lambda job: job.after), ignored)
 
 
 def _rows(
-    path: Path, needed: list[str], columns: Mapping[str, str]
+    path: Path, needed: list[str], columns: Mapping[str, str], if_mapped: tuple[str, ...]
 ) -> tuple[list[tuple[str, dict[str, str]]], list[str]]:
     """Return each row's cells with the words that locate it, and the columns that are not ours."""
     text = read_text(path)
@@ -68,7 +78,7 @@ def _rows(
         if hint:
             next(rows)
         header = next(rows, [])
-        positions = _positions(list(map(_plain_name, header)), needed, columns, path)
+        positions = _positions(list(map(_plain_name, header)), needed, columns, if_mapped, path)
         for row in rows:
             place = f"{path}: line {reader.line_num}"
             if any(row[len(header) :]):
@@ -89,11 +99,15 @@ def _rows(
 
 
 def _plain_name(name: str) -> str:
-    return re.sub(r"[- ]", "_", name.lower())
+    return re.sub(r"[- ]", "_", name.lower()).replace("schedulername", "scheduler_name")
 
 
 def _positions(
-    header: list[str], needed: list[str], columns: Mapping[str, str], path: Path
+    header: list[str],
+    needed: list[str],
+    columns: Mapping[str, str],
+    if_mapped: tuple[str, ...],
+    path: Path,
 ) -> dict[str, int]:
     """Other columns are passed over, unless one looks like a slip for a column of ours."""
     for ours, theirs in columns.items():
@@ -106,12 +120,12 @@ def _positions(
                 f"{path}: it has no column {theirs[:64]!r}; {suggestion(theirs, header)}"
             )
     mapped = {ours: _plain_name(theirs) for ours, theirs in columns.items()}
-    own = (it for it in COLUMNS if it not in ONLY_IF_MAPPED and it not in mapped.values())
+    own = (it for it in COLUMNS if it not in if_mapped and it not in mapped.values())
     names = {it: it for it in own if it in header} | mapped
     for name in header:
         if name in names.values() and header.count(name) > 1:
             raise ConfigError(f"{path}: the column {name!r} is there twice")
-        for ours in set(COLUMNS) - names.keys() - set(ONLY_IF_MAPPED):
+        for ours in set(COLUMNS) - names.keys() - {*if_mapped, "queue"}:
             is_alike = name.rstrip("s").replace("_", "") == ours.rstrip("s").replace("_", "")
             if is_alike and name not in names.values():
                 raise ConfigError(f"{path}: the column {name!r}: did you mean {ours!r}?")
@@ -139,7 +153,12 @@ def _submit_times(rows: list[tuple[str, dict[str, str]]]) -> list[float]:
 
 
 def _job(
-    row: dict[str, str], after: float, place: str, images: list[str], groups: Mapping[str, int]
+    row: dict[str, str],
+    after: float,
+    place: str,
+    images: list[str],
+    groups: Mapping[str, int],
+    priority: int,
 ) -> Job:
     def cell(name: str, parse: Callable[[str], T], default: T) -> T:
         return parsed(parse, row[name], f"{place}: {name}") if row.get(name) else default
@@ -168,9 +187,12 @@ def _job(
         cell("duration", cells.duration, None),
         cell("gang_size", cells.whole(1, MAX_PODS), 1),
         resources_of(requests) | cell("resources", cells.resources, dict[str, str]()),
-        cell("priority", cells.whole(-(2**31), _HIGHEST_PRIORITY), 0),
+        cell("priority", cells.whole(-(2**31), HIGHEST_PRIORITY), priority),
         cell("node_group", group, ""),
         row.get("job_id", "")[:253],
         cell("node", node, ""),
         cell("image_volumes", cells.images, []),
+        cell("namespace", values.namespace, ""),
+        row.get("scheduler_name", "")[:253],
+        row.get("queue", "")[:253],
     )

@@ -5,6 +5,11 @@ from collections.abc import Iterator
 from kwokfast.kube.objects.types import Object
 
 ON_TIMERS = ("CronJob", "HorizontalPodAutoscaler", "Node")
+_QUEUE_KEYS = (
+    "kueue.x-k8s.io/queue-name",
+    "scheduling.volcano.sh/queue-name",
+    "kai.scheduler/queue",
+)
 
 
 def wall_timers(resource: Object) -> Iterator[str]:
@@ -36,6 +41,20 @@ def allow_pulls(resource: Object) -> None:
         for field in ("imagePullPolicy", "pullPolicy"):
             if each.get(field) == "Never":
                 each[field] = "IfNotPresent"
+
+
+def pod_specs(value: object) -> Iterator[Object]:
+    """Yield the spec of each pod in an object of any kind. A CRD only describes such a spec."""
+    return (each for each in _maps(value) if isinstance(each.get("containers"), list))
+
+
+def queue_of(resource: Object) -> str:
+    """Return the queue that an object names, as Kueue, Volcano and KAI have it."""
+    for each in _maps(resource):
+        if found := next((each[key] for key in _QUEUE_KEYS if isinstance(each.get(key), str)), ""):
+            return str(found)
+    spec = resource.get("spec") or {}
+    return spec["queue"] if isinstance(spec.get("queue"), str) else ""
 
 
 def _maps(value: object) -> Iterator[Object]:

@@ -10,9 +10,9 @@ from kwokfast.errors import ConfigError
 from kwokfast.study.design.schema import LayeredFields, VariantFields
 from kwokfast.study.design.settings import setting_name
 
-_GROUPS = ("nodes", "workloads")
+_GROUPS = ("nodes", "workloads", "components")
 # The maps whose keys are the user's own, so that no schema can tell a slip in one.
-_FREE_MAPS = ("labels", "annotations", "nodeSelector", "images")
+_FREE_MAPS = ("labels", "annotations", "nodeSelector", "images", "env", "services")
 
 
 def respelt(document: dict[str, Any], place: str) -> dict[str, Any]:

@@ -4,7 +4,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from kwokfast.cluster.components.spec import Component
 from kwokfast.kube.objects.types import Object
+
+DEFAULT_SCHEDULER = "default-scheduler"
 
 
 class PlannedNodeGroup(Struct, frozen=True, kw_only=True):
@@ -21,7 +24,7 @@ class PlannedNodeGroup(Struct, frozen=True, kw_only=True):
 
 
 class Job(Struct, frozen=True, array_like=True):
-    """Bare pods that arrive together."""
+    """Pods that arrive together. Where a text is empty, its workload decides."""
 
     after: float  # the workload's `at`
     images: list[str]
@@ -33,6 +36,9 @@ class Job(Struct, frozen=True, array_like=True):
     title: str = ""
     node: str = ""
     image_volumes: list[str] = []
+    namespace: str = ""
+    scheduler_name: str = ""
+    queue: str = ""
 
 
 class ArrivalStream(Struct, frozen=True, kw_only=True):
@@ -42,6 +48,16 @@ class ArrivalStream(Struct, frozen=True, kw_only=True):
     rate: float
     images: list[tuple[list[str], float]]
     run_time: tuple[float, float] | None
+
+
+class Placing(Struct, frozen=True):
+    """What a workload says of where and how all its pods are scheduled."""
+
+    namespace: str = ""
+    scheduler_name: str = ""
+    priority: int = 0
+    priority_class: str = ""  # one that the study applies itself, in place of a `priority`
+    queue: str = ""
 
 
 class Workload(Struct, frozen=True, kw_only=True):
@@ -55,10 +71,15 @@ class Workload(Struct, frozen=True, kw_only=True):
     jobs: list[Job] = []
     stream: ArrivalStream | None = None
     notes: list[str] = []  # what a reader of the answer must know of how it was read
+    placing: Placing = Placing()
+    job_template: list[tuple[str, Object]] = []  # objects to apply for each job
+    requeues: bool = False
+    is_one_job: bool = False
+    source: str = ""  # its CSV
 
     @property
     def arrives_over_time(self) -> bool:
-        return bool(self.jobs or self.stream)
+        return bool(self.jobs or self.stream) and not self.is_one_job
 
     @property
     def is_of_daemon_sets(self) -> bool:
@@ -77,6 +98,13 @@ class ControlPlane(Struct, frozen=True, kw_only=True):
     scheduler_config: dict[str, Any]
     flags: dict[str, list[str]]
 
+    @property
+    def scheduler_names(self) -> set[str]:
+        """Those that the cluster's own kube-scheduler answers to."""
+        listed = self.scheduler_config.get("profiles")
+        profiles = [it for it in listed if isinstance(it, dict)] if isinstance(listed, list) else []
+        return {each.get("schedulerName") or DEFAULT_SCHEDULER for each in profiles or [{}]}
+
 
 class Variant(Struct, frozen=True, kw_only=True):
     name: str
@@ -93,6 +121,8 @@ class Variant(Struct, frozen=True, kw_only=True):
     catalog: dict[str, Any] = {}  # an ImageCatalog of its stores, and of what its groups say
     price: float = 0.0  # an hour, besides its nodes
     options: list[str] | None = None  # that it is a combination of
+    components: list[Component] = []
+    notes: list[str] = []
 
     @property
     def grows(self) -> bool:
@@ -100,7 +130,8 @@ class Variant(Struct, frozen=True, kw_only=True):
 
     @property
     def has_late_nodes(self) -> bool:
-        return self.grows or any(group.at for group in self.nodes)
+        may_be_made = self.components and not any(group.count for group in self.nodes)
+        return self.grows or bool(may_be_made) or any(group.at for group in self.nodes)
 
     @property
     def is_priced(self) -> bool:
@@ -117,4 +148,5 @@ class RunPlan(Struct, frozen=True, kw_only=True):
     @property
     def is_played_out(self) -> bool:
         """Whether what happens once no pod waits is part of the answer, at any cost in time."""
-        return self.horizon is not None or self.variant.grows or self.variant.is_priced
+        variant = self.variant
+        return bool(self.horizon or variant.grows or variant.is_priced or variant.components)

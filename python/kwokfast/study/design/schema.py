@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from kwokfast.cluster.components.spec import ComponentFields
 from kwokfast.cluster.populate.devices import MAX_DEVICES
 from kwokfast.config.files.schema import Model
 from kwokfast.config.kinds.downloads import StoreFields
@@ -12,6 +13,7 @@ from kwokfast.config.kinds.node_groups import Price, SetupList, StragglerFields
 
 KIND = "Study"
 MAX_NODES, MAX_PODS, MAX_RUNS = 50_000, 100_000, 1_000
+HIGHEST_PRIORITY = 10**9  # that a PriorityClass may have
 MAX_OPTIONS = 9  # all their combinations are within MAX_RUNS
 
 Scalar = str | int | float | bool
@@ -65,6 +67,12 @@ class WorkloadFields(_Group, frozen=True, kw_only=True):
     run_time: Scalar | None = None
     annotations: dict[str, str] = {}
     node_selector: dict[str, Scalar] = {}
+    namespace: str = ""
+    scheduler_name: str = ""
+    priority: Annotated[int, msgspec.Meta(ge=-(2**31), le=HIGHEST_PRIORITY)] | str = 0
+    queue: str = ""
+    job_template: str | list[dict[str, Any]] = ""
+    requeue: bool = False
 
 
 class ControlPlaneFields(Model, frozen=True):
@@ -80,6 +88,7 @@ class LayeredFields(Model, frozen=True):
     stores: list[StoreFields] = []
     settings: dict[str, Any] = {}
     control_plane: ControlPlaneFields = ControlPlaneFields()
+    components: list[ComponentFields] = []
     workloads: list[WorkloadFields] = []
     timeout: Scalar | None = None
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from kwokfast.cluster.components.spec import Component
 from kwokfast.config.files.documents import kind_of, read_documents
 from kwokfast.config.files.schema import convert, suggestion
 from kwokfast.config.kinds.catalog import API_VERSION
@@ -25,10 +26,10 @@ from kwokfast.study.design.overlays import (
 from kwokfast.study.design.plan import RunPlan, Variant
 from kwokfast.study.design.schema import KIND, MAX_RUNS, GoalFields, StudyFields
 from kwokfast.study.design.variants import read_variant
-from kwokfast.study.figures import CLUSTER_FIGURES, FIGURES, READY_TIMES
+from kwokfast.study.figures import CLUSTER_FIGURES, FIGURES, LEADING_TIMES
 
-_LAYERED = ("nodes", "stores", "settings", "controlPlane", "workloads", "timeout")
-_TEXT_MAPS = ("labels", "annotations", "nodeSelector", "node-selector")
+_LAYERED = ("nodes", "stores", "settings", "controlPlane", "components", "workloads", "timeout")
+_TEXT_MAPS = ("labels", "annotations", "nodeSelector", "node-selector", "env")
 _MAX_NAME = 200
 
 
@@ -50,6 +51,12 @@ class Study:
     options: Options
     goal: Goal | None = None
     horizon: float | None = None
+
+    @property
+    def components(self) -> list[Component]:
+        """All that any variant or option would run."""
+        variants = (*self.variants, *(self.options.variant((name,)) for name in self.options))
+        return [each for variant in variants for each in variant.components]
 
     def runs(self, *, real_time: bool) -> Iterator[RunPlan]:
         """Variants take turns, and so does going first, as a machine's speed drifts."""
@@ -163,7 +170,7 @@ def _goal(given: GoalFields, known: list[Reference], variants: list[Variant], pl
     names = {".".join(each): each for each in known}
     if given.minimise not in names:
         raise ConfigError(f"{place}.minimise: it is no figure; {suggestion(given.minimise, names)}")
-    if given.minimise == "cost" and not any(each.is_priced for each in variants):
+    if given.minimise == "cost" and not any(it.is_priced or it.components for it in variants):
         raise ConfigError(
             f"{place}.minimise: nothing has a price; give nodes or options one, "
             "or minimise nodeHours"
@@ -175,7 +182,7 @@ def _focus_of(goal: Goal | None, baseline: Variant) -> str:
     """Return the first time that the goal is about."""
     named = [*(it for each in goal.meet for it in each.references), goal.minimise] if goal else []
     workloads = {each.name for each in baseline.workloads}
-    times = (it for it in named if it[0] in workloads and it[-1] in READY_TIMES)
+    times = (it for it in named if it[0] in workloads and it[-1] in LEADING_TIMES)
     return ".".join(next(times, ()))
 
 
@@ -207,6 +214,6 @@ def _focus(text: str, baseline: Variant, place: str) -> tuple[str, str]:
     names = [each.name for each in baseline.workloads]
     if text and workload not in names:
         raise ConfigError(f"{place}: the baseline has no such workload; {suggestion(text, names)}")
-    if figure and figure not in READY_TIMES:
-        raise ConfigError(f"{place}: {figure[:64]!r}: {suggestion(figure, READY_TIMES)}")
+    if figure and figure not in LEADING_TIMES:
+        raise ConfigError(f"{place}: {figure[:64]!r}: {suggestion(figure, LEADING_TIMES)}")
     return workload, figure

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from kwokfast.cluster.components.spec import read_components
 from kwokfast.cluster.programs import (
     API_SERVER,
     CONTROLLER_MANAGER,
@@ -20,6 +21,7 @@ from kwokfast.config.kinds.downloads import read_store
 from kwokfast.config.load import Config
 from kwokfast.errors import ConfigError
 from kwokfast.study.design import fields
+from kwokfast.study.design.cautions import gang_notes
 from kwokfast.study.design.fields import beside, located
 from kwokfast.study.design.manifests import ON_TIMERS, allow_pulls, has_claims, wall_timers
 from kwokfast.study.design.node_groups import catalog_entry, read_group, with_life
@@ -41,11 +43,19 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
     given = convert(document, VariantFields, place)
     listed = {f"{place}: nodes[{it.name[:64]}]": it for it in given.nodes if not it.omit}
     nodes = [read_group(each, folder, where) for where, each in listed.items()]
-    if not 0 < sum(group.most or group.count for group in nodes) <= MAX_NODES:
+    components = read_components(given.components, folder, f"{place}: ")
+    least = 0 if components else 1  # as a component may make them
+    if not least <= sum(group.most or group.count for group in nodes) <= MAX_NODES:
         raise ConfigError(f"{place}: nodes: a study needs from 1 to {MAX_NODES:,} nodes")
     groups = {group.name: group.count for group in nodes}
     workloads = [
-        read_workload(each, folder, groups, f"{place}: workloads[{each.name[:64]}]")
+        read_workload(
+            each,
+            folder,
+            groups,
+            f"{place}: workloads[{each.name[:64]}]",
+            has_components=bool(components),
+        )
         for each in given.workloads
         if not each.omit
     ]
@@ -58,6 +68,7 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
     settings = read_settings(given.settings, folder, f"{place}: settings")
     objects = [resource for each in workloads for _, resource in each.objects]
     pods = [*objects, *(each.pod for each in workloads)]
+    pods += (resource for each in workloads for _, resource in each.job_template)
     if any(map(has_claims, pods)) and not any(it["kind"] == "PersistentVolume" for it in objects):
         settings.setdefault("provision_volumes", ["true"])
     config, catalog = _configured(given, settings, listed, nodes, place)
@@ -68,11 +79,12 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
     timers = [it for each in pods if each for it in wall_timers(each)]
     if config.mode.stages_run_pods or config.mode.stages_run_nodes:
         timers.append("the Stages")
+    plane = _control_plane(given.control_plane, folder, f"{place}: controlPlane")
     return Variant(
         name=name,
         nodes=[with_life(group, config.index) for group in nodes],
         settings=settings,
-        control_plane=_control_plane(given.control_plane, folder, f"{place}: controlPlane"),
+        control_plane=plane,
         workloads=workloads,
         timeout=timeout,
         wall_timers=list(dict.fromkeys(timers)),
@@ -82,6 +94,8 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
         changes_nodes=any(each["kind"] == "Node" for each in objects),
         catalog=catalog,
         price=given.price,
+        components=components,
+        notes=[note for each in workloads for note in (*each.notes, *gang_notes(each, plane))],
     )
 
 

@@ -1,54 +1,78 @@
 """Reads a workload in any of its four forms: shorthand, manifest, arrival rate and CSV."""
 
-import random
+import functools
 import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
 
-from kwokfast.cluster.populate.templates import GROUP_LABEL, pod_template
+from kwokfast.cluster.populate.templates import pod_template
 from kwokfast.config import values
 from kwokfast.config.annotations import RUN_TIME
-from kwokfast.config.files.manifests import read_manifests
+from kwokfast.config.files.manifests import checked_object, read_manifests
 from kwokfast.errors import ConfigError
 from kwokfast.kube.objects.types import Object
 from kwokfast.study.design import cells, fields
 from kwokfast.study.design.fields import beside, located, parsed
+from kwokfast.study.design.jobs import FOR_EVER, check_template, makes_pods, placed
 from kwokfast.study.design.jobs_csv import read_jobs
-from kwokfast.study.design.plan import ArrivalStream, Job, Workload
+from kwokfast.study.design.manifests import pod_specs
+from kwokfast.study.design.plan import ArrivalStream, Job, Placing, Workload
 from kwokfast.study.design.schema import WorkloadFields
 
-FOR_EVER = "876000h"
+_OF_MANIFESTS = ("name", "at", "manifest", "namespace", "scheduler_name", "priority", "queue")
 _PER = {"s": 1, "m": 60, "h": 3600}
 
 
 def read_workload(
-    given: WorkloadFields, folder: Path, groups: Mapping[str, int], place: str
+    given: WorkloadFields,
+    folder: Path,
+    groups: Mapping[str, int],
+    place: str,
+    *,
+    has_components: bool = False,
 ) -> Workload:
     name = parsed(values.plain_name, given.name, f"{place}.name")
-    at = fields.seconds(given.at, f"{place}.at") or 0.0
+    placing, template = _placing(given, place), _job_template(given, folder, place)
+    workload = functools.partial(
+        Workload,
+        name=name,
+        at=fields.seconds(given.at, f"{place}.at") or 0.0,
+        placing=placing,
+        job_template=template,
+        requeues=given.requeue,
+    )
     if given.manifest:
-        _refuse_others(given, "manifest", place, allowed=("name", "at", "manifest"))
+        _refuse_others(given, "manifest", place, allowed=_OF_MANIFESTS)
         with located(f"{place}.manifest"):
             objects = read_manifests(beside(folder, given.manifest))
-        return Workload(name=name, at=at, summary=f"applies {given.manifest}", objects=objects)
+        objects = [(where, placed(resource, placing)) for where, resource in objects]
+        return workload(summary=f"applies {given.manifest}", objects=objects)
 
     listed = [given.image] if isinstance(given.image, str) else given.image
     images = parsed(cells.images, " ".join(listed), f"{place}.image")
-    pod = _pod(given, images, folder, place)
+    pod = _pod(given, images, folder, place, on_any_node=has_components)
     run_time = None
     if given.run_time is not None:
         run_time = parsed(values.delay, given.run_time, f"{place}.runTime")
     own_images = [each["image"] for each in pod["spec"]["containers"] if "image" in each]
-    defaults = own_images if images or given.template else []
+    has_own_pods = any(any(pod_specs(resource)) for _, resource in template)
+    defaults = own_images if images or given.template or has_own_pods else []
     if given.csv:
         _refuse_others(given, "csv", place, refused=("pods", "rate", "images", "run_time"))
         with located(f"{place}.csv"):
-            jobs, ignored = read_jobs(beside(folder, given.csv), defaults, groups, given.columns)
+            jobs, ignored = read_jobs(
+                beside(folder, given.csv),
+                defaults,
+                groups,
+                given.columns,
+                priority=placing.priority,
+                is_batch=has_components or bool(template),
+            )
         summary = f"{sum(job.pods for job in jobs):,} pods from {given.csv}"
         notes = list(_csv_notes(given.csv, jobs, ignored))
-        return Workload(name=name, at=at, summary=summary, pod=pod, jobs=jobs, notes=notes)
+        return workload(summary=summary, pod=pod, jobs=jobs, notes=notes, source=given.csv)
     if given.columns:
         raise ConfigError(f"{place}.columns: it goes only with csv")
     if given.pods is None:
@@ -58,13 +82,47 @@ def read_workload(
     if given.rate is not None:
         stream = _stream(given, given.pods, defaults, run_time, place)
         summary = f"{given.pods:,} pods, {stream.rate:.3g} a second at random"
-        return Workload(name=name, at=at, summary=summary, pod=pod, stream=stream)
+        return workload(summary=summary, pod=pod, stream=stream)
     if given.images or (run_time and run_time.low != run_time.high):
         field = "images" if given.images else "runTime"
         raise ConfigError(f"{place}.{field}: a choice is drawn only for pods that have a rate")
-    job = _job_object(name, given.pods, pod, run_time.low if run_time else None)
-    summary = f"a Job of {given.pods:,} pods of {', '.join(defaults)}"
-    return Workload(name=name, at=at, summary=summary, objects=[(place, job)])
+    lasts, what = (
+        run_time.low if run_time else None,
+        f"{given.pods:,} pods of {', '.join(defaults)}",
+    )
+    if template or given.requeue:
+        jobs = [Job(0.0, defaults, lasts, given.pods, priority=placing.priority)]
+        return workload(summary=f"one job of {what}", pod=pod, jobs=jobs, is_one_job=True)
+    job = placed(_job_object(name, given.pods, pod, lasts), placing)
+    return workload(summary=f"a Job of {what}", objects=[(place, job)])
+
+
+def _placing(given: WorkloadFields, place: str) -> Placing:
+    priority = given.priority
+    if isinstance(priority, str) and priority.lstrip("+-").isdecimal():
+        raise ConfigError(f"{place}.priority: write a number without quotes, or a class's name")
+    return Placing(
+        given.namespace and parsed(values.namespace, given.namespace, f"{place}.namespace"),
+        given.scheduler_name,
+        priority if isinstance(priority, int) else 0,
+        priority if isinstance(priority, str) else "",
+        given.queue,
+    )
+
+
+def _job_template(given: WorkloadFields, folder: Path, place: str) -> list[tuple[str, Object]]:
+    where = f"{place}.jobTemplate"
+    if isinstance(given.job_template, list):
+        template = [(where, checked_object(each, where)) for each in given.job_template]
+    else:
+        with located(where):
+            template = (
+                read_manifests(beside(folder, given.job_template)) if given.job_template else []
+            )
+    check_template(template)
+    if given.requeue and makes_pods(template):
+        raise ConfigError(f"{place}.requeue: leave it out, as a job's own controller does that")
+    return template
 
 
 def _csv_notes(file: str, jobs: list[Job], ignored: list[str]) -> Iterator[str]:
@@ -73,49 +131,12 @@ def _csv_notes(file: str, jobs: list[Job], ignored: list[str]) -> Iterator[str]:
         yield f"These columns of {file} were not read: {names}. To read one, map it in `columns`."
     if all(job.run_time is None for job in jobs):
         yield f"No job of {file} has a duration, so none ever ends."
-    if any(job.pods > 1 for job in jobs):
-        yield f"The pods of a job of {file} are scheduled one by one, and not as a gang."
 
 
-def jobs_of(workload: Workload, seed: int) -> list[Job]:
-    """Each workload draws from a sequence of its own, so that variants get the same pods."""
-    if (stream := workload.stream) is None:
-        return workload.jobs
-    draw, after, jobs = random.Random(f"{seed}/{workload.name}"), 0.0, []
-    choices, weights = zip(*stream.images, strict=True)
-    for images in draw.choices(choices, weights, k=stream.pods):
-        share = draw.random()
-        low, high = stream.run_time or (0, 0)
-        jobs.append(Job(after, images, low + share * (high - low) if stream.run_time else None))
-        after += draw.expovariate(stream.rate)
-    return jobs
-
-
-def pod_of(workload: Workload, job: Job, index: int) -> Object:
-    pod = pod_template(workload.pod, {}, job.requests, job.images).render(workload.name, index)
-    if job.run_time is not None:
-        pod["metadata"]["annotations"][RUN_TIME] = f"{job.run_time:.3f}s"
-        pod["spec"]["restartPolicy"] = "Never"
-    if job.priority:
-        pod["spec"]["priorityClassName"] = priority_class(job.priority)["metadata"]["name"]
-    if job.node_group:
-        pod["spec"].setdefault("nodeSelector", {})[GROUP_LABEL] = job.node_group
-    if job.node:
-        pod["spec"].setdefault("nodeSelector", {})["kubernetes.io/hostname"] = job.node
-    for number, image in enumerate(job.image_volumes):
-        name, container = f"image-{number}", pod["spec"]["containers"][0]
-        pod["spec"].setdefault("volumes", []).append({"name": name, "image": {"reference": image}})
-        container.setdefault("volumeMounts", []).append({"name": name, "mountPath": f"/{name}"})
-    return pod
-
-
-def priority_class(value: int) -> Object:
-    metadata = {"name": f"priority-{str(value).replace('-', 'minus-')}"}
-    kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
-    return kind | {"metadata": metadata, "value": value}
-
-
-def _pod(given: WorkloadFields, images: list[str], folder: Path, place: str) -> Object:
+def _pod(
+    given: WorkloadFields, images: list[str], folder: Path, place: str, *, on_any_node: bool
+) -> Object:
+    """Nodes that a component makes may lack the label that made-up pods otherwise select."""
     base = fields.template_of(given, "Pod", folder, place)
     labels, requests = fields.labels_of(given, place), fields.requests_of(given, place)
     pod = pod_template(base, labels, requests, images).resource
@@ -123,6 +144,8 @@ def _pod(given: WorkloadFields, images: list[str], folder: Path, place: str) -> 
     if given.node_selector:
         selector = fields.checked_labels(given.node_selector, f"{place}.nodeSelector")
         pod["spec"]["nodeSelector"] = selector
+    elif on_any_node and not base.get("spec", {}).get("nodeSelector"):
+        pod["spec"].pop("nodeSelector", None)
     return pod
 
 

@@ -32,11 +32,16 @@ class Ending:
         observer = self._observer
         if not self._driver.is_done or observer.pods.waiting or self._variant.open_ended:
             return False
-        if any(self._driver.quota.held.values()):
+        if any(self._driver.quota.held.values()) or self.has_queued_jobs():
             return False
         return len(observer.nodes.ready) == len(observer.nodes.present) and not any(
             observer.owners.uncreated()
         )
+
+    def has_queued_jobs(self) -> bool:
+        observer = self._observer
+        childless = self._driver.awaiting_pods.keys() - observer.lineage.with_children
+        return bool(observer.owners.suspended or childless)
 
     async def play_the_waits(self) -> None:
         first = self._driver.last_step + _DEFAULT_TIMEOUT
@@ -64,7 +69,12 @@ class Ending:
             await self._play(have_ended, min(self._clock.now() + _EXTENSION, last), last)
 
     async def play_until_the_horizon(self, may_change: Callable[[], bool]) -> None:
-        if may_change():
+        # A component's own timers may yet fire, and real time gives them their chance.
+        if self._plan.horizon and self._variant.components and not self.skips:
+            await self._pacer.run_until(
+                lambda: False, self._driver.start + self._plan.horizon, False
+            )
+        elif may_change():
             last = self._driver.start + (self._plan.horizon or LONGEST_RUN)
             await self._pacer.run_until(lambda: not may_change(), last, self.skips)
 

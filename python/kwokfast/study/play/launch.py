@@ -10,12 +10,13 @@ from typing import IO
 import msgspec
 import orjson
 
+from kwokfast._core import VERSION
 from kwokfast.cluster.addons import install_addons
 from kwokfast.cluster.cluster import Cluster
 from kwokfast.cluster.directory import ClusterDirectory
 from kwokfast.cluster.processes import end_all
 from kwokfast.cluster.programs import CONTROLLER_MANAGER, ETCD, SCHEDULER
-from kwokfast.errors import ConfigError, StartupError
+from kwokfast.errors import ComponentFailure, ConfigError, StartupError
 from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.design.settings import config_of
 from kwokfast.study.play.messages import Message, RunRequest
@@ -41,16 +42,50 @@ _UNREAD_METRICS = "--disabled-metrics=" + ",".join(
 _MAX_WARNINGS = 5
 
 
-def launch(plan: RunPlan, tell: Callable[[float, int, int], None]) -> Run:
-    with contextlib.ExitStack() as stack:
-        cluster = stack.enter_context(_started(plan, stack))
-        pids, log = cluster.pids, stack.enter_context(tempfile.TemporaryFile())
-        state = ClusterDirectory(cluster.kubeconfig.parent).read_state() or {}
-        order = RunRequest(plan, str(cluster.kubeconfig), state["ports"], list(pids.values()))
-        run = _work(order, log, tell)
-        restarted = [
-            f"{name} died and was restarted" for name in pids if cluster.pids[name] != pids[name]
-        ]
+def launch(plan: RunPlan, tell: Callable[[float, int, int], None], attempt: int = 0) -> Run:
+    try:
+        with contextlib.ExitStack() as stack:
+            return _run_on(stack.enter_context(_started(plan, stack)), plan, tell, attempt)
+    except ComponentFailure as failure:
+        return Run(
+            variant=plan.variant.name,
+            seed=plan.seed,
+            simulated_seconds=0,
+            wall_seconds=0,
+            lag_seconds=0,
+            invalid=[str(failure).rstrip()],
+            notes=[],
+            versions={"kwokfast": VERSION},
+            pods=[],
+            uncreated=[],
+        )
+
+
+def _run_on(
+    cluster: Cluster, plan: RunPlan, tell: Callable[[float, int, int], None], attempt: int
+) -> Run:
+    directory, components = ClusterDirectory(cluster.kubeconfig.parent), plan.variant.components
+    state, names = directory.read_state() or {}, {each.name for each in components}
+
+    def exits() -> dict[str, str]:
+        """Return the programs that have died. Without a component, the run is not worth ending."""
+        found: dict[str, str] = (directory.read_state() or {}).get("exits", {})
+        for name in names & found.keys():
+            raise ComponentFailure(found[name])
+        return found
+
+    def watch_and_tell(seconds: float, done: int, pods: int) -> None:
+        exits()
+        tell(seconds, done, pods)
+
+    pids = [pid for name, pid in state["pids"].items() if name not in names]
+    order = RunRequest(plan, str(cluster.kubeconfig), state["ports"], pids, attempt)
+    with tempfile.TemporaryFile() as log:
+        try:
+            run = _work(order, log, watch_and_tell)
+        finally:
+            # A dead webhook first shows as a refusal, which is not the cause to name.
+            restarted = [f"{name} died and was restarted" for name in exits()]
         return msgspec.structs.replace(
             run,
             invalid=restarted + run.invalid,
@@ -70,7 +105,12 @@ def _started(
     with tempfile.NamedTemporaryFile() as file:
         file.write(orjson.dumps(given.scheduler_config))
         file.flush()
-        cluster = Cluster(flags=flags, scheduler_config=file.name, client_rates=rates)
+        cluster = Cluster(
+            flags=flags,
+            scheduler_config=file.name,
+            client_rates=rates,
+            components=variant.components,
+        )
     try:
         stack.enter_context(cluster)
     except StartupError as error:

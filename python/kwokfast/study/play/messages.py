@@ -11,6 +11,7 @@ class RunRequest(Struct, frozen=True):
     kubeconfig: str
     ports: dict[str, int]  # by program
     pids: list[int]  # of the control plane
+    attempt: int = 0  # how often it has been played before, and jumped too soon
 
 
 class Message(Struct, frozen=True, omit_defaults=True):

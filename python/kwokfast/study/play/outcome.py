@@ -1,19 +1,29 @@
 """Gives each pod to its workload, and judges whether lag has spoilt the run."""
 
+import bisect
 import copy
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from kwokfast.config.kinds.node_groups import NodeLife, life_of
 from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.play.driver import Applied, Driver
 from kwokfast.study.play.lag import Lag, LagMeter
 from kwokfast.study.play.observer import Observer
-from kwokfast.study.play.pods import CREATING, SeenPod
+from kwokfast.study.play.pods import CREATING, DELETED, SeenPod
 from kwokfast.study.play.pulls import PullLog
 from kwokfast.study.run_record import NodeRecord, PodRecord, Uncreated, WaitParts
 
 _LAG_SHARE = 0.05  # of a workload's longest wait
+
+
+class _OwnedPod(NamedTuple):
+    key: int
+    pod: SeenPod
+    applied: Applied
+    job: str  # the same for all pods of one job, or of one object
 
 
 class RunOutcome:
@@ -27,20 +37,36 @@ class RunOutcome:
     ) -> None:
         self._observer, self._driver, self._pulls, self._end = observer, driver, pulls, end
         self._pods = [
-            (key, copy.copy(pod), applied)
+            _OwnedPod(key, copy.copy(pod), *found)
             for key, pod in observer.pods.pods.items()
-            if (applied := self._application(pod.uid, pod.owner, pod.created))
+            if (found := self._application(pod.uid, pod.parent, pod.created))
         ]
+        self.unowned = sum(not it.is_daemon for it in observer.pods.pods.values()) - sum(
+            not it.pod.is_daemon for it in self._pods
+        )
         self.uncreated = list(self._uncreated())
-        self._pulling = {key for key, _, _ in self._pods if pulls and pulls.is_pulling(key)}
+        self._pulling = {it.key for it in self._pods if pulls and pulls.is_pulling(it.key)}
+        self._queued_jobs = {
+            it.job for it in self._pods if it.applied.is_queued or self._resumed(it.pod)
+        }
+        # Of each such job: when pods that had run ended, and when its last pod was created.
+        self._ends: defaultdict[str, list[float]] = defaultdict(list)
+        self._last_created: dict[str, float] = {}
+        for _, pod, _, job in self._pods:
+            if job in self._queued_jobs:
+                self._last_created[job] = pod.created
+                if pod.ready is not None and pod.ended is not None:
+                    bisect.insort(self._ends[job], pod.ended)
 
     @property
     def pod_keys(self) -> set[int]:
-        return {key for key, _, _ in self._pods}
+        return {each.key for each in self._pods}
 
     def pods(self) -> Iterator[PodRecord]:
         since_start, pulls = self._since_start, self._pulls
-        for key, pod, applied in self._pods:
+        for owned in self._pods:
+            key, pod, applied, job = owned
+            asked, held = self._in_queue(owned)
             why, latest = pod.why, self._observer.pods.pods[key]
             if why == CREATING and key in self._pulling:
                 why = "It was still waiting for a pull"
@@ -54,7 +80,7 @@ class RunOutcome:
                 job=applied.job,
                 node=pod.node,
                 gpus=pod.gpus,
-                asked=since_start(applied.due),
+                asked=since_start(asked),
                 created=since_start(pod.created),
                 scheduled=None if pod.scheduled is None else since_start(pod.scheduled),
                 ready=None if pod.ready is None else since_start(pod.ready),
@@ -62,15 +88,19 @@ class RunOutcome:
                 why=why,
                 pulled=pulls.cost(key, pod.images, pod.ready) if pulls else None,
                 preempted=latest.is_preempted,
-                was_held=applied.was_held,
+                was_held=applied.was_held or job in self._queued_jobs,
                 parts=WaitParts(
-                    *(round(it, 3) for it in (*self._for_its_node(pod), fetch, warm_up))
+                    *(round(it, 3) for it in (*self._for_its_node(pod), fetch, warm_up, held))
                 ),
                 from_stores=from_stores,
                 ended=None if latest.ended is None else since_start(latest.ended),
                 finished=latest.has_finished,
                 serving=list(map(since_start, latest.serving)),
                 is_daemon=pod.is_daemon,
+                priority=pod.priority,
+                queue=applied.queue,
+                gang=applied.job_name if applied.pods > 1 else "",
+                was_replaced=why == DELETED and self._last_created.get(job, 0) > until,
             )
 
     def nodes(self, lives: Sequence[NodeLife]) -> Iterator[NodeRecord]:
@@ -83,6 +113,22 @@ class RunOutcome:
                     node.gpus,
                     life_of(lives, node.labels).price,
                 )
+
+    def _in_queue(self, owned: _OwnedPod) -> tuple[float, float]:
+        """Return when a pod's wait began, and for how long a queue kept it from being created.
+
+        A job that is queued again waits from when it lost its place.
+        """
+        pod, due = owned.pod, owned.applied.due
+        if owned.job not in self._queued_jobs:
+            return due, (pod.created - due) * owned.applied.was_held
+        ends = self._ends.get(owned.job, [])
+        since = max([due, *ends[: bisect.bisect_right(ends, pod.created)][-1:]])
+        resumed = [at for at in self._resumed(pod) if since <= at <= pod.created]
+        return since, max(resumed, default=pod.created) - since
+
+    def _resumed(self, pod: SeenPod) -> list[float]:
+        return self._observer.owners.resumed_at.get(pod.owner, [])
 
     def _for_its_node(self, pod: SeenPod) -> tuple[float, float, float]:
         """Return how long it queued, and how long it waited for its node's boot and set-up."""
@@ -105,8 +151,15 @@ class RunOutcome:
 
     def _uncreated(self) -> Iterator[Uncreated]:
         for uid, count, why in self._observer.owners.uncreated():
-            if applied := self._application(uid, uid, self._end):
-                yield Uncreated(applied.workload, count, why)
+            if found := self._application(uid, uid, self._end):
+                yield Uncreated(found[0].workload, count, why, found[0].priority, found[0].queue)
+        for uid, kind in self._driver.awaiting_pods.items():
+            if uid not in self._observer.lineage.with_children:
+                it, why = (
+                    self._driver.applied[uid][-1],
+                    f"It was never created: its {kind} made no pod",
+                )
+                yield Uncreated(it.workload, it.pods, why, it.priority, it.queue)
         for queue in self._driver.quota.held.values():
             yield from (
                 Uncreated(it.workload, 1, f"It was never created: {it.why}") for it in queue
@@ -117,7 +170,7 @@ class RunOutcome:
     def lags(self, meter: LagMeter, plan: RunPlan) -> Iterator[tuple[Lag, str]]:
         """Yield each workload's worst lag, and the reason if that makes the run invalid."""
         for workload in plan.variant.workloads:
-            own = [(pod, it.due) for _, pod, it in self._pods if it.workload == workload.name]
+            own = [(pod, it.due) for _, pod, it, _ in self._pods if it.workload == workload.name]
             waits = [(pod.uid, due, self._waited_until(pod)) for pod, due in own]
             lag, longest = meter.worst(waits), max((end - due for _, due, end in waits), default=0)
             matters = lag.seconds > max(plan.allowed_lag, _LAG_SHARE * longest)
@@ -130,9 +183,10 @@ class RunOutcome:
     def _waited_until(self, pod: SeenPod) -> float:
         return self._end if pod.waited_until is None else pod.waited_until
 
-    def _application(self, uid: str, owner: str, created: float) -> Applied | None:
+    def _application(self, uid: str, owner: str, created: float) -> tuple[Applied, str] | None:
         """A pod belongs to the workload that last applied it, or one of its owners, before it."""
-        for each in (uid, *self._observer.owners.lineage(owner)):
+        for each in (uid, *self._observer.lineage.of(owner)):
             if history := self._driver.applied.get(each):
-                return next((it for it in reversed(history) if it.due <= created), history[0])
+                applied = next((it for it in reversed(history) if it.due <= created), history[0])
+                return applied, applied.job_name or each
         return None

@@ -4,12 +4,13 @@ A controller acts first and writes its status after. So a status that matches th
 has seen them all, and has taken the step that they call for.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 
 from kwokfast.kube.objects.types import Object
+from kwokfast.study.play.jumps import JumpCheck
 from kwokfast.study.play.participant import Work
-from kwokfast.study.play.pods import controller_of
+from kwokfast.study.play.pods import PodLog, controller_of
 
 PATHS = {
     "Deployment": "/apis/apps/v1/deployments",
@@ -25,29 +26,43 @@ _JOB_ENDS = {"Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"}
 
 
 class Owners:
-    """`pods` counts each owner's pods, under the words that `PodLog` gives them."""
-
-    def __init__(self, pods: Mapping[str, Counter[str]], on_change: Callable[[bool], None]) -> None:
-        self._pods, self._on_change = pods, on_change
+    def __init__(
+        self,
+        pods: PodLog,
+        now: Callable[[], float],
+        on_change: Callable[[bool], None],
+        jumps: JumpCheck,
+    ) -> None:
+        self._pods, self._changed = pods.by_owner, pods.changed_owners
+        self._now, self._on_change, self._jumps = now, on_change, jumps
         self.objects: dict[str, Object] = {}
         self.refusals: dict[str, str] = {}  # why the server turned its pods down
-        self.parents: dict[str, str] = {}  # of every object that was ever seen
+        self.parents: dict[str, str] = {}  # the controller of every object that was ever seen
+        self.suspended: set[str] = set()
+        self.resumed_at: defaultdict[str, list[float]] = defaultdict(list)
 
     def on_object(self, uid: str, resource: Object | None) -> None:
+        was_suspended = uid in self.suspended
+        self.suspended.discard(uid)
         if resource is None:
             self.objects.pop(uid, None)
         else:
             self.objects[uid], self.parents[uid] = resource, controller_of(resource)
+            if resource["spec"].get("suspend") and not has_ended(resource):
+                self.suspended.add(uid)
+            elif was_suspended:
+                self.resumed_at[uid].append(self._now())
+                self._jumps.on_placement("a suspended Job was let run", needs_room=False)
+        self._changed.update((uid, self.parents.get(uid, "")))
         self._on_change(True)
 
-    def lineage(self, uid: str) -> Iterator[str]:
-        while uid:
-            yield uid
-            uid = self.parents.get(uid, "")
-
     def work(self) -> Iterator[Work]:
-        for uid, resource in self.objects.items():
-            for what, patience in self._left_to_do(uid, resource):
+        for uid in list(self._changed):
+            resource = self.objects.get(uid)
+            if not resource or not (left := list(self._left_to_do(uid, resource))):
+                self._changed.discard(uid)
+                continue
+            for what, patience in left:
                 title = f"the {resource['kind']} {resource['metadata']['name']}"
                 state = resource["metadata"].get("generation"), *(+self._pods[uid]).items()
                 yield Work(uid, f"{title} {what}", patience, state)
@@ -73,6 +88,7 @@ class Owners:
             if not by_deployment and (count := _lacking(resource, self._pods[uid])) > 0:
                 why = _refusal(resource) or self.refusals.get(uid)
                 why = why or f"its {resource['kind']} had not come to it"
+                why = "its Job was suspended" if uid in self.suspended else why
                 yield uid, count, f"It was never created: {why}"
 
     def _is_current(self, uid: str, resource: Object) -> bool:
@@ -105,7 +121,7 @@ class Owners:
 def _job_work(job: Object, pods: Counter[str]) -> Iterator[tuple[str, float]]:
     """Its status comes a second late, and is not waited for unless pods are to come or go."""
     spec = job["spec"]
-    if _has_ended(job) or spec.get("suspend"):
+    if has_ended(job) or spec.get("suspend"):
         wanted = 0
     elif spec.get("completions") is None:
         wanted = pods["active"] if pods["Succeeded"] else spec["parallelism"]
@@ -127,10 +143,10 @@ def _completions_left(job: Object, pods: Counter[str]) -> int:
 
 def _lacking(resource: Object, pods: Counter[str]) -> int:
     kind, spec, status = resource["kind"], resource["spec"], resource["status"]
-    if kind == "PersistentVolumeClaim" or spec.get("paused") or spec.get("suspend"):
+    if kind == "PersistentVolumeClaim" or spec.get("paused"):
         return 0
     if kind == "Job":
-        if _has_ended(resource) or (spec.get("completions") is None and pods["Succeeded"]):
+        if has_ended(resource) or (spec.get("completions") is None and pods["Succeeded"]):
             return 0
         is_counted = spec.get("completions") is not None
         wanted = _completions_left(resource, pods) if is_counted else spec["parallelism"]
@@ -155,7 +171,7 @@ def _available(status: Object) -> int:
     return int(status.get("availableReplicas") or status.get("numberAvailable", 0))
 
 
-def _has_ended(job: Object) -> bool:
+def has_ended(job: Object) -> bool:
     conditions = job["status"].get("conditions") or ()
     return any(each["type"] in _JOB_ENDS and each["status"] == "True" for each in conditions)
 

@@ -5,12 +5,14 @@ import math
 import re
 from collections.abc import Iterable
 
+from kwokfast.clock import STEADY
 from kwokfast.cluster.programs import SCHEDULER
 from kwokfast.kube.client import Client, Request
 from kwokfast.kube.errors import ApiError
 from kwokfast.kubelet import Kubelet
 from kwokfast.resting import busy_tasks
 from kwokfast.study.play.observer import Observer
+from kwokfast.study.play.pacer import PATIENCE_SECONDS
 from kwokfast.study.play.participant import Participant, Work
 
 _PARKED = re.compile(rb'\nscheduler_pending_pods\{queue="(?:unschedulable|gated)"\} (\S+)')
@@ -48,23 +50,33 @@ class KubeletParticipant(Participant):
 
 
 class Scheduler(Participant):
-    """`client` reaches kube-scheduler's own port."""
+    """`client` reaches kube-scheduler's own port. Among `components` may be others."""
 
-    def __init__(self, client: Client, observer: Observer) -> None:
-        self._client, self._observer = client, observer
+    def __init__(self, client: Client, observer: Observer, *, components: bool) -> None:
+        self._client, self._observer, self._has_components = client, observer, components
         self._parked_after = -1  # the change after which it was last found at rest
+        self._silent: set[str] = set()  # those that say nothing of a pod until they bind it
 
     async def work(self) -> Iterable[Work]:
-        pods = self._observer.pods
+        observer, pods = self._observer, self._observer.pods
         waiting = [pods.pods[key] for key in pods.not_yet_attempted]
-        untried = [Work(pod.uid, f"no scheduler has taken the pod {pod.name}") for pod in waiting]
+        if self._has_components and STEADY.now() - observer.quiet.changed_at > PATIENCE_SECONDS / 2:
+            self._silent.update({pod.scheduler for pod in waiting} - set(observer.own_schedulers))
+        untried = [
+            Work(pod.uid, f"no scheduler has taken the pod {pod.name}")
+            for pod in waiting
+            if pod.scheduler not in self._silent
+        ]
         return untried + await self._retries()
 
     async def _retries(self) -> list[Work]:
         """Only the scheduler knows whether it will try an unschedulable pod again."""
         pods, changes = self._observer.pods, self._observer.scheduling_changes
-        attempted = len(pods.unbound) - len(pods.not_yet_attempted)
-        if not attempted or self._parked_after == changes:
+        if self._parked_after == changes:
+            return []
+        tried = (pods.pods[key] for key in pods.unbound - pods.not_yet_attempted)
+        attempted = sum(pod.scheduler in self._observer.own_schedulers for pod in tried)
+        if not attempted:
             return []
         try:
             metrics = await self._client.send(Request("GET", "/metrics", "metrics", accept="*/*"))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from kwokfast._core import pod_key
@@ -19,6 +19,7 @@ from kwokfast.kube.objects.types import Object
 from kwokfast.study.play.jumps import JumpCheck
 
 CREATING = "Its containers were still being created"
+DELETED = "It was deleted before it was Ready"
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 _LIVING = {"active", "leaving"}
 _MAX_REASON = 300
@@ -34,6 +35,11 @@ class SeenPod:
     gpus: int
     created: float
     is_daemon: bool = False
+    parent: str = ""  # the uid of its controller, or else of its first owner
+    scheduler: str = ""
+    priority: int = 0
+    is_gated: bool = False
+    has_run_time: bool = False
     node: str = ""
     scheduled: float | None = None
     taken_on: float | None = None  # by its kubelet
@@ -65,7 +71,9 @@ class PodLog:
         on_ended: Callable[[str], None],
         has_run_time: Callable[[Object], bool],
         jumps: JumpCheck,
+        own_schedulers: Collection[str],
     ) -> None:
+        self._own_schedulers = own_schedulers
         self._jumps, self._on_ended, self._has_run_time = jumps, on_ended, has_run_time
         self._now, self._on_change, self._on_verdict = now, on_change, on_verdict
         self.pods: dict[int, SeenPod] = {}
@@ -73,6 +81,7 @@ class PodLog:
         self.unbound: set[int] = set()
         self.not_yet_attempted: set[int] = set()  # the scheduler has said nothing of these
         self.by_owner: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.changed_owners: set[str] = set()  # `Owners` takes each out once it has no work
         self.ending: set[int] = set()  # they run, and only for a set time
         self.by_node: defaultdict[str, set[int]] = defaultdict(set)  # those that still exist
         self.bound_version = 0  # of the last event that the kubelet gets too
@@ -94,7 +103,10 @@ class PodLog:
         seen.is_lingering = awaits_final_delete(metadata)
         verdict = pod["spec"].get("nodeName") or conditions.get("PodScheduled")
         judged = verdict != seen.verdict
-        if judged and not is_new:
+        if judged and self._is_only_reworded(seen, pod):
+            seen.verdict, seen.why = verdict, _why_not_ready(pod, conditions)[:_MAX_REASON]
+            return
+        if judged and not is_new and seen.scheduler in self._own_schedulers:
             self._on_verdict(seen, seen.verdict is None and not _needs_claims(pod))
         self._check_jumps(seen, pod, is_new=is_new, is_judged=judged)
         seen.verdict = verdict
@@ -110,23 +122,36 @@ class PodLog:
         reasons = conditions.get("DisruptionTarget", {}).get("reason"), status.get("reason")
         seen.is_preempted |= "PreemptionByScheduler" in reasons or "Preempting" in reasons
         _note_progress(seen, pod, now, is_ready=is_ready)
-        will_end = phase == "Running" and (
-            deleting or (_runs_once(pod) and self._has_run_time(pod))
-        )
+        if phase == "Running":
+            seen.has_run_time = _runs_once(pod) and self._has_run_time(pod)
+        will_end = phase == "Running" and (deleting or seen.has_run_time)
         (self.ending.add if will_end else self.ending.discard)(key)
         self._count(seen, _counts(status, is_ready, deleting))
         ended = phase in ("Succeeded", "Failed")
         self._on_change(is_new or judged or ended or seen.is_lingering != was_lingering)
 
+    def _is_only_reworded(self, seen: SeenPod, pod: Object) -> bool:
+        """Volcano gives a new reason in each round, so the cluster would never be quiet."""
+        spec, is_leaving = pod["spec"], "deletionTimestamp" in pod["metadata"]
+        has_moved = spec.get("nodeName") or is_leaving or is_terminal(pod) or seen.is_gated
+        return bool(seen.verdict) and seen.scheduler not in self._own_schedulers and not has_moved
+
     def _check_jumps(self, seen: SeenPod, pod: Object, *, is_new: bool, is_judged: bool) -> None:
-        jumps = self._jumps
-        if is_new and seen.owner:
+        jumps, is_bound = self._jumps, pod["spec"].get("nodeName")
+        was_gated, seen.is_gated = seen.is_gated, bool(pod["spec"].get("schedulingGates"))
+        if is_new and seen.parent:
             jumps.on_reaction("a controller created a pod")
+        elif was_gated and not seen.is_gated:
+            jumps.on_placement("a pod's gate was lifted", needs_room=False)
         elif is_new or not is_judged:
-            jumps.on_cause()
+            is_leaving = is_terminal(pod) or "deletionTimestamp" in pod["metadata"]
+            jumps.on_cause(makes_room=is_new or is_leaving)
+        elif seen.scheduler not in self._own_schedulers:
+            if is_bound:
+                jumps.on_placement(f"the scheduler {seen.scheduler} bound a pod")
         elif seen.verdict is None:
             jumps.on_late(jumps.skipped_since(seen.created), "the scheduler first looked at a pod")
-        elif pod["spec"].get("nodeName"):
+        elif is_bound:
             jumps.on_reaction("the scheduler bound a pod")
 
     def _note_placement(self, key: int, seen: SeenPod, pod: Object, now: float) -> None:
@@ -135,12 +160,14 @@ class PodLog:
             self.by_node[seen.node].add(key)
             self.bound_version = int(pod["metadata"]["resourceVersion"])
             seen.scheduled = now if seen.scheduled is None else seen.scheduled
-        (self.unbound.discard if seen.node else self.unbound.add)(key)
-        (self.not_yet_attempted.discard if seen.verdict else self.not_yet_attempted.add)(key)
+        is_placed = seen.node or is_terminal(pod) or "deletionTimestamp" in pod["metadata"]
+        (self.unbound.discard if is_placed else self.unbound.add)(key)
+        is_tried = is_placed or seen.verdict
+        (self.not_yet_attempted.discard if is_tried else self.not_yet_attempted.add)(key)
 
     def _on_gone(self, key: int, seen: SeenPod, now: float) -> None:
         if key in self.waiting:
-            seen.why = _DELETED
+            seen.why = DELETED
             self._stop_waiting(key, seen, now)
         self.unbound.discard(key)
         self.not_yet_attempted.discard(key)
@@ -163,15 +190,19 @@ class PodLog:
         if seen.owner and counts != seen.counts:
             self.by_owner[seen.owner].subtract(seen.counts)
             self.by_owner[seen.owner].update(counts)
+            self.changed_owners.add(seen.owner)
         seen.counts = counts
-
-
-_DELETED = "It was deleted before it was Ready"
 
 
 def controller_of(resource: Object) -> str:
     owners = resource["metadata"].get("ownerReferences") or ()
     return next((each["uid"] for each in owners if each.get("controller")), "")
+
+
+def parent_of(resource: Object) -> Object:
+    """Return the reference to its controller, or else to its first owner."""
+    owners: list[Object] = resource["metadata"].get("ownerReferences") or [{}]
+    return next((each for each in owners if each.get("controller")), owners[0])
 
 
 def _first_sight(pod: Object, now: float) -> SeenPod:
@@ -180,7 +211,17 @@ def _first_sight(pod: Object, now: float) -> SeenPod:
     images += [it["image"]["reference"] for it in spec.get("volumes", ()) if "image" in it]
     gpus = wanted_requests(pod).amounts.get(GPU, 0)
     names = metadata["uid"], metadata["namespace"], metadata["name"]
-    return SeenPod(*names, controller_of(pod), images, gpus, now, is_daemon(pod))
+    return SeenPod(
+        *names,
+        controller_of(pod),
+        images,
+        gpus,
+        now,
+        is_daemon(pod),
+        parent_of(pod).get("uid", ""),
+        spec.get("schedulerName", ""),
+        spec.get("priority", 0),
+    )
 
 
 def is_daemon(pod: Object) -> bool:
@@ -232,7 +273,7 @@ def _counts(status: Object, is_ready: bool, deleting: bool) -> tuple[str, ...]:
 def _why_not_ready(pod: Object, conditions: dict[str, Object]) -> str:
     status = pod.get("status") or {}
     if "deletionTimestamp" in pod["metadata"]:
-        return _DELETED
+        return DELETED
     if status.get("phase") == "Failed":
         return f"It failed: {status.get('reason') or 'a container exited with an error'}"
     if not pod["spec"].get("nodeName"):

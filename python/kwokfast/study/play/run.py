@@ -8,6 +8,7 @@ from kwokfast._core import VERSION
 from kwokfast.clock import STEADY, WALL
 from kwokfast.cluster.programs import API_SERVER, CONTROLLER_MANAGER, SCHEDULER, client_rate
 from kwokfast.config.load import Config
+from kwokfast.config.units import format_span
 from kwokfast.errors import StartupError
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect, for_each
@@ -19,6 +20,7 @@ from kwokfast.resting import at_rest
 from kwokfast.study.design.plan import ControlPlane, RunPlan
 from kwokfast.study.design.settings import config_of
 from kwokfast.study.play.clock import SkippingClock
+from kwokfast.study.play.components import Components
 from kwokfast.study.play.driver import Driver
 from kwokfast.study.play.ending import LONGEST_RUN, Ending
 from kwokfast.study.play.growth import Autoscaler
@@ -31,6 +33,7 @@ from kwokfast.study.play.orphans import OrphanCollector
 from kwokfast.study.play.outcome import RunOutcome
 from kwokfast.study.play.pacer import PATIENCE_SECONDS, Pacer
 from kwokfast.study.play.participants import Controllers, KubeletParticipant, Scheduler, Tasks
+from kwokfast.study.play.preemption import Preemptions
 from kwokfast.study.play.pulls import PullLog
 from kwokfast.study.play.quiet import Quiet
 from kwokfast.study.play.quota import QuotaQueue
@@ -41,12 +44,17 @@ from kwokfast.study.run_record import Run
 Tell = Callable[[float, int, int], None]
 
 _TELL_SECONDS = 0.5
+_SETTLE_GROWTH = 3  # each time that a run is played again
 _LONGEST_SETUP = 86400.0
 
 
 def kubelet_config(plan: RunPlan) -> Config:
     """Leases only cost CPU where no node ever fails. A pull must take some time to be counted."""
     given = {} if plan.variant.changes_nodes else {"node_lease_duration_seconds": ["0"]}
+    if plan.variant.components and not any(
+        it.startswith("manage_") for it in plan.variant.settings
+    ):
+        given["manage_all_nodes"] = ["true"]
     given |= plan.variant.settings | {"seed": [str(plan.seed)]}
     if (config := config_of(given, plan.variant.catalog)).index.pulls.has_limits:
         return config
@@ -102,8 +110,13 @@ class _Player:
         limit = plan.variant.control_plane.scheduler_config.get("clientConnection") or {}
         rate = limit.get("qps", 0), limit.get("burst", 0)
         self._meter = LagMeter(WALL, clock.calendar, clients, rate, self._backlog)
-        jumps = JumpCheck(clock.calendar)
-        quiet = Quiet(STEADY, Stillness(order.pids), _controller_rate(plan.variant.control_plane))
+        plane, has_components = plan.variant.control_plane, bool(plan.variant.components)
+        quiet = Quiet(STEADY, Stillness(order.pids), _controller_rate(plane))
+        self._settle = max((each.settle for each in plan.variant.components), default=0.0)
+        self._components = Components(
+            self._settle * _SETTLE_GROWTH**order.attempt, STEADY, quiet, self._has_waiting_work
+        )
+        jumps = JumpCheck(clock.calendar, self._components.on_placement)
         quota = QuotaQueue(self._client, STEADY, jumps)
         listeners = Listeners(
             self._meter.on_verdict,
@@ -111,22 +124,29 @@ class _Player:
             self._has_run_time,
             self._on_pod,
             self._on_node,
+            self._is_own_node,
         )
-        self._observer = observer = Observer(self._client, clock, jumps, quiet, listeners)
+        self._observer = observer = Observer(
+            self._client, clock, jumps, quiet, listeners, plane.scheduler_names
+        )
         self._driver = driver = Driver(self._client, clock, plan, observer, quota)
         self._autoscaler = Autoscaler(plan.variant.nodes, clock, observer, driver)
         self._orphans = OrphanCollector(self._client, observer)
+        self._preemptions = Preemptions(self._client, observer, driver, components=has_components)
         self.participants = [
             observer,
+            observer.lineage,
             self._meter,
             driver,
             quota,
             self._autoscaler,
             self._orphans,
+            self._preemptions,
+            self._components,
             KubeletParticipant(self._kubelet, observer),
             Tasks(),
             Controllers(observer),
-            Scheduler(clients[SCHEDULER], observer),
+            Scheduler(clients[SCHEDULER], observer, components=has_components),
         ]
         self._pacer = Pacer(clock, STEADY, self.participants, quiet)
         self._ending = Ending(plan, clock, self._pacer, observer, driver, self._kubelet)
@@ -135,7 +155,7 @@ class _Player:
         plan, driver, ending = self._plan, self._driver, self._ending
         server = await patiently(self._client.server_version)
         await self._set_up()
-        began, driver.start = STEADY.now(), self._clock.now()
+        began, driver.start, self._components.is_on = STEADY.now(), self._clock.now(), True
         async with asyncio.TaskGroup() as group:
             acting = group.create_task(driver.play())
             await asyncio.sleep(0)
@@ -173,18 +193,38 @@ class _Player:
         ending = self._ending
         if follows := self._plan.is_played_out and ending.are_waits_over():
             await ending.play_the_pods_out(None)
+        if ending.skips and not ending.are_waits_over():
+            await self._components.await_a_late_answer()
         await self._note_refusals()
         outcome = RunOutcome(self._observer, self._driver, self._pulls, self._clock.now())
         notes = [] if ending.are_waits_over() else [ending.timeout_note()]
         if not follows:
             await ending.play_the_pods_out(outcome.pod_keys)
+        if self._plan.variant.components and outcome.unowned:
+            notes.append(
+                f"Pods that no workload owns, and that no figure counts: {outcome.unowned:,}."
+            )
+        if ending.skips and self._components.settle > self._settle:
+            longer = format_span(round(self._components.settle))
+            notes.append(f"A component was slower than its settle, so {longer} of quiet was taken.")
         return outcome, notes
+
+    def _has_waiting_work(self) -> bool:
+        is_waiting = bool(self._observer.pods.unbound) or self._ending.has_queued_jobs()
+        return is_waiting and self._ending.skips
+
+    def _is_own_node(self, name: str) -> bool:
+        variant = self._plan.variant
+        return not variant.components or any(
+            it.name == name.rpartition("-")[0] for it in variant.nodes
+        )
 
     def _has_run_time(self, pod: Object) -> bool:
         return self._kubelet.run_time_of(pod) < LONGEST_RUN
 
     def _on_pod(self, uid: str, pod: Object | None) -> None:
         self._autoscaler.on_pod(uid, pod)
+        self._preemptions.on_pod(uid, pod)
 
     def _on_node(self, node: SeenNode) -> None:
         self._autoscaler.on_node(node)
@@ -203,17 +243,22 @@ class _Player:
         for participant in self.participants:
             await participant.wait_until_ready()
         await self._driver.prepare()
-        count = sum(group.count for group in self._plan.variant.nodes if group.at is None)
+        first = (group for group in self._plan.variant.nodes if group.at is None)
+        names = {f"{group.name}-{index}" for group in first for index in range(group.count)}
+
+        def are_ready() -> bool:
+            return len(nodes.ready) >= len(names) and names <= {
+                nodes.present[it].name for it in nodes.ready
+            }
+
         opener = asyncio.create_task(self._open_nodes())
         try:
-            await self._pacer.run_until(
-                lambda: len(nodes.ready) >= count, self._clock.now() + _LONGEST_SETUP, skips=True
-            )
+            await self._pacer.run_until(are_ready, self._clock.now() + _LONGEST_SETUP, skips=True)
         finally:
             opener.cancel()
-        if len(nodes.ready) < count:
+        if not are_ready():
             raise StartupError(
-                f"only {len(nodes.ready)} of {count} nodes became Ready; "
+                f"only {len(nodes.ready)} of {len(names)} nodes became Ready; "
                 "do the settings leave some of them out?"
             )
 

@@ -1,0 +1,110 @@
+"""The user's own programs in a local cluster."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import kwokfast
+from kwokfast.cluster.probes import listens
+from tests.support.api import Api
+from tests.support.components import farm_kinds, operator, second_scheduler, webhook
+from tests.support.studies import write
+from tests.support.waiting import eventually
+from tests.support.world import cli
+
+PODS = "/api/v1/namespaces/default/pods"
+HOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+BARE = {"scheduler": False, "controller_manager": False}
+
+
+def add_pod(api, **labels):
+    spec = {"containers": [{"name": "c", "image": "r.io/a:1"}]}
+    return api.create(PODS, {"metadata": {"generateName": "p-", "labels": labels}, "spec": spec})
+
+
+def is_running(pid):
+    stat = Path(f"/proc/{pid}/stat")
+    return stat.exists() and stat.read_text().rpartition(") ")[2][0] != "Z"
+
+
+def test_components_start_with_their_objects_show_in_status_and_end_with_the_cluster(tmp_path):
+    farm = {"apiVersion": "farm.example/v1", "kind": "Farm", "metadata": {"name": "f"}}
+    write(tmp_path, "objects.yaml", farm | {"status": {"open": True}}, webhook(), *farm_kinds())
+    hook = operator(apply=["objects.yaml"], services={"ops/hook": "$(PORT_hook)"})
+    script = f"env > seen; echo said; sleep 600 & echo $! > {tmp_path}/child; wait"
+    shell = {"name": "shell", "command": ["sh", "-c", script], "env": {"OWN": "$(DIR)/x"}}
+    file = write(tmp_path, "mine.yaml", {"components": [hook, second_scheduler(tmp_path), shell]})
+    place, others = ("--dir", tmp_path / "cluster"), {"KUBERNETES_SERVICE_HOST": "127.0.0.9"}
+    try:
+        up = cli("cluster", "up", *place, "--nodes=1", "--components", file, env=others)
+        assert up.returncode == 0, up.stderr
+        api = Api(tmp_path / "cluster/kubeconfig")
+        assert api.items("/apis/farm.example/v1/farms")[0]["status"] == {"open": True}
+        pod = add_pod(api, team="a")
+        assert pod["spec"]["schedulerName"] == "second"
+        eventually(
+            lambda: api.get(f"{PODS}/{pod['metadata']['name']}")["status"]["phase"] == "Running"
+        )
+        # One that is registered later is led to the port too.
+        api.create(HOOKS, webhook("later"))
+        eventually(lambda: "url" in api.get(f"{HOOKS}/later")["webhooks"][0]["clientConfig"])
+
+        seen = dict(
+            it.split("=", 1) for it in (tmp_path / "seen").read_text().splitlines() if "=" in it
+        )
+        assert Path(seen["KUBECONFIG"]) == Path(seen["HOME"]) / ".kube/config"
+        assert api.url in Path(seen["KUBECONFIG"]).read_text() and others.keys().isdisjoint(seen)
+        assert seen["OWN"] == f"{seen['HOME']}/x" and cli("cluster", "logs", *place, "shell").stdout == "said\n"  # fmt: skip
+
+        def programs():
+            return json.loads(cli("cluster", "status", *place, "-o", "json").stdout)["programs"]
+
+        before, child = programs(), int((tmp_path / "child").read_text())
+        assert all(before[name]["healthy"] for name in ("operator", "second", "shell"))
+        assert before["operator"]["port"] != before["second"]["port"]
+        os.kill(before["operator"]["pid"], signal.SIGKILL)
+        eventually(lambda: (it := programs()["operator"])["healthy"] and it["pid"] != before["operator"]["pid"])  # fmt: skip
+        assert cli("cluster", "down", *place, "--keep-data").returncode == 0
+        assert not is_running(child) and not listens(before["second"]["port"])
+        again = cli("cluster", "up", *place)
+        assert "Using the last start's components" in again.stderr
+        assert add_pod(Api(api.kubeconfig), team="a")["spec"]["schedulerName"] == "second"
+    finally:
+        cli("cluster", "down", *place)
+
+
+def test_a_component_that_cannot_start_says_why():
+    failing = {"name": "bad", "command": ["sh", "-c", "echo no such flag; exit 4"]}
+    with (
+        pytest.raises(kwokfast.StartupError, match="bad exited 4:\nno such flag"),
+        kwokfast.Cluster(components=[failing], **BARE),
+    ):
+        pass
+    with (
+        pytest.raises(kwokfast.ConfigError, match="no program 'absent-program' is on PATH"),
+        kwokfast.Cluster(components=[failing | {"command": ["absent-program"]}], **BARE),
+    ):
+        pass
+
+
+@pytest.mark.slow
+def test_the_plug_in_runs_components(tmp_path):
+    write(tmp_path, "hook.yaml", webhook())
+    write(
+        tmp_path, "mine.yaml", [operator(apply="hook.yaml", services={"ops/hook": "$(PORT_hook)"})]
+    )
+    (tmp_path / "pytest.ini").write_text("[pytest]\nkwokfast_components = mine.yaml\n")
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p", "labels": {"team": "a"}}}
+    pod["spec"] = {"containers": [{"name": "c", "image": "r.io/a:1"}]}
+    (tmp_path / "test_mine.py").write_text(
+        f"def test(fake_kube):\n    assert fake_kube.create({pod}).read()['spec']['schedulerName'] == 'second'\n"
+    )
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    command = [sys.executable, "-m", "pytest", "-q"]
+    result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert "1 passed" in result.stdout, result.stdout
