@@ -149,3 +149,18 @@ def test_a_component_that_is_slower_than_its_settle_gives_no_wrong_figure(tmp_pa
     results = play(tmp_path, components=[slow], workloads=[workload])
     assert results["valid"] and any("slower than its settle" in it for it in results["notes"])
     assert results["variants"]["baseline"]["w"]["makespan"]["mean"] == pytest.approx(7200, abs=40)
+
+
+def test_a_gang_does_no_work_until_it_is_whole(tmp_path):
+    text = "submit_time,duration,gpus,gang_size\n0,1h,8,1\n600,2h,8,2\n"
+    workloads = [jobs(tmp_path, text), {"name": "stuck", "at": "10h", "pods": 3, "gpus": 8}]
+    results = play(
+        tmp_path,
+        nodes=[{"count": 2, "gpus": 8}],
+        workloads=[each | IMAGE | {"gang": True} for each in workloads],
+    )
+    own = results["variants"]["baseline"]["w"]
+    figures = [own[name]["mean"] for name in ("p50", "makespan", "idleGpuHours")]
+    assert figures == pytest.approx([3000, 3 * 3600, 8 * 3000 / 3600], rel=0.01)
+    assert own["phases"]["queue"]["mean"] == pytest.approx(3000, rel=0.01)
+    assert results["diagnoses"]["baseline"]["stuck"]["neverReady"]["Its gang was never whole"] == 2

@@ -53,7 +53,7 @@ class PodRecord(Struct, frozen=True, array_like=True):
     is_daemon: bool = False
     priority: int = 0
     queue: str = ""
-    gang: str = ""  # the name of its job, if that has several pods
+    gang: str = ""  # the name of its job, if that has several pods which each ran by itself
     was_replaced: bool = False  # its job was queued again before it was Ready
 
     @property

@@ -112,7 +112,7 @@ def summarise(study: Study, runs: Sequence[Run], *, real_time: bool) -> Results:
     notes += _cost_notes(study, runs, horizon)
     notes += [
         f"Gangs in {name} whose pods were bound over a minute apart: {number(count)} a run. Each "
-        "pod ran its time alone, where a real gang would have held its GPUs and waited."
+        "pod ran its time alone; with `gang: true` it would have held its GPUs and waited."
         for name in figures
         if (count := split_gangs(valid_runs(runs, name)))
     ]

@@ -11,11 +11,14 @@ from kwokfast.cluster.populate.templates import GPU, GROUP_LABEL, pod_template
 from kwokfast.config.annotations import RUN_TIME
 from kwokfast.config.files.schema import suggestion
 from kwokfast.errors import ConfigError
+from kwokfast.kube.objects.accessors import annotations
 from kwokfast.kube.objects.types import Object
 from kwokfast.study.design.manifests import pod_specs
 from kwokfast.study.design.plan import Job, Placing, Workload
 
 FOR_EVER = "876000h"
+# A pod with this label runs for this long, until the study has seen its whole gang Ready.
+GANG_LABEL, UNTIL_WHOLE = "kwokfast.io/gang", "876001h"
 _POD = "$(POD)"
 _PLACEHOLDER = re.compile(r"\$\(([A-Z][A-Z_]*)\)")
 _NAMES = (
@@ -72,10 +75,14 @@ def placed(resource: Object, placing: Placing) -> Object:
 
 
 def pod_of(workload: Workload, job: Job, job_name: str, index: int) -> Object:
-    pod = _plain_pod(workload, job, index)
+    pod = _plain_pod(workload, job, job_name, index)
     if workload.job_template or b"$(JOB)" in orjson.dumps(pod):
         pod = _filled(pod, _values(workload, job, job_name), is_text=True)
     return placed(pod, placing_of(workload, job))
+
+
+def awaits_its_gang(pod: Object) -> bool:
+    return annotations(pod).get(RUN_TIME) == UNTIL_WHOLE
 
 
 def makes_pods(template: list[tuple[str, Object]]) -> bool:
@@ -85,7 +92,7 @@ def makes_pods(template: list[tuple[str, Object]]) -> bool:
 
 def job_objects(workload: Workload, job: Job, job_name: str) -> Iterator[tuple[str, Object]]:
     values = _values(workload, job, job_name)
-    pod = _filled(_plain_pod(workload, job, 0), values, is_text=True)
+    pod = _filled(_plain_pod(workload, job, job_name, 0), values, is_text=True)
     notes = {RUN_TIME: FOR_EVER} | pod["metadata"]["annotations"]
     values["POD"] = {
         "metadata": {"labels": pod["metadata"]["labels"], "annotations": notes},
@@ -148,13 +155,16 @@ def _filled(value: Any, values: dict[str, Any], *, is_text: bool = False) -> Any
     return _PLACEHOLDER.sub(lambda found: str(values.get(found[1], found[0])), value)
 
 
-def _plain_pod(workload: Workload, job: Job, index: int) -> Object:
+def _plain_pod(workload: Workload, job: Job, job_name: str, index: int) -> Object:
     pod = pod_template(workload.pod, {}, job.requests, job.images).render(workload.name, index)
     if "nodeSelector" not in workload.pod["spec"]:
         pod["spec"].pop("nodeSelector", None)
     if job.run_time is not None:
         pod["metadata"]["annotations"][RUN_TIME] = f"{job.run_time:.3f}s"
         pod["spec"]["restartPolicy"] = "Never"
+    if workload.has_gangs and job.pods > 1:
+        pod["metadata"]["labels"][GANG_LABEL] = job_name
+        pod["metadata"]["annotations"][RUN_TIME] = UNTIL_WHOLE
     if job.node_group:
         pod["spec"].setdefault("nodeSelector", {})[GROUP_LABEL] = job.node_group
     if job.node:

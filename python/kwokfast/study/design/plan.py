@@ -74,6 +74,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     placing: Placing = Placing()
     job_template: list[tuple[str, Object]] = []  # objects to apply for each job
     requeues: bool = False
+    has_gangs: bool = False  # a job's pods do no work until all of them are Ready
     is_one_job: bool = False
     source: str = ""  # its CSV
 

@@ -73,6 +73,7 @@ class WorkloadFields(_Group, frozen=True, kw_only=True):
     queue: str = ""
     job_template: str | list[dict[str, Any]] = ""
     requeue: bool = False
+    gang: bool = False
 
 
 class ControlPlaneFields(Model, frozen=True):

@@ -42,6 +42,7 @@ def read_workload(
         placing=placing,
         job_template=template,
         requeues=given.requeue,
+        has_gangs=given.gang,
     )
     if given.manifest:
         _refuse_others(given, "manifest", place, allowed=_OF_MANIFESTS)
@@ -90,7 +91,7 @@ def read_workload(
         run_time.low if run_time else None,
         f"{given.pods:,} pods of {', '.join(defaults)}",
     )
-    if template or given.requeue:
+    if template or given.requeue or given.gang:
         jobs = [Job(0.0, defaults, lasts, given.pods, priority=placing.priority)]
         return workload(summary=f"one job of {what}", pod=pod, jobs=jobs, is_one_job=True)
     job = placed(_job_object(name, given.pods, pod, lasts), placing)
@@ -122,6 +123,8 @@ def _job_template(given: WorkloadFields, folder: Path, place: str) -> list[tuple
     check_template(template)
     if given.requeue and makes_pods(template):
         raise ConfigError(f"{place}.requeue: leave it out, as a job's own controller does that")
+    if given.gang and any(any(pod_specs(resource)) for _, resource in template):
+        raise ConfigError(f"{place}.gang: it needs $(POD) in place of the template's own pod")
     return template
 
 

@@ -54,6 +54,7 @@ class Applied(NamedTuple):
     pods: int = 1
     priority: int = 0
     queue: str = ""
+    runs_together: bool = False
 
 
 @dataclass(eq=False)
@@ -83,6 +84,7 @@ class Driver(Participant):
         self.start = 0.0
         self.is_acting = self.is_done = False
         self.applied: defaultdict[str, list[Applied]] = defaultdict(list)  # by uid, in order
+        self.gangs: dict[str, Job] = {}  # by name
         self.jobs_by_pod: dict[str, SubmittedJob] = {}
         # The kind of each object that only a component can make pods of, by its uid.
         self.awaiting_pods: dict[str, str] = {}
@@ -158,8 +160,11 @@ class Driver(Participant):
                 pods=job.pods,
                 priority=job.priority,
                 queue=placing.queue,
+                runs_together=workload.has_gangs,
             )
             submitted = SubmittedJob(workload, job, applied, first_index)
+            if workload.has_gangs:
+                self.gangs[applied.job_name] = job
             if workload.job_template:
                 yield _Step(after, functools.partial(self._apply_template, submitted))
             for index in range(0 if workload.name in self._making_pods else job.pods):

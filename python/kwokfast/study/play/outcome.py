@@ -72,7 +72,8 @@ class RunOutcome:
                 why = "It was still waiting for a pull"
             until = self._waited_until(pod)
             fetch, fetched_at, from_stores = pulls.downloads_of(key, until) if pulls else (0, 0, 0)
-            warm_up = until - max(pod.running or until, fetched_at)
+            alone = pod.ready_alone or until
+            warm_up = max(alone - max(pod.running or alone, fetched_at), 0.0)
             yield PodRecord(
                 workload=applied.workload,
                 namespace=pod.namespace,
@@ -99,7 +100,7 @@ class RunOutcome:
                 is_daemon=pod.is_daemon,
                 priority=pod.priority,
                 queue=applied.queue,
-                gang=applied.job_name if applied.pods > 1 else "",
+                gang=applied.job_name if applied.pods > 1 and not applied.runs_together else "",
                 was_replaced=why == DELETED and self._last_created.get(job, 0) > until,
             )
 
@@ -131,7 +132,7 @@ class RunOutcome:
         return self._observer.owners.resumed_at.get(pod.owner, [])
 
     def _for_its_node(self, pod: SeenPod) -> tuple[float, float, float]:
-        """Return how long it queued, and how long it waited for its node's boot and set-up."""
+        """Return how long it waited for room or its gang, for its node's boot, and for set-up."""
         until = self._waited_until(pod)
         bound = until if pod.scheduled is None else pod.scheduled
         if (node := self._observer.nodes.named(pod.node, bound)) is None:
@@ -144,7 +145,11 @@ class RunOutcome:
         queue = bound - pod.created - overlap(node.created, min(set_up, bound))
         # A pod that is bound early waits on the node, but for the set-up only if it needs that.
         setup = overlap(booted, min(set_up, pod.taken_on or until))
-        return queue, overlap(node.created, min(booted, until)), setup
+        return (
+            queue + until - (pod.ready_alone or until),
+            overlap(node.created, min(booted, until)),
+            setup,
+        )
 
     def _since_start(self, at: float) -> float:
         return round(at - self._driver.start, 3)

@@ -16,6 +16,7 @@ from kwokfast.kube.objects.accessors import (
 )
 from kwokfast.kube.objects.resources import wanted_requests
 from kwokfast.kube.objects.types import Object
+from kwokfast.study.design.jobs import awaits_its_gang
 from kwokfast.study.play.jumps import JumpCheck
 
 CREATING = "Its containers were still being created"
@@ -44,6 +45,7 @@ class SeenPod:
     scheduled: float | None = None
     taken_on: float | None = None  # by its kubelet
     running: float | None = None
+    ready_alone: float | None = None  # it was Ready, though perhaps not its gang
     ready: float | None = None
     serving: list[float] = field(default_factory=list)  # each change of its readiness
     ended: float | None = None
@@ -112,8 +114,11 @@ class PodLog:
         seen.verdict = verdict
         self._note_placement(key, seen, pod, now)
         is_ready = conditions.get("Ready", {}).get("status") == "True"
+        if is_ready and seen.ready_alone is None:
+            seen.ready_alone = now
+        serves = is_ready and not awaits_its_gang(pod)
         if key in self.waiting:
-            if is_ready or (phase == "Succeeded" and not deleting):
+            if serves or (phase == "Succeeded" and not deleting):
                 seen.ready, seen.why = now, ""
             else:
                 seen.why = _why_not_ready(pod, conditions)[:_MAX_REASON]
@@ -121,7 +126,7 @@ class PodLog:
                 self._stop_waiting(key, seen, now)
         reasons = conditions.get("DisruptionTarget", {}).get("reason"), status.get("reason")
         seen.is_preempted |= "PreemptionByScheduler" in reasons or "Preempting" in reasons
-        _note_progress(seen, pod, now, is_ready=is_ready)
+        _note_progress(seen, pod, now, is_ready=serves)
         if phase == "Running":
             seen.has_run_time = _runs_once(pod) and self._has_run_time(pod)
         will_end = phase == "Running" and (deleting or seen.has_run_time)
@@ -289,7 +294,7 @@ def _why_not_ready(pod: Object, conditions: dict[str, Object]) -> str:
         if reason and reason not in _ORDINARY_WAITS:
             return f"Container {container['name']}: {reason}"
     if status.get("phase") == "Running":
-        return "It ran, but was not Ready"
+        return "Its gang was never whole" if awaits_its_gang(pod) else "It ran, but was not Ready"
     if not containers:
         return "Its node never took it on"
     return CREATING if status.get("podIP") else "It waited for its volumes or an address"

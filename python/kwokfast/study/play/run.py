@@ -23,6 +23,7 @@ from kwokfast.study.play.clock import SkippingClock
 from kwokfast.study.play.components import Components
 from kwokfast.study.play.driver import Driver
 from kwokfast.study.play.ending import LONGEST_RUN, Ending
+from kwokfast.study.play.gangs import Gangs
 from kwokfast.study.play.growth import Autoscaler
 from kwokfast.study.play.jumps import JumpCheck
 from kwokfast.study.play.lag import LagMeter
@@ -133,6 +134,7 @@ class _Player:
         self._autoscaler = Autoscaler(plan.variant.nodes, clock, observer, driver)
         self._orphans = OrphanCollector(self._client, observer)
         self._preemptions = Preemptions(self._client, observer, driver, components=has_components)
+        self._gangs = Gangs(self._client, clock, observer, driver)
         self.participants = [
             observer,
             observer.lineage,
@@ -142,6 +144,7 @@ class _Player:
             self._autoscaler,
             self._orphans,
             self._preemptions,
+            self._gangs,
             self._components,
             KubeletParticipant(self._kubelet, observer),
             Tasks(),
@@ -225,6 +228,7 @@ class _Player:
     def _on_pod(self, uid: str, pod: Object | None) -> None:
         self._autoscaler.on_pod(uid, pod)
         self._preemptions.on_pod(uid, pod)
+        self._gangs.on_pod(uid, pod)
 
     def _on_node(self, node: SeenNode) -> None:
         self._autoscaler.on_node(node)
