@@ -7,7 +7,13 @@ from kwokfast.config.annotations import EXPLAIN, STATE
 from kwokfast.config.units import format_span
 from kwokfast.kube.client import Client, segment
 from kwokfast.kube.errors import ApiError
-from kwokfast.kube.objects.accessors import annotations, conditions_by_type, is_ready, is_terminal
+from kwokfast.kube.objects.accessors import (
+    annotations,
+    conditions_by_type,
+    is_ready,
+    is_terminal,
+    scheduler_verdict,
+)
 from kwokfast.kube.objects.notes import QUESTION, Explanation, explanation_of, startup_note
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import patiently
@@ -56,8 +62,8 @@ async def _on_its_node(client: Client, pod: Object) -> list[str]:
 def _verdict(pod: Object) -> str:
     if gates := pod["spec"].get("schedulingGates"):
         return f"It waits at the scheduling gate {', '.join(each['name'] for each in gates)}."
-    if message := conditions_by_type(pod["status"]).get("PodScheduled", {}).get("message"):
-        return f"The scheduler says: {message.partition(' preemption:')[0]}"
+    if message := scheduler_verdict(conditions_by_type(pod["status"]).get("PodScheduled", {})):
+        return f"The scheduler says: {message}"
     return f"The scheduler {pod['spec'].get('schedulerName')} has not looked at it."
 
 

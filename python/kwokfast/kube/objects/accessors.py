@@ -51,3 +51,9 @@ def awaits_final_delete(metadata: Object) -> bool:
     if "deletionTimestamp" not in metadata:
         return False
     return metadata.get("deletionGracePeriodSeconds") != 0 or not metadata.get("finalizers")
+
+
+def scheduler_verdict(condition: Object) -> str:
+    """Return why PodScheduled is false, without what the scheduler then tried in vain."""
+    message: str = condition.get("message", "")
+    return message.partition(" preemption:")[0].removesuffix(" no new claims to deallocate,")

@@ -13,6 +13,7 @@ from kwokfast.kube.objects.accessors import (
     by_container,
     conditions_by_type,
     is_terminal,
+    scheduler_verdict,
 )
 from kwokfast.kube.objects.resources import wanted_requests
 from kwokfast.kube.objects.types import Object
@@ -284,8 +285,7 @@ def _why_not_ready(pod: Object, conditions: dict[str, Object]) -> str:
     if not pod["spec"].get("nodeName"):
         if not (verdict := conditions.get("PodScheduled")):
             return "No scheduler took it"
-        message = verdict.get("message", "").partition(" preemption:")[0]
-        return f"{verdict.get('reason')}: {message}"
+        return f"{verdict.get('reason')}: {scheduler_verdict(verdict)}"
     containers = by_container(status, "Statuses").values()
     for container in containers:
         reason = (container.get("state") or {}).get("waiting", {}).get("reason")
