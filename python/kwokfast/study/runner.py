@@ -19,6 +19,7 @@ from kwokfast.leftovers import scratch_directory
 from kwokfast.study.answer.page import render_page
 from kwokfast.study.answer.pods_csv import render_pods
 from kwokfast.study.answer.results import Results, results_document, summarise
+from kwokfast.study.design.cautions import variant_notes
 from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.design.study import Study, parse_study, read_study
 from kwokfast.study.folder import PAGE, PODS, RESULTS, OutputFolder, keep_run, kept_run
@@ -87,8 +88,7 @@ def conduct(
                 progress.add(plan, is_kept=bool(run))
                 return run or _play(plan, file, progress)
 
-            notes = (it for plan in plans for it in plan.variant.notes)
-            progress.say(dict.fromkeys(notes))
+            progress.say(variant_notes([plan.variant for plan in plans]))
             runs = [
                 run or _play(plan, file, progress)
                 for plan, file, run in zip(plans, files, kept, strict=True)

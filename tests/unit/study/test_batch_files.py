@@ -3,6 +3,7 @@
 import pytest
 
 from kwokfast.errors import ConfigError
+from kwokfast.study.design.cautions import variant_notes
 from kwokfast.study.design.jobs import job_objects, pod_of
 from kwokfast.study.design.study import parse_study
 from tests.support.studies import controller, study, write
@@ -75,6 +76,16 @@ def test_a_gang_without_a_gang_scheduler_gets_a_warning(tmp_path, fields, words)
     workload = {"name": "w", "csv": "gangs.csv", "image": "r.io/a:1"} | fields
     notes = variant(tmp_path, workloads=[workload]).notes
     assert [note[-len(words) :] for note in notes] == [words] * bool(words)
+
+
+def test_a_warning_names_the_variants_that_it_is_for(tmp_path):
+    (tmp_path / "gangs.csv").write_text("submit_time,duration,gang_size\n0,1,2\n")
+    workloads = [{"name": "w", "csv": "gangs.csv", "image": "r.io/a:1"}]
+    told = {"name": "w", "schedulerName": "volcano", "jobTemplate": [GROUP]} | TOLD
+    fields = study(workloads=workloads, variants={"plain": {}, "told": {"workloads": [told]}})
+    variants = parse_study(fields, tmp_path, "s", "s").variants
+    (note,) = variants[0].notes
+    assert (variant_notes(variants), variant_notes(variants[:1])) == ([f"In plain: {note}"], [note])
 
 
 def component(**fields):

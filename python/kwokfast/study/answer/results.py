@@ -13,7 +13,7 @@ from kwokfast.study.answer.finding import Figures, Focus, choose_focus, finding,
 from kwokfast.study.answer.goal import GoalResult, Judge, horizon_of, price_of
 from kwokfast.study.answer.intervals import Figure, estimate
 from kwokfast.study.answer.words import PHASE_NAMES, number, phase_name
-from kwokfast.study.design.cautions import timer_note
+from kwokfast.study.design.cautions import timer_note, variant_notes
 from kwokfast.study.design.expect import Reference
 from kwokfast.study.design.plan import Variant
 from kwokfast.study.design.study import Study
@@ -108,7 +108,8 @@ def summarise(study: Study, runs: Sequence[Run], *, real_time: bool) -> Results:
         checked.append(Checked(each.text, each.holds(means), named))
     focus = choose_focus(study, figures)
     goal = Judge(study, runs).result() if study.goal else None
-    notes = [note for variant in study.variants for note in _notes(variant, real_time)]
+    notes = variant_notes(study.variants)
+    notes += [note for variant in study.variants for note in _notes(variant, real_time)]
     notes += _cost_notes(study, runs, horizon)
     notes += [
         f"Gangs in {name} whose pods were bound over a minute apart: {number(count)} a run. Each "
@@ -217,7 +218,7 @@ def _diagnose(runs: Sequence[Run], workload: str, figures: dict[str, Figure]) ->
 
 
 def _notes(variant: Variant, real_time: bool) -> list[str]:
-    notes = list(variant.notes)
+    notes: list[str] = []
     if not (real_time or variant.wall_timers):
         notes += [timer_note(each) for each in variant.components if each.command]
     if variant.wall_timers and not real_time:

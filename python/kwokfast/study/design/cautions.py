@@ -1,13 +1,13 @@
 """What a reader must know of a variant's gangs, and of its components' own timers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kwokfast.cluster.components.spec import Component
 from kwokfast.config.units import format_span
 from kwokfast.study.design.jobs import makes_pods, placing_of
 from kwokfast.study.design.manifests import pod_specs
-from kwokfast.study.design.plan import DEFAULT_SCHEDULER, ControlPlane, Workload
+from kwokfast.study.design.plan import DEFAULT_SCHEDULER, ControlPlane, Variant, Workload
 
 # By a part of the program's or the component's name.
 _TIMERS = {
@@ -20,6 +20,15 @@ _TIMERS = {
     "kai": "the least run time before a job is preempted, and fair shares of past usage",
 }
 _USUAL_TIMERS = "any delay, back-off, timeout or ageing"
+
+
+def variant_notes(variants: Sequence[Variant]) -> list[str]:
+    """Give each note once. One that does not hold for all variants says for which."""
+    everyone, notes = {each.name for each in variants}, []
+    for note in dict.fromkeys(it for each in variants for it in each.notes):
+        names = list(dict.fromkeys(each.name for each in variants if note in each.notes))
+        notes.append(note if set(names) == everyone else f"In {', '.join(names)}: {note}")
+    return notes
 
 
 def timer_note(component: Component) -> str:
