@@ -160,7 +160,11 @@ def curves(
 
 
 def _tick_labels(ticks: Iterable[tuple[float, str]]) -> str:
-    return "".join(f'<span style="left:{100 * at:.1f}%">{escape(it)}</span>' for at, it in ticks)
+    shown = list(ticks)
+    # The last label ends at its tick, so on a phone a long one would run into its neighbour.
+    if len(shown) > 4 and len(shown[-1][1]) + len(shown[-2][1]) / 2 > 9:
+        del shown[-2]
+    return "".join(f'<span style="left:{100 * at:.1f}%">{escape(it)}</span>' for at, it in shown)
 
 
 def _limit(limit: float | None, scale: float) -> str:
