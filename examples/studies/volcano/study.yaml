@@ -24,6 +24,8 @@ workloads:
 - name: jobs
   csv: jobs.csv
   image: registry.example/ml/trainer:v3
+  gang: true
+  requeue: true
 variants:
   default:
     components: [{name: volcano, omit: true}]
