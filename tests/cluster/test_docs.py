@@ -14,14 +14,15 @@ from tests.support.world import cli
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("*.md")])
-# The page for kind needs a real node, and `make test-real` runs it.
-FIRST_EXAMPLES = {it.stem for it in PAGES if it.parent != ROOT} - {"kind"}
+# The page for kind needs a real node, and `make test-real` runs it. That for Volcano needs Volcano.
+FIRST_EXAMPLES = {it.stem for it in PAGES if it.parent != ROOT} - {"kind", "volcano"}
 # What the first example of each page must print.
 PRINTS = {
     "README": r"registry.example/app:v\d+.*node-99 ",
     "accuracy": "Spegel",
     "architecture": r"\d passed",
     "cold-starts": r"downloading llama .*Ready in 5 min \d\d s",
+    "components": r"pod/web condition met.*second .*healthy",
     "goals": r"is quick-boot: .* at a cost of 2,36[78] over 8 h",
     "recording": "Run it with: kwokfast study from-a-dump",
     "study-file": "In baseline, the last pod of web is Ready",
