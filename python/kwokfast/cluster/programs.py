@@ -99,7 +99,8 @@ def plan_programs(
             f"--initial-advertise-peer-urls={_ETCD_PEERS}",
             f"--initial-cluster=default={_ETCD_PEERS}",
             f"--quota-backend-bytes={8 << 30}",
-            *(["--unsafe-no-fsync"] if etcd >= (3, 5) else []),
+            # Before this release it also kept writes from the file, so a kill would lose them.
+            *(["--unsafe-no-fsync"] if etcd >= (3, 4, 16) else []),
         ],
         API_SERVER: [
             *serving(API_SERVER),
