@@ -38,7 +38,7 @@ from kwokfast.study.play.dropped import check_kept
 from kwokfast.study.play.observer import Observer
 from kwokfast.study.play.owners import PATHS
 from kwokfast.study.play.participant import Participant
-from kwokfast.study.play.quota import HeldPod, OverQuota, QuotaQueue
+from kwokfast.study.play.quota import HeldPod, OverQuota, QuotaQueue, await_enforcement
 
 _OF_A_QUOTA = re.compile(r"(exceeded|status unknown for) quota.*")
 _PODLESS = ("Pod", "PodTemplate", "CronJob")  # they hold a pod's spec, and need no component
@@ -298,6 +298,8 @@ class Driver(Participant):
         if not any(each.services for each in self._variant.components):
             check_kept(resource, response, place)
         self._wrote(resource["kind"], _version(response), resource["apiVersion"])
+        if resource["kind"] == "ResourceQuota":
+            await await_enforcement(self._client, response)
         return str(response["metadata"]["uid"])
 
     async def _send(self, request: Request, place: str) -> Object:

@@ -1,6 +1,7 @@
 """Holds the pods that a ResourceQuota has no room for, and creates them in order once it has."""
 
 import asyncio
+import contextlib
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -8,12 +9,16 @@ from typing import NamedTuple
 from kwokfast.clock import Clock
 from kwokfast.kube.client import Client
 from kwokfast.kube.informer import ObjectSink
+from kwokfast.kube.objects.types import Object
+from kwokfast.kube.pacing import patiently
 from kwokfast.kube.reflector import Reflector
 from kwokfast.study.play.jumps import JumpCheck
+from kwokfast.study.play.pacer import PATIENCE_SECONDS
 from kwokfast.study.play.participant import Participant
 
 # For the quota's controller to count a pod out. If it takes longer, the check of jumps finds that.
 _RECOUNT_SECONDS = 2.0
+_LOOK_SECONDS = 0.01
 
 
 class OverQuota(Exception):
@@ -24,6 +29,19 @@ class HeldPod(NamedTuple):
     create: Callable[[], Awaitable[None]]
     workload: str
     why: str
+
+
+async def await_enforcement(client: Client, quota: Object) -> None:
+    """Until its controller has counted it, a quota lets any pod by, and may never count that."""
+    metadata, wanted = quota["metadata"], (quota.get("spec") or {}).get("hard") or {}
+    # From the server's cache, which is what admission reads.
+    path = f"/api/v1/namespaces/{metadata['namespace']}/resourcequotas/{metadata['name']}"
+    path += f"?resourceVersion={metadata['resourceVersion']}"
+    with contextlib.suppress(TimeoutError):  # the study may have turned that controller off
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            while ((quota.get("status") or {}).get("hard") or {}) != wanted:
+                await asyncio.sleep(_LOOK_SECONDS)
+                quota = await patiently(lambda: client.call("GET", path, "resourcequotas"))
 
 
 class QuotaQueue(Participant):
