@@ -19,6 +19,7 @@ from kwokfast.kube.client import JSON, METADATA_ONLY, Client, Request
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.pacing import backoff
 from kwokfast.kube.reflector import list_objects
+from kwokfast.kubelet.nodes.lease_load import LeaseLoad
 from kwokfast.kubelet.rules.node.lease import (
     NAMESPACE,
     RIVAL_WARNING,
@@ -93,6 +94,7 @@ class Leases:
         )
         self._grain = min(self._interval * _GRAIN_SHARE, _COARSEST_GRAIN)
         self._states: dict[str, _LeaseState] = {}
+        self._load_on_server = LeaseLoad(duration, self._count_ours)
         self._listed: dict[str, Lease] = {}
         self._adopted = 0
         self._loaded = self._warned = False
@@ -151,6 +153,9 @@ class Leases:
         elif state.paused and not node.facts.state:
             state.paused, state.due = False, 0.0
             self._queue.add(node.name)
+
+    def _count_ours(self) -> int:
+        return sum(not (it.node.facts.state or it.watched) for it in self._states.values())
 
     def _is_current(self, state: _LeaseState) -> bool:
         return self._states.get(state.node.name) is state
@@ -308,7 +313,9 @@ class Leases:
 
     def _note_renewal(self, state: _LeaseState, reply: bytes, sent_at: float) -> None:
         if state.due:
-            self._stats.lease_lateness.observe(self._clock.now() - state.due)
+            now = self._clock.now()
+            self._stats.lease_lateness.observe(now - state.due)
+            self._load_on_server.note_renewal(now, now - state.due)
         state.version, state.due = reply_version(reply), self._next_due(sent_at, state)
         state.with_wrong_owner = None
         self._renewals.add_at(state, state.due)
