@@ -27,6 +27,12 @@ def check_converged(scenario):
             _check_node(scenario, node, pods)
             for pod in pods:
                 _check_pod(scenario, node, pod, pods)
+    for node in objects.all("nodes") if "silence" in scenario.features else ():
+        notes = node["metadata"].get("annotations", {})
+        if FAKE.items() <= notes.items() and STATE in notes:
+            assert _conditions(node)["Ready"]["status"] == "Unknown", node
+            for pod in pods_on(objects, node):
+                assert _conditions(pod).get("Ready", {}).get("status") != "True", pod
     return True
 
 

@@ -100,6 +100,7 @@ _FLAGS = {
     "keys": ["--wait-for-config", "--wait-for-config-keys"],
     "sync loop": ["--simulate-sync-loop"],
     "eviction": ["--enable-eviction", "--eviction-pressure-transition-period=20s"],
+    "silence": ["--mark-silent-nodes-after=1s", "--node-status-report-frequency=30s"],
     "short back-off": ["--max-container-restart-period=3s"],
 }  # fmt: skip
 _OTHERS = [
@@ -121,6 +122,7 @@ _OTHERS = [
 ]
 _TELLING = {"layers", "disk", "pull rate", "quota", "latency", "bandwidth", "report delay", "failing pulls", "delays", "events", "admission", "processes", "waiting", "keys", "sync loop", "eviction", "stages on top", "downloads", "node lives"}  # fmt: skip
 _ONLY_BUILT_IN = {
+    "silence",
     "admission",
     "provisioner",
     "static pods",
@@ -151,8 +153,8 @@ class Scenario:
         if self.mode == "images only":
             self.features -= {"node stages"}
         if {"node stages", "stages on top"} & self.features:
-            # A study with Stages skips no time.
-            self.features -= {"jumps"}
+            # A study with Stages skips no time, and these Stages make no pod Ready again.
+            self.features -= {"jumps", "silence"}
         if "node stages" in self.features:
             self.features -= {"node lives"}
         if "few addresses" in self.features:

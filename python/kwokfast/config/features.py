@@ -51,6 +51,7 @@ FEATURES: dict[str, Feature] = {
     "image_discard_unpacked_layers": Feature(fast_path=True),
     "image_report_delay": Feature(fast_path=False, realistic="5s-40s"),
     "pod_manifest_path": _OF_NODES,
+    "mark_silent_nodes_after": _OF_NODES,
     "provision_volumes": _OF_NODES,
     "metrics_api": _OF_NODES,
     "manage_all_nodes": _NO_EFFECT_ON_PODS,

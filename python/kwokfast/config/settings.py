@@ -97,6 +97,16 @@ class Settings:
     node_lease_duration_seconds: int = _flag(
         "40", values.whole_number(0), "N", "Renewed every quarter of it; 0 turns leases off."
     )
+    node_status_report_frequency: float = _flag(
+        "5m", values.period, "DURATION", "Time between a node's heartbeats, while it has a lease."
+    )
+    mark_silent_nodes_after: float = _flag(
+        "0s",
+        parse_duration,
+        "DURATION",
+        "Mark a node that is told to go down as the node controller would, where its grace "
+        "period is too long to wait for. 0 leaves that to it.",
+    )
     cidr: tuple[values.Network, ...] = _flag(
         "100.64.0.0/10",
         values.network,

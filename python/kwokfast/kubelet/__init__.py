@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from kwokfast.kubelet.controller.kubelet import Kubelet as Kubelet
     from kwokfast.kubelet.controller.main import run_until_stopped as run_until_stopped
     from kwokfast.kubelet.images.ended_pull import EndedPull as EndedPull
+    from kwokfast.kubelet.rules.node.status import registered as registered
     from kwokfast.kubelet.rules.pod.dns import Resolver as Resolver
     from kwokfast.kubelet.rules.pod.dns import parse_resolver as parse_resolver
     from kwokfast.kubelet.rules.pod.dns import pod_resolver as pod_resolver
@@ -23,6 +24,7 @@ _HOMES = {
     "run_until_stopped": "controller.main",
     "EndedPull": "images.ended_pull",
     "StagePreview": "stages.preview",
+    "registered": "rules.node.status",
     "Resolver": "rules.pod.dns",
     "parse_resolver": "rules.pod.dns",
     "pod_resolver": "rules.pod.dns",

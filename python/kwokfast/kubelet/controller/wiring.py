@@ -25,6 +25,7 @@ from kwokfast.kubelet.images.gc import run_garbage_collection
 from kwokfast.kubelet.images.pull_tracker import PullListener, PullTracker
 from kwokfast.kubelet.nodes.evictions import Evictions
 from kwokfast.kubelet.nodes.leases import Leases
+from kwokfast.kubelet.nodes.silence import SilentNodes
 from kwokfast.kubelet.nodes.status import NodeStatus
 from kwokfast.kubelet.pods.explain.explainer import Explainer
 from kwokfast.kubelet.pods.node_view import PodDependencies
@@ -93,6 +94,7 @@ def wire(
     stage_context = _stage_context(shared)
     node_status, node_stages = _add_node_writers(shared, on, stage_context, mounts)
     on.node_changed.append(lambda node, _resource, _body: relister.on_node(node))
+    _add_silent_nodes(shared, on)
     runner = references = None
     if mounts:
         references = References(
@@ -319,6 +321,12 @@ def _add_node_writers(
         on.node_changed.append(stages.on_node)
         on.before_node_list.append(stages.before_relist)
     return status, stages
+
+
+def _add_silent_nodes(shared: SharedParts, on: Handlers) -> None:
+    if grace := shared.settings.mark_silent_nodes_after:
+        silent = SilentNodes(grace, shared.client, shared.status_pool, shared.clock)
+        on.node_changed.append(lambda node, resource, _body: silent.on_node(node, resource))
 
 
 def _add_pod_runner(

@@ -87,7 +87,8 @@ class NodeRules:
     @property
     def heartbeat_period(self) -> float:
         """Without leases, status is the only sign of life, and a kubelet sends it every 10 s."""
-        return 300.0 if self.settings.node_lease_duration_seconds else 10.0
+        settings = self.settings
+        return settings.node_status_report_frequency if settings.node_lease_duration_seconds else 10
 
     def facts(self, node: Object, seen_at: float) -> NodeFacts:
         """`seen_at` is when this process first saw the node."""
@@ -254,3 +255,17 @@ def _one_per_family(addresses: Iterable[str]) -> tuple[str, ...]:
             continue
         first.setdefault(address.version, str(address))
     return tuple(first.values())
+
+
+def registered(node: Object, settings: Settings, version: str, now: float) -> Object:
+    """Return a node that is still to be stored, as it will be once its kubelet has reported."""
+    rules = NodeRules(settings, server_fields=ServerFields(version=version))
+    plan = rules.plan(node, rules.facts(node, now), now)
+    metadata, status = node["metadata"].copy(), node["status"].copy()
+    for part, changes in ((metadata, plan.metadata), (status, plan.status)):
+        for name, value in changes.items():
+            if isinstance(value, dict):
+                part[name] = part.get(name, {}) | value
+            else:
+                part[name] = [each for each in value if "$patch" not in each]
+    return node | {"metadata": metadata, "status": status}
