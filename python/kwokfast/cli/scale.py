@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import click
-from tqdm import tqdm
 
 from kwokfast.cli.common import NAME, F, ParsedParam, connection_options, options, plain_failures
+from kwokfast.cli.progress import progress
+from kwokfast.cluster.growth import local_cluster_at, prepare_for
 from kwokfast.cluster.populate.devices import MAX_DEVICES, add_device_class, set_devices
 from kwokfast.cluster.populate.options import parse_label, parse_request, parse_zones, resources_of
 from kwokfast.cluster.populate.scale import scale
@@ -95,6 +96,7 @@ def nodes(zones: list[str] | None, taint: bool | None, **given: Any) -> None:
         )
         if given["devices"]:
             await add_device_class(client)
+        await _prepare_local_cluster(client, given)
         return "/api/v1/nodes", template
 
     _scale("nodes", given, prepare)
@@ -122,6 +124,13 @@ def pods(namespace: str | None, image: list[str], **given: Any) -> None:
     _scale("pods", given, prepare)
 
 
+async def _prepare_local_cluster(client: Client, given: dict[str, Any]) -> None:
+    server = client.credentials.endpoint
+    directory = local_cluster_at(server, given["kubeconfig"], given["context"])
+    if directory and (words := await prepare_for(client, directory, given["name"], given["count"])):
+        click.echo(words, err=True)
+
+
 def _base(given: dict[str, Any], kind: str) -> dict[str, Any]:
     path = given["template"]
     return read_template(path, kind, given["template_object"]) if path else {}
@@ -143,15 +152,8 @@ def _scale(
     async def run() -> None:
         async with connect(given["kubeconfig"], given["context"], given["master"]) as client:
             path, template = await prepare(client)
-            with tqdm(unit=f" {kind}", disable=None, leave=False) as bar:
-
-                def progress(done: int, total: int) -> None:
-                    bar.total = total
-                    bar.update(done - bar.n)
-
-                outcome = await scale(
-                    client, path, given["name"], given["count"], template, progress
-                )
+            with progress(f"Scaling {kind}") as show:
+                outcome = await scale(client, path, given["name"], given["count"], template, show)
             if given.get("devices") is not None:
                 await set_devices(client, given["name"], given["devices"])
         click.echo(

@@ -191,6 +191,7 @@ class Cluster:
         for each in self._components:
             if each.command:
                 find_program(each, binaries.values())
+        directory.wanted_size.unlink(missing_ok=True)
         port_owners = [*self._names[1:], NODE_PORT, *port_names(self._components)]
         for attempts_left in reversed(range(_PORT_ATTEMPTS)):
             earlier = (directory.read_state() or {}).get("ports", {})

@@ -53,6 +53,11 @@ class ClusterDirectory:
         """Where a restore keeps the data that it replaces, until the cluster is up on the new."""
         return self.path / "etcd.before-restore"
 
+    @property
+    def wanted_size(self) -> Path:
+        """A number of nodes that the supervisor is to prepare for. It then removes the file."""
+        return self.path / "run" / "wanted-size"
+
     def log(self, program: str) -> Path:
         return self.path / "logs" / f"{program}.log"
 

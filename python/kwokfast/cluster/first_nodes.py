@@ -1,50 +1,139 @@
 """Gives a new cluster its nodes."""
 
 import asyncio
-from pathlib import Path
+import dataclasses
+import os
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
-from kwokfast.cluster.populate.scale import scale
-from kwokfast.cluster.populate.templates import GROUP_LABEL, node_template
+from kwokfast import kubelet
+from kwokfast.cluster.cluster import Cluster
+from kwokfast.cluster.directory import ClusterDirectory
+from kwokfast.cluster.growth import NODES
+from kwokfast.cluster.populate.scale import ShowProgress, scale
+from kwokfast.cluster.populate.templates import GROUP_LABEL, ObjectTemplate, node_template
+from kwokfast.cluster.programs import API_SERVER, ETCD, KUBELET, NODE_PORT
 from kwokfast.config.annotations import STATE
+from kwokfast.config.command_line import config_in
+from kwokfast.config.features import enabled_features
+from kwokfast.config.settings import Settings
 from kwokfast.errors import StartupError
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect
+from kwokfast.kube.counting import count_objects
 from kwokfast.kube.objects.accessors import annotations, is_ready
 from kwokfast.kube.objects.notes import startup_note
+from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import patiently
 from kwokfast.kube.reflector import list_objects
 
-_GROUP = "node"  # that of `kwokfast scale nodes`
+GROUP = "node"  # that of `kwokfast scale nodes`
+_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _STALL_SECONDS = 60.0
 
 
-def add_nodes(kubeconfig: Path, count: int, *, wait: bool) -> None:
-    """With `wait`, return once all are Ready and open to pods."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _RegisteredNodes(ObjectTemplate):
+    """A kubelet too registers its node in one write, with its whole status."""
 
-    async def add() -> None:
-        async with connect(str(kubeconfig)) as client:
-            await scale(client, "/api/v1/nodes", _GROUP, count, node_template({}, {}, {}))
-            loop, least = asyncio.get_running_loop(), count + 1
-            while wait and (left := await patiently(lambda: _count_closed(client))):
-                if left < least:
-                    least, deadline = left, loop.time() + _STALL_SECONDS
-                if loop.time() > deadline:
-                    raise StartupError(
-                        f"the cluster is up, but {left} of its nodes are not Ready; "
-                        "see `kwokfast cluster logs`"
-                    )
-                await asyncio.sleep(0.05 + count / 2000)
+    settings: Settings
+    version: str
 
-    asyncio.run(add())
+    def render(self, group: str, index: int) -> Object:
+        node = super().render(group, index)
+        node["metadata"]["uid"] = str(uuid.uuid4())  # the machine's IDs are made of it
+        node = kubelet.registered(node, self.settings, self.version, time.time())
+        del node["metadata"]["uid"]
+        labels = node["metadata"]["labels"]
+        # Without these, the node controller would write each node again.
+        labels |= {f"beta.{it}": labels[it] for it in ("kubernetes.io/os", "kubernetes.io/arch")}
+        return node
 
 
-async def _count_closed(client: Client) -> int:
-    count = 0
-    async for node in list_objects(
-        client, "/api/v1/nodes", {"labelSelector": f"{GROUP_LABEL}={_GROUP}"}
+def are_ready_at_once(kubelet_flags: Sequence[str]) -> bool:
+    """Whether this kubelet would do nothing with a new node but take its lease and report it."""
+    if (config := config_in(kubelet_flags, os.environ)) is None:
+        return False
+    settings, mode = config.settings, config.mode
+    is_slow = settings.node_ready_delay.high or config.index.has_boot or config.index.has_setup
+    has_all = settings.selection == Settings().selection or settings.manage_all_nodes
+    holds_back = any(it.startswith(("disregard_", "dry_run")) for it in enabled_features(settings))
+    is_built_in = mode.lease_seconds and not mode.stages_run_nodes and settings.shard_count == 1
+    return bool(is_built_in and has_all and not (is_slow or holds_back))
+
+
+def store_ready_nodes(
+    directory: ClusterDirectory,
+    count: int,
+    flags: Mapping[str, Sequence[str]],
+    kubernetes_version: str | None,
+    progress: ShowProgress,
+) -> None:
+    """Fill a new cluster while it is only etcd and an API server, and stop it again.
+
+    Nothing then watches the nodes or taints them, so each costs one write in place of five.
+    """
+
+    async def store() -> None:
+        port = (directory.read_state() or {})["ports"][NODE_PORT]
+        config = config_in([f"--node-port={port}", *flags.get(KUBELET, ())], os.environ)
+        assert config
+        async with connect(str(directory.kubeconfig)) as client:
+            version = await patiently(client.server_version) or ""
+            plain = node_template({}, {}, {}).resource
+            template = _RegisteredNodes(plain, settings=config.settings, version=version)
+            await scale(client, NODES, GROUP, count, template, progress)
+
+    with Cluster(
+        directory.path,
+        scheduler=False,
+        controller_manager=False,
+        flags={name: flags[name] for name in (ETCD, API_SERVER) if name in flags},
+        kubernetes_version=kubernetes_version,
     ):
-        keys = (each["key"] for each in node["spec"].get("taints", ()))
-        note = startup_note(node)
-        is_kept_down = STATE in annotations(node) or (note and note.ready_at)  # or it is to boot
-        count += not is_kept_down and (not is_ready(node) or "node.kubernetes.io/not-ready" in keys)
-    return count
+        asyncio.run(store())
+
+
+async def add_nodes(client: Client, count: int, progress: ShowProgress) -> None:
+    await scale(client, NODES, GROUP, count, node_template({}, {}, {}), progress)
+
+
+async def await_leases(client: Client, count: int, progress: ShowProgress) -> None:
+    async def count_unheld() -> int:
+        return max(count - await count_objects(client, _LEASES), 0)
+
+    await _await_none(count_unheld, count, 0.5, progress)
+
+
+async def await_ready(client: Client, count: int, progress: ShowProgress) -> None:
+    """Return once all are Ready and open to pods."""
+
+    async def count_closed() -> int:
+        nodes = list_objects(client, NODES, {"labelSelector": f"{GROUP_LABEL}={GROUP}"})
+        return sum([_is_closed(node) async for node in nodes])
+
+    await _await_none(lambda: patiently(count_closed), count, 0.05 + count / 2000, progress)
+
+
+async def _await_none(
+    count_left: Callable[[], Awaitable[int]], count: int, pause: float, progress: ShowProgress
+) -> None:
+    loop, least = asyncio.get_running_loop(), count + 1
+    while left := await count_left():
+        progress(count - left, count)
+        if left < least:
+            least, deadline = left, loop.time() + _STALL_SECONDS
+        if loop.time() > deadline:
+            raise StartupError(
+                f"the cluster is up, but {left} of its nodes are not Ready; "
+                "see `kwokfast cluster logs`"
+            )
+        await asyncio.sleep(pause)
+
+
+def _is_closed(node: Object) -> bool:
+    keys = (each["key"] for each in node["spec"].get("taints", ()))
+    note = startup_note(node)
+    is_kept_down = STATE in annotations(node) or (note and note.ready_at)  # or it is to boot
+    return not is_kept_down and (not is_ready(node) or "node.kubernetes.io/not-ready" in keys)

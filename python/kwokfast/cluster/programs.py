@@ -30,6 +30,7 @@ PROGRAM_NAMES = (ETCD, API_SERVER, SCHEDULER, CONTROLLER_MANAGER, KUBELET, NODE_
 # etcd takes a socket's file name for a host and port. In the private directory, no other user of
 # the machine can reach it.
 _ETCD_CLIENTS, _ETCD_PEERS = "unix://etcd:0", "unix://etcd-peers:0"
+_KUBELET_COMMAND = (sys.executable, "-P", "-m", "kwokfast")
 CLIENT_RATES = ("raised", "default")
 # Kubernetes' own, as requests a second and a burst.
 # Each with the minor versions of Kubernetes that have it and leave it off.
@@ -54,6 +55,10 @@ class Program:
     is_component: bool = False
     objects: Sequence[tuple[str, dict[str, Any]]] = ()
     services: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def arguments(self) -> list[str]:
+        return self.command[len(_KUBELET_COMMAND) if self.name == KUBELET else 1 :]
 
 
 def plan_programs(
@@ -165,10 +170,7 @@ def plan_programs(
         own = flags.get(KUBELET, ())
         chosen = any(name.startswith("manage_") for name in settings_in(own))
         commands[KUBELET] = [
-            sys.executable,
-            "-P",
-            "-m",
-            "kwokfast",
+            *_KUBELET_COMMAND,
             f"--kubeconfig={directory.kubeconfig}",
             f"--server-address=127.0.0.1:{ports[KUBELET]}",
             *([] if chosen else ["--manage-all-nodes"]),

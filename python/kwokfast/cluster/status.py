@@ -6,7 +6,10 @@ import os
 from collections import Counter
 from typing import Any
 
+import msgspec
+
 from kwokfast.cluster.directory import ClusterDirectory
+from kwokfast.cluster.growth import sizing_of
 from kwokfast.cluster.probes import answers
 from kwokfast.cluster.programs import API_SERVER, ETCD, KUBELET
 from kwokfast.errors import ConfigError
@@ -57,6 +60,8 @@ async def full(directory: ClusterDirectory) -> dict[str, Any]:
         name: {"pid": pid, "port": ports.get(name), "healthy": is_healthy}
         for (name, pid), is_healthy in zip(pids.items(), health, strict=True)
     }
+    if (sizing := sizing_of(directory)) and sizing.flags:
+        status["sizing"] = msgspec.to_builtins(sizing)
     if status["programs"].get(API_SERVER, {}).get("healthy"):
         with contextlib.suppress(ApiError):
             status |= await _counts(directory)

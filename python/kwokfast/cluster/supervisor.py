@@ -21,6 +21,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
 
+import msgspec
 import orjson
 
 from kwokfast.cluster.components.objects import Applier
@@ -28,10 +29,12 @@ from kwokfast.cluster.components.webhooks import WebhookRoutes
 from kwokfast.cluster.directory import ClusterDirectory
 from kwokfast.cluster.probes import answers, listens
 from kwokfast.cluster.processes import die_with_parent, end_all, log_tail
-from kwokfast.cluster.programs import API_SERVER, ETCD, Program
+from kwokfast.cluster.programs import API_SERVER, CONTROLLER_MANAGER, ETCD, KUBELET, Program
+from kwokfast.cluster.sizing import Sizing, choose_sizing
 from kwokfast.errors import ComponentFailure, ConfigError, StartupError
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect
+from kwokfast.kube.counting import count_objects
 from kwokfast.kube.errors import ApiError
 
 T = TypeVar("T")
@@ -46,7 +49,7 @@ class Supervisor:
         self._directory, self._programs = directory, {each.name: each for each in programs}
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._last_exits: dict[str, str] = {}
-        self._attached = True
+        self._sizing, self._attached = Sizing(), True
         self._signalled = _signal_pipe()
         self._tls = ssl.create_default_context(cafile=directory.pki / "ca.crt")
         self._tls.load_cert_chain(directory.pki / "admin.crt", directory.pki / "admin.key")
@@ -59,6 +62,9 @@ class Supervisor:
             self._spawn(program)
             if program.blocks_later_ones:
                 self._await_ready(program)
+                self._sizing = self._sized(
+                    self._call(lambda it: count_objects(it, "/api/v1/nodes"))
+                )
         for program in own:
             self._await_ready(program)
         if self._routes.services:
@@ -71,6 +77,11 @@ class Supervisor:
         restart_at: dict[str, float] = {}
         while True:
             self._pause(_POLL_SECONDS)
+            if (wanted := self._directory.wanted_size).exists():
+                with contextlib.suppress(OSError, ValueError):
+                    for name in self._grow(int(wanted.read_text())):
+                        restart_at.pop(name, None)
+                wanted.unlink(missing_ok=True)
             for name, process in list(self._processes.items()):
                 if name not in restart_at and process.poll() is not None:
                     self._end_children(name)
@@ -91,6 +102,29 @@ class Supervisor:
             server.kill()
         end_all((each for name, each in self._processes.items() if name != ETCD), grace=2)
         end_all(self._processes.values(), grace=5)
+
+    def _sized(self, nodes: int) -> Sizing:
+        programs = (self._programs.get(name) for name in (KUBELET, CONTROLLER_MANAGER))
+        flags = {it.name: it.arguments for it in programs if it}
+        return choose_sizing(nodes, flags, os.environ)
+
+    def _grow(self, nodes: int) -> list[str]:
+        """Restart the programs whose flags change, and return their names."""
+        if nodes <= self._sizing.nodes:
+            return []
+        before, self._sizing = self._sizing, self._sized(nodes)
+        # The grace period must grow before the leases do.
+        names = (CONTROLLER_MANAGER, KUBELET)
+        changed = [it for it in names if self._sizing.flags.get(it) != before.flags.get(it)]
+        for name in changed:
+            end_all([self._processes[name]], grace=5)
+            self._spawn(self._programs[name])
+        self._note_state()
+        for name in changed:
+            # One that fails is restarted like any other.
+            with contextlib.suppress(StartupError):
+                self._await_ready(self._programs[name])
+        return changed
 
     def _start_component(self, program: Program) -> None:
         objects, services = list(program.objects), list(program.services)
@@ -118,7 +152,7 @@ class Supervisor:
                 Path(leftover).unlink(missing_ok=True)
             with log.open("ab") as output:
                 self._processes[program.name] = subprocess.Popen(
-                    program.command,
+                    [*program.command, *self._sizing.flags.get(program.name, ())],
                     cwd=program.directory if Path(program.directory).is_dir() else None,
                     env={**inherited, **program.environment},
                     stdin=subprocess.DEVNULL,
@@ -144,6 +178,7 @@ class Supervisor:
             self._directory.write_state(
                 pids={name: each.pid for name, each in self._processes.items()},
                 exits=self._last_exits,
+                sizing=msgspec.to_builtins(self._sizing),
                 components={
                     name: each.ready_urls
                     for name, each in self._programs.items()

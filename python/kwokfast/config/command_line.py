@@ -1,22 +1,34 @@
 """The controller's flags as click's options."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
 
-from kwokfast.config.load import given_settings
+from kwokfast.config.load import Config, given_settings, load_config
 from kwokfast.config.settings import FLAGS, flag_name
 from kwokfast.errors import ConfigError
 
 
-def settings_in(arguments: Sequence[str]) -> dict[str, Any]:
+def settings_in(arguments: Sequence[str], environ: Mapping[str, str] = {}) -> dict[str, Any]:
     """Return what these flags set. Bad ones set nothing here, as the controller will name them."""
-    command = click.Command(None, params=controller_options(), add_help_option=False)
     try:
-        return given_settings(command.make_context("kwokfast", list(arguments)).params)
+        return given_settings(_texts(arguments), environ)
     except (click.UsageError, ConfigError):
         return {}
+
+
+def config_in(arguments: Sequence[str], environ: Mapping[str, str]) -> Config | None:
+    """Return what the controller would make of these flags, unless it would refuse them."""
+    try:
+        return load_config(_texts(arguments), environ)
+    except (click.UsageError, ConfigError):
+        return None
+
+
+def _texts(arguments: Sequence[str]) -> dict[str, Any]:
+    command = click.Command(None, params=controller_options(), add_help_option=False)
+    return command.make_context("kwokfast", list(arguments)).params
 
 
 def controller_options() -> list[click.Parameter]:

@@ -59,9 +59,11 @@ def log_settings(given: Mapping[str, Sequence[str]], environ: Mapping[str, str])
     return Settings(**_chosen(("log_format", "log_level"), given, environ))
 
 
-def given_settings(given: Mapping[str, Sequence[str]]) -> dict[str, Any]:
-    """Return the value of each flag that is given."""
-    return _chosen(FLAGS, given, {})
+def given_settings(
+    given: Mapping[str, Sequence[str]], environ: Mapping[str, str]
+) -> dict[str, Any]:
+    """Return the value of each flag or variable that is given."""
+    return _chosen(FLAGS, given, environ)
 
 
 def load_config(

@@ -1,6 +1,6 @@
 import pytest
 
-from kwokfast.cluster import go_memory
+from kwokfast.cluster import go_memory, machine
 from kwokfast.cluster.populate.templates import node_template
 from kwokfast.cluster.programs import provisions_volumes, serves_metrics
 from kwokfast.config.settings import Settings
@@ -42,6 +42,6 @@ def test_gos_collector_is_tuned_within_a_containers_limit_unless_the_user_has_tu
 ):
     for name, text in (("v2", "max\n"), ("v1", f"{1 << 30}\n")):
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(go_memory, "_LIMITS", [tmp_path / name for name in ("v2", "v1", "absent")])
+    monkeypatch.setattr(machine, "_LIMITS", [tmp_path / name for name in ("v2", "v1", "absent")])
     assert go_memory.go_settings(0.25, {}) == {"GOGC": "400", "GOMEMLIMIT": "256MiB"}
     assert go_memory.go_settings(0.25, {"GOGC": "100"}) == {}

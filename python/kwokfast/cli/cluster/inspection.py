@@ -12,6 +12,7 @@ import orjson
 from kwokfast.cli.cluster.location import directory_of, existing, location
 from kwokfast.cluster.directory import named_directories
 from kwokfast.cluster.programs import KUBELET
+from kwokfast.cluster.sizing import Sizing
 from kwokfast.cluster.status import brief, full
 from kwokfast.config.files.schema import suggestion
 from kwokfast.errors import ConfigError
@@ -72,6 +73,8 @@ def status(name: str, path: Path | None, output: str) -> None:
         for kind in filter(found.__contains__, ("nodes", "pods")):
             counts = ", ".join(f"{count:,} {state}" for state, count in found[kind].items())
             click.echo(f"{kind.title()}: {counts or 'none'}")
+        if "sizing" in found:
+            click.echo(Sizing(**found["sizing"]).words())
     sys.exit(0 if found["healthy"] else 1)
 
 

@@ -1,20 +1,25 @@
 """`kwokfast cluster up` and `down`."""
 
+import asyncio
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import click
 
 from kwokfast.cli.cluster.location import directory_of, export_line, location
 from kwokfast.cli.common import ParsedParam, plain_failures
+from kwokfast.cli.progress import progress
+from kwokfast.cluster import first_nodes
 from kwokfast.cluster.binaries import parse_version
 from kwokfast.cluster.cluster import Cluster
 from kwokfast.cluster.directory import ClusterDirectory
-from kwokfast.cluster.first_nodes import add_nodes
+from kwokfast.cluster.growth import prepare_for, sizing_of
 from kwokfast.cluster.programs import CLIENT_RATES, CONTROLLER_MANAGER, KUBELET, SCHEDULER
+from kwokfast.cluster.sizing import LARGEST_USUAL_SIZE
 from kwokfast.cluster.start_options import StartOptions, remember, with_earlier
+from kwokfast.kube.commands import connect
 
 PROGRAMS = {"scheduler": SCHEDULER, "controller_manager": CONTROLLER_MANAGER, "kubelet": KUBELET}
 _MAX_NODES = 1_000_000
@@ -91,14 +96,34 @@ def up(
         client_rates=client_rates or "",
         components=str(components.absolute()) if components else "",
     )
+    is_new = directory.read_state() is None
+    own = [flag for program, flag in given.flags if program == KUBELET]
+    # A component may want to see each node come.
+    is_large = is_new and (nodes or 0) > LARGEST_USUAL_SIZE and not components
+    is_stored_first = is_large and parts["kubelet"] and first_nodes.are_ready_at_once(own)
     with plain_failures():
-        start(directory, given, parts, forget=forget_flags)
+        start(directory, given, parts, forget=forget_flags, nodes=(is_stored_first and nodes) or 0)
         click.echo(export_line(directory.kubeconfig))
         if nodes is not None:
             # With these flags, the nodes may be slow on purpose, or somebody else's.
             unusual = ("--node-ready-delay", "--manage-", "--images-only", "--shard-count")
-            is_usual = not any(it == KUBELET and flag.startswith(unusual) for it, flag in flags)
-            add_nodes(directory.kubeconfig, nodes, wait=parts["kubelet"] and is_usual)
+            wait = parts["kubelet"] and not any(flag.startswith(unusual) for flag in own)
+            asyncio.run(_fill(directory, nodes, are_stored=is_stored_first, wait=wait))
+
+
+async def _fill(directory: ClusterDirectory, count: int, *, are_stored: bool, wait: bool) -> None:
+    async with connect(str(directory.kubeconfig)) as client:
+        if are_stored:
+            with progress("Taking leases") as show:
+                await first_nodes.await_leases(client, count, show)
+            return
+        if words := await prepare_for(client, directory, first_nodes.GROUP, count):
+            click.echo(words, err=True)
+        with progress("Creating nodes") as show:
+            await first_nodes.add_nodes(client, count, show)
+        if wait:
+            with progress("Ready") as show:
+                await first_nodes.await_ready(client, count, show)
 
 
 def start(
@@ -107,9 +132,13 @@ def start(
     parts: dict[str, bool],
     *,
     forget: bool = False,
+    nodes: int = 0,
     finish_restore: Callable[[], None] | None = None,
 ) -> None:
-    """A restore has the data locked already, and `finish_restore` is called once it is up."""
+    """A restore has the data locked already, and `finish_restore` is called once it is up.
+
+    `nodes` are stored in a new cluster before most of its programs start.
+    """
     used = with_earlier(given, directory, functools.partial(click.echo, err=True), forget=forget)
     # Earlier flags for a program that is now left out are kept for a later start.
     left_out = {program for part, program in PROGRAMS.items() if not parts[part]}
@@ -127,14 +156,32 @@ def start(
         **parts,
     )
     with contextlib.chdir(used.directory), contextlib.ExitStack() as stack:
+        if nodes:
+            stack.enter_context(_removed_on_failure(directory))
+            with progress("Storing nodes") as show:
+                version = used.kubernetes_version or None
+                first_nodes.store_ready_nodes(directory, nodes, by_program, version, show)
         stack.push(cluster._enter(is_data_locked=finish_restore is not None))
         remember(used, directory)
         if finish_restore:
             finish_restore()
         cluster._detach()
+    if (sizing := sizing_of(directory)) and sizing.flags:
+        click.echo(sizing.words(), err=True)
     click.echo(
         f"The cluster is up; its logs are in {directory.path / 'logs'}. To use it:", err=True
     )
+
+
+@contextlib.contextmanager
+def _removed_on_failure(directory: ClusterDirectory) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        # If it runs, it is that of another command which got there first.
+        if not directory.running():
+            directory.remove()
+        raise
 
 
 @click.command()

@@ -8,12 +8,14 @@ from typing import NamedTuple
 import orjson
 
 from kwokfast.cluster.populate.templates import GROUP_LABEL, ObjectTemplate
-from kwokfast.kube.client import METADATA_ONLY, Client, Request
+from kwokfast.kube.client import METADATA_LIST, METADATA_ONLY, Client, Request
 from kwokfast.kube.commands import for_each
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.pacing import patiently
 from kwokfast.kube.reflector import list_objects
 from kwokfast.kube.writes import delete_now
+
+ShowProgress = Callable[[int, int], None]  # is given how many are done, and of how many
 
 
 class ScaleResult(NamedTuple):
@@ -24,7 +26,8 @@ class ScaleResult(NamedTuple):
 async def find_members(client: Client, path: str, group: str) -> dict[int, str]:
     """Return the uid, by index, of each object with the group's label and a name GROUP-INDEX."""
     found = {}
-    async for member in list_objects(client, path, {"labelSelector": f"{GROUP_LABEL}={group}"}):
+    selector = {"labelSelector": f"{GROUP_LABEL}={group}"}
+    async for member in list_objects(client, path, selector, accept=METADATA_LIST):
         name = member["metadata"]["name"]
         if re.fullmatch(rf"{re.escape(group)}-(0|[1-9][0-9]*)", name):
             found[int(name.rpartition("-")[2])] = member["metadata"]["uid"]
@@ -37,7 +40,7 @@ async def scale(
     group: str,
     count: int,
     template: ObjectTemplate,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: ShowProgress = lambda done, total: None,
 ) -> ScaleResult:
     resource = path.rpartition("/")[2]
     members = await patiently(lambda: find_members(client, path, group))

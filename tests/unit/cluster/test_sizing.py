@@ -1,0 +1,58 @@
+import pytest
+
+from kwokfast.cluster.first_nodes import are_ready_at_once
+from kwokfast.cluster.sizing import choose_sizing
+
+LEASE, GRACE = "--node-lease-duration-seconds", "--node-monitor-grace-period"
+REPORT, MARK = "--node-status-report-frequency", "--mark-silent-nodes-after=45s"
+NO_TTL = "--controllers=*,-ttl"
+
+
+def chosen(nodes, kubelet=("--manage-all-nodes",), manager=(), environ=()):
+    flags = {"kwokfast": kubelet, "kube-controller-manager": manager}
+    flags = {name: own for name, own in flags.items() if own is not None}
+    found = choose_sizing(nodes, flags, dict(environ)).flags
+    return [flag for own in found.values() for flag in own]
+
+
+def test_a_small_cluster_stays_as_it_is_and_a_large_one_renews_forty_leases_a_second():
+    assert chosen(2000) == []
+    assert chosen(2001) == [f"{LEASE}=400", f"{REPORT}=3000s", MARK, f"{GRACE}=500s", NO_TTL]
+    assert chosen(30_000)[0] == f"{LEASE}=3200" and 32_000 / (3200 / 4) == 40
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"kubelet": ["--manage-all-nodes", f"{LEASE}=40"]}, [NO_TTL]),
+        ({"kubelet": ["--manage-all-nodes", f"{LEASE}=0"]}, [NO_TTL]),
+        ({"environ": {"KWOKFAST_NODE_LEASE_DURATION_SECONDS": "40"}}, [NO_TTL]),
+        (
+            {"kubelet": ["--manage-all-nodes", LEASE, "80", f"{REPORT}=5m"]},
+            [MARK, f"{GRACE}=100s", NO_TTL],
+        ),
+        ({"manager": [GRACE, "5m", "--controllers=*"]}, [f"{LEASE}=240", f"{REPORT}=1800s"]),
+        ({"manager": [f"{GRACE}=20s"]}, [NO_TTL]),
+        ({"manager": None}, [f"{LEASE}=3200", f"{REPORT}=24000s"]),
+        ({"kubelet": None}, [NO_TTL]),
+        ({"kubelet": ["--manage-single-node=a"]}, [NO_TTL]),
+        ({"kubelet": ["--manage-all-nodes", "--images-only"]}, [NO_TTL]),
+    ],
+)
+def test_the_users_choices_win_and_the_rest_fits_them(given, expected):
+    assert chosen(30_000, **given) == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ([], True),
+        (["--profile=realistic"], True),
+        (["--node-ready-delay=1s"], False),
+        (["--images-only"], False),
+        (["--manage-single-node=a"], False),
+        (["--no-such-flag"], False),
+    ],
+)
+def test_nodes_are_stored_ready_only_if_the_kubelet_would_have_them_so(flags, expected):
+    assert are_ready_at_once(flags) is expected
