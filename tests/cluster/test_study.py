@@ -160,9 +160,18 @@ def test_pods_that_never_get_there_are_counted_with_their_reasons(tmp_path):
         assert sum(not row["ready"] for row in csv.DictReader(file)) == 13
 
 
-def start(file, scratch):
+def start(file, scratch, jobs=1):
     scratch.mkdir(exist_ok=True)
-    command = [sys.executable, "-m", "kwokfast", "study", file, "-o", file.parent / "out"]
+    command = [
+        sys.executable,
+        "-m",
+        "kwokfast",
+        "study",
+        file,
+        "-o",
+        file.parent / "out",
+        f"-j{jobs}",
+    ]
     environment = os.environ | {"TMPDIR": str(scratch)}
     return subprocess.Popen(command, env=environment, stdout=-1, stderr=-1, text=True)
 
@@ -205,6 +214,37 @@ def test_an_interrupted_study_leaves_no_process_and_goes_on_from_its_finished_ru
     # Kubernetes' own rates hold: after a burst of 30, the controller creates 20 pods a second.
     assert means(results, "slow", "w")["creation"] > (108 - 30) / 20
     assert results["variants"]["slow"]["w"]["pods"]["ratio"]["mean"] == 60
+
+
+def test_runs_go_side_by_side_and_keep_their_own_figures(tmp_path):
+    waits = {"short": 100, "long": 300}
+    variants = {it: {"settings": {"image-pull-latency": f"{waits[it]}s"}} for it in waits}
+    file = write(tmp_path, "study.yaml", study(variants=variants, **ANY_LAG))
+    with start(file, scratch := tmp_path / "scratch", jobs=2) as process:
+        eventually(lambda: len(list(scratch.glob("kwokfast-*/cluster"))) == 2)
+        assert "Run 2 of 2" in process.communicate()[1] and process.returncode == 0
+    results = json.loads((tmp_path / "out/results.json").read_text())
+    # The two pods of a node pull in turn.
+    each = {it: means(results, it, "w")["lastReady"] / 2 for it in waits}
+    assert each == pytest.approx(waits, abs=10)
+
+
+@pytest.mark.slow
+def test_an_interrupt_ends_all_the_runs_that_go_side_by_side(tmp_path):
+    fields = study(workloads=[{"name": "w", "pods": 5000, "image": "r.io/a:1"}], repeats=3)
+    file, scratch = write(tmp_path, "study.yaml", fields), tmp_path / "scratch"
+    with start(file, scratch, jobs=2) as process:
+
+        def programs():
+            states = [json.loads(it.read_text()) for it in scratch.glob("*/cluster/cluster.json")]
+            pids = [pid for state in states for pid in state["pids"].values()]
+            return len(pids) == 8 and pids
+
+        pids = eventually(programs, 120)
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+    assert process.returncode == 130 and not list(scratch.iterdir())
+    assert not [pid for pid in pids if Path(f"/proc/{pid}").exists()]
 
 
 def test_a_run_in_which_the_scheduler_froze_is_invalid(tmp_path):

@@ -25,6 +25,8 @@ workloads:
 - {name: daemons, manifest: daemons.yaml}
 - {name: steady, manifest: llm-4.yaml}
 - {name: spike, at: 40m, manifest: llm-40.yaml}
+# At its own rate, the scheduler takes half a minute of each run to turn waiting pods down again.
+controlPlane: {rates: unlimited}
 horizon: 24h
 options:
   baked: {settings: {image-catalog: [catalog.yaml, baked.yaml]}, price: 0.5}

@@ -21,6 +21,7 @@ from kwokfast.study.record.cluster import RecordedCluster
 from kwokfast.study.record.dumps import read_dump
 from kwokfast.study.record.files import STUDY_FILE, study_files
 from kwokfast.study.runner import check_components, conduct
+from kwokfast.study.schedule import MOST_JOBS
 
 _UNEXPECTED, _INVALID = 1, 3
 
@@ -50,7 +51,16 @@ def command() -> None:
 )
 @click.option("--real-time", is_flag=True, help="Skip no time.")
 @click.option("--run-components", is_flag=True, help="Run the programs that the study names.")
-def run(file: Path, output: Path | None, real_time: bool, run_components: bool) -> None:
+@click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(1, MOST_JOBS),
+    metavar="N",
+    help="Runs that go side by side. Default: one for each two cores, up to 8.",
+)
+def run(
+    file: Path, output: Path | None, real_time: bool, run_components: bool, jobs: int | None
+) -> None:
     """Run a study.
 
     Exits 1 if its goal or an expectation is not met, 2 for a bad file and 3 for an invalid run.
@@ -59,7 +69,7 @@ def run(file: Path, output: Path | None, real_time: bool, run_components: bool) 
     try:
         with plain_failures():
             check_components(study, "" if run_components else "--run-components")
-            study, results = conduct(study, output, real_time=real_time, is_shown=True)
+            study, results = conduct(study, output, real_time=real_time, is_shown=True, jobs=jobs)
     except KeyboardInterrupt:
         click.echo("Stopped. The same command goes on from the runs that have finished.", err=True)
         raise

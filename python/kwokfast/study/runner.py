@@ -20,15 +20,11 @@ from kwokfast.study.answer.page import render_page
 from kwokfast.study.answer.pods_csv import render_pods
 from kwokfast.study.answer.results import Results, results_document, summarise
 from kwokfast.study.design.cautions import variant_notes
-from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.design.study import Study, parse_study, read_study
-from kwokfast.study.folder import PAGE, PODS, RESULTS, OutputFolder, keep_run, kept_run
-from kwokfast.study.play.launch import launch
+from kwokfast.study.folder import PAGE, PODS, RESULTS, OutputFolder
 from kwokfast.study.progress import Progress
-from kwokfast.study.run_record import Run
+from kwokfast.study.schedule import MOST_JOBS, RunSchedule, jobs_for
 from kwokfast.study.search import search
-
-_REPLAYS = 2
 
 
 def run_study(
@@ -38,6 +34,7 @@ def run_study(
     real_time: bool = False,
     progress: bool = False,
     run_components: bool = False,
+    jobs: int | None = None,
 ) -> dict[str, Any]:
     """Run a study, and return what its `results.json` holds.
 
@@ -45,7 +42,10 @@ def run_study(
     runs that it already has are not made again. `progress` is shown on standard error. A bad study
     raises ConfigError. Invalid runs and failed expectations show in `valid` and `passed`.
     A study's components are programs of its author's choice, and need `run_components`.
+    `jobs` runs go side by side, and by default one for each two cores.
     """
+    if jobs is not None and not (isinstance(jobs, int) and 1 <= jobs <= MOST_JOBS):
+        raise ConfigError(f"jobs: expected a whole number from 1 to {MOST_JOBS}")
     if isinstance(study, Mapping):
         try:
             document = msgspec.json.decode(msgspec.json.encode(dict(study), enc_hook=os.fspath))
@@ -57,7 +57,8 @@ def run_study(
     check_components(parsed, "" if run_components else "run_components=True")
     with contextlib.ExitStack() as stack:
         folder = Path(output or stack.enter_context(scratch_directory()))
-        return results_document(conduct(parsed, folder, real_time=real_time, is_shown=progress)[1])
+        _, results = conduct(parsed, folder, real_time=real_time, is_shown=progress, jobs=jobs)
+        return results_document(results)
 
 
 def check_components(study: Study, lacking_consent: str) -> None:
@@ -74,32 +75,23 @@ def check_components(study: Study, lacking_consent: str) -> None:
 
 
 def conduct(
-    study: Study, output: Path, *, real_time: bool, is_shown: bool
+    study: Study, output: Path, *, real_time: bool, is_shown: bool, jobs: int | None = None
 ) -> tuple[Study, Results]:
     """The study comes back with the variants that the search for its goal has added."""
     folder, plans = OutputFolder(output), list(study.runs(real_time=real_time))
     with folder.taken():
-        files = list(map(folder.place_of, plans))
-        kept = list(map(kept_run, files))
-        with Progress(plans, kept, is_shown, is_open_ended=bool(study.goal)) as progress:
-
-            def play_more(plan: RunPlan) -> Run:
-                run = kept_run(file := folder.place_of(plan))
-                progress.add(plan, is_kept=bool(run))
-                return run or _play(plan, file, progress)
-
+        jobs = jobs or jobs_for(study)
+        with Progress(is_shown, jobs, is_open_ended=bool(study.goal)) as progress:
             progress.say(variant_notes([plan.variant for plan in plans]))
-            runs = [
-                run or _play(plan, file, progress)
-                for plan, file, run in zip(plans, files, kept, strict=True)
-            ]
+            schedule = RunSchedule(folder, progress, jobs)
+            runs = schedule.play(plans)
             if not any(run.pods or run.uncreated or run.invalid for run in runs):
                 raise ConfigError(
                     "no workload made a pod; a study has only Kubernetes' own controllers, "
                     "and those under `components`"
                 )
             if study.goal:
-                added = search(study, runs, play_more, real_time=real_time)
+                added = search(study, runs, schedule.play, jobs, real_time=real_time)
                 study = dataclasses.replace(study, variants=study.variants + added)
         results = summarise(study, runs, real_time=real_time)
         text = msgspec.json.format(msgspec.json.encode(results_document(results)), indent=1)
@@ -107,15 +99,3 @@ def conduct(
         replace_file(output / PODS, render_pods(study, runs))
         replace_file(output / PAGE, render_page(study, runs, results).encode(errors="replace"))
     return study, results
-
-
-def _play(plan: RunPlan, file: Path, progress: Progress) -> Run:
-    progress.begin(plan)
-    run = launch(plan, progress.tell)
-    for attempt in range(1, _REPLAYS + 1):
-        if run.jumped_too_soon:
-            progress.say([f"Playing it again, as {run.invalid[-1]}."])
-            run = launch(plan, progress.tell, attempt)
-    keep_run(file, run)
-    progress.finish(run)
-    return run

@@ -20,9 +20,17 @@ _PROMPT_SECONDS = 60.0
 
 
 def search(
-    study: Study, runs: list[Run], play: Callable[[RunPlan], Run], *, real_time: bool
+    study: Study,
+    runs: list[Run],
+    play: Callable[[list[RunPlan]], list[Run]],
+    jobs: int,
+    *,
+    real_time: bool,
 ) -> list[Variant]:
-    """Add runs to those of the study's own variants, and return the variants that were added."""
+    """Add runs to those of the study's own variants, and return the variants that were added.
+
+    `play` is given up to `jobs` runs at a time, of which any might still win.
+    """
     played = [each for each in study.variants if each.options is not None]
     names = {each.name for each in played}
     left = [study.options.variant(each) for each in study.options.combinations()]
@@ -33,14 +41,15 @@ def search(
         best, floors = judge.best(played), _Floors(study, judge, played, shapes)
         hopefuls = [each for each in left if judge.could_beat(each, floors.of(each), best)]
         if hopefuls:
-            variant, repeat = min(hopefuls, key=lambda it: (floors.of(it), judge.rank(it))), 0
-            left = [each for each in left if each is not variant]
-            played.append(variant)
-        elif best and (repeat := len(judge.runs_of(best))) < study.repeats:
-            variant = best
+            chosen = sorted(hopefuls, key=lambda it: (floors.of(it), judge.rank(it)))[:jobs]
+            left = [each for each in left if not any(each is it for it in chosen)]
+            played += chosen
+            turns = [(variant, 0) for variant in chosen]
+        elif best and (done := len(judge.runs_of(best))) < study.repeats:
+            turns = [(best, repeat) for repeat in range(done, study.repeats)[:jobs]]
         else:
             return [each for each in played if each.name not in names]
-        runs.append(play(study.run_of(variant, repeat, real_time=real_time)))
+        runs += play([study.run_of(*turn, real_time=real_time) for turn in turns])
 
 
 def _shape(variant: Variant) -> int:

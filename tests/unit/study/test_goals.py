@@ -40,7 +40,7 @@ def made_up(plan, seconds, ended=None):
     )
 
 
-def searched(prices, seconds, ended=None, **fields):
+def searched(prices, seconds, ended=None, jobs=1, **fields):
     """`seconds` gets a combination and a seed."""
     options = {
         name: {"settings": {setting: "1s"}, "price": price}
@@ -54,7 +54,7 @@ def searched(prices, seconds, ended=None, **fields):
         return made_up(plan, seconds(set(plan.variant.options), plan.seed), ended)
 
     runs = list(map(play, made.runs(real_time=False)))
-    added = search(made, runs, play, real_time=False)
+    added = search(made, runs, lambda plans: list(map(play, plans)), jobs, real_time=False)
     made = dataclasses.replace(made, variants=made.variants + added)
     return made, runs, summarise(made, runs, real_time=False)
 
@@ -91,6 +91,16 @@ def test_the_search_finds_what_playing_everything_would(seed):
     assert costs[tuple(results.goal.best)] == pytest.approx(min(costs.values()), abs=0.03)
     played = [results.clusters[each.variant]["cost"].mean for each in results.goal.played]
     assert max(played) <= min(costs.values()) + 0.03 and results.passed
+
+
+@pytest.mark.parametrize("jobs", [2, 5])
+def test_a_search_that_plays_several_at_a_time_finds_the_same_winner(jobs):
+    def seconds(names, seed):
+        return 500 if "b" in names or ("a" in names and seed != 3) else 700
+
+    _, runs, results = searched({"a": 1, "b": 1.5, "c": 9}, seconds, jobs=jobs, repeats=3)
+    assert results.goal.best == ["b"] and results.goal.not_played
+    assert sorted(run.seed for run in runs if run.variant == "b") == [1, 2, 3]
 
 
 def test_a_winner_that_misses_in_one_repeat_gives_way():

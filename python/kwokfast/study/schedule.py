@@ -1,0 +1,99 @@
+"""Plays a study's runs, several at a time where the machine has room for that."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from pathlib import Path
+
+from kwokfast.cluster.machine import machine_cores, machine_memory
+from kwokfast.study.design.plan import RunPlan
+from kwokfast.study.design.study import Study
+from kwokfast.study.folder import OutputFolder, keep_run, kept_run
+from kwokfast.study.play.launch import launch
+from kwokfast.study.progress import Progress
+from kwokfast.study.run_record import Run
+
+MOST_JOBS = 64
+_REPLAYS = 2
+_CORES_A_RUN, _MOST_UNASKED = 2, 8
+# Rough peaks of a whole control plane, of which twice as much must be there.
+_BYTES_A_RUN, _BYTES_A_NODE, _BYTES_A_POD = 1 << 30, 500_000, 200_000
+
+
+class _Stopped(Exception):
+    """Another run has failed, or the user has had enough."""
+
+
+def jobs_for(study: Study) -> int:
+    """Two runs of one component, or with one report, might want the same port or file."""
+    if study.components or any("report" in each.settings for each in study.variants):
+        return 1
+    largest = max(
+        _BYTES_A_NODE * sum(group.most or group.count for group in each.nodes)
+        + _BYTES_A_POD * sum(job.pods for it in each.workloads for job in it.jobs)
+        + _BYTES_A_POD * sum(it.stream.pods for it in each.workloads if it.stream)
+        for each in study.variants
+    )
+    room = machine_memory() // (2 * (_BYTES_A_RUN + largest))
+    return max(min(machine_cores() // _CORES_A_RUN, room, _MOST_UNASKED), 1)
+
+
+class RunSchedule:
+    def __init__(self, folder: OutputFolder, progress: Progress, jobs: int) -> None:
+        self._folder, self._progress, self.jobs = folder, progress, jobs
+        self._is_stopped = threading.Event()
+        self._files: dict[int, Path] = {}  # by the id of the plan
+
+    def play(self, plans: Sequence[RunPlan]) -> list[Run]:
+        """Return each one's run, which may be kept from an earlier time."""
+        # Named now, as a run must not be kept under files that were edited while it was played.
+        self._files = {id(plan): self._folder.place_of(plan) for plan in plans}
+        runs = {number: kept_run(self._files[id(it)]) for number, it in enumerate(plans)}
+        left = [number for number, run in runs.items() if run is None]
+        self._progress.expect([plans[it] for it in left], kept=len(plans) - len(left))
+        if self.jobs > 1 and len(left) > 1:
+            runs |= zip(left, self._side_by_side([plans[it] for it in left]), strict=True)
+        return [runs[number] or self._play(plan) for number, plan in enumerate(plans)]
+
+    def _side_by_side(self, plans: list[RunPlan]) -> list[Run | None]:
+        """An invalid run may have been held up by its neighbours, and is left for later."""
+
+        def attempt(plan: RunPlan) -> Run | None:
+            self._progress.begin(plan)
+            if (run := self._launch(plan, 0)).invalid:
+                self._progress.put_off(plan, run.invalid[0].partition("\n")[0])
+                return None
+            return self._keep(plan, run)
+
+        with ThreadPoolExecutor(self.jobs) as pool:
+            try:
+                futures = [pool.submit(attempt, plan) for plan in plans]
+                for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                    future.result()
+                return [future.result() for future in futures]
+            except BaseException:
+                self._is_stopped.set()
+                pool.shutdown(cancel_futures=True)
+                raise
+
+    def _play(self, plan: RunPlan) -> Run:
+        self._progress.begin(plan)
+        run = self._launch(plan, 0)
+        for attempt in range(1, _REPLAYS + 1):
+            if run.jumped_too_soon:
+                self._progress.say([f"Playing it again, as {run.invalid[-1]}."])
+                run = self._launch(plan, attempt)
+        return self._keep(plan, run)
+
+    def _launch(self, plan: RunPlan, attempt: int) -> Run:
+        def tell(seconds: float, done: int, pods: int) -> None:
+            if self._is_stopped.is_set():
+                raise _Stopped
+            self._progress.tell(plan, seconds, done, pods)
+
+        return launch(plan, tell, attempt)
+
+    def _keep(self, plan: RunPlan, run: Run) -> Run:
+        keep_run(self._files[id(plan)], run)
+        self._progress.finish(plan, run)
+        return run
