@@ -68,7 +68,8 @@ async def test_too_many_renewals_bring_a_warning_whose_setting_ends_them(world):
     serve_leases_at(world, 15)
     with mock.patch.object(lease_load, "warn_sparingly") as warn:
         process = await world.start()
-        await until(lambda: warn.called, 300)
+        # The first comes while new leases still take their share of the server.
+        await until(lambda: warn.call_count > 1, 300)
         said = warn.call_args.kwargs
         assert said["needed"] == 30 and said["taken"] == pytest.approx(15, rel=0.3)
         await world.stop(process)
