@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from benches import contenders, delivery, races
+from benches import contenders, delivery, local_cluster, races, studies
 from benches.contenders import Contender, ours
 from benches.control_plane import control_plane, etcd_is_current
 from benches.core import index_run
@@ -59,12 +59,34 @@ class Suite:
         workload = functools.partial(races.churn, rate=50, seconds=1 if self._tiny else 30)
         racers = [ours("kwokfast"), ours("kwokfast, no terminal status", "--skip-terminal-status")]
         racers.append(contenders.floor(self._light))
-        self._race_kwok("churn", (500, 0), racers, workload)
+        self._race_kwok("churn", (100, 0), racers, workload)
+
+    def realistic(self) -> None:
+        racers = [ours("kwokfast", "--profile=realistic", "--event-qps=100000")]
+        self._race_kwok("realistic", (1000, 5000), racers, races.cold_start_with_events)
+
+    def up(self) -> None:
+        nodes, _ = self._size(30_000, 0)
+        entries = {
+            "kwokfast": functools.partial(local_cluster.up, nodes, 0, 1 if self._tiny else 60),
+            "storing them": functools.partial(local_cluster.store_only, nodes),
+        }
+        self._rounds(f"cluster up: {nodes:,} nodes", entries, "storing them")
 
     def large(self) -> None:
-        self._race(
-            "large", (30_000, 60_000), [ours("kwokfast")], races.cold_start, None, grace_seconds=200
-        )
+        nodes, pods = self._size(50_000, 100_000)
+        run = functools.partial(local_cluster.up, nodes, pods, 1 if self._tiny else 60)
+        self._rounds(f"cluster up: {nodes:,} nodes, {pods:,} pods", {"kwokfast": run}, None)
+
+    def study(self) -> None:
+        pods = 10 if self._tiny else 1000
+        run = functools.partial(studies.arrivals, rates="unlimited")
+        entries = {
+            "at once": functools.partial(run, pods, at_once=True),
+            "7 s apart": functools.partial(run, pods, at_once=False),
+            "7 s apart, ten times as many": functools.partial(run, 10 * pods, at_once=False),
+        }
+        self._rounds(f"study: {pods:,} pods", entries, "at once")
 
     def replay(self) -> None:
         nodes, pods = self._size(100_000, 1_000_000)
@@ -151,12 +173,10 @@ class Suite:
         racers: list[Contender],
         workload: Callable[[races.Race], Awaitable[None]],
         reference: str | None,
-        grace_seconds: int = 0,
     ) -> None:
         with control_plane(*self._size(*size), self._light) as plane:
             entries = {
-                racer.name: functools.partial(races.run, plane, racer, workload, grace_seconds)
-                for racer in racers
+                racer.name: functools.partial(races.run, plane, racer, workload) for racer in racers
             }
             pods = f"{plane.pods:,} light pods" if plane.light else f"{plane.pods:,} pods"
             self._rounds(f"{title}: {plane.nodes:,} nodes, {pods}", entries, reference)

@@ -41,41 +41,33 @@ def etcd_is_current() -> bool:
 class ControlPlane:
     def __init__(self, scratch: Path, nodes: int, pods: int, light: bool) -> None:
         self.nodes, self.pods, self.light, self._scratch = nodes, pods, light, scratch
-        with self._cluster("filled", controller_manager=False) as cluster:
+        with self._cluster("filled") as cluster:
             asyncio.run(self._fill(cluster.kubeconfig))
 
     @contextlib.contextmanager
-    def restored(self, grace_seconds: int = 0) -> Iterator[kwokfast.Cluster]:
-        """With a grace period, the node controller runs too, and marks nodes that fall silent."""
+    def restored(self) -> Iterator[kwokfast.Cluster]:
         for part in ("etcd", "pki"):
             shutil.copytree(self._scratch / "filled" / part, self._scratch / "run" / part)
         shutil.copy(self._scratch / "filled/cluster.json", self._scratch / "run")
-        manager = [
-            "--controllers=nodelifecycle",
-            f"--node-monitor-grace-period={grace_seconds}s",
-            # This one counts from a node's creation, long before the contender starts.
-            f"--node-startup-grace-period={3 * grace_seconds}s",
-        ]
-        flags = {"kube-controller-manager": manager} if grace_seconds else {}
         try:
-            with self._cluster(
-                "run", controller_manager=bool(grace_seconds), flags=flags
-            ) as cluster:
+            with self._cluster("run") as cluster:
                 yield cluster
         finally:
             shutil.rmtree(self._scratch / "run")
 
     @contextlib.contextmanager
-    def _cluster(self, name: str, **options: Any) -> Iterator[kwokfast.Cluster]:
+    def _cluster(self, name: str) -> Iterator[kwokfast.Cluster]:
         assets = self._scratch / "bin"
         if not assets.exists():
             assets.mkdir()
-            others = find_binaries(["kube-apiserver", "kube-controller-manager"])
+            others = find_binaries(["kube-apiserver"])
             for program, path in (others | {"etcd": etcd_binary()}).items():
                 (assets / program).symlink_to(Path(path).absolute())
         with (
             mock.patch.dict(os.environ, KUBEBUILDER_ASSETS=str(assets)),
-            kwokfast.Cluster(self._scratch / name, scheduler=False, **options) as cluster,
+            kwokfast.Cluster(
+                self._scratch / name, scheduler=False, controller_manager=False
+            ) as cluster,
         ):
             yield cluster
 

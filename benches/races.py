@@ -78,7 +78,6 @@ def run(
     plane: ControlPlane,
     contender: Contender,
     workload: Callable[[Race], Awaitable[None]],
-    grace_seconds: int = 0,
 ) -> Figures:
     async def race(cluster: kwokfast.Cluster) -> Figures:
         observer = Observer(plane, contender)
@@ -93,7 +92,7 @@ def run(
             current.figures["pods that share an IP"] = duplicates
         return current.figures
 
-    with plane.restored(grace_seconds) as cluster:
+    with plane.restored() as cluster:
         return uvloop.run(race(cluster))
 
 
@@ -102,6 +101,21 @@ async def cold_start(race: Race) -> None:
     async with race.measured():
         race.start(lease_seconds=400)
         await race.until(lambda: race.observer.converged)
+
+
+async def cold_start_with_events(race: Race) -> None:
+    """Events go last, so the run lasts until the contender has nothing left to do."""
+    async with race.measured():
+        race.start(lease_seconds=400)
+        await race.until(lambda: race.observer.converged)
+        while race.contender.name != "kwok":
+            before = await writes(race.client)
+            await asyncio.sleep(1)
+            if not (await writes(race.client) - before)["writes: POST events"]:
+                break
+    # Each container has an Event for its image, and for being created and started.
+    least = 0 if race.contender.name == "kwok" else 3 * race.plane.pods * (2 - race.plane.light)
+    check(race.figures.get("writes: POST events", 0) >= least, "Events were dropped")
 
 
 async def cold_start_and_restart(race: Race) -> None:

@@ -16,7 +16,17 @@ from benches import floor
 @pytest.mark.parametrize(
     "name",
     [
-        *("index", "images-only", "cold-start", "idle", "churn", "large"),
+        *(
+            "index",
+            "images-only",
+            "cold-start",
+            "idle",
+            "churn",
+            "realistic",
+            "up",
+            "large",
+            "study",
+        ),
         *("replay", "growth", "shards", "soak", "accuracy", "storm"),
     ],
 )
@@ -37,7 +47,9 @@ def test_benchmark(name, tmp_path):
     assert result.returncode == 0, result.stderr
     (table,) = json.loads((tmp_path / "out.json").read_text())["results"].values()
     assert table and all(runs[0] for runs in table.values())
-    assert ("Running without kwok" in result.stdout) == (name in ("cold-start", "idle", "churn"))
+    assert ("Running without kwok" in result.stdout) == (
+        name in ("cold-start", "idle", "churn", "realistic")
+    )
 
 
 @pytest.mark.parametrize("size", [1, 7, 40, 4096])
