@@ -1,12 +1,13 @@
 """Records Events. They wait behind all other work, are never retried, and are dropped first."""
 
 import itertools
+from typing import NamedTuple
 
 import orjson
 
 from kwokfast._core import pod_key
 from kwokfast.clock import Alarm, Clocks
-from kwokfast.kube.client import METADATA_ONLY, Client, Request
+from kwokfast.kube.client import JSON, METADATA_ONLY, Client, Request
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import TokenBucket
@@ -14,10 +15,24 @@ from kwokfast.kubelet.rules.event import Event
 from kwokfast.kubelet.work.pool import WorkerPool
 from kwokfast.kubelet.work.stats import Stats
 
-MAX_WAITING = 4096
+# As many as may come in a burst can wait, within these bounds.
+_FEWEST_WAITING, _MOST_WAITING = 4096, 100_000
 _MAX_AGE_SECONDS = 60.0
+_BURST_SECONDS = 10
 # client-go's spam filter: a burst of 25 per object, then one every five minutes.
 _OBJECT_RATE, _OBJECT_BURST, _MAX_OBJECTS = 1 / 300, 25, 4096
+_CONNECTIONS = 8
+
+
+class _Recorded(NamedTuple):
+    at: float
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    host: str
+    event: Event
 
 
 class EventRecorder:
@@ -25,10 +40,18 @@ class EventRecorder:
         self, client: Client, pool: WorkerPool, stats: Stats, clocks: Clocks, qps: float
     ) -> None:
         self._client, self._stats, self._clock = client, stats, clocks.simulated
-        self._queue = pool.queue("events", self._send, spare=True)
-        self._overall = TokenBucket(clocks.steady, qps, int(10 * qps)) if qps else None
+        self._waiting: dict[int, _Recorded] = {}
+        self._queue = pool.batches(
+            pool.queue("events", self._send_one, spare=True),
+            self._send,
+            self._waiting.__contains__,
+            most_runs=_CONNECTIONS,
+            spare=True,
+        )
+        burst = int(_BURST_SECONDS * qps)
+        self._overall = TokenBucket(clocks.steady, qps, burst) if qps else None
+        self._room = min(max(burst if qps else _MOST_WAITING, _FEWEST_WAITING), _MOST_WAITING)
         self._per_object: dict[int, TokenBucket] = {}  # by the key of the object's uid
-        self._waiting: dict[int, tuple[float, Object, str, Event]] = {}
         self._expiry = Alarm(self._clock, self._drop_old)
         self._numbers = itertools.count(int(clocks.wall.now() * 1e9))
 
@@ -44,13 +67,12 @@ class EventRecorder:
         if len(self._per_object) > _MAX_OBJECTS:
             del self._per_object[next(iter(self._per_object))]
         allowed = bucket.try_take() and (self._overall is None or self._overall.try_take())
-        if not allowed or len(self._waiting) >= MAX_WAITING:
+        if not allowed or len(self._waiting) >= self._room:
             self._stats.dropped_events += 1
             return
-        subject = {"apiVersion": api_version, "kind": kind, "name": metadata["name"], "uid": uid}
-        subject |= {"namespace": metadata.get("namespace", ""), "fieldPath": event.field_path}
         number, now = next(self._numbers), self._clock.now()
-        self._waiting[number] = (now, subject, host, event)
+        names = metadata.get("namespace", ""), metadata["name"], uid
+        self._waiting[number] = _Recorded(now, api_version, kind, *names, host, event)
         self._queue.add(number)
         self._expiry.set(now + _MAX_AGE_SECONDS)
 
@@ -63,39 +85,57 @@ class EventRecorder:
         self.record("v1", "Node", {"name": name, "uid": name}, name, event)
 
     def _drop_old(self) -> None:
-        for number, (at, *_) in list(self._waiting.items()):
-            if self._clock.now() < at + _MAX_AGE_SECONDS:
-                self._expiry.set(at + _MAX_AGE_SECONDS)
-                return
-            del self._waiting[number]
-            self._queue.forget(number)
+        oldest = self._clock.now() - _MAX_AGE_SECONDS
+        waiting = self._waiting
+        for number in list(itertools.takewhile(lambda it: waiting[it].at <= oldest, waiting)):
+            del waiting[number]
+            self._queue.note_unwanted()
             self._stats.dropped_events += 1
+        if waiting:
+            self._expiry.set(next(iter(waiting.values())).at + _MAX_AGE_SECONDS)
 
-    async def _send(self, number: int) -> bool:
-        if number not in self._waiting:
-            return False
-        at, subject, host, event = self._waiting.pop(number)
+    async def _send_one(self, number: int) -> bool:
+        return bool(await self._send([number]))
+
+    async def _send(self, numbers: list[int]) -> int:
+        """An Event's name is its own, so one whose fate is unknown may be sent again."""
+        taken = {it: self._waiting.pop(it) for it in numbers if it in self._waiting}
+        requests = list(itertools.starmap(self._request, taken.items()))
+        outcomes = await self._client.send_batch(requests) if requests else []
+        sent = 0
+        for request, outcome in zip(requests, outcomes, strict=True):
+            known = outcome or (await self._client.send_batch([request]))[0]
+            if isinstance(known, ApiError):
+                known.report("write events")
+            elif known:
+                sent += known.status < 300 or known.status == 409
+        self._stats.dropped_events += len(requests) - sent
+        return sent
+
+    def _request(self, number: int, recorded: _Recorded) -> Request:
+        at, api_version, kind, namespace, name, uid, host, event = recorded
+        stamp = self._clock.calendar.stamp(at)
         body = {
             "apiVersion": "v1",
             "kind": "Event",
-            "metadata": {"name": f"{subject['name'][:230].rstrip('.-')}.{number:x}"},
-            "involvedObject": subject,
+            "metadata": {"name": f"{name[:230].rstrip('.-')}.{number:x}"},
+            "involvedObject": {
+                "apiVersion": api_version,
+                "kind": kind,
+                "name": name,
+                "uid": uid,
+                "namespace": namespace,
+                "fieldPath": event.field_path,
+            },
             "type": event.type,
             "reason": event.reason,
             "message": event.message[:1024],
             "source": {"component": "kubelet", "host": host},
             "reportingComponent": "kubelet",
             "reportingInstance": host,
-            "firstTimestamp": self._clock.calendar.stamp(at),
-            "lastTimestamp": self._clock.calendar.stamp(at),
+            "firstTimestamp": stamp,
+            "lastTimestamp": stamp,
             "count": 1,
         }
-        path = f"/api/v1/namespaces/{subject['namespace'] or 'default'}/events"
-        request = Request("POST", path, "events", orjson.dumps(body), accept=METADATA_ONLY)
-        try:
-            sent = (await self._client.send(request)).status < 300
-        except ApiError as error:
-            error.report("write events")
-            sent = False
-        self._stats.dropped_events += not sent
-        return sent
+        path = f"/api/v1/namespaces/{namespace or 'default'}/events"
+        return Request("POST", path, "events", orjson.dumps(body), JSON, METADATA_ONLY)

@@ -29,6 +29,7 @@ _THROTTLE_SECONDS = 1.0
 _GROWTH_PER_SUCCESS = 0.25
 
 _AnyQueue = WorkQueue[Any] | BatchQueue[Any]
+_Turn = tuple[_AnyQueue, Any, float]  # a queue, its key or keys, and since when they were ready
 
 
 class WorkerPool:
@@ -48,7 +49,7 @@ class WorkerPool:
         self.concurrency = float(workers)
         self._workers, self._stats, self._limiter = workers, stats, limiter
         self._regular: list[_AnyQueue] = []
-        self._spare: list[WorkQueue[Any]] = []
+        self._spare: list[_AnyQueue] = []
         self._idle: list[asyncio.Future[None]] = []
         self._busy = self._turn = 0
         self._throttled_until = -math.inf
@@ -79,6 +80,7 @@ class WorkerPool:
         *,
         spread: float = 1,
         most_runs: float = math.inf,
+        spare: bool = False,
     ) -> BatchQueue[T]:
         """Add a batch queue. `reconcile` returns how many writes landed, and retries nothing."""
         source = BatchQueue(
@@ -91,7 +93,7 @@ class WorkerPool:
             most_runs=most_runs,
         )
         self.queues.append(source)
-        self._regular.append(source)
+        (self._spare if spare else self._regular).append(source)
         return source
 
     def back_off(self, queue: WorkQueue[K], key: K, error: ApiError) -> None:
@@ -121,22 +123,24 @@ class WorkerPool:
         if self._idle and not self.is_full and not (idle := self._idle.pop()).done():
             idle.set_result(None)
 
-    def _take(self) -> tuple[_AnyQueue, Any, float] | None:
+    def _take(self) -> _Turn | None:
         if self.is_full:
             return None
         for _ in self._regular:
             self._turn = (self._turn + 1) % len(self._regular)
-            source = self._regular[self._turn]
-            if isinstance(source, WorkQueue):
-                taken = source.take(self.concurrency)
-            else:
-                taken = source.take(self.concurrency, self._pipelining)
-            if taken:
-                return source, *taken
-        for queue in self._spare:
-            if taken := queue.take(self.concurrency):
-                return queue, *taken
+            if turn := self._take_from(self._regular[self._turn]):
+                return turn
+        for source in self._spare:
+            if turn := self._take_from(source):
+                return turn
         return None
+
+    def _take_from(self, source: _AnyQueue) -> _Turn | None:
+        if isinstance(source, WorkQueue):
+            taken = source.take(self.concurrency)
+        else:
+            taken = source.take(self.concurrency, self._pipelining)
+        return (source, *taken) if taken else None
 
     @at_rest
     async def _rest(self) -> None:
