@@ -45,8 +45,7 @@ class Suite:
         )
 
     def cold_start(self) -> None:
-        racers = [ours("kwokfast"), ours("kwokfast, patches", "--pod-start-write=patch")]
-        racers.append(contenders.floor(self._light))
+        racers = [ours("kwokfast"), contenders.floor(self._light)]
         if stages := contenders.fast_stage_flags():
             racers.append(ours("kwokfast, kwok's Stages", *stages))
         self._race_kwok("cold-start", (5000, 20_000), racers, races.cold_start)
@@ -57,7 +56,7 @@ class Suite:
 
     def churn(self) -> None:
         workload = functools.partial(races.churn, rate=50, seconds=1 if self._tiny else 30)
-        racers = [ours("kwokfast"), ours("kwokfast, no terminal status", "--skip-terminal-status")]
+        racers = [ours("kwokfast"), ours("kwokfast, in ticks", "--tick=10ms")]
         racers.append(contenders.floor(self._light))
         self._race_kwok("churn", (100, 0), racers, workload)
 

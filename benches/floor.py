@@ -1,7 +1,7 @@
 """The least that a Python process can spend on our writes: `python -m benches.floor KUBECONFIG`.
 
-It holds the same two watches and sends as many writes of the same size, in ticks of the same
-length. It decides nothing and checks nothing, finds pods by a byte search, and retries nothing.
+It holds the same two watches and sends as many writes of the same size. Like us, it works in ticks
+only under a backlog. It decides nothing and checks nothing, finds pods by a byte search, and retries nothing.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ from benches.objects import SIDECAR
 from kwokfast.kube.auth.credentials import find_credentials
 from kwokfast.kube.client import METADATA_ONLY, STRATEGIC_PATCH, Client
 from kwokfast.kube.reflector import list_objects
-from kwokfast.kube.ticks import LONGEST_TICK
+from kwokfast.kube.ticks import FIRST_TICK
 
 _CONNECTIONS = 32
 _PODS = "/api/v1/namespaces/default/pods"
@@ -69,6 +69,7 @@ class _Link(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self.parser.feed_data(data)
+        self.floor.send()
 
     def on_message_complete(self) -> None:
         self.floor.idle.append(self)
@@ -102,6 +103,10 @@ class _Floor:
         )
         status = {"images": images, "conditions": _conditions(_NODE_CONDITIONS, "True")}
         self._ready = _request("PATCH", "/api/v1/nodes/node-%d/status", {"status": status})
+
+    def send(self) -> None:
+        while self.waiting and self.idle:
+            self.idle.pop().write(self.waiting.popleft())
 
     def start_node(self) -> None:
         lease = {"metadata": {"name": f"node-{self.nodes}"}, "spec": {"holderIdentity": "floor"}}
@@ -139,13 +144,11 @@ async def _run(kubeconfig: str, containers: list[str]) -> None:
         request = f"GET {path}?watch=1&resourceVersion={version} HTTP/1.1\r\nHost: floor\r\n\r\n"
         (await connect(kind)).write(request.encode())
     floor.idle += [await connect(_Link) for _ in range(_CONNECTIONS)]
+    floor.send()
     while True:
-        while floor.waiting and floor.idle:
-            floor.idle.pop().write(floor.waiting.popleft())
-        await asyncio.sleep(0)
-        if not (floor.waiting and floor.idle):
-            time.sleep(LONGEST_TICK)  # noqa: ASYNC251
-            await asyncio.sleep(0)
+        if floor.waiting:
+            time.sleep(FIRST_TICK)  # noqa: ASYNC251
+        await asyncio.sleep(0 if floor.waiting else 0.25)
 
 
 if __name__ == "__main__":

@@ -113,9 +113,11 @@ async def cold_start_with_events(race: Race) -> None:
             await asyncio.sleep(1)
             if not (await writes(race.client) - before)["writes: POST events"]:
                 break
-    # Each container has an Event for its image, and for being created and started.
-    least = 0 if race.contender.name == "kwok" else 3 * race.plane.pods * (2 - race.plane.light)
-    check(race.figures.get("writes: POST events", 0) >= least, "Events were dropped")
+    if race.contender.name != "kwok":
+        # A node is Ready, and each container is Pulling, Pulled, Created and Started.
+        plane = race.plane
+        due = plane.nodes + 4 * plane.pods * (1 if plane.light else 2)
+        check(race.figures["writes: POST events"] == due, f"not all of {due} Events were sent")
 
 
 async def cold_start_and_restart(race: Race) -> None:

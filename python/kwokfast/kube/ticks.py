@@ -1,7 +1,7 @@
-"""Under load, has the process sleep through a short tick and then handle all that has come.
+"""Has the process sleep through a short tick, and then handle all that has come.
 
 Waking for each reply and event costs more than handling it: two system calls, and cold caches.
-Lease renewals are no load in this sense, as they share their wake-ups already.
+A tick delays every pod, so by default there is one only while work waits for a worker anyway.
 """
 
 import asyncio
@@ -11,10 +11,9 @@ from collections.abc import Callable
 
 from kwokfast.kube.client import Client
 
-LONGEST_TICK, SHORTEST_TICK = 0.01, 0.0005
-BACKLOG_TICK = 0.1  # work that waits for a worker anyway is no later for it
+FIRST_TICK, SHORTEST_TICK, BACKLOG_TICK = 0.01, 0.0005, 0.1
 _LOOK_SECONDS = 0.25
-_LOADED_REPLIES = 10  # between two looks
+_LOADED_REPLIES = 10  # between two looks. Leases do not count, as they share wake-ups already
 # A round of the event loop that is shorter than this had nothing to do. The bar is the higher,
 # the slower the machine.
 _LOWEST_BAR, _HIGHEST_BAR = 0.00004, 0.0004
@@ -22,35 +21,44 @@ _EMPTY_ROUNDS = 3
 
 
 class Ticks:
-    """`is_backlogged` says whether work waits for a worker. Ticks must then not set the pace."""
+    """`is_backlogged` says whether work waits for a worker. Ticks must then not set the pace.
 
-    def __init__(self, client: Client, is_backlogged: Callable[[], bool]) -> None:
-        self._client, self._is_backlogged = client, is_backlogged
-        self._tick, self._shortest_round = LONGEST_TICK, math.inf
+    `under_load` is the tick while there is a steady load and no backlog, and may be 0.
+    """
+
+    def __init__(
+        self, client: Client, is_backlogged: Callable[[], bool], under_load: float
+    ) -> None:
+        self._client, self._is_backlogged, self._under_load = client, is_backlogged, under_load
+        self._tick, self._shortest_round = FIRST_TICK, math.inf
 
     async def run(self) -> None:
         loaded = False
         while True:
             replies, look_at = self._client.replies, time.monotonic() + _LOOK_SECONDS
-            if not loaded:
-                await asyncio.sleep(_LOOK_SECONDS)
-            while loaded and time.monotonic() < look_at:
-                await self._sleep_and_work(look_at)
+            while (left := look_at - time.monotonic()) > 0:
+                if loaded and self._is_backlogged():
+                    await self._work_off_a_backlog(look_at)
+                elif loaded and self._under_load:
+                    await self._sleep_and_work(self._under_load, look_at)
+                else:
+                    await asyncio.sleep(left)
+                    break
             loaded = self._client.replies - replies >= _LOADED_REPLIES
 
-    async def _sleep_and_work(self, look_at: float) -> None:
-        client, backlogged = self._client, self._is_backlogged()
+    async def _work_off_a_backlog(self, look_at: float) -> None:
+        client = self._client
         out, replies = client.in_flight, client.replies
-        time.sleep(self._tick)  # noqa: ASYNC251
-        await self._until_idle(look_at)
-        if backlogged and client.replies - replies > out / 3:
+        await self._sleep_and_work(self._tick, look_at)
+        if client.replies - replies > out / 3:
             # The server was done with much of what it had, and waited for us.
             self._tick = max(self._tick * 0.7, SHORTEST_TICK)
         else:
-            self._tick = min(self._tick * 1.1, BACKLOG_TICK if backlogged else LONGEST_TICK)
+            self._tick = min(self._tick * 1.1, BACKLOG_TICK)
 
-    async def _until_idle(self, at_most: float) -> None:
-        empty = 0
+    async def _sleep_and_work(self, seconds: float, at_most: float) -> None:
+        time.sleep(seconds)  # noqa: ASYNC251
+        empty, at_most = 0, max(at_most, time.monotonic() + FIRST_TICK)
         while empty < _EMPTY_ROUNDS and (began := time.monotonic()) < at_most:
             await asyncio.sleep(0)
             took = time.monotonic() - began

@@ -62,8 +62,10 @@ class Kubelet:
             _warn_of_unimplemented(self._shared.config)
             if owns_process:
                 heap.tune()
-                ticks = Ticks(client, lambda: self._shared.status_pool.is_full)
-                work += [ticks.run(), report_progress(parts), heap.trim()]
+                work += [report_progress(parts), heap.trim()]
+                if (tick := self._shared.settings.tick) != 0:
+                    pool = self._shared.status_pool
+                    work.append(Ticks(client, lambda: pool.is_full, tick or 0).run())
             async with asyncio.TaskGroup() as group:
                 for each in (*work, run_parts(parts)):
                     group.create_task(each)
