@@ -136,3 +136,24 @@ async def test_a_webhook_that_fails_on_updates_has_pods_started_by_patches_for_a
     await asyncio.sleep(600)
     await world.await_phase(world.add_pod())
     assert world.server.writes("pods")[-1].method == "PUT"
+
+
+@pytest.mark.parametrize(
+    ("network", "queueing", "gap"), [(0.001, 0, 1), (0.08, 0, 1), (0.001, 0.08, 10)]
+)
+@simulated
+async def test_image_lists_make_room_only_while_starts_queue_in_the_server(
+    world, network, queueing, gap
+):
+    world.add_node()
+    world.server.fate = lambda call: Fate(to_server=network)
+    await world.start("--node-status-max-images=-1")
+    for _ in range(3):
+        await world.await_phase(world.add_pod("r.io/app:1"))
+    world.server.fate, began = lambda call: Fate(to_server=network + queueing), now()
+    for number in range(200):
+        world.add_pod(f"r.io/app-{number}:1")
+        await asyncio.sleep(0.2)
+    times = [call.at for call in world.server.writes("nodes", began + 10)]
+    assert [b - a for a, b in itertools.pairwise(times)][-2:] == pytest.approx([gap] * 2, abs=0.3)
+    await until(lambda: len(world.node()["status"]["images"]) == 201, 3)

@@ -24,6 +24,9 @@ from kwokfast.kubelet.work.pool import WorkerPool
 
 # All of a node's annotations may have 256 KiB.
 _MOST_DOWNLOADS_NOTED = 500
+# While the starts of pods queue in the server for longer, image lists make room by coming less
+# often, though no less often than a kubelet's.
+_HARMLESS_QUEUEING, _KUBELETS_GAP = 0.002, 10.0
 
 
 class NodeStatus:
@@ -48,7 +51,7 @@ class NodeStatus:
         self._client, self._clock, self._store, self._nodes = client, clock, store, nodes
         self._rules, self._mounts, self._events = rules, mounts, events
         self._pressures, self._setup_pods = pressures, setup_pods
-        self._image_gap = settings.node_status_update_frequency
+        self._image_gap, self._congestion = settings.node_status_update_frequency, pool.congestion
         self._queue = pool.queue("nodes", self._reconcile, clock)
         self._unsettled: dict[str, bytes] = {}  # nodes whose status is not what the rules want
         self._written_at: dict[str, float] = {}
@@ -156,6 +159,8 @@ class NodeStatus:
 
     def _throttled(self, name: str, now: float) -> bool:
         last = self._written_at.get(name, -math.inf)
-        if throttled := last <= now < last + self._image_gap:
-            self._queue.add_at(name, last + self._image_gap)
+        gap = self._image_gap * max(self._congestion.seconds / _HARMLESS_QUEUEING, 1)
+        gap = min(gap, max(self._image_gap, _KUBELETS_GAP))
+        if throttled := last <= now < last + gap:
+            self._queue.add_at(name, min(last + gap, now + self._image_gap))
         return throttled

@@ -15,6 +15,7 @@ from kwokfast.kube.fence import LeaderFence
 from kwokfast.kube.pacing import TokenBucket
 from kwokfast.kube.pipelining import Pipelining
 from kwokfast.kubelet.work.batches import BatchQueue, T
+from kwokfast.kubelet.work.congestion import Congestion
 from kwokfast.kubelet.work.queue import WorkQueue
 from kwokfast.kubelet.work.stats import Stats
 from kwokfast.kubelet.work.timers import K
@@ -46,7 +47,7 @@ class WorkerPool:
     ) -> None:
         self._steady, self._fence, self._pipelining = steady, fence, pipelining
         self.queues: list[_AnyQueue] = []
-        self.concurrency = float(workers)
+        self.concurrency, self.congestion = float(workers), Congestion(steady)
         self._workers, self._stats, self._limiter = workers, stats, limiter
         self._regular: list[_AnyQueue] = []
         self._spare: list[_AnyQueue] = []

@@ -92,7 +92,7 @@ class FastStarter:
                     requests.append(request)
                 else:
                     self._hand_over(key, record)
-            outcomes = await self._client.send_batch(requests) if requests else []
+            outcomes = await self._send(requests) if requests else []
             now, quietly = self._clock.now(), not self._is_followed()
             for (key, record), request, outcome in zip(sent, requests, outcomes, strict=True):
                 if pods.get(key) is record:
@@ -107,6 +107,13 @@ class FastStarter:
         finally:
             self._dependencies.notify()
         return started
+
+    async def _send(self, requests: list[Request]) -> list[BatchOutcome]:
+        began = self._client.steady.now()
+        outcomes = await self._client.send_batch(requests)
+        if isinstance(outcomes[-1], Response):
+            self._pool.congestion.note_reply((self._client.steady.now() - began) / len(requests))
+        return outcomes
 
     def _request(
         self, key: int, record: TrackedPod, work: PodWork, now: float, as_update: bool
