@@ -13,6 +13,8 @@ from kwokfast.study.play.lag import LagMeter
 from kwokfast.study.play.pacer import PATIENCE_SECONDS, Pacer
 from kwokfast.study.play.participant import Participant, Work
 from kwokfast.study.play.pods import PodLog
+from kwokfast.study.play.quiet import Quiet
+from kwokfast.study.play.stillness import Stillness
 from kwokfast.timestamps import parse_stamp
 from tests.sim.loop import clocks, now, run_paused
 from tests.sim.world import simulated
@@ -59,8 +61,7 @@ def test_work_holds_time_back_for_a_while(work, wall_seconds):
         clock, rung = SkippingClock(Clock(now)), []
         for seconds in (30, 60, 100):
             clock.call_at(began + seconds, lambda: rung.append(clock.now() - began))
-        changed_at = steady.now()
-        pacer = Pacer(clock, steady, [Busy(work)], lambda: changed_at)
+        pacer = Pacer(clock, steady, [Busy(work)], Quiet(steady, Stillness([]), (1, 1)))
         await pacer.run_until(lambda: False, began + 100.01, skips=True)
         assert rung == pytest.approx([30, 60, 100], abs=0.01)
         assert now() - began == pytest.approx(wall_seconds, abs=0.1)
@@ -116,16 +117,17 @@ def test_a_task_is_busy_unless_it_plainly_waits_for_news():
 def test_work_that_was_given_up_on_is_awaited_again_once_its_state_changes():
     async def scenario():
         steady, began = clocks().steady, now()
-        clock, busy, changes = SkippingClock(Clock(now)), Busy([Work("uid", "stuck")]), []
+        clock, busy = SkippingClock(Clock(now)), Busy([Work("uid", "stuck")])
+        quiet = Quiet(steady, Stillness([]), (1, 1))
 
         def change(state):
-            changes.append(steady.now())
+            quiet.on_change(0)
             busy.left = [Work("uid", "stuck", state=state)]
 
         change(1)
         clock.call_at(began + 100, lambda: change(1))
         clock.call_at(began + 200, lambda: change(2))
-        pacer = Pacer(clock, steady, [busy], lambda: changes[-1])
+        pacer = Pacer(clock, steady, [busy], quiet)
         await pacer.run_until(lambda: False, began + 300, skips=True)
         assert now() - began == pytest.approx(2 * PATIENCE_SECONDS, abs=0.1)
 
@@ -147,7 +149,7 @@ def test_a_reaction_to_something_from_before_a_jump_is_a_fault(story, fault):
     wall, pod = [1000.0], None
     clock = SkippingClock(Clock(lambda: wall[0]))
     jumps = JumpCheck(clock.calendar)
-    log = PodLog(clock.now, lambda _: None, lambda *_: None, jumps)
+    log = PodLog(clock.now, *[lambda *_: None] * 4, jumps, ["default-scheduler"])
     for number, step in enumerate(story.split()):
         wall[0] += 0.01
         if step == "jump":
@@ -158,7 +160,8 @@ def test_a_reaction_to_something_from_before_a_jump_is_a_fault(story, fault):
             if step == "made":
                 names = dict.fromkeys(("uid", "name", "namespace", "resourceVersion"), str(number))
                 owners = {"ownerReferences": [{"uid": "job", "controller": True}]}
-                pod = {"metadata": names | owners, "spec": {"containers": []}, "status": {}}
+                spec = {"containers": [], "schedulerName": "default-scheduler"}
+                pod = {"metadata": names | owners, "spec": spec, "status": {}}
             elif step == "bound":
                 pod["spec"]["nodeName"] = "n"
             elif step == "refused":
