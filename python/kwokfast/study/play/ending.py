@@ -13,7 +13,7 @@ _DEFAULT_TIMEOUT = 3600.0  # after the last thing that the study does
 _EXTENSION, LONGEST_RUN = 1800.0, 90 * 86400.0
 
 
-class Ending:
+class RunEnding:
     def __init__(
         self,
         plan: RunPlan,

@@ -22,7 +22,7 @@ from kwokfast.study.design.settings import config_of
 from kwokfast.study.play.clock import SkippingClock
 from kwokfast.study.play.components import Components
 from kwokfast.study.play.driver import Driver
-from kwokfast.study.play.ending import LONGEST_RUN, Ending
+from kwokfast.study.play.ending import LONGEST_RUN, RunEnding
 from kwokfast.study.play.gangs import Gangs
 from kwokfast.study.play.growth import Autoscaler
 from kwokfast.study.play.jumps import JumpCheck
@@ -152,7 +152,7 @@ class _Player:
             Scheduler(clients[SCHEDULER], observer, components=has_components),
         ]
         self._pacer = Pacer(clock, STEADY, self.participants, quiet)
-        self._ending = Ending(plan, clock, self._pacer, observer, driver, self._kubelet)
+        self._ending = RunEnding(plan, clock, self._pacer, observer, driver, self._kubelet)
 
     async def play(self) -> Run:
         plan, driver, ending = self._plan, self._driver, self._ending
