@@ -242,7 +242,7 @@ def test_a_report_counts_pods_that_still_wait_and_takes_any_number_of_runs(world
     assert re.search(r"Pods still waiting +9( +9 +1.00){8}\n", shown)
     seconds = re.search(r"Pod start, p99 +over ([\d.]+) s( +over [\d.]+ s +-){8}\n", shown)[1]
     assert float(seconds) > 1.9
-    assert (world.folder / "report.html").read_text().count("stroke-dasharray") == 18
+    assert (world.folder / "report.html").read_text().count("stroke-dasharray=") == 18
 
 
 def test_images_and_a_catalog_from_a_live_cluster(world):
