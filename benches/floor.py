@@ -1,7 +1,8 @@
 """The least that a Python process can spend on our writes: `python -m benches.floor KUBECONFIG`.
 
 It holds the same two watches and sends as many writes of the same size. Like us, it works in ticks
-only under a backlog. It decides nothing and checks nothing, finds pods by a byte search, and retries nothing.
+only under a backlog. It decides nothing and checks nothing, finds pods by a byte search, and
+retries nothing.
 """
 
 import asyncio

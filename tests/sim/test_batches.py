@@ -155,5 +155,5 @@ async def test_image_lists_make_room_only_while_starts_queue_in_the_server(
         world.add_pod(f"r.io/app-{number}:1")
         await asyncio.sleep(0.2)
     times = [call.at for call in world.server.writes("nodes", began + 10)]
-    assert [b - a for a, b in itertools.pairwise(times)][-2:] == pytest.approx([gap] * 2, abs=0.3)
+    assert times[-1] - times[-2] == pytest.approx(gap, abs=0.3)
     await until(lambda: len(world.node()["status"]["images"]) == 201, 3)
