@@ -18,7 +18,7 @@ PAGES = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("*.md")])
 FIRST_EXAMPLES = {it.stem for it in PAGES if it.parent != ROOT} - {"kind", "volcano"}
 # What the first example of each page must print.
 PRINTS = {
-    "README": r"registry.example/app:v\d+.*node-99 ",
+    "README": "node/node-7 condition met.docker.io/library/nginx:1.27",
     "accuracy": "Spegel",
     "architecture": r"\d passed",
     "cold-starts": r"downloading llama .*Ready in 5 min \d\d s",
@@ -33,6 +33,7 @@ PRINTS = {
     "images": "docker.io/library/nginx:1.27",
     "kubelet": r"once-\w+ +0/1 +Completed.* node-\d",
     "kwok": "registry.example/app:v1",
+    "large-clusters": "Nodes: 3,000 Ready.*lease-duration-seconds=400",
     "local": "Nodes: 10 Ready\nPods: 50 ",
     "metrics": r'kwokfast_objects\{kind="nodes"\} 3',
     "performance": "pod events a second",
@@ -78,7 +79,7 @@ def test_the_first_example_runs(page, shell, tmp_path):
         (tmp_path / "test_mine.py").write_text(blocks(page, "python")[0])
         script = "pytest -q test_mine.py"
     elif page == "README":
-        script = next(it for it in blocks(page, "sh") if "cluster up" in it).partition("\n")[2]
+        script = "".join(blocks(page, "sh")[:2]).partition("\n")[2]
     else:
         script = blocks(page, "sh")[0]
     if page == "cold-starts":
