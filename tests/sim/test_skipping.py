@@ -159,7 +159,7 @@ def test_a_reaction_to_something_from_before_a_jump_is_a_fault(story, fault):
         else:
             if step == "made":
                 names = dict.fromkeys(("uid", "name", "namespace", "resourceVersion"), str(number))
-                owners = {"ownerReferences": [{"uid": "job", "controller": True}]}
+                owners = {"ownerReferences": [{"uid": "job", "kind": "Job", "controller": True}]}
                 spec = {"containers": [], "schedulerName": "default-scheduler"}
                 pod = {"metadata": names | owners, "spec": spec, "status": {}}
             elif step == "bound":
