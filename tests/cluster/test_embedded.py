@@ -110,7 +110,7 @@ def test_a_kept_directory_starts_again_with_its_objects(directory):
     with kwokfast.Cluster(directory, scheduler=False, controller_manager=False) as cluster:
         assert set(cluster.pids) == {"etcd", "kube-apiserver"}
         variables = Path(f"/proc/{cluster.pids['kube-apiserver']}/environ").read_text().split("\0")
-        assert {f"{name}={value}" for name, value in go_settings(0.4, os.environ).items()} <= set(
+        assert {f"{name}={value}" for name, value in go_settings(0.35, os.environ).items()} <= set(
             variables
         )
         Api(cluster.kubeconfig).create("/api/v1/nodes", {"metadata": {"name": "kept"}})
