@@ -18,8 +18,10 @@ LARGEST_USUAL_SIZE = 2000
 _RENEWALS_A_SECOND = 40
 # As with Kubernetes' lease of 40 s, grace period of 50 s and heartbeat of 5 min.
 _GRACE_PER_LEASE, _HEARTBEAT_PER_LEASE = 1.25, 7.5
-_USUAL_NOTICE = "45s"
-_GRACE = "--node-monitor-grace-period"
+# The node controller looks at every node in each period, and only then taints one that is marked.
+# Together these stay within the 40 to 55 s that it usually takes.
+_NOTICE, _USUAL_PERIOD, _LONGEST_PERIOD, _LOOKS_A_SECOND = "40s", 5, 15, 3200
+_GRACE, _PERIOD = "--node-monitor-grace-period", "--node-monitor-period"
 
 
 class Sizing(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,6 +44,9 @@ def choose_sizing(
     manager = flags.get(CONTROLLER_MANAGER)
     own, grace = _for_leases(size, flags.get(KUBELET), manager, environ)
     for_manager = [f"{_GRACE}={grace}s"] if grace else []
+    period = min(size // _LOOKS_A_SECOND, _LONGEST_PERIOD)
+    if grace and period > _USUAL_PERIOD and _value(_PERIOD, manager or ()) is None:
+        for_manager.append(f"{_PERIOD}={period}s")
     if manager is not None and _value("--controllers", manager) is None:
         # It rewrites every node as the cluster grows, to tell real kubelets how long to cache.
         for_manager.append("--controllers=*,-ttl")
@@ -75,7 +80,7 @@ def _for_leases(
     chosen["node_status_report_frequency"] = f"{lease * _HEARTBEAT_PER_LEASE:.0f}s"
     grace = math.ceil(lease * _GRACE_PER_LEASE) if manager is not None and not their_grace else 0
     if grace:
-        chosen["mark_silent_nodes_after"] = _USUAL_NOTICE
+        chosen["mark_silent_nodes_after"] = _NOTICE
     return [f"{flag_name(name)}={it}" for name, it in chosen.items() if is_open(name)], grace
 
 

@@ -4,7 +4,7 @@ from kwokfast.cluster.first_nodes import are_ready_at_once
 from kwokfast.cluster.sizing import choose_sizing
 
 LEASE, GRACE = "--node-lease-duration-seconds", "--node-monitor-grace-period"
-REPORT, MARK = "--node-status-report-frequency", "--mark-silent-nodes-after=45s"
+REPORT, MARK = "--node-status-report-frequency", "--mark-silent-nodes-after=40s"
 NO_TTL = "--controllers=*,-ttl"
 
 
@@ -29,7 +29,7 @@ def test_a_small_cluster_stays_as_it_is_and_a_large_one_renews_forty_leases_a_se
         ({"environ": {"KWOKFAST_NODE_LEASE_DURATION_SECONDS": "40"}}, [NO_TTL]),
         (
             {"kubelet": ["--manage-all-nodes", LEASE, "80", f"{REPORT}=5m"]},
-            [MARK, f"{GRACE}=100s", NO_TTL],
+            [MARK, f"{GRACE}=100s", "--node-monitor-period=10s", NO_TTL],
         ),
         ({"manager": [GRACE, "5m", "--controllers=*"]}, [f"{LEASE}=240", f"{REPORT}=1800s"]),
         ({"manager": [f"{GRACE}=20s"]}, [NO_TTL]),
