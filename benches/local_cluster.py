@@ -34,7 +34,7 @@ def store_only(nodes: int) -> Figures:
 
 
 def up(nodes: int, pods: int, idle_seconds: float) -> Figures:
-    """Pods go through the real scheduler. Memory and CPU are those of all five programs."""
+    """Memory and CPU are those of all five programs."""
     with tempfile.TemporaryDirectory() as scratch:
         where, kubeconfig = f"--dir={scratch}/cluster", Path(scratch, "cluster/kubeconfig")
         try:
@@ -43,10 +43,7 @@ def up(nodes: int, pods: int, idle_seconds: float) -> Figures:
             figures = {"until all nodes are there, s": time.monotonic() - began}
             pids = json.loads(kubeconfig.with_name("cluster.json").read_text())["pids"]
             if pods:
-                began = time.monotonic()
-                _kwokfast("scale", "pods", str(pods), "--cpu=1", f"--kubeconfig={kubeconfig}")
-                uvloop.run(_await_no_pending_pod(kubeconfig))
-                figures["until all pods run, s"] = time.monotonic() - began
+                figures |= _fill(kubeconfig, nodes, pods)
             before = cpu_seconds(pids.values())
             time.sleep(idle_seconds)
             figures["idle cores"] = (cpu_seconds(pids.values()) - before) / idle_seconds
@@ -59,6 +56,28 @@ def up(nodes: int, pods: int, idle_seconds: float) -> Figures:
     check(status["pods"] == ({"Running": pods} if pods else {}), f"the pods are {status['pods']}")
     check({it: own["pid"] for it, own in status["programs"].items()} == pids, "a program died")
     return figures
+
+
+def _fill(kubeconfig: Path, nodes: int, pods: int) -> Figures:
+    """Most pods come bound, as the scheduler would take over half an hour to place them all."""
+    template, scheduled = kubeconfig.with_name("bound.json"), max(pods // 100, 1)
+    spec = {"nodeName": "node-$(INDEX)", "containers": [{"name": "app", "image": "r.example/a:1"}]}
+    template.write_text(json.dumps({"apiVersion": "v1", "kind": "Pod", "spec": spec}))
+
+    def add(count: int, name: str, *flags: str) -> float:
+        began = time.monotonic()
+        _kwokfast(
+            "scale", "pods", str(count), f"--name={name}", f"--kubeconfig={kubeconfig}", *flags
+        )
+        uvloop.run(_await_no_pending_pod(kubeconfig))
+        return time.monotonic() - began
+
+    bound = sum(
+        add(min(nodes, pods - scheduled - first), f"from-{first}", f"--template={template}")
+        for first in range(0, pods - scheduled, nodes)
+    )
+    rate = scheduled / add(scheduled, "scheduled", "--cpu=1")
+    return {"until the bound pods run, s": bound, "pods a second through the scheduler": rate}
 
 
 async def _await_no_pending_pod(kubeconfig: Path) -> None:
