@@ -219,7 +219,9 @@ def test_an_interrupted_study_leaves_no_process_and_goes_on_from_its_finished_ru
 def test_runs_go_side_by_side_and_keep_their_own_figures(tmp_path):
     waits = {"short": 100, "long": 300}
     variants = {it: {"settings": {"image-pull-latency": f"{waits[it]}s"}} for it in waits}
-    file = write(tmp_path, "study.yaml", study(variants=variants, **ANY_LAG))
+    # With a second node, the scheduler would choose at random whether the pods share one.
+    fields = study(nodes=[{"count": 1}], variants=variants, **ANY_LAG)
+    file = write(tmp_path, "study.yaml", fields)
     with start(file, scratch := tmp_path / "scratch", jobs=2) as process:
         eventually(lambda: len(list(scratch.glob("kwokfast-*/cluster"))) == 2)
         assert "Run 2 of 2" in process.communicate()[1] and process.returncode == 0
