@@ -39,6 +39,18 @@ async def test_a_node_that_stays_down_is_marked_with_its_pods_and_comes_back(wor
 
 
 @simulated
+async def test_a_node_that_is_cordoned_while_down_is_still_marked(world):
+    world.add_node()
+    world.add_pod(name="web")
+    await world.start("--mark-silent-nodes-after=45s", "--node-lease-duration-seconds=3200")
+    await world.await_phase("web")
+    world.annotate({STATE: "down"})
+    await asyncio.sleep(10)
+    world.objects.patch("nodes", ("", "a"), {"spec": {"unschedulable": True}})
+    await until(lambda: readiness(world) == ["Unknown", "False"])
+
+
+@simulated
 async def test_heartbeats_come_as_often_as_asked(world):
     world.add_node()
     await world.start("--node-status-report-frequency=1000s")

@@ -53,19 +53,21 @@ class SilentNodes:
             return False
         now = self._clock.calendar.stamp(self._clock.now())
         if conditions := unknown_conditions(silent.resource, now):
-            path = f"/api/v1/nodes/{name}"
-            return await self._mark(name, path, "nodes/status", silent.resource, conditions)
+            # The store keeps back changes that no rule reads, so the version here may be old.
+            # If the node has come back meanwhile, its next status undoes this write.
+            path, guard = f"/api/v1/nodes/{name}", {"uid": silent.node.uid}
+            return await self._mark(name, path, "nodes/status", guard, conditions)
         wrote, on_it = False, {"fieldSelector": f"spec.nodeName={name}"}
         async for pod in list_objects(self._client, "/api/v1/pods", on_it):
             if name in self._silent and (conditions := unready_conditions(pod, now)):
                 path = pod_path(pod["metadata"]["namespace"], pod["metadata"]["name"])
-                wrote |= await self._mark(name, path, "pods/status", pod, conditions)
+                guard = {field: pod["metadata"][field] for field in ("uid", "resourceVersion")}
+                wrote |= await self._mark(name, path, "pods/status", guard, conditions)
         return wrote
 
     async def _mark(
-        self, node_name: str, path: str, resource: str, target: Object, conditions: list[Object]
+        self, node_name: str, path: str, resource: str, guard: Object, conditions: list[Object]
     ) -> bool:
-        guard = {field: target["metadata"][field] for field in ("uid", "resourceVersion")}
         patch = orjson.dumps({"metadata": guard, "status": {"conditions": conditions}})
         written = await patch_status(self._client, path, resource, patch)
         if written is None and node_name in self._silent:
