@@ -52,7 +52,9 @@ class BatchQueue(Generic[T]):
         self._keys.append(key)
         # Keys that come together share one number, as there may be a million.
         times.append(times[-1] if times and now - times[-1] < 0.001 else now)
-        self._wake()
+        # A worker is already due for the keys before it, and `take` wakes the next.
+        if len(self._keys) == 1:
+            self._wake()
 
     def add_at(self, key: T, at: float) -> None:
         """Keys that are given the same time, on the steady clock, share one deadline."""
