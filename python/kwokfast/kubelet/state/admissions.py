@@ -4,6 +4,7 @@ from collections import Counter
 from typing import TypeVar
 
 from kwokfast.kube.objects.accessors import is_terminal
+from kwokfast.kube.objects.resources import Requests
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.pod.status import is_admitted
 from kwokfast.kubelet.rules.spec.admission import (
@@ -26,7 +27,7 @@ class Admissions:
     def __init__(self) -> None:
         self._offers: dict[str, Offer] = {}
         self._taken: dict[str, Demand] = {}
-        self._admitted: dict[int, tuple[str, Demand]] = {}
+        self._admitted: dict[int, tuple[str, Demand, Requests]] = {}
         self._rejected: dict[int, Rejection] = {}  # so that a retried write says the same
 
     def on_node(self, node: TrackedNode, resource: Object | None) -> None:
@@ -38,9 +39,14 @@ class Admissions:
     def update(self, key: int, record: TrackedPod, pod: Object) -> None:
         if is_terminal(pod):
             self.remove(key)
-        elif key in self._admitted or is_admitted(pod):
+        elif known := self._admitted.get(key):
+            # A pod's ports never change, so only a resize changes what it takes.
+            if known[2] is not record.requests:
+                self.remove(key)
+                self._take(key, record, pod)
+        elif is_admitted(pod):
             self.remove(key)
-            self._take(key, record.node.name, demand_of(pod["spec"], record.requests))
+            self._take(key, record, pod)
 
     def rejection(self, key: int, record: TrackedPod, pod: Object) -> Rejection | None:
         if key in self._admitted or key in self._rejected:
@@ -50,7 +56,7 @@ class Admissions:
 
     def admit(self, key: int, record: TrackedPod, pod: Object) -> None:
         if key not in self._admitted:
-            self._take(key, record.node.name, demand_of(pod["spec"], record.requests))
+            self._take(key, record, pod)
 
     def reject(self, key: int, why: Rejection) -> None:
         self._rejected[key] = why
@@ -58,15 +64,16 @@ class Admissions:
     def remove(self, key: int) -> None:
         self._rejected.pop(key, None)
         if key in self._admitted:
-            node, demand = self._admitted.pop(key)
+            node, demand, _ = self._admitted.pop(key)
             taken = self._taken[node]
             _subtract(taken.resources, demand.resources)
             _subtract(taken.ports, demand.ports)
             if not taken.resources:
                 del self._taken[node]
 
-    def _take(self, key: int, node: str, demand: Demand) -> None:
-        self._admitted[key] = node, demand
+    def _take(self, key: int, record: TrackedPod, pod: Object) -> None:
+        node, demand = record.node.name, demand_of(pod["spec"], record.requests)
+        self._admitted[key] = node, demand, record.requests
         taken = self._taken.setdefault(node, Demand(Counter(), Counter()))
         taken.resources.update(demand.resources)
         taken.ports.update(demand.ports)
