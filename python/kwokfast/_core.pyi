@@ -71,7 +71,8 @@ class Store:
         shard: tuple[int, int] = ...,
     ) -> Store:
         """`nodes` and `pods` say what is handed on of each: "nothing", "slim" or "whole".
-        "unmanaged" is whole but for the managed fields.
+        "untrimmed" is slim with all labels, annotations and taints, and "unmanaged" is whole but
+        for the managed fields.
         With "split", pods are slim, and each new one that has yet to start comes in parts.
 
         `shard` is an index and a count.

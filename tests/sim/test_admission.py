@@ -44,3 +44,18 @@ async def test_a_pod_that_went_while_the_watch_was_down_takes_no_room(world):
     process.access.reachable = True
     await until(lambda: world.phase("b-too-many") == "Failed")
     await world.await_phase("a-urgent")
+
+
+@simulated
+async def test_a_label_and_a_taint_that_come_late_decide_who_is_admitted(world):
+    world.add_node()
+    await world.start("--admit-pods")
+    await world.await_phase(world.add_pod())
+    world.objects.patch("nodes", ("", "a"), {"metadata": {"labels": {"disk": "ssd"}}})
+    await asyncio.sleep(1)
+    await world.await_phase(world.add_pod(nodeSelector={"disk": "ssd"}))
+    taint = {"key": "repair", "effect": "NoExecute"}
+    world.objects.patch("nodes", ("", "a"), {"spec": {"taints": [taint]}})
+    await asyncio.sleep(1)
+    await world.await_phase(late := world.add_pod(), phase="Failed")
+    assert world.pod(late)["status"]["reason"] == "TaintToleration"

@@ -13,7 +13,7 @@ class Feature:
     fast_path: bool
     # Whether it reads fields that the slim form of an object leaves out.
     whole_pods: bool = False
-    whole_nodes: bool = False
+    untrimmed_nodes: bool = False
     # "pods" if the built-in kubelet must run pods, or "nodes" if it is enough that kwokfast does.
     needs: str = ""
     realistic: str = ""  # its value under `--profile realistic`
@@ -22,11 +22,11 @@ class Feature:
 _NO_EFFECT_ON_PODS = Feature(fast_path=True)
 _OF_NODES = Feature(fast_path=True, needs="nodes")
 _READS_THE_SPEC = Feature(fast_path=False, whole_pods=True, needs="pods", realistic="true")
-_READS_METADATA = Feature(fast_path=False, whole_pods=True, whole_nodes=True)
+_READS_METADATA = Feature(fast_path=False, whole_pods=True, untrimmed_nodes=True)
 
 FEATURES: dict[str, Feature] = {
     "admit_pods": Feature(
-        fast_path=False, whole_pods=True, whole_nodes=True, needs="pods", realistic="true"
+        fast_path=False, whole_pods=True, untrimmed_nodes=True, needs="pods", realistic="true"
     ),
     "read_commands": _READS_THE_SPEC,
     "simulate_sync_loop": _READS_THE_SPEC,

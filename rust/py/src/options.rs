@@ -21,6 +21,7 @@ pub fn detail(text: &str) -> PyResult<Detail> {
         "nothing" => Ok(Detail::Nothing),
         "slim" => Ok(Detail::Slim),
         "split" => Ok(Detail::Split),
+        "untrimmed" => Ok(Detail::Untrimmed),
         "unmanaged" => Ok(Detail::Unmanaged),
         "whole" => Ok(Detail::Whole),
         _ => unknown("detail", text),

@@ -174,7 +174,8 @@ impl Nodes {
         let uid = Box::<str>::from(&*metadata.uid);
         let resource_version = Box::<str>::from(&*metadata.resource_version);
         let (detail, body) = (options.node_detail, source.render(node, options.node_detail));
-        let shown = if detail == Detail::Slim { hash_but_for_version(&body) } else { 0 };
+        let lacks_images = matches!(detail, Detail::Slim | Detail::Untrimmed);
+        let shown = if lacks_images { hash_but_for_version(&body) } else { 0 };
         if detail != Detail::Nothing && (shown == 0 || shown != before) {
             self.changes.push(NodeChange::Present(name.clone(), body));
         }

@@ -16,6 +16,8 @@ pub enum Detail {
     Slim,
     /// The same, with each new pod that has yet to start split into its shape and its values.
     Split,
+    /// Slim, but with all labels and annotations, and a node's taints.
+    Untrimmed,
     /// All but the managed fields, which are half of most objects.
     Unmanaged,
     /// The object as the server sent it.
@@ -65,6 +67,7 @@ impl<'a> Source<'a> {
         match detail {
             Detail::Nothing => Vec::new(),
             Detail::Slim | Detail::Split => object.into_slim_json().unwrap_or_default(),
+            Detail::Untrimmed => object.into_untrimmed_json().unwrap_or_default(),
             Detail::Unmanaged => without_managed_fields(self.object()).concat().into(),
             Detail::Whole => self.object().into(),
         }

@@ -10,12 +10,17 @@ pub trait Resource<'a>: Deserialize<'a> + Serialize {
     /// The object's metadata.
     fn metadata(&self) -> &Metadata<'a>;
 
-    /// Drops what is read on arrival but is of no use to the kubelet's rules.
+    /// Drops what is read on arrival but is of no use to the kubelet's usual rules.
     fn trim(&mut self);
 
     /// The object as JSON, with only the fields that the kubelet's rules read.
     fn into_slim_json(mut self) -> Result<Vec<u8>, String> {
         self.trim();
+        self.into_untrimmed_json()
+    }
+
+    /// The object as JSON, with every field that is read on arrival.
+    fn into_untrimmed_json(self) -> Result<Vec<u8>, String> {
         let mut json = Vec::with_capacity(2048);
         serde_json::to_writer(&mut json, &self).map_err(|_| Fault::Syntax.to_string())?;
         Ok(json)

@@ -23,6 +23,8 @@ struct Spec<'a> {
     pod_cidrs: Raw<'a>,
     #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
     provider_id: Raw<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    taints: Raw<'a>,
 }
 
 #[derive(Debug, Default, Deserialize, Serialize)]
@@ -73,5 +75,6 @@ impl<'a> Resource<'a> for Node<'a> {
 
     fn trim(&mut self) {
         self.metadata.trim();
+        self.spec.taints = None;
     }
 }

@@ -86,13 +86,14 @@ def _store(config: Config) -> Store:
         pods = "nothing"
     else:
         if (
-            any(it.whole_nodes for it in features)
-            or mode.stages_run_nodes
+            mode.stages_run_nodes
             or config.eviction_reads_nodes
             or config.index.has_boot
             or config.index.has_setup
         ):
             nodes = whole
+        elif any(it.untrimmed_nodes for it in features):
+            nodes = "untrimmed"
         differs_by_image = config.index.pulls.has_deadlines or config.index.overrides
         if (
             any(it.whole_pods for it in features)
