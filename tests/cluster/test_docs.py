@@ -27,12 +27,18 @@ PRINTS = {
     "recording": "Run it with: kwokfast study from-a-dump",
     "study-file": "In baseline, the last pod of web is Ready",
     "study-results": r"'boot': \{'mean': 28[345]",
-    "containers": r"job +0/1 +Error.*web +\d/1 +\w+ +1 ",
+    "containers": r"web +\d/1 +\w+ +1 ",
+    "realistic": "job +0/1 +Error",
+    "catalogs": r"9\.5 GiB",
+    "reports": "Bytes pulled",
+    "scale": "Nodes: 34 Ready\nPods: 50 ",
+    "python": r"node-0 .*docker.io/library/nginx:latest",
+    "stages": "registry.example/app:v1",
     "controller": "node/node-2 condition met",
     "deployment": "replicas: 2.*replicas: 2",
     "images": "docker.io/library/nginx:1.27",
     "kubelet": r"once-\w+ +0/1 +Completed.* node-\d",
-    "kwok": "registry.example/app:v1",
+    "kwok": "node/node-0 condition met",
     "large-clusters": "Nodes: 3,000 Ready.*lease-duration-seconds=400",
     "local": "Nodes: 10 Ready\nPods: 50 ",
     "metrics": r'kwokfast_objects\{kind="nodes"\} 3',
@@ -78,6 +84,8 @@ def test_the_first_example_runs(page, shell, tmp_path):
     if page == "pytest":
         (tmp_path / "test_mine.py").write_text(blocks(page, "python")[0])
         script = "pytest -q test_mine.py"
+    elif page == "python":
+        script = ""
     elif page == "README":
         script = "".join(blocks(page, "sh")[:2]).partition("\n")[2]
     else:
@@ -89,7 +97,7 @@ def test_the_first_example_runs(page, shell, tmp_path):
         (tmp_path / "catalog.yaml").symlink_to(ROOT / "examples/studies/catalog.yaml")
         # A busy machine makes a run invalid, and the same command then makes it again.
         script = f"for _ in 1 2 3; do {script.strip()} && break; [ $? = 3 ]; done\n"
-    if page in ("studies", "local"):
+    if page in ("studies", "python"):
         (tmp_path / "mine.py").write_text(blocks(page, "python")[0])
         script += "python mine.py"
     printed = shell(script)
