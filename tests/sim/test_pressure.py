@@ -183,3 +183,19 @@ async def test_usage_that_reads_the_node_counts_towards_limits_and_eviction(worl
     world.add_pod(name="high", priority=2)
     assert await until(lambda: evicted(world)) == ["low"]
     assert "bad usage" not in capfd.readouterr().err
+
+
+@simulated
+async def test_a_pull_that_fills_the_disk_is_noticed_though_no_pod_changes(world):
+    images = [{"names": ["r.io/big:1"], "size": "95Gi"}, {"names": ["r.io/gone:1"], "failure": {}}]
+    catalog = {"apiVersion": "kwokfast.io/v1alpha1", "kind": "ImageCatalog", "images": images}
+    world.add_node()
+    await world.start(
+        REALISTIC,
+        f"--image-catalog={world.write('catalog.yaml', catalog)}",
+        "--image-pull-latency=1h",
+        "--node-status-report-frequency=24h",
+    )
+    world.add_pod("r.io/big:1", "r.io/gone:1")
+    await until(lambda: world.node()["status"].get("images") or shows(world, "DiskPressure"), 7000)
+    await until(lambda: shows(world, "DiskPressure"), 5)

@@ -277,6 +277,7 @@ def _add_evictions(
     on.node_changed.append(lambda node, _resource, _body: evictions.on_node(node))
     on.pod_changed.append(lambda key, record, pod, _body: evictions.on_pod(key, record.node, pod))
     on.pod_gone.append(lambda key, record: evictions.on_pod(key, record.node, None))
+    on.images_changed.append(evictions.on_images)
 
 
 def _stage_context(shared: SharedParts) -> StageContext:

@@ -101,6 +101,11 @@ class Evictions:
             tracked.next_eviction = self._clock.now() + pause
         self._changed(tracked)
 
+    def on_images(self, name: str) -> None:
+        """A pull can fill the disk and change no pod's status."""
+        if tracked := self._tracked.get(name):
+            self._changed(tracked)
+
     def _place(self, node: TrackedNode) -> _NodeUse:
         tracked = self._tracked.get(node.name)
         if tracked is None or tracked.node is not node:
