@@ -127,6 +127,9 @@ def _plan_status(context: Context, deleting: bool) -> None:
                 # The phase of a pod that has ended never changes.
                 phase = old["phase"] if ended_by_others else _last_phase(containers)
 
+    if context.sync and context.sync.is_resumed:
+        # The rest only words the status, which this pass does not write.
+        return
     status |= _container_statuses(containers)
     status |= {"phase": phase, "observedGeneration": context.generation}
     if not old.get("hostIP"):
