@@ -5,6 +5,7 @@ Of several results for one workload, such as with light pods and without, the wo
 
 import json
 import sys
+from collections.abc import Iterable
 from html import escape
 from pathlib import Path
 
@@ -15,30 +16,35 @@ _FIGURES = ("CPU, s", "peak memory, MiB", "API server and etcd CPU, s")
 _WIDTH, _ROW_HEIGHT = 760, 56
 
 
-def main() -> None:
+def worst_shares(paths: Iterable[Path]) -> dict[str, float]:
     worst: dict[str, float] = {}
-    for path in sys.argv[1:]:
-        for title, table in json.loads(Path(path).read_text())["results"].items():
+    for path in paths:
+        for title, table in json.loads(path.read_text())["results"].items():
             if "kwok" in table:
                 ours = next(iter(table.values()))
                 for figure in _FIGURES:
                     share = median(ours, figure) / median(table["kwok"], figure)
                     label = f"{title.partition(':')[0]}: {figure.partition(',')[0]}"
                     worst[label] = max(share, worst.get(label, 0))
-    scale = (_WIDTH - 90) / max(1.0, *worst.values())
-    print(
-        f'<svg viewBox="0 0 {_WIDTH} {len(worst) * _ROW_HEIGHT}" xmlns="http://www.w3.org/2000/svg">'
-    )
-    print('<style>text{font:12px sans-serif}</style><rect width="100%" height="100%" fill="#fff"/>')
-    for row, (label, share) in enumerate(worst.items()):
+    return worst
+
+
+def draw(shares: dict[str, float]) -> str:
+    scale = (_WIDTH - 90) / max(1.0, *shares.values())
+    height = len(shares) * _ROW_HEIGHT
+    lines = [
+        f'<svg viewBox="0 0 {_WIDTH} {height}" xmlns="http://www.w3.org/2000/svg">',
+        '<style>text{font:12px sans-serif}</style><rect width="100%" height="100%" fill="#fff"/>',
+    ]
+    for row, (label, share) in enumerate(shares.items()):
         top = row * _ROW_HEIGHT
-        print(f'<text y="{top + 14}">{escape(label)}</text>')
+        lines.append(f'<text y="{top + 14}">{escape(label)}</text>')
         bars = ((top + 20, scale, "kwok"), (top + 35, share * scale, f"kwokfast {share:.2f}"))
         for (y, width, text), colour in zip(bars, COLOURS, strict=False):
-            print(f'<rect y="{y}" width="{width:.1f}" height="12" fill="{colour}"/>')
-            print(f'<text x="{width + 6:.1f}" y="{y + 11}">{text}</text>')
-    print("</svg>")
+            lines.append(f'<rect y="{y}" width="{width:.1f}" height="12" fill="{colour}"/>')
+            lines.append(f'<text x="{width + 6:.1f}" y="{y + 11}">{text}</text>')
+    return "\n".join([*lines, "</svg>", ""])
 
 
 if __name__ == "__main__":
-    main()
+    sys.stdout.write(draw(worst_shares(map(Path, sys.argv[1:]))))
