@@ -2,7 +2,7 @@
 
 It holds the same two watches and sends as many writes of the same size. Like us, it works in ticks
 only under a backlog. It decides nothing and checks nothing, finds pods by a byte search, and
-retries nothing.
+retries no write.
 """
 
 import asyncio
@@ -25,6 +25,7 @@ from kwokfast.kube.ticks import FIRST_TICK
 _CONNECTIONS = 32
 _PODS = "/api/v1/namespaces/default/pods"
 _EVENT = re.compile(rb'\{"type":"(ADDED|MODIFIED)".{0,80}?"name":"pod-(\d+)"(.{0,260})')
+_VERSION = re.compile(rb'"resourceVersion":"(\d+)"')
 _TIME = "2026-01-01T00:00:00Z"
 _POD_CONDITIONS = ("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady")
 _NODE_CONDITIONS = ("MemoryPressure", "DiskPressure", "PIDPressure", "Ready")
@@ -35,6 +36,10 @@ def _request(method: str, path: str, body: object) -> bytes:
     kind = STRATEGIC_PATCH if method == "PATCH" else "application/json"
     head = f"{method} {path} HTTP/1.1\r\nHost: floor\r\nAccept: {METADATA_ONLY}\r\n"
     return f"{head}Content-Type: {kind}\r\nContent-Length: {len(data)}\r\n\r\n".encode() + data
+
+
+def _watch_request(path: str, version: str) -> bytes:
+    return f"GET {path}?watch=1&resourceVersion={version} HTTP/1.1\r\nHost: floor\r\n\r\n".encode()
 
 
 def _conditions(kinds: tuple[str, ...], status: str) -> list[dict[str, str]]:
@@ -77,16 +82,21 @@ class _Link(asyncio.Protocol):
 
 
 class _PodWatch(_Link):
-    _unfinished = b""
+    _unfinished = _latest = b""
 
     def on_body(self, data: bytes) -> None:
         """A busy server's chunks end in the middle of events."""
         lines, _, self._unfinished = (self._unfinished + data).rpartition(b"\n")
+        self._latest = lines or self._latest
         for kind, number, metadata in _EVENT.findall(lines):
             if kind == b"ADDED":
                 self.floor.start_pod(int(number), with_images=True)
             elif b'"deletionGracePeriodSeconds":30' in metadata:
                 self.floor.end_pod(int(number))
+
+    def on_message_complete(self) -> None:
+        """The server ends a watch that falls behind, as any does when the machine pauses."""
+        self.write(_watch_request(_PODS, _VERSION.findall(self._latest)[-1].decode()))
 
 
 class _Floor:
@@ -142,8 +152,7 @@ async def _run(kubeconfig: str, containers: list[str]) -> None:
         floor.start_pod(int(pod["metadata"]["name"][4:]), with_images=False)
     for path, kind in (("/api/v1/nodes", _Link), (_PODS, _PodWatch)):
         version = (await client.call("GET", f"{path}?limit=1", ""))["metadata"]["resourceVersion"]
-        request = f"GET {path}?watch=1&resourceVersion={version} HTTP/1.1\r\nHost: floor\r\n\r\n"
-        (await connect(kind)).write(request.encode())
+        (await connect(kind)).write(_watch_request(path, version))
     floor.idle += [await connect(_Link) for _ in range(_CONNECTIONS)]
     floor.send()
     while True:

@@ -67,3 +67,17 @@ def test_the_floor_sees_each_event_wherever_the_chunks_end(size):
         watch.data_received(b"%x\r\n%s\r\n" % (len(chunk), chunk))
     paths = [request.split()[1].decode() for request in writer.waiting]
     assert paths[::2] == [f"/api/v1/namespaces/default/pods/pod-{n}/status" for n in range(5)]
+
+
+def test_the_floor_goes_on_where_the_server_ended_its_watch():
+    events = b"".join(
+        b'{"type":"MODIFIED","object":{"metadata":{"resourceVersion":"%d"}}}\n' % version
+        for version in (7, 9)
+    )
+    watch, sent = floor._PodWatch(floor._Floor(["app"])), []
+    watch.write = sent.append
+    watch.data_received(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+    watch.data_received(b"%x\r\n%s\r\n0\r\n\r\n" % (len(events), events))
+    (request,) = sent
+    assert request.split()[1] == b"/api/v1/namespaces/default/pods?watch=1&resourceVersion=9"
+    assert not watch.floor.idle
