@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benches import floor
+from benches import floor, plot
 
 
 @pytest.mark.slow
@@ -81,3 +81,9 @@ def test_the_floor_goes_on_where_the_server_ended_its_watch():
     (request,) = sent
     assert request.split()[1] == b"/api/v1/namespaces/default/pods?watch=1&resourceVersion=9"
     assert not watch.floor.idle
+
+
+def test_the_published_plot_is_drawn_from_the_published_results():
+    docs = Path(__file__).parents[2] / "docs"
+    shares = plot.worst_shares(sorted(docs.glob("performance*.json")))
+    assert (docs / "performance.svg").read_text() == plot.draw(shares)
