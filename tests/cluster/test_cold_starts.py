@@ -110,8 +110,8 @@ def test_the_spike_gives_what_arithmetic_gives_and_names_its_cheapest_fix(tmp_pa
     fields["stores"][0]["bandwidth"], fields["nodes"][0]["boot"] = "3.125G", "5m"
     fields["options"] = {it: fields["options"][it] for it in ("baked", "on-disk", "warm")}
     (spike := folder / "llm-40.yaml").write_text(spike.read_text().replace(": 40", ": 13"))
-    results = kwokfast.run_study(write(folder, "study.yaml", fields))
-    assert results["goal"]["best"] == ["baked", "on-disk"] and len(results["runs"]) == 4
+    results = kwokfast.run_study(write(folder, "study.yaml", fields), tmp_path / "out")
+    assert [reason for run in results["runs"] for reason in run["invalid"]] == []
     # Each pull has 1.1 s of latency, and its largest layer sets the pace.
     set_up, init, weights, warm_up = (
         3 * 1.1 + 1.3 / 0.1 + 1.3 / 0.15 + 90,
@@ -127,7 +127,8 @@ def test_the_spike_gives_what_arithmetic_gives_and_names_its_cheapest_fix(tmp_pa
         "baked+on-disk": 300 + 90 + warm_up,
     }
     times = {name: own["spike"]["lastReady"]["mean"] for name, own in results["variants"].items()}
-    assert times == pytest.approx(expected, rel=0.03)
+    assert {name: times[name] for name in expected} == pytest.approx(expected, rel=0.03)
+    assert results["goal"]["best"] == ["baked", "on-disk"] and len(results["runs"]) == 4
     cost = 98 * (4 * 24 + 9 * (24 - 40 / 60)) + 24 * 6.5
     assert results["clusters"]["baked+on-disk"]["cost"]["mean"] == pytest.approx(cost, rel=0.001)
 
