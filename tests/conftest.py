@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,16 @@ import kwokfast  # noqa: E402
 from tests.support.api import Api, ApiError  # noqa: E402
 from tests.support.waiting import eventually  # noqa: E402
 from tests.support.world import World  # noqa: E402
+
+
+def pytest_configure():
+    """Under `nohup` or `&` these are ignored, and so they would be in the programs that we signal.
+
+    A handler that does nothing ignores them here alone, since a new program does not inherit it.
+    """
+    for number in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")
