@@ -69,6 +69,33 @@ def test_work_holds_time_back_for_a_while(work, wall_seconds):
     run_paused(scenario())
 
 
+def test_work_that_a_timer_begins_while_the_scheduler_is_being_asked_holds_time_back():
+    class SlowToAnswer(Participant):
+        async def work(self):
+            await asyncio.sleep(0.2)
+            return ()
+
+    async def scenario():
+        steady, began = clocks().steady, now()
+        clock, grower, done = SkippingClock(Clock(now)), Busy([]), []
+
+        def finish():
+            done.append(clock.now() - began)
+            grower.left = []
+
+        def begin():
+            grower.left = [Work("uid", "a node is being created")]
+            steady.call_at(steady.now() + 1, finish)
+
+        clock.call_at(began + 0.1, begin)
+        pacer = Pacer(clock, steady, [grower, SlowToAnswer()], Quiet(steady, Stillness([]), (1, 1)))
+        await pacer.run_until(lambda: False, began + 300, skips=True)
+        await asyncio.sleep(1)
+        assert done == pytest.approx([1.1], abs=0.01)
+
+    run_paused(scenario())
+
+
 def test_a_scheduler_that_keeps_to_its_own_rate_is_not_lagging():
     async def scenario():
         clock = SkippingClock(Clock(now))

@@ -26,6 +26,7 @@ class SkippingClock(Clock):
         self._wall, self._alarm = wall, Alarm(wall, self._ring)
         self._timers: list[tuple[float, int, _Timer]] = []
         self._sequence = itertools.count()
+        self.timers_fired = 0
 
     def call_at(self, at: float, callback: Callable[[], object]) -> Timer:
         timer = _Timer(callback)
@@ -50,6 +51,7 @@ class SkippingClock(Clock):
         try:
             while self.next_due() <= now:
                 if callback := heapq.heappop(self._timers)[2].callback:
+                    self.timers_fired += 1
                     callback()
         finally:
             if self._timers:

@@ -48,7 +48,7 @@ class Pacer:
         return is_due or any(each.is_in_motion() for each in self._participants)
 
     async def _has_work(self) -> bool:
-        changed_at, left = self._quiet.changed_at, set[Work]()
+        before, left = self._happenings(), set[Work]()
         for participant in self._participants:
             for work in await participant.work():
                 if self._waits_for(work):
@@ -56,7 +56,11 @@ class Pacer:
                 left.add(work)
         self._abandoned = left
         # Asking the scheduler takes time, in which anything may have happened.
-        return changed_at != self._quiet.changed_at or self._is_moving()
+        return before != self._happenings() or self._is_moving()
+
+    def _happenings(self) -> tuple[int, int]:
+        """A timer can begin work, such as creating a node, that the cluster has yet to show."""
+        return self._quiet.changes, self._clock.timers_fired
 
     def _waits_for(self, work: Work) -> bool:
         if work in self._abandoned:

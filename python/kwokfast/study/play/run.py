@@ -147,9 +147,9 @@ class _Player:
             self._gangs,
             self._components,
             KubeletParticipant(self._kubelet, observer),
-            Tasks(),
             Controllers(observer),
             Scheduler(clients[SCHEDULER], observer, components=has_components),
+            Tasks(),  # last, since one may wake while the scheduler is being asked
         ]
         self._pacer = Pacer(clock, STEADY, self.participants, quiet)
         self._ending = RunEnding(plan, clock, self._pacer, observer, driver, self._kubelet)
