@@ -138,8 +138,6 @@ def test_an_interrupted_start_leaves_no_process(directory, number):
     with subprocess.Popen(
         [sys.executable, "-m", "kwokfast", "cluster", "up", "--dir", directory],
         stderr=subprocess.PIPE,
-        # A shell's background job, as a test run may be, inherits an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         eventually(lambda: (directory / "logs" / "kube-apiserver.log").exists())
         process.send_signal(number)
