@@ -6,25 +6,24 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
-import msgspec
 import pytest
 
 import kwokfast
-from kwokfast.study.answer.results import summarise
+from kwokfast.study.answer.results import results_document, summarise
 from kwokfast.study.design.study import read_study
 from kwokfast.study.folder import kept_run
 from tests.released.surface import surface
 from tests.support.api import Api
 from tests.support.world import cli, fetch, free_port
 
-FIRST, SECOND = (Path(__file__).parent / name for name in ("93f2417", "e94c5a7"))
+FIRST, SECOND, THIRD = (Path(__file__).parent / it for it in ("93f2417", "e94c5a7", "a7f3c23"))
 
 
 def lines(name):
     return (FIRST / name).read_text().splitlines()
 
 
-@pytest.mark.parametrize("release", [FIRST, SECOND])
+@pytest.mark.parametrize("release", [FIRST, SECOND, THIRD])
 def test_no_public_name_argument_command_flag_or_default_has_gone(release):
     assert sorted(set((release / "surface.txt").read_text().splitlines()) - set(surface())) == []
 
@@ -71,7 +70,9 @@ def test_a_report_opens_with_its_figures(tmp_path):
     assert "registry.example/web/app:v5" in (tmp_path / "page.html").read_text()
 
 
-@pytest.mark.parametrize(("release", "recorded"), [(FIRST, "34409"), (SECOND, "38157")])
+@pytest.mark.parametrize(
+    ("release", "recorded"), [(FIRST, "34409"), (SECOND, "38157"), (THIRD, "41535")]
+)
 def test_a_cluster_description_opens_and_keeps_its_port(tmp_path, release, recorded):
     directory = tmp_path / "cluster"
     directory.mkdir()
@@ -94,20 +95,25 @@ def holds(whole, part):
     return whole == part
 
 
-def test_a_study_and_its_kept_runs_give_the_results_that_they_gave():
-    runs = [kept_run(file) for file in (SECOND / "results/runs").glob("*.json")]
+@pytest.mark.parametrize(
+    ("release", "workload", "seconds"), [(SECOND, "train", 100), (THIRD, "llm", 120)]
+)
+def test_a_study_and_its_kept_runs_give_the_results_that_they_gave(release, workload, seconds):
+    runs = [kept_run(file) for file in (release / "results/runs").glob("*.json")]
     runs.sort(key=lambda run: run.variant)
-    results = summarise(read_study(SECOND / "study.yaml"), runs, real_time=False)
-    stored = json.loads((SECOND / "results/results.json").read_text())
-    assert stored["variants"]["baseline"]["train"]["lastReady"]["mean"] == pytest.approx(100, abs=1)
-    assert holds(json.loads(msgspec.json.encode(results)), stored)
+    results = summarise(read_study(release / "study.yaml"), runs, real_time=False)
+    stored = json.loads((release / "results/results.json").read_text())
+    last_ready = stored["variants"]["baseline"][workload]["lastReady"]["mean"]
+    assert last_ready == pytest.approx(seconds, abs=1)
+    assert holds(results_document(results), stored)
 
 
 @pytest.mark.slow
-def test_a_snapshot_opens(tmp_path):
+@pytest.mark.parametrize("release", [SECOND, THIRD])
+def test_a_snapshot_opens(tmp_path, release):
     place = ("--dir", tmp_path / "cluster")
     try:
-        restored = cli("cluster", "snapshot", "restore", SECOND / "snapshot.tar.gz", *place)
+        restored = cli("cluster", "snapshot", "restore", release / "snapshot.tar.gz", *place)
         assert restored.returncode == 0, restored.stderr
         nodes = Api(tmp_path / "cluster/kubeconfig").get("/api/v1/nodes")["items"]
         assert [node["metadata"]["name"] for node in nodes] == ["node-0", "node-1"]
