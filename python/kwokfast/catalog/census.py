@@ -1,12 +1,10 @@
 """The images that a cluster's nodes list, with each image counted once per node."""
 
-import contextlib
-import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from kwokfast._core import parse_reference
 from kwokfast.kube.client import Client
+from kwokfast.kube.objects.images import image_key
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.reflector import list_objects
 
@@ -62,12 +60,3 @@ def catalog_entries(images: Iterable[CountedImage]) -> list[Object]:
     # Later entries win, so a tag that has moved goes to the image that most nodes have.
     ordered = sorted(images, key=lambda image: (image.nodes, image.title))
     return [{"names": list(image.names), "sizeBytes": image.size} for image in ordered]
-
-
-@functools.lru_cache(maxsize=65536)
-def image_key(name: str) -> str | None:
-    """Return the full name that all spellings of an image share, or None for an invalid one."""
-    with contextlib.suppress(ValueError):
-        repository, tag, digest = parse_reference(name)
-        return f"{repository}@{digest}" if digest else f"{repository}:{tag or 'latest'}"
-    return None

@@ -7,12 +7,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kwokfast.catalog.census import image_key
 from kwokfast.config.files.documents import kind_of, read_objects
 from kwokfast.config.files.schema import Excerpt, convert
 from kwokfast.config.files.text import read_text
 from kwokfast.config.units import parse_duration
 from kwokfast.errors import ConfigError
+from kwokfast.kube.objects.images import image_key
 
 # Kubelets give the size from 1.30 on.
 _MESSAGE = re.compile(

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from kwokfast.catalog.calibration.downloads import without_queues, without_rechecks
 from kwokfast.catalog.calibration.events import PulledEvent
 from kwokfast.catalog.calibration.fit import CONNECTION, LATENCY, LINK, REGISTRY, UNPACK, Fit, fit
-from kwokfast.catalog.census import image_key
 from kwokfast.config.kinds.catalog import CatalogImage
 from kwokfast.config.units import format_duration
 from kwokfast.errors import ConfigError
+from kwokfast.kube.objects.images import image_key
 
 FEWEST_PULLS, MOST_PULLS = 12, 600
 _POOR_ERROR, _POOR_FACTOR = 0.3, 3

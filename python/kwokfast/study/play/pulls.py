@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from kwokfast.catalog.census import image_key
+from kwokfast.kube.objects.images import image_key
 from kwokfast.kubelet import EndedPull
 from kwokfast.study.run_record import PullCost
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from kwokfast.catalog.census import ImageCensus, image_key
+from kwokfast.catalog.census import ImageCensus
 from kwokfast.cluster.populate.templates import GROUP_LABEL
 from kwokfast.config.files.schema import Excerpt
 from kwokfast.errors import ConfigError, MalformedObject
@@ -20,6 +20,7 @@ from kwokfast.kube.objects.accessors import (
     is_terminal,
 )
 from kwokfast.kube.objects.fields import check
+from kwokfast.kube.objects.images import image_key
 from kwokfast.kube.objects.resources import amount_of, wanted_requests
 from kwokfast.kube.objects.schemas import NodeFields, UnboundPodFields
 from kwokfast.kube.objects.types import Object

@@ -7,11 +7,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from kwokfast.catalog.census import catalog_entries, image_key
+from kwokfast.catalog.census import catalog_entries
 from kwokfast.cluster.populate.templates import GPU, GROUP_LABEL
 from kwokfast.config.files.documents import to_yaml
 from kwokfast.config.kinds.catalog import API_VERSION
 from kwokfast.errors import ConfigError
+from kwokfast.kube.objects.images import image_key
 from kwokfast.kube.objects.types import Object
 from kwokfast.study.design.jobs_csv import ONLY_IF_MAPPED
 from kwokfast.study.design.schema import KIND, MAX_PODS

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 from kwokfast.config.units import format_duration
 from kwokfast.kube.objects.accessors import by_container
+from kwokfast.kube.objects.images import image_key
 from kwokfast.kube.objects.types import Object
+from kwokfast.kubelet.rules.container_id import image_mark, mark_in
 from kwokfast.kubelet.rules.context import Context
 from kwokfast.kubelet.rules.event import Event
 from kwokfast.kubelet.rules.node_view import Image, Pull, PullKey
@@ -56,12 +58,9 @@ def acquire(context: Context, pull_key: PullKey, policy: str | None, shown: Obje
 def images_in_place(pod: Object) -> list[str]:
     """Return the images that the pod's status shows its node to have."""
     status = pod.get("status") or {}
-    # A running container whose image was just changed has yet to pull the new one.
-    if status.get("observedGeneration") not in (None, pod["metadata"].get("generation")):
-        return []
     specs, statuses = by_container(pod["spec"]), by_container(status, "Statuses")
     ran = [name for name, each in statuses.items() if name in specs and _has_started(each)]
-    images = [specs[name]["image"] for name in ran]
+    images = [specs[it]["image"] for it in ran if _ran_from(specs[it]["image"], statuses[it])]
     # Volumes come before any container but a debug one.
     if set(ran) - {each["name"] for each in pod["spec"].get("ephemeralContainers", ())}:
         images += [source["reference"] for source in image_volumes(pod)]
@@ -71,6 +70,15 @@ def images_in_place(pod: Object) -> list[str]:
 def _has_started(status: Object) -> bool:
     state = status.get("state") or {}
     return "running" in state or bool(state.get("terminated", {}).get("startedAt"))
+
+
+def _ran_from(reference: str, status: Object) -> bool:
+    """Whether the container that a status shows is of this image, and not of an earlier one."""
+    if mark_in(status.get("containerID", "")) == image_mark(reference):
+        return True
+    # Somebody else started it, and named its image as written or in full.
+    shown, key = (status.get("image", ""), status.get("imageID", "")), image_key(reference)
+    return key is not None and key in map(image_key, shown)
 
 
 def pulling_event(pull_key: PullKey) -> Event:

@@ -1,0 +1,64 @@
+"""A node lists an image only once it has come, and only for pods that were there with it."""
+
+import asyncio
+
+import pytest
+
+from tests.sim.loop import now, until
+from tests.sim.world import simulated
+from tests.support.studies import HEAD
+from tests.support.world import tags
+
+OLD, LARGE, BROKEN = "r.io/app:1", "r.io/large:1", "r.io/broken:1"
+
+
+def listed(world):
+    return sorted(tags(world.node()["status"].get("images", ())))
+
+
+def container(world, name):
+    return world.pod(name)["status"]["containerStatuses"][0]
+
+
+async def changed_pod(world, image):
+    """Return a pod that ran under `realistic`, and has just been given another image."""
+    images = [{"names": [LARGE], "size": "20G"}, {"names": [BROKEN], "failure": {}}]
+    catalog = world.write("catalog.yaml", HEAD | {"kind": "ImageCatalog", "images": images})
+    await world.start("--profile=realistic", f"--image-catalog={catalog}")
+    world.add_node(capacity={"ephemeral-storage": "1T"})
+    await world.await_phase(name := world.add_pod(OLD))
+    await asyncio.sleep(60)
+    world.patch_pod(name, {"spec": {"containers": [{"name": "c0", "image": image}]}})
+    return name
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@simulated
+async def test_a_running_pods_new_image_takes_as_long_as_any_pull(world, restarts):
+    name, began = await changed_pod(world, LARGE), now()
+    await asyncio.sleep(50)
+    if restarts:
+        (process,) = world.processes
+        await world.stop(process, kill=True)
+        await world.start(*process.flags)
+        began = now()
+    await asyncio.sleep(50)
+    assert listed(world) == [OLD]
+    await until(lambda: container(world, name)["image"] == LARGE, 2000, 0.5)
+    changed = now() - began
+    world.add_node("b", capacity={"ephemeral-storage": "1T"})
+    began = now()
+    await world.await_phase(world.add_pod(LARGE, node="b"), seconds=2000)
+    assert changed == pytest.approx(now() - began, abs=5)
+    assert listed(world) == [OLD, LARGE]
+
+
+@simulated
+async def test_a_running_pods_new_image_that_cannot_be_pulled_never_runs_there(world):
+    name = await changed_pod(world, BROKEN)
+    await asyncio.sleep(100)
+    other = world.add_pod(BROKEN)
+    await asyncio.sleep(500)
+    for each in (name, other):
+        assert "ImagePull" in container(world, each)["state"]["waiting"]["reason"]
+    assert listed(world) == [OLD]
