@@ -105,7 +105,9 @@ class Store:
     def newest_pod_version(self) -> int | None:
         """Return the version of the pod that changed last, which the server's cache will reach."""
 
-    def take_nodes(self) -> list[tuple[str, Literal["present", "released", "deleted"], bytes]]:
+    def take_nodes(
+        self,
+    ) -> list[tuple[str, Literal["present", "released", "deleted", "real"], bytes]]:
         """Return the name, fate and JSON of each change to one of our nodes."""
 
     def take_pods(self) -> list[tuple[int, bytes | tuple[str, bytes, bytes, str] | None]]:

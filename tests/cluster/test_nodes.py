@@ -2,6 +2,8 @@
 
 import datetime
 
+import pytest
+
 import kwokfast
 from tests.support.api import Api
 from tests.support.waiting import eventually
@@ -232,13 +234,16 @@ def test_a_restart_after_kill_9_takes_over_at_once_and_writes_only_leases(world)
     ] == []
 
 
-def test_a_real_kubelets_node_is_left_alone_in_every_mode(world):
-    world.add_node("real", annotations={})
-    give_lease(world, "real", world.name("real"), 3600)
+@pytest.mark.parametrize("choice", ["--manage-all-nodes", "--manage-nodes-with-label-selector=!x"])
+@pytest.mark.parametrize("runtime", ["", "containerd://2.1"])
+def test_a_real_kubelets_node_is_left_alone_in_every_mode(world, choice, runtime):
+    world.add_node("real", annotations={}, nodeInfo={"containerRuntimeVersion": runtime})
+    if not runtime:
+        give_lease(world, "real", world.name("real"), 1)
     world.add_pod(node="real")
     for mode in ("--images-only", "--images-only=false"):
-        with world.running("--manage-all-nodes", mode) as controller:
-            eventually(lambda: logged(controller, "a real kubelet holds its lease"))
+        with world.running(choice, mode) as controller:
+            eventually(lambda: logged(controller, "it is a real kubelet's"))
             world.barrier()
     assert [
         write.path

@@ -6,7 +6,7 @@ import pytest
 
 from tests.sim.loop import now, until
 from tests.sim.objects import timestamp
-from tests.sim.world import simulated
+from tests.sim.world import FAKE, simulated
 
 KEY = ("kube-node-lease", "a")
 
@@ -48,6 +48,40 @@ async def test_a_live_real_node_is_left_alone_whatever_its_clock_even_if_it_then
     assert world.server.writes(".*") == []
 
 
+REAL = {"osImage": "Ubuntu 24.04", "containerRuntimeVersion": "containerd://2.1", "bootID": "x"}
+CHOICES = ["--manage-all-nodes", "--manage-single-node=a", "--manage-nodes-with-label-selector=!x"]
+
+
+@pytest.mark.parametrize("mode", ["--images-only", "--images-only=false"])
+@pytest.mark.parametrize("choice", CHOICES)
+@pytest.mark.parametrize("sign", ["its nodeInfo", "its lease"])
+@simulated
+async def test_a_real_node_that_is_switched_off_is_left_alone_until_it_is_called_fake(
+    world, sign, choice, mode
+):
+    world.add_node(annotations={}, nodeInfo=REAL if sign == "its nodeInfo" else {})
+    if sign == "its lease":
+        give_lease(world, "a")
+    world.add_pod()
+    world.delete_pod(world.add_pod(), grace=30)
+    await world.start(choice, mode)
+    await asyncio.sleep(600)
+    assert world.server.writes(".*") == []
+    world.annotate(FAKE)
+    await until(lambda: world.node()["status"]["images"])
+
+
+@pytest.mark.parametrize("given", [{}, {"osImage": "Ubuntu"}, {"osImage": "Ubuntu", "bootID": "x"}])
+@simulated
+async def test_what_we_write_into_a_node_never_makes_it_look_real(world, given):
+    world.add_node(annotations={}, nodeInfo=given)
+    first = await world.start("--manage-all-nodes")
+    await world.await_phase(world.add_pod())
+    await world.stop(first)
+    await world.start("--manage-all-nodes")
+    await world.await_phase(world.add_pod())
+
+
 @pytest.mark.parametrize("holder", ["a", "kwok-1"])
 @pytest.mark.parametrize("skew", [-3600, 3600])
 @simulated
@@ -66,9 +100,8 @@ async def test_a_lease_runs_out_once_it_has_been_still_for_its_duration(world, h
 
 
 @simulated
-async def test_a_kubelet_that_comes_back_gets_its_node_back_for_good(world):
+async def test_a_kubelet_that_comes_to_a_node_of_ours_gets_it_for_good(world):
     world.add_node(annotations={})
-    give_lease(world, "a")
     first = await world.start("--manage-all-nodes")
     await world.await_phase(world.add_pod())
     await renew(world, 3)

@@ -13,6 +13,7 @@ from kwokfast.config.selectors import Requirement, Selection, parse_selector
 from kwokfast.config.units import parse_bool, parse_duration
 
 FAKE_NODE_ANNOTATION = "kwok.x-k8s.io/node"
+_ANNOTATED_FAKE = Requirement(FAKE_NODE_ANNOTATION, "in", ("fake",))
 
 
 @dataclass(frozen=True)
@@ -435,8 +436,12 @@ class Settings:
             self.manage_single_node or None,
         )
         if chosen == Selection() and not self.manage_all_nodes:
-            return Selection(annotations=(Requirement(FAKE_NODE_ANNOTATION, "in", ("fake",)),))
+            return Selection(annotations=(_ANNOTATED_FAKE,))
         return chosen
+
+    @property
+    def may_select_real_nodes(self) -> bool:
+        return _ANNOTATED_FAKE not in self.selection.annotations
 
 
 FLAGS: dict[str, Flag] = {

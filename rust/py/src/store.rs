@@ -113,6 +113,7 @@ impl Store {
                 NodeChange::Present(name, body) => (name, "present", body),
                 NodeChange::Released(name) => (name, "released", Vec::new()),
                 NodeChange::Deleted(name) => (name, "deleted", Vec::new()),
+                NodeChange::Real(name) => (name, "real", Vec::new()),
             };
             (PyString::new(py, &name), fate, PyBytes::new(py, &body))
         });

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use kwokfast_images::{Index, Listed};
 use kwokfast_wire::{Change, Node, Resource};
 use serde_json::Value;
@@ -21,6 +21,8 @@ pub enum NodeChange {
     Released(Arc<str>),
     /// It was deleted.
     Deleted(Arc<str>),
+    /// It matches the selection, but is a real kubelet's. This is said once.
+    Real(Arc<str>),
 }
 
 /// What a write to a node must carry.
@@ -43,6 +45,7 @@ pub struct Nodes {
     pub(crate) options: Options,
     versions: Versions<Arc<str>>,
     ours: HashMap<Arc<str>, Guard>,
+    real: HashSet<Arc<str>>,
     changes: Vec<NodeChange>,
     pub(crate) malformed: Malformed,
 }
@@ -50,7 +53,8 @@ pub struct Nodes {
 impl Nodes {
     pub(crate) fn new(options: Options) -> Self {
         let (versions, malformed) = (Versions::new(), Malformed::new("Node"));
-        Self { options, versions, ours: HashMap::new(), changes: Vec::new(), malformed }
+        let (ours, real) = (HashMap::new(), HashSet::new());
+        Self { options, versions, ours, real, changes: Vec::new(), malformed }
     }
 
     pub(crate) fn begin_list(&mut self) {
@@ -150,6 +154,17 @@ impl Nodes {
         let entries = node.images().iter();
         let list: Vec<_> =
             entries.map(|it| Listed { names: &it.names, size: it.size_bytes }).collect();
+        if node.is_real() {
+            self.let_go(&name, NodeChange::Released, index);
+            if self.real.insert(name.clone()) && self.options.node_detail != Detail::Nothing {
+                self.changes.push(NodeChange::Real(name.clone()));
+            }
+            // Its sizes are the true ones.
+            return index.set_foreign_node_images(&name, &list);
+        }
+        if self.real.remove(&name) {
+            index.remove_foreign_node_images(&name);
+        }
         if !options.shard.owns(&name) {
             return index.set_foreign_node_images(&name, &list);
         }
@@ -185,6 +200,7 @@ impl Nodes {
 
     fn delete(&mut self, name: &str, index: &mut Index) {
         self.versions.remove(name);
+        self.real.remove(name);
         self.let_go(name, NodeChange::Deleted, index);
     }
 

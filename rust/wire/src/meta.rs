@@ -9,6 +9,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::scan::{Verbatim, read};
 
+/// The annotation whose value is `fake` on a node that is meant for kwok or kwokfast.
+pub(crate) const FAKE_NODE: &str = "kwok.x-k8s.io/node";
+
 /// A part of an object that is passed on without being parsed.
 pub(crate) type Raw<'a> = Option<Verbatim<'a>>;
 
@@ -160,6 +163,7 @@ impl<'a> Metadata<'a> {
         self.annotations.keep_prefixes(&[
             "kwokfast.io/",
             "kubernetes.io/config.",
+            FAKE_NODE,
             "kwok.x-k8s.io/usage-",
             "metrics.k8s.io/",
         ]);

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::event::Resource;
-use crate::meta::{Metadata, Raw, Text, or_default};
+use crate::meta::{FAKE_NODE, Metadata, Raw, Text, or_default};
+use crate::scan::read;
 
 /// A node.
 #[derive(Debug, Default, Deserialize, Serialize)]
@@ -61,7 +62,32 @@ pub struct ListedImage<'a> {
     pub size_bytes: i64,
 }
 
+/// The part of `status.nodeInfo` that tells who wrote it.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct NodeInfo<'a> {
+    container_runtime_version: Text<'a>,
+    os_image: Text<'a>,
+    #[serde(rename = "bootID")]
+    boot_id: Text<'a>,
+}
+
 impl<'a> Node<'a> {
+    /// Whether a real kubelet has reported this node, and nobody has annotated it as fake.
+    ///
+    /// A kubelet always names its runtime as `NAME://VERSION`, and replaces the whole `nodeInfo`.
+    /// What kwok and kwokfast write has their name in it, or the node's uid for a boot ID.
+    pub fn is_real(&self) -> bool {
+        if self.metadata.annotations.get(FAKE_NODE).as_deref() == Some("fake") {
+            return false;
+        }
+        let info = self.status.node_info.as_ref().and_then(|it| read::<NodeInfo<'_>>(it.0).ok());
+        info.is_some_and(|NodeInfo { container_runtime_version: runtime, os_image, boot_id }| {
+            let is_made_up = runtime.contains("kwok") || os_image.contains("kwok");
+            runtime.contains("://") && !is_made_up && boot_id != self.metadata.uid
+        })
+    }
+
     /// The node's `status.images`.
     pub fn images(&self) -> &[ListedImage<'a>] {
         &self.status.images
@@ -75,6 +101,9 @@ impl<'a> Resource<'a> for Node<'a> {
 
     fn trim(&mut self) {
         self.metadata.trim();
-        self.spec.taints = None;
+        // The taints of a node that is being set up are the kubelet's to lift.
+        if self.metadata.annotations.get("kwokfast.io/startup").is_none() {
+            self.spec.taints = None;
+        }
     }
 }

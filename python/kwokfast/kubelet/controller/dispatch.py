@@ -15,7 +15,7 @@ from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.controller.parts import SharedParts
 from kwokfast.kubelet.pods.fast_path.shapes import Shapes
 from kwokfast.kubelet.pods.runner import PodRunner
-from kwokfast.kubelet.state.node_table import TrackedNode
+from kwokfast.kubelet.state.node_table import TrackedNode, warn_of_real_node
 from kwokfast.kubelet.state.pod_table import TrackedPod
 
 K = TypeVar("K")
@@ -118,6 +118,8 @@ class Dispatcher:
         self._pods.remove(key)
 
     def _node_changed(self, name: str, fate: str, body: bytes) -> None:
+        if fate == "real":
+            return warn_of_real_node(name)
         resource = read_node(body) if fate == "present" else None
         known = self._nodes.nodes.get(name)
         if known and (resource is None or known.uid not in ("", resource["metadata"]["uid"])):
@@ -129,6 +131,7 @@ class Dispatcher:
             self._store.set_capacity(name, node.facts.disk)
             self._store.set_up(name, not node.facts.state)
             self._run_node_handlers(node, resource, body)
+        return None
 
     def _hold_changed(self, node: TrackedNode) -> None:
         if node.uid:

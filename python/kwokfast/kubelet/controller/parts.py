@@ -62,7 +62,7 @@ class SharedParts:
             heartbeats,
             config.index.node_lives if mode.kubelet_runs_nodes else (),
         )
-        self.needs_leases = bool(mode.lease_seconds) or settings.manage_all_nodes
+        self.needs_leases = bool(mode.lease_seconds) or settings.may_select_real_nodes
         self.nodes = NodeTable(
             self.node_rules,
             needs_lease=self.needs_leases,

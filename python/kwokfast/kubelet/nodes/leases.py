@@ -29,7 +29,7 @@ from kwokfast.kubelet.rules.node.lease import (
     LeaseTemplate,
 )
 from kwokfast.kubelet.rules.schedule import next_turn
-from kwokfast.kubelet.state.node_table import NodeTable, TrackedNode
+from kwokfast.kubelet.state.node_table import NodeTable, TrackedNode, warn_of_real_node
 from kwokfast.kubelet.work.pool import WorkerPool
 from kwokfast.kubelet.work.stats import Stats
 from kwokfast.logs import log, warn_sparingly
@@ -59,6 +59,7 @@ class _LeaseState:
     inherited: Inherited | None = None
     with_wrong_owner: Lease | None = None  # the lease, while its owner is not this node
     watched: tuple[str, float] | None = None  # somebody else's version, and since when
+    is_real: bool = False  # a kubelet holds it, or did until it was switched off
 
 
 class Leases:
@@ -78,11 +79,10 @@ class Leases:
     ) -> None:
         self._client, self._pool, self._nodes, self._stats = client, pool, nodes, stats
         self._clock, self._date, self._hold_changed = clocks.steady, clocks.wall, hold_changed
-        self._spares_kubelets, self._elected = settings.manage_all_nodes, settings.leader_elect
-        self._duration = duration
+        self._elected, self._duration = settings.leader_elect, duration
         self._interval = self._duration / 4
         self._template = LeaseTemplate(
-            self._duration, identity, marks_renewals=self._spares_kubelets
+            self._duration, identity, marks_renewals=settings.may_select_real_nodes
         )
         self._queue = pool.queue("leases", self._reconcile)
         self._renewals = pool.batches(
@@ -120,7 +120,7 @@ class Leases:
                     return
                 if error.status == 403 and not self._duration:
                     log.warning(
-                        "cannot read leases, so real nodes are not told from fake ones",
+                        "cannot read leases, so real nodes are told only by their nodeInfo",
                         remedy=error.remedy,
                     )
                     self._may_read = False
@@ -150,12 +150,16 @@ class Leases:
             state = _LeaseState(node, self._adopted * _GOLDEN % 1, "" if unleased else None)
             self._states[node.name] = state
             self._newcomers.add(state)
+        elif state.is_real and node.facts.is_annotated_fake:
+            self._queue.add(node.name)
         elif state.paused and not node.facts.state:
             state.paused, state.due = False, 0.0
             self._queue.add(node.name)
 
     def _count_ours(self) -> int:
-        return sum(not (it.node.facts.state or it.watched) for it in self._states.values())
+        return sum(
+            not (it.node.facts.state or it.watched or it.is_real) for it in self._states.values()
+        )
 
     def _is_current(self, state: _LeaseState) -> bool:
         return self._states.get(state.node.name) is state
@@ -230,14 +234,15 @@ class Leases:
 
     def _must_wait(self, node: TrackedNode, state: _LeaseState, lease: Lease) -> bool:
         """Whether the lease is somebody else's. If it may yet run out, it is read again later."""
+        state.is_real = lease.holder is Holder.KUBELET and not node.facts.is_annotated_fake
+        if state.is_real:
+            warn_of_real_node(node.name)
+            return True
         if not (delay := self._takeover_delay(node, state, lease)):
             return False
         now, before = self._clock.now(), state.watched
         if before and before[0] == lease.version:
             since = before[1]
-        elif before and lease.holder is Holder.KUBELET and self._spares_kubelets:
-            # A real kubelet has just renewed it. Even if it stops later, we must not hide that.
-            return True
         else:
             state.watched = lease.version, (since := now)
         if now >= since + delay:
@@ -248,10 +253,6 @@ class Leases:
 
     def _takeover_delay(self, node: TrackedNode, state: _LeaseState, lease: Lease) -> float:
         """Return how long the lease must stay unchanged to be ours, and warn of its holder."""
-        if lease.holder is Holder.KUBELET and self._spares_kubelets:
-            message = "leaving a node alone: a real kubelet holds its lease"
-            warn_sparingly("real", message, node=node.name)
-            return lease.duration
         if lease.holder is Holder.NOBODY or not self._duration:
             return 0
         if lease.holder is Holder.KWOKFAST:
@@ -274,7 +275,7 @@ class Leases:
     def _adopt(self, node: TrackedNode, state: _LeaseState, lease: Lease | None) -> None:
         state.version, state.inherited = (lease.version, lease.inherited) if lease else ("", None)
         state.with_wrong_owner = lease if lease and lease.owner_uid != node.uid else None
-        state.due, state.watched = 0.0, None
+        state.due, state.watched, state.is_real = 0.0, None, False
         ours = lease and lease.holder is Holder.KWOKFAST and not state.with_wrong_owner
         if lease and ours and lease.duration == self._duration:
             # A restart keeps the rhythm, and so sends no burst.

@@ -2,6 +2,7 @@
 
 from kwokfast.config.annotations import PRESSURE, STATE, misspelt
 from kwokfast.config.files.schema import suggestion
+from kwokfast.config.settings import FAKE_NODE_ANNOTATION
 from kwokfast.kube.objects.accessors import annotations
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.node.pressure import KINDS, read_pressures
@@ -94,6 +95,11 @@ class NodeTable:
         if (node := self.nodes.get(name)) is None:
             node = self.nodes[name] = TrackedNode(name)
         return node
+
+
+def warn_of_real_node(name: str) -> None:
+    remedy = f"if it is not, annotate it with {FAKE_NODE_ANNOTATION}=fake"
+    warn_sparingly("real", "leaving a node alone: it is a real kubelet's", node=name, remedy=remedy)
 
 
 def _warn_of_annotations(node: TrackedNode, given: dict[str, str]) -> None:

@@ -33,6 +33,8 @@ def own_labels(node: Object) -> dict[str, str]:
 def missing_status(node: Object, settings: Settings, kubelet_version: str) -> Object:
     metadata, status = node["metadata"], node.get("status") or {}
     system, architecture = _platform(node)
+    # Something in its nodeInfo must tell a fake node from a real one.
+    mark = "+kwokfast" if (status.get("nodeInfo") or {}).get("osImage") else ""
     defaults = {
         "capacity": _DEFAULT_CAPACITY | (status.get("allocatable") or {}),
         "allocatable": _DEFAULT_CAPACITY | (status.get("capacity") or {}),
@@ -42,7 +44,7 @@ def missing_status(node: Object, settings: Settings, kubelet_version: str) -> Ob
             "bootID": metadata["uid"],
             "kernelVersion": "6.12.0",
             "osImage": f"kwokfast {VERSION}",
-            "containerRuntimeVersion": "containerd://2.1.4",
+            "containerRuntimeVersion": f"containerd://2.1.4{mark}",
             "kubeletVersion": kubelet_version,
             "operatingSystem": system,
             "architecture": architecture,

@@ -18,7 +18,7 @@ from kwokfast.config.annotations import (
 )
 from kwokfast.config.kinds.node_groups import NodeLife, life_of
 from kwokfast.config.selectors import Selection
-from kwokfast.config.settings import Settings
+from kwokfast.config.settings import FAKE_NODE_ANNOTATION, Settings
 from kwokfast.kube.objects.accessors import NOT_YET_READY, annotations, conditions_by_type
 from kwokfast.kube.objects.resources import Load, amount_of, load_of
 from kwokfast.kube.objects.types import Object
@@ -62,6 +62,7 @@ class NodeFacts(NamedTuple):
     pressures_shown: Pressures = NO_PRESSURE
     held_back: tuple[str, ...] = ()  # the resources that wait for its set-up
     cached_downloads: str = ""  # as its annotation lists them
+    is_annotated_fake: bool = False
 
 
 class NodePlan(NamedTuple):
@@ -121,6 +122,7 @@ class NodeRules:
             frozenset(shown) if shown else NO_PRESSURE,
             tuple(name for step in steps for name in step.resources),
             given.get(CACHED_DOWNLOADS, ""),
+            given.get(FAKE_NODE_ANNOTATION) == "fake",
         )
 
     def plan(
