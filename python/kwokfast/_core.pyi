@@ -93,8 +93,20 @@ class Store:
     def feed(self, resource: str, chunk: bytes) -> tuple[str, str | None]:
         """Apply watch bytes; return the version reached, or "", and any ERROR's Status."""
 
-    def repeat_pods(self, body: bytes) -> None:
-        """Hand on again those of a list page's pods that are as the stream last showed them."""
+    def repeat_pods(self, body: bytes, fresh_for: str | None = None) -> None:
+        """Hand on again those of a list page's pods that are as the stream last showed them.
+
+        With `fresh_for`, the list was read from etcd after that node was first seen.
+        """
+
+    def is_ahead_of_pods(self, node: str) -> bool:
+        """Whether the pod stream has yet to reach the node's creation."""
+
+    def is_in_doubt(self, key: int) -> bool:
+        """Whether a pod may have been deleted before its node was created."""
+
+    def take_nodes_to_list(self) -> list[str]:
+        """Return the nodes that have got pods in doubt, which a fresh list would settle."""
 
     def reread_pod(self, key: int) -> None:
         """Have the coming listing hand a pod on, even if its version is the same."""

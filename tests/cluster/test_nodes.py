@@ -128,7 +128,7 @@ def test_the_pods_of_a_node_annotated_later_start_though_no_other_pod_changes(wo
     world.start()
     world.annotate(FAKE)
     world.await_phase(pod)
-    lists = [call for call in world.proxy.calls if "resourceVersionMatch" in call.query]
+    lists = [call for call in world.proxy.calls if "spec.nodeName=" in str(call.query)]
     assert [call.status for call in lists] == [200]
 
 

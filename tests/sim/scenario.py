@@ -197,7 +197,7 @@ class Scenario:
 
     async def churn(self, steps):
         server = self.world.server
-        server.fate, server.watch_lag = self._fate, lambda: self.random.expovariate(20)
+        server.fate, server.watch_lag = self._fate, lambda _: self.random.expovariate(20)
         actions = {
             self.add_pod: 30, self.delete_pod: 14, self.resize: 8, self.change_image: 3, self.debug: 2,
             self.label: 4, self.fail_pod: 2, self.bind_claims: 6, self.change_node: 6, self.replace_node: 2,
@@ -211,7 +211,7 @@ class Scenario:
                 if pending := action():
                     await pending
             await asyncio.sleep(self.random.choice([0, 0, 0.002, 0.05, 0.3, 2]))
-        server.fate, server.watch_lag = lambda call: None, lambda: 0.001
+        server.fate, server.watch_lag = lambda call: None, lambda _: 0.001
         for process in self.world.processes:
             process.access.reachable = True
 

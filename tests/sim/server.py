@@ -55,11 +55,11 @@ class Fate:
 
 
 class Server:
-    """`fate(call)` may return a Fate. `watch_lag()` gives the seconds that an event is under way."""
+    """`fate(call)` may return a Fate. `watch_lag(resource)` gives the seconds that an event is under way."""
 
     def __init__(self):
         self.objects, self.calls, self.links = Objects(), [], []
-        self.fate, self.watch_lag = lambda call: None, lambda: 0.001
+        self.fate, self.watch_lag = lambda call: None, lambda resource: 0.001
         self.page_size = 1000
         self.pipelining = "served"  # or, as by some proxy, "ignored", "cut" or "refused"
         self._pages, self._tokens = {}, itertools.count()
@@ -245,7 +245,7 @@ class Link(asyncio.Transport):
         def listen(resource, kind, changed):
             if resource == call.resource and (kind == "ERROR" or selected(call, changed)):
                 line = _encoded({"type": kind, "object": changed}) + b"\n"
-                self._send(b"%x\r\n%b\r\n" % (len(line), line), self.server.watch_lag())
+                self._send(b"%x\r\n%b\r\n" % (len(line), line), self.server.watch_lag(resource))
 
         def end():
             self._stop_listening()

@@ -47,7 +47,7 @@ async def test_python_reads_no_echo_of_a_start_an_image_list_or_a_deletion(world
     await world.await_phase(world.add_pod())
     await asyncio.sleep(2)
     reads.clear()
-    world.server.watch_lag = lambda: lag
+    world.server.watch_lag = lambda _: lag
     pods = [world.add_pod(f"r.io/app-{number}:1") for number in range(40)]
     await world.await_phase(*pods)
     await until(lambda: len(world.node()["status"]["images"]) == 41)
@@ -66,7 +66,7 @@ async def test_a_change_right_behind_a_start_is_not_lost(world, lag):
     world.add_node()
     await world.start()
     await world.await_phase(world.add_pod())
-    world.server.watch_lag, world.server.fate = lambda: lag, lambda call: Fate(to_client=0.2)
+    world.server.watch_lag, world.server.fate = lambda _: lag, lambda call: Fate(to_client=0.2)
     pod = world.add_pod()
     await world.await_phase(pod)
     world.patch_pod(pod, {"spec": {"containers": [{"name": "c0", "image": "r.io/new:1"}]}})

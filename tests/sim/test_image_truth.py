@@ -62,3 +62,44 @@ async def test_a_running_pods_new_image_that_cannot_be_pulled_never_runs_there(w
     for each in (name, other):
         assert "ImagePull" in container(world, each)["state"]["waiting"]["reason"]
     assert listed(world) == [OLD]
+
+
+MODES = ["--profile=instant", "--profile=realistic", "--images-only"]
+
+
+def delay_pod_events(world, seconds):
+    world.server.watch_lag = lambda resource: seconds if resource == "pods" else 0.001
+
+
+def make_node_again(world):
+    world.objects.delete("nodes", ("", "a"))
+    world.objects.stored["leases"].pop(("kube-node-lease", "a"), None)
+    world.add_node()
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("was_seen", [True, False])
+@simulated
+async def test_a_node_that_is_made_again_lists_only_the_images_of_pods_that_outlived_that(
+    world, mode, was_seen
+):
+    world.add_node()
+    await world.start(mode)
+    delay_pod_events(world, 0.001 if was_seen else 20)
+    gone, _stays = world.add_pod("r.io/gone:1"), world.add_pod("r.io/stays:1")
+    await asyncio.sleep(1)
+    delay_pod_events(world, 20)
+    world.delete_pod(gone)
+    make_node_again(world)
+    await asyncio.sleep(200)
+    assert listed(world) == ["r.io/stays:1"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@simulated
+async def test_a_pod_that_is_older_than_its_node_needs_no_further_event_to_count(world, mode):
+    await world.start(mode, "--image-report-delay=0s")
+    world.add_pod(OLD)
+    await asyncio.sleep(1)
+    world.add_node()
+    await until(lambda: listed(world) == [OLD], 20)

@@ -97,15 +97,17 @@ async def test_a_slow_list_does_not_bring_back_an_older_body(world):
     world.add_node(annotations={})
     pod = world.add_pod()
     await world.start()
-    world.server.fate = lambda call: (
-        Fate(to_client=2) if "resourceVersionMatch" in call.query else None
-    )
+
+    def lists_a_node(call):
+        return call.query.get("fieldSelector") == "spec.nodeName=a"
+
+    world.server.fate = lambda call: Fate(to_client=2) if lists_a_node(call) else None
     world.annotate(FAKE)
     await asyncio.sleep(1)
     world.patch_pod(pod, {"metadata": {"labels": {"touched": "yes"}}})
     await world.await_phase(pod, seconds=0.5)
     await asyncio.sleep(60)
-    assert any("resourceVersionMatch" in call.query for call in world.server.calls)
+    assert any(map(lists_a_node, world.server.calls))
     assert [call.status for call in world.server.writes("pods")] == [200]
 
 
@@ -153,7 +155,7 @@ async def test_work_that_a_restore_has_undone_is_done_again(world, staged, echoe
     world.delete_pod(doomed, grace=30)
     backup = world.objects.backup()
     if not echoed:
-        world.server.watch_lag = lambda: 20
+        world.server.watch_lag = lambda _: 20
 
     def is_done():
         assert world.phase(pod) == "Running" and len(world.objects.all("pods")) == 1
@@ -162,7 +164,7 @@ async def test_work_that_a_restore_has_undone_is_done_again(world, staged, echoe
 
     await until(is_done)
     await asyncio.sleep(1)
-    world.server.watch_lag = lambda: 0.001
+    world.server.watch_lag = lambda _: 0.001
     world.server.restore(backup, bump=bump)
     assert world.phase(pod) == "Pending"
     await until(is_done)

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use hashbrown::{HashMap, HashSet};
+
 use crate::delivery::{Availability, Bytes, Delivery, Ended, EndedFetch, Fetch, Options};
 use crate::disk::Disk;
 use crate::entry::{Entry, Fingerprint, Listed};
@@ -36,6 +38,8 @@ pub struct Index {
     fleet: Fleet,
     delivery: Delivery,
     other_shards: OtherShards,
+    /// Nodes that are newer than what is known of pods, with the pods that are sure to be there.
+    ahead: HashMap<Box<str>, HashSet<PodKey>>,
 }
 
 impl Index {
@@ -45,7 +49,7 @@ impl Index {
         let cap = usize::try_from(options.settings.node_status_max_images).unwrap_or(usize::MAX);
         let delivery = Delivery::new(options);
         fleet.touched = delivery.has_peers().then(Vec::new);
-        Self { cap, fleet, delivery, other_shards: OtherShards::default() }
+        Self { cap, fleet, delivery, other_shards: OtherShards::default(), ahead: HashMap::new() }
     }
 
     /// Takes a new version of a selected node. Its list counts as somebody else's write unless it
@@ -70,8 +74,52 @@ impl Index {
             self.remove_node(name);
         }
         let (name, in_use) = self.fleet.rebuild(name, uid, list);
-        for image in &in_use {
+        for image in in_use.iter().filter(|_| !self.ahead.contains_key(&*name)) {
             self.delivery.want(&mut self.fleet, &name, image, false);
+        }
+    }
+
+    /// Notes that a node is newer than what is known of pods, so that those which are bound to its
+    /// name may have gone before it came. They bring it no image until they are confirmed.
+    /// Returns whether there are any.
+    pub fn doubt_pods_on(&mut self, name: &str) -> bool {
+        self.ahead.insert(name.into(), HashSet::new());
+        self.fleet.nodes.places.get(name).is_some_and(|place| place.pods > 0)
+    }
+
+    /// The node of a pod that may have gone before that node came.
+    pub fn node_in_doubt(&self, key: PodKey) -> Option<&str> {
+        let node = &*self.fleet.nodes.pods.get(&key)?.node;
+        self.ahead.get(node).is_some_and(|confirmed| !confirmed.contains(&key)).then_some(node)
+    }
+
+    /// Notes that a pod has outlived its node's creation.
+    pub fn confirm_pod(&mut self, key: PodKey, node: &str) {
+        if self.ahead.get_mut(node).is_some_and(|confirmed| confirmed.insert(key))
+            && let Some(pod) = self.fleet.nodes.pods.get(&key).cloned()
+        {
+            for image in &pod.images {
+                self.delivery.want(&mut self.fleet, &pod.node, image, false);
+            }
+        }
+    }
+
+    /// Notes that what is known of pods has caught up with a node.
+    pub fn confirm_pods_on(&mut self, name: &str) {
+        if self.ahead.remove(name).is_none() {
+            return;
+        }
+        if self.ahead.is_empty() {
+            self.ahead.shrink_to_fit();
+        }
+        if let Some((name, place @ Place { node: Some(_), .. })) =
+            self.fleet.nodes.places.get_key_value(name)
+        {
+            let (name, mut in_use) = (name.clone(), place.uses.keys().cloned().collect::<Vec<_>>());
+            in_use.sort_unstable();
+            for image in &in_use {
+                self.delivery.want(&mut self.fleet, &name, image, false);
+            }
         }
     }
 
@@ -147,7 +195,11 @@ impl Index {
         }
         let (tallied, fresh) = (pending && known.is_none(), pending || known.is_some());
         let (name, first_uses) = self.fleet.bind(node, &images, tallied);
-        for image in first_uses {
+        let wanted = match self.ahead.get(node) {
+            None => first_uses,
+            Some(confirmed) => images.iter().filter(|_| confirmed.contains(&key)).collect(),
+        };
+        for image in wanted {
             self.delivery.want(&mut self.fleet, &name, image, fresh);
         }
         if let Some(old) = self.fleet.nodes.pods.insert(key, Pod { node: name, images }) {

@@ -91,8 +91,21 @@ impl Store {
         Ok((progress.resource_version, progress.error))
     }
 
-    fn repeat_pods(&mut self, body: &[u8]) -> PyResult<()> {
-        self.0.pods.repeat(body).map_err(PyValueError::new_err)
+    #[pyo3(signature = (body, fresh_for=None))]
+    fn repeat_pods(&mut self, body: &[u8], fresh_for: Option<&str>) -> PyResult<()> {
+        self.0.repeat_pods(body, fresh_for).map_err(PyValueError::new_err)
+    }
+
+    fn is_ahead_of_pods(&self, node: &str) -> bool {
+        self.0.nodes.lead.has(node)
+    }
+
+    fn is_in_doubt(&self, key: PodKey) -> bool {
+        self.0.index.node_in_doubt(key).is_some()
+    }
+
+    fn take_nodes_to_list(&mut self) -> Vec<String> {
+        self.0.nodes.lead.take_nodes_to_list().iter().map(ToString::to_string).collect()
     }
 
     fn reread_pod(&mut self, key: PodKey) {

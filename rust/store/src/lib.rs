@@ -2,6 +2,7 @@
 
 mod container_id;
 mod foreign_pod_ips;
+mod lead;
 mod nodes;
 mod options;
 mod pods;
@@ -14,6 +15,7 @@ mod stream;
 
 pub use container_id::container_id;
 pub use foreign_pod_ips::ForeignPodIpChange;
+pub use lead::Lead;
 pub use nodes::{NodeChange, Nodes};
 pub use options::Options;
 pub use pods::{PodChange, Pods};

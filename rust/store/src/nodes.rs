@@ -8,6 +8,7 @@ use kwokfast_wire::{Change, Node, Resource};
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::lead::Lead;
 use crate::options::Options;
 use crate::source::{Detail, Source};
 use crate::stream::{Malformed, Progress, Versions};
@@ -46,6 +47,8 @@ pub struct Nodes {
     versions: Versions<Arc<str>>,
     ours: HashMap<Arc<str>, Guard>,
     real: HashSet<Arc<str>>,
+    /// Those of ours that the pod stream has yet to reach.
+    pub lead: Lead,
     changes: Vec<NodeChange>,
     pub(crate) malformed: Malformed,
 }
@@ -54,7 +57,15 @@ impl Nodes {
     pub(crate) fn new(options: Options) -> Self {
         let (versions, malformed) = (Versions::new(), Malformed::new("Node"));
         let (ours, real) = (HashMap::new(), HashSet::new());
-        Self { options, versions, ours, real, changes: Vec::new(), malformed }
+        Self {
+            options,
+            versions,
+            ours,
+            real,
+            lead: Lead::default(),
+            changes: Vec::new(),
+            malformed,
+        }
     }
 
     pub(crate) fn begin_list(&mut self) {
@@ -142,6 +153,7 @@ impl Nodes {
         let (metadata, options) = (node.metadata(), &self.options);
         let known = self.ours.get_key_value(&*metadata.name);
         let same_node = known.map(|(_, guard)| guard).filter(|guard| *guard.uid == *metadata.uid);
+        let is_new = same_node.is_none();
         let (before, mut preloaded) =
             same_node.map(|guard| (guard.shown, guard.preloaded.to_vec())).unwrap_or_default();
         let name = known.map_or_else(|| Arc::from(&*metadata.name), |(name, _)| name.clone());
@@ -167,6 +179,11 @@ impl Nodes {
         }
         if !options.shard.owns(&name) {
             return index.set_foreign_node_images(&name, &list);
+        }
+        if is_new {
+            index.remove_node(&name);
+            self.lead.remove(&name, index);
+            self.lead.add(&name, &metadata.resource_version, index);
         }
         index.set_node(&name, &metadata.uid, &list);
         if let Some(group) = options.catalog_rules.group_of(metadata) {
@@ -208,6 +225,7 @@ impl Nodes {
         index.remove_foreign_node_images(name);
         if let Some((name, _)) = self.ours.remove_entry(name) {
             index.remove_node(&name);
+            self.lead.remove(&name, index);
             if self.options.node_detail != Detail::Nothing {
                 self.changes.push(how(name));
             }

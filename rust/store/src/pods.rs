@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use hashbrown::HashMap;
 use kwokfast_images::{Index, PodKey, pod_key};
-use kwokfast_wire::{Change, EventHeader, Pod, Resource, SplitPod, hints, read_item, read_page};
+use kwokfast_wire::{Change, EventHeader, Pod, Resource, SplitPod, hints, read_item};
 
 use crate::foreign_pod_ips::{ForeignPodIpChange, ForeignPodIps};
 use crate::shard::Shard;
@@ -120,18 +120,17 @@ impl Pods {
         }
     }
 
-    /// Hands on again those pods of a list page that are just as the stream last showed them.
-    /// Any other has had an event since the list was asked for, or has one coming.
-    pub fn repeat(&mut self, body: &[u8]) -> Result<(), String> {
-        for item in read_page(body)?.items {
-            let Change::Present(pod) = read_item::<Pod<'_>>(item) else { continue };
-            let key = pod_key(&pod.metadata().uid);
-            if self.versions.is_current(&key, "", &pod.metadata().resource_version) {
-                let body = Source::Item(item).render(pod, self.detail);
-                self.changes.push((key, PodChange::Present(body)));
-            }
+    /// Hands on again a listed pod, if it is just as the stream last showed it. Any other has had
+    /// an event since the list was asked for, or has one coming. Returns its key.
+    pub(crate) fn repeat(&mut self, item: &str) -> Option<PodKey> {
+        let Change::Present(pod) = read_item::<Pod<'_>>(item) else { return None };
+        let key = pod_key(&pod.metadata().uid);
+        let is_current = self.versions.is_current(&key, "", &pod.metadata().resource_version);
+        if is_current && self.detail != Detail::Nothing {
+            let body = Source::Item(item).render(pod, self.detail);
+            self.changes.push((key, PodChange::Present(body)));
         }
-        Ok(())
+        Some(key)
     }
 
     /// Has the coming listing hand a pod on, even if its version is the same.

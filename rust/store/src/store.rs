@@ -1,6 +1,6 @@
 //! Splits list pages and watch chunks into objects, for the part that follows their kind.
 
-use kwokfast_images::Index;
+use kwokfast_images::{Index, pod_key};
 use kwokfast_wire::{Frame, Framer, read_page};
 
 use crate::nodes::Nodes;
@@ -28,13 +28,20 @@ pub struct Store {
     /// The pod stream.
     pub pods: Pods,
     framers: [Framer; 2],
+    pods_listed_at: String,
 }
 
 impl Store {
     /// An empty store that keeps `index`.
     pub fn new(index: Index, options: Options) -> Self {
         let pods = Pods::new(options.pod_detail, options.shard);
-        Self { index, nodes: Nodes::new(options), pods, framers: Default::default() }
+        Self {
+            index,
+            nodes: Nodes::new(options),
+            pods,
+            framers: Default::default(),
+            pods_listed_at: String::new(),
+        }
     }
 
     /// A store with a copy of this one's index, which can be played ahead. It follows no stream.
@@ -47,7 +54,10 @@ impl Store {
     pub fn begin_list(&mut self, kind: Kind) {
         match kind {
             Kind::Node => self.nodes.begin_list(),
-            Kind::Pod => self.pods.begin_list(),
+            Kind::Pod => {
+                self.nodes.lead.begin_pod_list();
+                self.pods.begin_list();
+            }
         }
     }
 
@@ -55,6 +65,9 @@ impl Store {
     pub fn list_page(&mut self, kind: Kind, body: &[u8]) -> Result<(String, String), String> {
         let (page, mut unused) = (read_page(body)?, Progress::default());
         page.items.iter().for_each(|item| self.take(kind, Source::Item(item), &mut unused));
+        if kind == Kind::Pod {
+            self.pods_listed_at = page.resource_version.to_string();
+        }
         Ok((page.resource_version.to_string(), page.continue_token.to_string()))
     }
 
@@ -62,7 +75,10 @@ impl Store {
     pub fn end_list(&mut self, kind: Kind) {
         match kind {
             Kind::Node => self.nodes.end_list(&mut self.index),
-            Kind::Pod => self.pods.end_list(&mut self.index),
+            Kind::Pod => {
+                self.pods.end_list(&mut self.index);
+                self.nodes.lead.reach(&self.pods_listed_at, &mut self.index);
+            }
         }
     }
 
@@ -87,7 +103,25 @@ impl Store {
             },
         });
         self.framers[kind as usize] = framer;
+        if kind == Kind::Pod {
+            self.nodes.lead.reach(&progress.resource_version, &mut self.index);
+        }
         progress
+    }
+
+    /// Takes a list of one node's pods, and hands on again those that the stream has shown.
+    /// With `fresh_for`, it was read from etcd after that node was first seen.
+    pub fn repeat_pods(&mut self, body: &[u8], fresh_for: Option<&str>) -> Result<(), String> {
+        let page = read_page(body)?;
+        if let Some(node) = fresh_for {
+            self.nodes.lead.check_comparable(node, &page.resource_version, &mut self.index);
+        }
+        for item in page.items {
+            if let (Some(key), Some(node)) = (self.pods.repeat(item), fresh_for) {
+                self.index.confirm_pod(key, node);
+            }
+        }
+        Ok(())
     }
 
     /// A description of each object skipped since the last call.
@@ -98,7 +132,22 @@ impl Store {
     fn take(&mut self, kind: Kind, source: Source<'_>, progress: &mut Progress) {
         match kind {
             Kind::Node => self.nodes.take(source, &mut self.index, progress),
-            Kind::Pod => self.pods.take(source, &mut self.index, progress),
+            Kind::Pod if self.nodes.lead.is_empty() => {
+                self.pods.take(source, &mut self.index, progress);
+            }
+            Kind::Pod => self.take_pod_behind_nodes(source, progress),
+        }
+    }
+
+    fn take_pod_behind_nodes(&mut self, source: Source<'_>, progress: &mut Progress) {
+        let (lead, header) = (&mut self.nodes.lead, source.header());
+        if let (Source::Line(_), Some(header)) = (source, &header) {
+            lead.reach(header.version, &mut self.index);
+        }
+        self.pods.take(source, &mut self.index, progress);
+        let key = header.as_ref().map(|header| pod_key(header.uid));
+        if let Some(node) = key.and_then(|key| self.index.node_in_doubt(key)) {
+            lead.note_doubt(node);
         }
     }
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import random
 
 import pytest
@@ -40,6 +41,7 @@ def render(disk):
 class Model:
     def __init__(self):
         self.nodes, self.pods = {}, {}
+        self.pods_at = math.inf  # the version that the pod stream has reached, once it has a list
 
     def in_use(self, name):
         used = [image for node, images in self.pods.values() if node == name for image in images]
@@ -57,8 +59,14 @@ class Model:
             self.nodes.pop(key, None)
         else:
             self.apply_node(key, value["metadata"], value["status"]["images"])
+        self.reach(self.pods_at)
+
+    def reach(self, version):
+        """Pods bring a node their images only once their stream has caught up with it."""
+        self.pods_at = version
         for name, node in self.nodes.items():
-            for number in self.in_use(name):
+            node["since"] = 0 if node["since"] <= version else node["since"]
+            for number in () if node["since"] else self.in_use(name):
                 node["disk"].setdefault(number, SIZES[number])
 
     def apply_node(self, name, metadata, listed):
@@ -70,11 +78,12 @@ class Model:
         if old and (listed == old["seen"] or listed in old["sent"]):
             disk = old["disk"]
         elif old:
-            disk = {number: old["disk"][number] for number in self.in_use(name)} | disk
+            disk = {it: old["disk"][it] for it in self.in_use(name) & old["disk"].keys()} | disk
         self.nodes[name] = {
             "uid": metadata["uid"],
             "version": metadata["resourceVersion"],
             "disk": disk,
+            "since": old["since"] if old else int(metadata["resourceVersion"]),
             "seen": listed,
             "sent": [],
         }
@@ -103,7 +112,8 @@ class Run:
         resource = self.random.choice(["nodes", "pods", "pods", "pods"])
         if self.server[resource]:
             key = self.random.choice(list(self.server[resource]))
-            self.pending[resource].append(("DELETED", key, self.server[resource].pop(key)))
+            self.put(resource, key, self.server[resource][key])
+            self.pending[resource][-1] = ("DELETED", key, self.server[resource].pop(key))
 
     def change_node(self):
         name, draw = self.random.choice(NODES), self.random
@@ -141,21 +151,29 @@ class Run:
         if self.pending[resource]:
             kind, key, value = self.pending[resource].pop(0)
             self.store.feed(resource, json.dumps({"type": kind, "object": value}).encode() + b"\n")
+            if resource == "pods" and self.model.pods_at < math.inf:
+                self.model.reach(int(value["metadata"]["resourceVersion"]))
             self.model.apply(resource, key, None if kind == "DELETED" else value)
 
     def relist(self):
         resource = self.random.choice(["nodes", "pods"])
         self.pending[resource].clear()
         self.store.begin_list(resource)
+        if resource == "pods" and self.model.pods_at == math.inf:
+            self.model.pods_at = 0
+        page = {"metadata": {"resourceVersion": str(version := next(self.numbers))}, "items": []}
+        self.store.list_page(resource, json.dumps(page).encode())
         for key, value in self.server[resource].items():
             self.store.list_page(
                 resource,
-                json.dumps({"metadata": {"resourceVersion": "1"}, "items": [value]}).encode(),
+                json.dumps(page | {"items": [value]}).encode(),
             )
             self.model.apply(resource, key, value)
         self.store.end_list(resource)
         for key in set(getattr(self.model, resource)) - set(self.server[resource]):
             self.model.apply(resource, key, None)
+        if resource == "pods":
+            self.model.reach(version)
 
     def write(self, name=None):
         name = name or self.random.choice(NODES)

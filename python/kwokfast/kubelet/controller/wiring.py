@@ -94,6 +94,7 @@ def wire(
     stage_context = _stage_context(shared)
     node_status, node_stages = _add_node_writers(shared, on, stage_context, mounts)
     on.node_changed.append(lambda node, _resource, _body: relister.on_node(node))
+    on.store_changed.append(relister.settle_doubts)
     _add_silent_nodes(shared, on)
     runner = references = None
     if mounts:
@@ -224,9 +225,9 @@ def _add_pulls(
         listener,
     )
 
-    def on_pod(_key: int, record: TrackedPod, pod: Object, _body: bytes) -> None:
+    def on_pod(key: int, record: TrackedPod, pod: Object, _body: bytes) -> None:
         # An ended pod's images may have been reclaimed since.
-        if record.node.uid and not (evicts and is_terminal(pod)):
+        if record.node.uid and not (evicts and is_terminal(pod)) and not store.is_in_doubt(key):
             pulls.restore(pod)
 
     def take_ended() -> None:

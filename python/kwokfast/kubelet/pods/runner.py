@@ -168,7 +168,7 @@ class PodRunner:
     def _decide(self, key: int, record: TrackedPod, pod: Object) -> PodPlan | None:
         """Return a plan with something to send, or else settle the pod or have it wait."""
         node = record.node
-        if not _may_act(node, pod):
+        if not _may_act(node, pod) or self._dependencies.images.is_in_doubt(key):
             self._waiters.wait(key, [for_node(node)])
             self._step(key, record, "blocked" if node.uid else "idle")
             return None
