@@ -212,8 +212,8 @@ class Store:
     def slowdown(self, node: str) -> float:
         """Return a straggler's factor, and 1 for any other node."""
 
-    def scratch_copy(self) -> Store:
-        """Return a store with a copy of the index, to be played ahead. It follows no stream."""
+    def scratch_copy(self, pod: int) -> Store:
+        """Return a store with only the pod, its node and the transfers that are under way."""
 
     def track_background_bytes(self) -> None:
         """From now on, note what lazy pulls fetch after their ends."""

@@ -1,11 +1,14 @@
 """Boot, set-up and downloads take minutes, and each must outlast a kill at any moment."""
 
 import asyncio
+import gc
 import json
+import weakref
 
 import pytest
 
 from kwokfast.kube.objects.accessors import is_ready
+from kwokfast.kubelet.pods.explain.forecast import Forecast
 from tests.sim.loop import now, until
 from tests.sim.world import FAKE, simulated
 from tests.support.studies import HEAD
@@ -260,3 +263,44 @@ async def test_a_bad_annotation_gets_one_event_even_while_events_are_off(world):
         ("slip", "did you mean 'exitCode'?"),
         ("store", "did you mean 's3'?"),
     ]
+
+
+@pytest.mark.parametrize("profile", ["--profile=realistic", "--simulate-probes"])
+@simulated
+async def test_a_forecast_names_the_probe_that_kills_a_container(world, profile):
+    world.add_node()
+    await world.start(profile, catalog(world))
+    probe = {"httpGet": {"port": 8000}, "initialDelaySeconds": 120, "periodSeconds": 5}
+    orders = {"app": {"download": {"size": "32G", "from": "s3"}}}
+    container = {"name": "app", "image": "r.io/app:1", "livenessProbe": probe}
+    metadata = {"annotations": {ORDERS: json.dumps(orders)}}
+    await world.await_phase(world.add_pod(name="llm", metadata=metadata, containers=[container]))
+    answer = await ask(world, "llm")
+    ends = [what for _, what in answer["steps"] if what != "app starts"]
+    assert set(ends) == {"app is killed, as its liveness probe has failed"}
+    assert answer["readyIn"] is None
+
+
+@simulated
+async def test_a_question_copies_no_idle_node_and_keeps_nothing(world, monkeypatch):
+    forecasts, sizes, begin = [], [], Forecast.__init__
+
+    def note(forecast, *arguments):
+        begin(forecast, *arguments)
+        forecasts.append(weakref.ref(forecast))
+        sizes.append(forecast._store.counts())
+
+    monkeypatch.setattr(Forecast, "__init__", note)
+    await world.start("--image-pull-bandwidth=10M", catalog(world))
+    for name in "abcdef":
+        world.add_node(name)
+    await world.await_phase(*[world.add_pod(node=name) for name in "abcdef"], seconds=600)
+    add_told(world, "other", node="b", app={"download": WEIGHTS})
+    await world.await_phase(add_told(world, "llm", app={"download": WEIGHTS}))
+    gc.disable()
+    try:
+        assert (await ask(world, "llm"))["readyIn"] > 1000
+        assert [forecast() for forecast in forecasts] == [None]
+    finally:
+        gc.enable()
+    assert (sizes[0]["nodes"], sizes[0]["pods"], sizes[0]["downloads"]) == (2, 1, 2)

@@ -8,12 +8,12 @@ use crate::entry::{Fingerprint, Listed, Naming};
 use crate::gc::Collector;
 use crate::holdings::Holdings;
 use crate::names::Name;
-use crate::nodes::{Node, Nodes, Pod, place_mut};
+use crate::nodes::{Node, Nodes, Pod, PodKey, place_mut};
 use crate::sent_lists::SentLists;
 use crate::settings::Settings;
 use crate::tally::Tally;
 
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub(crate) struct Fleet {
     pub nodes: Nodes,
     pub holdings: Holdings,
@@ -40,6 +40,29 @@ impl Fleet {
             unmatched_spelling: None,
             touched: None,
             removals_since_shrink: 0,
+        }
+    }
+
+    /// A copy with only these nodes, these pods and their nodes, which collects and counts anew.
+    pub fn excerpt(&self, names: &[Arc<str>], pods: &[PodKey]) -> Self {
+        let mut nodes = Nodes::default();
+        nodes
+            .pods
+            .extend(pods.iter().filter_map(|it| Some((*it, self.nodes.pods.get(it)?.clone()))));
+        for name in names.iter().chain(nodes.pods.values().map(|pod| &pod.node)) {
+            if let Some(place) = self.nodes.places.get(name) {
+                nodes.places.entry(name.clone()).or_insert_with(|| place.clone());
+            }
+        }
+        nodes.selected = nodes.places.values().filter(|place| place.node.is_some()).count();
+        Self {
+            nodes,
+            holdings: self.holdings.clone(),
+            collector: Collector::new(self.collector.settings),
+            tally: Tally::default(),
+            unmatched_spelling: None,
+            touched: self.touched.clone(),
+            ..*self
         }
     }
 

@@ -23,7 +23,7 @@ pub struct Shortfall {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Collector {
-    settings: Settings,
+    pub settings: Settings,
     /// Nodes that may have something to collect, and the earliest time at which they may.
     suspects: HashMap<Arc<str>, f64>,
 }

@@ -32,7 +32,7 @@ pub struct Counts {
 }
 
 /// The index. An event's cost does not depend on how many nodes or pods there are.
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub struct Index {
     cap: usize,
     fleet: Fleet,
@@ -50,6 +50,17 @@ impl Index {
         let delivery = Delivery::new(options);
         fleet.touched = delivery.has_peers().then(Vec::new);
         Self { cap, fleet, delivery, other_shards: OtherShards::default(), ahead: HashMap::new() }
+    }
+
+    /// A copy that is enough to play one pod ahead: it has the pod's node, and those with a
+    /// transfer under way. Its size does not depend on how many other nodes and pods there are.
+    #[must_use]
+    pub fn excerpt(&self, pod: PodKey) -> Self {
+        let (delivery, (nodes, mut pods)) = (self.delivery.excerpt(), self.delivery.involved());
+        pods.push(pod);
+        let fleet = self.fleet.excerpt(&nodes, &pods);
+        let (other_shards, ahead) = Default::default();
+        Self { cap: self.cap, fleet, delivery, other_shards, ahead }
     }
 
     /// Takes a new version of a selected node. Its list counts as somebody else's write unless it

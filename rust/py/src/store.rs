@@ -271,8 +271,8 @@ impl Store {
         self.0.index.slowdown(node)
     }
 
-    fn scratch_copy(&self) -> Self {
-        Self(self.0.scratch_copy())
+    fn scratch_copy(&self, pod: PodKey) -> Self {
+        Self(self.0.scratch_copy(pod))
     }
 
     fn track_background_bytes(&mut self) {

@@ -1,6 +1,6 @@
 //! Splits list pages and watch chunks into objects, for the part that follows their kind.
 
-use kwokfast_images::{Index, pod_key};
+use kwokfast_images::{Index, PodKey, pod_key};
 use kwokfast_wire::{Frame, Framer, read_page};
 
 use crate::nodes::Nodes;
@@ -44,10 +44,10 @@ impl Store {
         }
     }
 
-    /// A store with a copy of this one's index, which can be played ahead. It follows no stream.
+    /// A store with as much of this one's index as it takes to play a pod ahead. It follows no stream.
     #[must_use]
-    pub fn scratch_copy(&self) -> Self {
-        Self::new(self.index.clone(), self.nodes.options.clone())
+    pub fn scratch_copy(&self, pod: PodKey) -> Self {
+        Self::new(self.index.excerpt(pod), self.nodes.options.clone())
     }
 
     /// Starts a listing, abandoning any unfinished one.

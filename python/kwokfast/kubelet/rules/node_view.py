@@ -151,6 +151,7 @@ class PodPlan:
     missing: list[ObjectReference | str] = field(default_factory=list)
     is_unsure: bool = False  # what is missing may only seem so, and nothing must be written
     warnings: list[str] = field(default_factory=list)
+    kills: tuple[tuple[str, str], ...] = ()  # containers, and the probe or hook that has ended each
 
     def show_addresses(self, addresses: list[str]) -> None:
         if self.shows_addresses:

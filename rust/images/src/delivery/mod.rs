@@ -85,7 +85,7 @@ enum Timer {
 }
 
 /// All pulls under way. Each is in its node's queue from its request until it is in `ended`.
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub(crate) struct Delivery {
     options: Options,
     seed: u64,
@@ -123,6 +123,31 @@ impl Delivery {
             ended: Vec::new(),
             background_bytes: None,
         }
+    }
+
+    /// A copy of all that is under way, without the nodes that take no part in it.
+    pub fn excerpt(&self) -> Self {
+        Self {
+            options: self.options.clone(),
+            queues: self.queues.clone(),
+            transfers: self.transfers.excerpt(),
+            fetches: self.fetches.clone(),
+            timers: self.timers.clone(),
+            quotas: self.quotas.clone(),
+            failures: self.failures.clone(),
+            ended: self.ended.clone(),
+            background_bytes: None,
+            ..*self
+        }
+    }
+
+    /// The nodes that have a pull or a download, and the pods that wait for a pull.
+    pub fn involved(&self) -> (Vec<Arc<str>>, Vec<PodKey>) {
+        let nodes = self.queues.keys().chain(self.transfers.busy_nodes()).cloned();
+        (
+            nodes.collect(),
+            self.queues.values().flat_map(Queue::requests).filter_map(|it| it.pod).collect(),
+        )
     }
 
     /// How many pulls are queued or active.
@@ -288,9 +313,7 @@ impl Delivery {
         self.transfers.remove_node(now, node);
         self.quotas.forget(node);
         let Some(queue) = self.queues.remove(node) else { return };
-        let active = queue.active.iter().map(|pull| &pull.request);
-        let all = active.chain(&queue.blocked).chain(&queue.waiting);
-        self.ended.extend(all.map(|request| cancelled(request, now)));
+        self.ended.extend(queue.requests().map(|request| cancelled(request, now)));
     }
 
     fn comes_with_binding(&self, fleet: &Fleet, image: &Name) -> bool {

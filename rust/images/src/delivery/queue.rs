@@ -37,9 +37,12 @@ impl Queue {
         self.waiting.is_empty() && self.blocked.is_empty() && self.active.is_empty()
     }
 
+    pub fn requests(&self) -> impl Iterator<Item = &Request> {
+        self.active.iter().map(|pull| &pull.request).chain(&self.blocked).chain(&self.waiting)
+    }
+
     pub fn has(&self, image: &Name) -> bool {
-        let active = self.active.iter().map(|pull| &pull.request);
-        self.waiting.iter().chain(&self.blocked).chain(active).any(|it| it.image == *image)
+        self.requests().any(|it| it.image == *image)
     }
 
     pub fn is_fetching(&self, pieces: &[Name]) -> bool {

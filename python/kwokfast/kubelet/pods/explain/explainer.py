@@ -39,7 +39,7 @@ class Explainer:
         self._dependencies = dependencies
         self._queue = pool.queue("explanations", self._answer)
         self._asked: dict[int, tuple[TrackedPod, Object]] = {}
-        self._turn = asyncio.Lock()  # each forecast has a copy of the whole index
+        self._turn = asyncio.Lock()  # each forecast has a copy of all transfers
 
     def on_pod(self, key: int, record: TrackedPod, pod: Object | None) -> None:
         if pod and annotations(pod).get(EXPLAIN) == QUESTION:

@@ -1,12 +1,13 @@
 """Plays one pod ahead by the rules, beside all transfers that are under way.
 
-It works on a copy of the index, so nothing of it shows. What other pods have yet to ask for is
+It works on an excerpt of the index, so nothing of it shows. What other pods have yet to ask for is
 not foreseen.
 """
 
 import asyncio
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from kwokfast.clock import Clock
 from kwokfast.config.settings import Settings
@@ -14,6 +15,7 @@ from kwokfast.kube.objects.accessors import annotations, by_container, is_ready,
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.images.ended_pull import EndedPull
 from kwokfast.kubelet.pods.node_view import PodDependencies, TableView
+from kwokfast.kubelet.rules.container.exits import OOM_KILLED
 from kwokfast.kubelet.rules.node_view import PodPlan
 from kwokfast.kubelet.rules.pod.conditions import with_patch
 from kwokfast.kubelet.rules.pod.status import plan_pod
@@ -28,6 +30,17 @@ _TIMER_LAG = (
 _ANY_ADDRESS = "192.0.2.1"
 
 
+@dataclass(slots=True)
+class _Playhead:
+    """Where a forecast stands. Trackers hold this and not the forecast, which leaves no cycle."""
+
+    now: float
+    is_woken: bool = False
+
+    def wake(self, _key: int) -> None:
+        self.is_woken = True
+
+
 class Forecast:
     def __init__(
         self,
@@ -37,10 +50,11 @@ class Forecast:
         record: TrackedPod,
         now: float,
     ) -> None:
-        self._settings, self._key, self._began, self._now = settings, key, now, now
-        self._is_woken = False
-        self._store = store = dependencies.images.scratch_copy()
-        scratch = key, store, Clock(lambda: self._now), self._wake
+        self._settings, self._key, self._began = settings, key, now
+        self._head = head = _Playhead(now)
+        self._store = store = dependencies.images.scratch_copy(key)
+        scratch = key, store, Clock(lambda: head.now), head.wake
+        self._kills: dict[str, str] = {}  # why each container was killed, until its end shows
         self._dependencies = dependencies._replace(
             images=store,
             pulls=dependencies.pulls and dependencies.pulls.scratch_copy(*scratch),
@@ -57,14 +71,15 @@ class Forecast:
 
     async def seconds_until_ready(self, pod: Object) -> float | None:
         for _ in range(_MOST_PASSES):
-            view = TableView(self._dependencies, self._key, self._record, self._now)
-            plan = plan_pod(pod, view, self._settings, self._now)
+            view = TableView(self._dependencies, self._key, self._record, self._head.now)
+            plan = plan_pod(pod, view, self._settings, self._head.now)
             self._take(pod, plan)
             before, pod = pod, _applied(pod, plan)
-            for change in _changes(before, pod):
+            self._kills |= plan.kills
+            for change in _changes(before, pod, self._kills):
                 self._note(change)
             if is_ready(pod):
-                return self._now - self._began
+                return self._head.now - self._began
             if is_terminal(pod) or not await self._wait(plan):
                 break
         return None
@@ -82,20 +97,20 @@ class Forecast:
 
     async def _wait(self, plan: PodPlan) -> bool:
         """Go to the pod's next turn. Return whether it has one."""
-        self._is_woken, deadlines = False, 0
+        self._head.is_woken, deadlines = False, 0
         self._take_ended(plan)
-        while not self._is_woken and (plan.pulling or plan.downloads):
+        while not self._head.is_woken and (plan.pulling or plan.downloads):
             due = self._store.next_deadline()
             if due is None or due == math.inf or due > plan.wake_at:
                 break
-            self._now = max(self._now, due + _TIMER_LAG)
-            self._store.advance(self._now)
+            self._head.now = max(self._head.now, due + _TIMER_LAG)
+            self._store.advance(self._head.now)
             self._take_ended(plan)
             if not (deadlines := deadlines + 1) % _DEADLINES_A_TURN:
                 await asyncio.sleep(0)
-        if not self._is_woken and plan.wake_at < math.inf:
-            self._now, self._is_woken = plan.wake_at + _TIMER_LAG, True
-        return self._is_woken
+        if not self._head.is_woken and plan.wake_at < math.inf:
+            self._head.now, self._head.is_woken = plan.wake_at + _TIMER_LAG, True
+        return self._head.is_woken
 
     def _take_ended(self, plan: PodPlan) -> None:
         pulls, downloads = self._dependencies.pulls, self._dependencies.downloads
@@ -104,16 +119,13 @@ class Forecast:
                 pulls.on_ended(ended)
                 self._note(f"the pull of {image} {'fails' if ended.error else 'ends'}")
         downloads.note_ended()
-        for key, download in plan.downloads.items() if self._is_woken else ():
+        for key, download in plan.downloads.items() if self._head.is_woken else ():
             if downloads.end_of(self._key, key) not in (None, math.inf):
                 self._note(f"{key.container} has downloaded {download.name or 'its data'}")
 
-    def _wake(self, _key: int) -> None:
-        self._is_woken = True
-
     def _note(self, what: str) -> None:
         if len(self.steps) < _MOST_STEPS:
-            self.steps.append((self._now - self._began, what))
+            self.steps.append((self._head.now - self._began, what))
 
 
 def _applied(pod: Object, plan: PodPlan) -> Object:
@@ -121,7 +133,14 @@ def _applied(pod: Object, plan: PodPlan) -> Object:
     return pod | {"metadata": metadata, "status": with_patch(pod.get("status") or {}, plan.status)}
 
 
-def _changes(before: Object, after: Object) -> Iterator[str]:
+def _changes(before: Object, after: Object, kills: dict[str, str]) -> Iterator[str]:
+    def end_of(name: str, ended: Object) -> str:
+        if why := kills.pop(name, ""):
+            return f"{name} is killed, as its {why} has failed"
+        if ended.get("reason") == OOM_KILLED:
+            return f"{name} is killed, as it is out of memory"
+        return f"{name} exits with code {ended['exitCode']}"
+
     old = by_container(before.get("status"), "Statuses")
     for name, status in by_container(after["status"], "Statuses").items():
         was = old.get(name, {})
@@ -129,8 +148,8 @@ def _changes(before: Object, after: Object) -> Iterator[str]:
         ended, last = state.get("terminated"), (status.get("lastState") or {}).get("terminated")
         known = (was.get(part, {}).get("terminated") for part in ("state", "lastState"))
         if last and not ended and last not in known:
-            yield f"{name} exits with code {last['exitCode']}"
+            yield end_of(name, last)
         if is_new_run and "running" in state:
             yield f"{name} starts"
         if ended and (is_new_run or "terminated" not in was.get("state", {})):
-            yield f"{name} exits with code {ended['exitCode']}"
+            yield end_of(name, ended)

@@ -227,6 +227,8 @@ class ContainerLifecycle:
             return False
         if is_restarted:
             self._note_restart()
+        if was_killed:
+            context.plan.kills += ((self.name, run.kill_cause),)
         self._terminate(end)
         notes, label = context.plan.notes, f"end/{self.name}"
         if end.at != run.began + run.behaviour.run_time and notes.get(label) != end.at:

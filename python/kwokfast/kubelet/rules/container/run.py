@@ -61,6 +61,10 @@ class ContainerRun:
         return bool(self.probing.kill) and self.killed_end() < self.own_end()
 
     @property
+    def kill_cause(self) -> str:
+        return f"{self.probing.kill.kind} probe" if self.probing.kill else "postStart hook"
+
+    @property
     def _is_the_last(self) -> bool:
         """Whether its kill ends the pod. The kubelet then stops the pod, and not the container."""
         spec = self.context.pod["spec"]

@@ -81,7 +81,13 @@ struct PullingNode {
     disk_timer: Option<Slot>,
 }
 
-#[derive(Debug, Clone)]
+impl PullingNode {
+    fn is_busy(&self) -> bool {
+        !self.pulls.is_empty() || !self.streams.is_empty() || self.disk_timer.is_some()
+    }
+}
+
+#[derive(Debug)]
 pub(super) struct Transfers {
     numbers: HashMap<Arc<str>, u64>,
     nodes: Numbered<PullingNode>,
@@ -112,6 +118,28 @@ impl Transfers {
             events: Vec::new(),
             streamed: Vec::new(),
         }
+    }
+
+    /// A copy without the nodes that neither fetch nor serve.
+    pub fn excerpt(&self) -> Self {
+        let kept = self.nodes.iter().filter(|(_, node)| node.serves || node.is_busy());
+        Self {
+            numbers: kept.clone().map(|(number, node)| (node.name.clone(), *number)).collect(),
+            nodes: kept.map(|(number, node)| (*number, node.clone())).collect(),
+            last_number: self.last_number,
+            pulls: self.pulls.clone(),
+            streams: self.streams.clone(),
+            relays: self.relays.clone(),
+            network: self.network.clone(),
+            agenda: self.agenda.clone(),
+            sources: self.sources.clone(),
+            events: self.events.clone(),
+            streamed: self.streamed.clone(),
+        }
+    }
+
+    pub fn busy_nodes(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.nodes.values().filter(|node| node.is_busy()).map(|node| &node.name)
     }
 
     /// Takes a node's kind, and the parts on its disk unless it is down.
