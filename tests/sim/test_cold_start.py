@@ -195,7 +195,7 @@ async def test_a_probe_kills_a_container_that_downloads_for_too_long(world, prof
     world.add_pod(name="p", metadata=metadata, containers=containers)
     await asyncio.sleep(20)
     answer = await ask(world, "p")
-    assert answer["readyIn"] is None and "app exits with code" in str(answer["steps"])
+    assert answer["readyIn"] is None and "its startup probe has failed" in str(answer["steps"])
     await asyncio.sleep(300)
     (status,) = world.pod("p")["status"]["containerStatuses"]
     assert status["restartCount"] >= 3 and not status["ready"]
@@ -304,3 +304,30 @@ async def test_a_question_copies_no_idle_node_and_keeps_nothing(world, monkeypat
     finally:
         gc.enable()
     assert (sizes[0]["nodes"], sizes[0]["pods"], sizes[0]["downloads"]) == (2, 1, 2)
+
+
+@pytest.mark.parametrize("change", ["selector mended", "step removed", "catalog removed", "left"])
+@simulated
+async def test_what_a_set_up_holds_back_is_released_whatever_becomes_of_its_step(world, change):
+    def group(selector):
+        step = {"podSelector": selector, "taints": [CNI], "resources": [GPU]}
+        return catalog(world, nodeGroups=[{"nodeSelector": "pool=gpu", "setup": [step]}])
+
+    process = await world.start(group("app=typo"))
+    add_gpu_node(world)
+    await until(lambda: offered(world.node()) == (True, None, None, ["own", CNI]))
+    if change == "left":
+        world.objects.patch("nodes", ("", "a"), {"metadata": {"labels": {"pool": "other"}}})
+    else:
+        await world.stop(process)
+        flags = {
+            "selector mended": lambda: [group("app=cni")],
+            "step removed": lambda: [catalog(world, nodeGroups=[{"nodeSelector": "pool=gpu", "boot": "1s"}])],
+            "catalog removed": list,
+        }  # fmt: skip
+        await world.start(*flags[change]())
+    if change == "selector mended":
+        await asyncio.sleep(60)
+        assert offered(world.node()) == (True, None, None, ["own", CNI])
+        add_told(world, "cni", labels={"app": "cni"})
+    await until(lambda: offered(world.node()) == (True, "8", "7", ["own"]))

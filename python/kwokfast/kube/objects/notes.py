@@ -20,6 +20,7 @@ class StartupNote(msgspec.Struct, frozen=True, rename="camel", omit_defaults=Tru
     ready_at: str = ""  # while it boots
     waits_for: tuple[str, ...] = ()  # the selectors of pods
     resources: dict[str, tuple[str, str]] = {}  # held back: the capacity, and what is allocatable
+    taints: tuple[str, ...] = ()  # the keys of those that are ours to lift
 
 
 class Explanation(msgspec.Struct, frozen=True, rename="camel"):

@@ -7,7 +7,7 @@ import orjson
 
 from kwokfast._core import Store
 from kwokfast.clock import Clock
-from kwokfast.config.annotations import CACHED_DOWNLOADS, DOWN
+from kwokfast.config.annotations import CACHED_DOWNLOADS, DOWN, STARTUP
 from kwokfast.config.settings import Settings
 from kwokfast.config.values import stable_fraction
 from kwokfast.kube.client import Client
@@ -96,7 +96,7 @@ class NodeStatus:
         if plan.wake_at < math.inf:
             self._queue.add_at(name, plan.wake_at)
         if plan.taints is not None:
-            return await self._write_taints(name, plan.taints)
+            return await self._write_taints(name, plan)
         if (
             not plan.status
             and not plan.metadata
@@ -122,11 +122,14 @@ class NodeStatus:
                 self._events.record_for_node(name, event)
         return True
 
-    async def _write_taints(self, name: str, taints: list[Object]) -> bool:
+    async def _write_taints(self, name: str, plan: NodePlan) -> bool:
         """The event of this write, or of the one that it lost to, brings the node back."""
         metadata = orjson.loads(self._unsettled[name])["metadata"]
         guard = {field: metadata[field] for field in ("uid", "resourceVersion")}
-        patch = orjson.dumps({"metadata": guard, "spec": {"taints": taints}})
+        # A taint of ours is never there without the note that lets us lift it.
+        if STARTUP not in metadata.get("annotations", ()):
+            guard["annotations"] = {STARTUP: plan.metadata["annotations"][STARTUP]}
+        patch = orjson.dumps({"metadata": guard, "spec": {"taints": plan.taints}})
         written = await patch_object(self._client, f"/api/v1/nodes/{name}", "nodes", patch)
         self.last_version = written or self.last_version
         return written is not None

@@ -51,7 +51,16 @@ def created_at(node: Object, seen_at: float, calendar: Calendar) -> float:
 
 def steps_left(node: Object, steps: Sequence[SetupStep]) -> list[SetupStep]:
     if note := _own_note(node):
-        return [step for step in steps if step.title in note.waits_for]
+        # A step whose selector has changed is known by what it holds back.
+        held = set[str]()
+        if set(note.waits_for) - {step.title for step in steps}:
+            held = {*note.resources, *(each["key"] for each in _taints_of(node))}
+        return [
+            step
+            for step in steps
+            if step.title in note.waits_for
+            or any(name in held for name in (*step.resources, *_keys_of([step])))
+        ]
     if not _is_new(node):
         return []
     has = _amounts(node).keys()
@@ -82,16 +91,26 @@ def plan_startup(
         ready_at and ((before and before.ready_at) or ready_at),
         tuple(step.title for step in waiting),
         {name: amounts[name] for name in names & amounts.keys()},
+        tuple(_keys_of(waiting)),
     )
     text = "" if note == before else note_text(note)
-    return StartupPlan(changes, text, _taints(node, left, waiting))
+    ours = {*_keys_of(left), *(copied.taints if copied else ())}
+    return StartupPlan(changes, text, _taints(node, ours, waiting))
 
 
-def _taints(node: Object, left: list[SetupStep], waiting: list[SetupStep]) -> list[Object] | None:
+def _keys_of(steps: Sequence[SetupStep]) -> list[str]:
+    return sorted({taint.key for step in steps for taint in step.taints})
+
+
+def _taints_of(node: Object) -> list[Object]:
+    return (node.get("spec") or {}).get("taints") or []
+
+
+def _taints(node: Object, ours: set[str], waiting: list[SetupStep]) -> list[Object] | None:
     """A taint that the node was created with stays as it was made, whatever its value."""
-    shown = (node.get("spec") or {}).get("taints") or []
+    shown = _taints_of(node)
     wanted: dict[str, Taint] = {it.key: it for step in waiting for it in step.taints}
-    lifted = {it.key for step in left for it in step.taints} - wanted.keys()
+    lifted = ours - wanted.keys()
     taints = [each for each in shown if each["key"] not in lifted]
     has = {each["key"] for each in shown}
     taints += [taint._asdict() for key, taint in wanted.items() if key not in has]
