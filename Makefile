@@ -32,7 +32,7 @@ test-lowest: build
 	sed -n '/^dependencies/,/^]/s/^ *"\([^>]*\)>=\([^,"]*\).*/\1==\2/p' pyproject.toml > $(LOWEST)/requirements.txt
 	grep -E '^pytest(-xdist|-timeout)?==' requirements-dev.txt >> $(LOWEST)/requirements.txt
 	$(LOWEST)/bin/pip install --quiet --requirement $(LOWEST)/requirements.txt
-	$(BIN)/python -c 'from kwokfast.cluster.binaries import installed_directory as it; it(["kubectl"])'
+	$(BIN)/python -c 'from kwokfast.cluster.runtime.binaries import installed_directory as it; it(["kubectl"])'
 	PYTHONPATH=$(abspath python) $(LOWEST)/bin/pytest -n 2 --dist loadfile tests/released tests/registry \
 		tests/unit/config/test_catalogs.py tests/unit/cli/test_usage.py tests/unit/study/test_files.py \
 		tests/unit/study/test_answers.py tests/cluster/test_command.py \

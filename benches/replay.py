@@ -13,10 +13,10 @@ import aiohttp
 
 from benches.contenders import ROOT, ours, reader
 from benches.measure import Figures, WrongResult, cpu_seconds, memory_mib
-from kwokfast.cluster.directory import ClusterDirectory
-from kwokfast.cluster.pki import write_pki
-from kwokfast.cluster.processes import die_with_parent, end_all, log_tail
-from kwokfast.cluster.programs import free_ports
+from kwokfast.cluster.runtime.processes import die_with_parent, end_all, log_tail
+from kwokfast.cluster.runtime.programs import free_ports
+from kwokfast.cluster.store.directory import ClusterDirectory
+from kwokfast.cluster.store.pki import write_pki
 from kwokfast.kube.commands import connect
 
 _STALL_SECONDS = 300

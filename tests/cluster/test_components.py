@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import kwokfast
-from kwokfast.cluster.probes import listens
+from kwokfast.cluster.runtime.probes import listens
 from tests.support.api import Api
 from tests.support.components import farm_kinds, operator, second_scheduler, webhook
 from tests.support.studies import write

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from kwokfast.cluster.binaries import installed_directory
+from kwokfast.cluster.runtime.binaries import installed_directory
 from tests.support.helm import helm_directory
 from tests.support.world import cli
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 import kwokfast
-from kwokfast.cluster.binaries import find_binaries
-from kwokfast.cluster.go_memory import go_settings
+from kwokfast.cluster.runtime.binaries import find_binaries
+from kwokfast.cluster.runtime.go_memory import go_settings
 from tests.support.api import Api
 from tests.support.waiting import eventually
 from tests.support.world import cli, condition

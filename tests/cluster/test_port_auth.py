@@ -4,7 +4,7 @@ import socket
 
 from cryptography import x509
 
-from kwokfast.cluster.pki import write_pki
+from kwokfast.cluster.store.pki import write_pki
 from kwokfast.kube.auth.certificates import issue, server_extensions
 from tests.support.port import GuardedPort, Running, document, tls
 from tests.support.waiting import eventually

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import kwokfast
-from kwokfast.cluster.binaries import installed_directory
+from kwokfast.cluster.runtime.binaries import installed_directory
 from tests.support.api import Api
 from tests.support.waiting import eventually
 from tests.support.world import World, cli, condition, kubectl

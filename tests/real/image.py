@@ -14,7 +14,7 @@ from pathlib import Path
 import yaml
 
 from kwokfast._core import VERSION
-from kwokfast.cluster.binaries import cache_directory
+from kwokfast.cluster.runtime.binaries import cache_directory
 from tests.real.node import BINARIES, RealNode
 from tests.real.pods import control_plane
 from tests.real.registry import Registry

@@ -14,7 +14,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from kwokfast.cluster.binaries import DEFAULT_VERSION, cache_directory
+from kwokfast.cluster.runtime.binaries import DEFAULT_VERSION, cache_directory
 from tests.support.waiting import eventually
 from tests.support.world import free_port
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
-from kwokfast.cluster.pki import write_pki
+from kwokfast.cluster.store.pki import write_pki
 from tests.support.waiting import eventually
 from tests.support.world import cli, fetch, free_port
 

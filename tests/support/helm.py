@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from kwokfast.cluster.binaries import installed_directory
+from kwokfast.cluster.runtime.binaries import installed_directory
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 

@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 from urllib.parse import urlencode
 
-from kwokfast.cluster.binaries import installed_directory
+from kwokfast.cluster.runtime.binaries import installed_directory
 from tests.support.waiting import eventually
 from tests.support.world import fetch, free_port, kubectl, kubectl_command
 

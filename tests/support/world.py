@@ -14,7 +14,7 @@ import urllib.request
 import uuid
 
 import kwokfast
-from kwokfast.cluster.binaries import installed_directory
+from kwokfast.cluster.runtime.binaries import installed_directory
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 

@@ -8,11 +8,11 @@ import click
 
 from kwokfast.cli.cluster.location import export_line
 from kwokfast.cli.common import plain_failures
-from kwokfast.cluster.binaries import cache_directory
 from kwokfast.cluster.cluster import Cluster
-from kwokfast.cluster.directory import ClusterDirectory, named_directory
 from kwokfast.cluster.populate.scale import scale
 from kwokfast.cluster.populate.templates import node_template, pod_template
+from kwokfast.cluster.runtime.binaries import cache_directory
+from kwokfast.cluster.store.directory import ClusterDirectory, named_directory
 from kwokfast.config.files.text import replace_file
 from kwokfast.config.kinds.catalog import CatalogImage, read_catalogs
 from kwokfast.errors import ConfigError

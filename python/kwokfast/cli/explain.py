@@ -5,7 +5,7 @@ import asyncio
 import click
 
 from kwokfast.cli.common import POD_NAME, connection_options, plain_failures
-from kwokfast.cluster.explain import explain_pod
+from kwokfast.explain import explain_pod
 from kwokfast.kube.commands import connect
 from kwokfast.study.answer.shareable import printable
 

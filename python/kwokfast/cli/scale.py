@@ -9,7 +9,6 @@ import click
 
 from kwokfast.cli.common import NAME, F, ParsedParam, connection_options, options, plain_failures
 from kwokfast.cli.progress import progress
-from kwokfast.cluster.growth import local_cluster_at, prepare_for
 from kwokfast.cluster.populate.devices import MAX_DEVICES, add_device_class, set_devices
 from kwokfast.cluster.populate.options import parse_label, parse_request, parse_zones, resources_of
 from kwokfast.cluster.populate.scale import scale
@@ -21,6 +20,7 @@ from kwokfast.cluster.populate.templates import (
     pod_template,
     read_template,
 )
+from kwokfast.cluster.sizing.resize import local_cluster_at, prepare_for
 from kwokfast.config import values
 from kwokfast.config.settings import FAKE_NODE_ANNOTATION
 from kwokfast.kube.client import Client, segment

@@ -12,12 +12,11 @@ from typing import IO, Self
 
 import orjson
 
-from kwokfast.cluster.binaries import find_binaries, parse_version
-from kwokfast.cluster.components.install import find_program, install, port_names
 from kwokfast.cluster.components.spec import ComponentList, components_of
-from kwokfast.cluster.directory import STOP_SECONDS, ClusterDirectory
-from kwokfast.cluster.processes import end_all, log_tail
-from kwokfast.cluster.programs import (
+from kwokfast.cluster.runtime.binaries import find_binaries, parse_version
+from kwokfast.cluster.runtime.component_programs import find_program, install, port_names
+from kwokfast.cluster.runtime.processes import end_all, log_tail
+from kwokfast.cluster.runtime.programs import (
     API_SERVER,
     CLIENT_RATES,
     CONTROLLER_MANAGER,
@@ -33,6 +32,7 @@ from kwokfast.cluster.programs import (
     serves_metrics,
     version_text,
 )
+from kwokfast.cluster.store.directory import STOP_SECONDS, ClusterDirectory
 from kwokfast.config import values
 from kwokfast.config.files.schema import suggestion
 from kwokfast.errors import ComponentFailure, ConfigError, StartupError
@@ -179,7 +179,7 @@ class Cluster:
 
     def _start(self, lock: IO[str]) -> None:
         from kwokfast.cluster.addons import install_addons
-        from kwokfast.cluster.pki import write_pki
+        from kwokfast.cluster.store.pki import write_pki
 
         directory = self._directory
         if not (directory.pki / "service-account.key").exists():
@@ -233,7 +233,13 @@ class Cluster:
         path.parent.mkdir(exist_ok=True)
         with path.open("ab") as log:
             self._supervisor = supervisor = subprocess.Popen(
-                [sys.executable, "-P", "-m", "kwokfast.cluster.supervisor", self._directory.path],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "kwokfast.cluster.runtime.supervisor",
+                    self._directory.path,
+                ],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

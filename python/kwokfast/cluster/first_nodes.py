@@ -9,11 +9,11 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from kwokfast import kubelet
 from kwokfast.cluster.cluster import Cluster
-from kwokfast.cluster.directory import ClusterDirectory
-from kwokfast.cluster.growth import NODES
 from kwokfast.cluster.populate.scale import ShowProgress, scale
 from kwokfast.cluster.populate.templates import GROUP_LABEL, ObjectTemplate, node_template
-from kwokfast.cluster.programs import API_SERVER, ETCD, KUBELET, NODE_PORT
+from kwokfast.cluster.runtime.programs import API_SERVER, ETCD, KUBELET, NODE_PORT
+from kwokfast.cluster.sizing.resize import NODES
+from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.config.annotations import STATE
 from kwokfast.config.command_line import config_in
 from kwokfast.config.features import enabled_features

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from kwokfast.cluster.directory import ClusterDirectory
+from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.config.files.schema import Excerpt, convert
 from kwokfast.errors import ConfigError
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from kwokfast.cluster.directory import ClusterDirectory
-from kwokfast.cluster.growth import sizing_of
-from kwokfast.cluster.probes import answers
-from kwokfast.cluster.programs import API_SERVER, ETCD, KUBELET
+from kwokfast.cluster.runtime.probes import answers
+from kwokfast.cluster.runtime.programs import API_SERVER, ETCD, KUBELET
+from kwokfast.cluster.sizing.resize import sizing_of
+from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.errors import ConfigError
 from kwokfast.kube.client import Request
 from kwokfast.kube.commands import connect

@@ -1,8 +1,9 @@
 import pytest
 
-from kwokfast.cluster import go_memory, machine
+from kwokfast.cluster import machine
 from kwokfast.cluster.populate.templates import node_template
-from kwokfast.cluster.programs import provisions_volumes, serves_metrics
+from kwokfast.cluster.runtime import go_memory
+from kwokfast.cluster.runtime.programs import provisions_volumes, serves_metrics
 from kwokfast.config.settings import Settings
 from kwokfast.kubelet.rules.node.status import NodeRules
 

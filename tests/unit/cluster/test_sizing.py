@@ -1,7 +1,7 @@
 import pytest
 
 from kwokfast.cluster.first_nodes import are_ready_at_once
-from kwokfast.cluster.sizing import choose_sizing
+from kwokfast.cluster.sizing.choice import choose_sizing
 
 LEASE, GRACE = "--node-lease-duration-seconds", "--node-monitor-grace-period"
 REPORT, MARK = "--node-status-report-frequency", "--mark-silent-nodes-after=40s"

@@ -12,7 +12,7 @@ import yaml
 from aiohttp import web
 
 import kwokfast
-from kwokfast.cluster.pki import write_pki
+from kwokfast.cluster.store.pki import write_pki
 from kwokfast.kube.auth.credentials import find_credentials
 
 

@@ -10,10 +10,10 @@ import click
 import orjson
 
 from kwokfast.cli.cluster.location import directory_of, existing, location
-from kwokfast.cluster.directory import named_directories
-from kwokfast.cluster.programs import KUBELET
-from kwokfast.cluster.sizing import Sizing
+from kwokfast.cluster.runtime.programs import KUBELET
+from kwokfast.cluster.sizing.choice import Sizing
 from kwokfast.cluster.status import brief, full
+from kwokfast.cluster.store.directory import named_directories
 from kwokfast.config.files.schema import suggestion
 from kwokfast.errors import ConfigError
 from kwokfast.report.table import columns

@@ -12,13 +12,13 @@ from kwokfast.cli.cluster.location import directory_of, export_line, location
 from kwokfast.cli.common import ParsedParam, plain_failures
 from kwokfast.cli.progress import progress
 from kwokfast.cluster import first_nodes
-from kwokfast.cluster.binaries import parse_version
 from kwokfast.cluster.cluster import Cluster
-from kwokfast.cluster.directory import ClusterDirectory
-from kwokfast.cluster.growth import prepare_for, sizing_of
-from kwokfast.cluster.programs import CLIENT_RATES, CONTROLLER_MANAGER, KUBELET, SCHEDULER
-from kwokfast.cluster.sizing import LARGEST_USUAL_SIZE
+from kwokfast.cluster.runtime.binaries import parse_version
+from kwokfast.cluster.runtime.programs import CLIENT_RATES, CONTROLLER_MANAGER, KUBELET, SCHEDULER
+from kwokfast.cluster.sizing.choice import LARGEST_USUAL_SIZE
+from kwokfast.cluster.sizing.resize import prepare_for, sizing_of
 from kwokfast.cluster.start_options import StartOptions, remember, with_earlier
+from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.kube.commands import connect
 
 PROGRAMS = {"scheduler": SCHEDULER, "controller_manager": CONTROLLER_MANAGER, "kubelet": KUBELET}

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from kwokfast.cli.common import NAME, options
-from kwokfast.cluster.directory import ClusterDirectory, named_directory
+from kwokfast.cluster.store.directory import ClusterDirectory, named_directory
 from kwokfast.errors import ConfigError
 
 location = options(

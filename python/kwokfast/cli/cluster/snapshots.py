@@ -8,11 +8,11 @@ import click
 from kwokfast.cli.cluster.life import PROGRAMS, start
 from kwokfast.cli.cluster.location import directory_of, existing, export_line, location
 from kwokfast.cli.common import plain_failures
-from kwokfast.cluster import snapshot as archive
-from kwokfast.cluster.binaries import DEFAULT_VERSION, find_binaries, minor_of
-from kwokfast.cluster.directory import ClusterDirectory
-from kwokfast.cluster.programs import ETCD, version_text
+from kwokfast.cluster.runtime.binaries import DEFAULT_VERSION, find_binaries, minor_of
+from kwokfast.cluster.runtime.programs import ETCD, version_text
 from kwokfast.cluster.start_options import StartOptions
+from kwokfast.cluster.store import snapshot as archive
+from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.errors import ConfigError, StartupError
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from kwokfast.cluster.components.spec import read_components
-from kwokfast.cluster.programs import (
+from kwokfast.cluster.runtime.programs import (
     API_SERVER,
     CONTROLLER_MANAGER,
     DEFAULT_RATES,

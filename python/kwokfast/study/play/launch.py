@@ -13,9 +13,9 @@ import orjson
 from kwokfast._core import VERSION
 from kwokfast.cluster.addons import install_addons
 from kwokfast.cluster.cluster import Cluster
-from kwokfast.cluster.directory import ClusterDirectory
-from kwokfast.cluster.processes import end_all
-from kwokfast.cluster.programs import CONTROLLER_MANAGER, ETCD, SCHEDULER
+from kwokfast.cluster.runtime.processes import end_all
+from kwokfast.cluster.runtime.programs import CONTROLLER_MANAGER, ETCD, SCHEDULER
+from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.errors import ComponentFailure, ConfigError, StartupError
 from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.design.settings import config_of

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from kwokfast._core import VERSION
 from kwokfast.clock import STEADY, WALL
-from kwokfast.cluster.programs import API_SERVER, CONTROLLER_MANAGER, SCHEDULER, client_rate
+from kwokfast.cluster.runtime.programs import API_SERVER, CONTROLLER_MANAGER, SCHEDULER, client_rate
 from kwokfast.config.load import Config
 from kwokfast.config.units import format_span
 from kwokfast.errors import StartupError

@@ -26,11 +26,11 @@ import orjson
 
 from kwokfast.cluster.components.objects import Applier
 from kwokfast.cluster.components.webhooks import WebhookRoutes
-from kwokfast.cluster.directory import ClusterDirectory
-from kwokfast.cluster.probes import answers, listens
-from kwokfast.cluster.processes import die_with_parent, end_all, log_tail
-from kwokfast.cluster.programs import API_SERVER, CONTROLLER_MANAGER, ETCD, KUBELET, Program
-from kwokfast.cluster.sizing import Sizing, choose_sizing
+from kwokfast.cluster.runtime.probes import answers, listens
+from kwokfast.cluster.runtime.processes import die_with_parent, end_all, log_tail
+from kwokfast.cluster.runtime.programs import API_SERVER, CONTROLLER_MANAGER, ETCD, KUBELET, Program
+from kwokfast.cluster.sizing.choice import Sizing, choose_sizing
+from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.errors import ComponentFailure, ConfigError, StartupError
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect

@@ -5,10 +5,10 @@ import os
 
 import msgspec
 
-from kwokfast.cluster.directory import ClusterDirectory, named_directories
 from kwokfast.cluster.populate.scale import find_members
-from kwokfast.cluster.programs import API_SERVER
-from kwokfast.cluster.sizing import Sizing
+from kwokfast.cluster.runtime.programs import API_SERVER
+from kwokfast.cluster.sizing.choice import Sizing
+from kwokfast.cluster.store.directory import ClusterDirectory, named_directories
 from kwokfast.errors import ConfigError, StartupError
 from kwokfast.kube.auth.kubeconfig import find_target
 from kwokfast.kube.client import Client

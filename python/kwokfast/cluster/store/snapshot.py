@@ -17,8 +17,8 @@ from pathlib import Path
 
 import msgspec
 
-from kwokfast.cluster.directory import ClusterDirectory
-from kwokfast.cluster.programs import ETCD
+from kwokfast.cluster.runtime.programs import ETCD
+from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.errors import ConfigError
 from kwokfast.leftovers import signal_if_we_die
 

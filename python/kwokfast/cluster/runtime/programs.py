@@ -14,8 +14,8 @@ from typing import Any
 
 import orjson
 
-from kwokfast.cluster.directory import ClusterDirectory
-from kwokfast.cluster.go_memory import go_settings
+from kwokfast.cluster.runtime.go_memory import go_settings
+from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.config.command_line import settings_in
 from kwokfast.config.files.documents import read_documents
 from kwokfast.config.mode import Mode

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import orjson
 
-from kwokfast.cluster.binaries import search_path
 from kwokfast.cluster.components.placeholders import filled
 from kwokfast.cluster.components.spec import OTHER_CLUSTERS, Component
-from kwokfast.cluster.directory import ClusterDirectory
-from kwokfast.cluster.programs import Program
+from kwokfast.cluster.runtime.binaries import search_path
+from kwokfast.cluster.runtime.programs import Program
+from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.errors import ConfigError
 
 _CERTIFICATES = {"tls.crt": "server.crt", "tls.key": "server.key", "ca.crt": "ca.crt"}

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from kwokfast.cluster.programs import CONTROLLER_MANAGER, KUBELET
+from kwokfast.cluster.runtime.programs import CONTROLLER_MANAGER, KUBELET
 from kwokfast.config.command_line import config_in, settings_in
 from kwokfast.config.settings import Settings, flag_name
 from kwokfast.config.units import parse_duration

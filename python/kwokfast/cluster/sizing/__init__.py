@@ -1,0 +1,1 @@
+"""The settings that a local cluster chooses for its number of nodes."""

@@ -1,0 +1,1 @@
+"""What a local cluster keeps on disk: its directory, its keys, its etcd and its snapshots."""
