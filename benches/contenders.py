@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kwokfast.cluster.runtime.processes import die_with_parent, end_all
+from kwokfast.cluster.processes import die_with_parent, end_all
 
 ROOT = Path(__file__).parents[1]
 _FAST_STAGES = ("node/fast", "node/heartbeat-with-lease", "pod/fast")

@@ -17,8 +17,7 @@ import orjson
 import kwokfast
 from benches import objects
 from benches.measure import check
-from kwokfast.cluster.runtime.binaries import find_binaries
-from kwokfast.cluster.runtime.programs import version_of
+from kwokfast.cluster.runtime.binaries import find_binaries, version_of
 from kwokfast.kube.client import METADATA_ONLY, Client, Request
 from kwokfast.kube.commands import connect, for_each
 

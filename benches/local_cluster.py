@@ -12,8 +12,10 @@ import uvloop
 
 import kwokfast
 from benches.measure import Figures, check, cpu_seconds, memory_mib
+from kwokfast.cluster.control import overview
 from kwokfast.cluster.populate.scale import scale
 from kwokfast.cluster.populate.templates import node_template
+from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.kube.client import METADATA_LIST
 from kwokfast.kube.commands import connect
 
@@ -41,7 +43,7 @@ def up(nodes: int, pods: int, idle_seconds: float) -> Figures:
             began = time.monotonic()
             _kwokfast("cluster", "up", where, f"--nodes={nodes}")
             figures = {"until all nodes are there, s": time.monotonic() - began}
-            pids = json.loads(kubeconfig.with_name("cluster.json").read_text())["pids"]
+            pids = overview(ClusterDirectory(kubeconfig.parent).control).pids
             if pods:
                 figures |= _fill(kubeconfig, nodes, pods)
             before = cpu_seconds(pids.values())

@@ -17,7 +17,7 @@ from benches.contenders import Contender
 from benches.control_plane import PODS, ControlPlane, writes
 from benches.measure import Figures, WrongResult, check, cpu_seconds, memory_mib
 from benches.observer import Observer
-from kwokfast.cluster.runtime.processes import log_tail
+from kwokfast.cluster.processes import log_tail
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect
 from kwokfast.kube.reflector import list_objects

@@ -13,8 +13,8 @@ import aiohttp
 
 from benches.contenders import ROOT, ours, reader
 from benches.measure import Figures, WrongResult, cpu_seconds, memory_mib
-from kwokfast.cluster.runtime.processes import die_with_parent, end_all, log_tail
-from kwokfast.cluster.runtime.programs import free_ports
+from kwokfast.cluster.processes import die_with_parent, end_all, log_tail
+from kwokfast.cluster.runtime.ports import free_ports
 from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.cluster.store.pki import write_pki
 from kwokfast.kube.commands import connect

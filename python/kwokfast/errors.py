@@ -13,5 +13,16 @@ class MalformedObject(ValueError):
     """A field of an object is not what the API promises. Only its next version can help."""
 
 
-class ComponentFailure(StartupError):
-    """One of the user's own programs did not come up, which makes a study's run invalid."""
+class ProgramFailure(StartupError):
+    """One of a cluster's programs did not come up, or died. Its `log` may name anything."""
+
+    def __init__(self, program: str, summary: str, log: str) -> None:
+        super().__init__(program, summary, log)
+        self.program, self.summary, self.log = program, summary, log
+
+    def __str__(self) -> str:
+        return f"{self.program} {self.summary}:\n{self.log}"
+
+
+class ClockUnavailable(StartupError):
+    """A program cannot be put on simulated time here. The message has the remedy."""

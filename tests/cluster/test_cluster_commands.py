@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import resource
 import signal
 import stat
 import subprocess
@@ -13,6 +14,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.api import Api
+from tests.support.studies import write
+from tests.support.waiting import eventually
 from tests.support.world import cli, condition, free_port
 
 BARE = ("--no-scheduler", "--no-controller-manager", "--no-kubelet")
@@ -168,9 +171,42 @@ kwokfast.cli.main()
     assert nodes() == ["a", "b"]
 
     killed_in("life.remember", "restore", file)
-    assert (
-        "Restart any program" in cli("cluster", "snapshot", "restore", file, "--dir", home).stderr
-    )
+    cluster("snapshot", "restore", file)
     assert nodes() == ["a"]
     cluster("down")
     assert not home.exists()
+
+
+@pytest.mark.slow
+def test_a_watch_from_before_a_restore_gets_a_410_each_time(cluster, tmp_path):
+    cluster("up", *BARE)
+    cluster.api().create("/api/v1/nodes", {"metadata": {"name": "saved"}})
+    cluster("snapshot", "save", file := tmp_path / "snapshot")
+    for _ in range(2):
+        later = cluster.api().create("/api/v1/nodes", {"metadata": {"name": "later"}})
+        version = later["metadata"]["resourceVersion"]
+        cluster("snapshot", "restore", file)
+        api = cluster.api()
+        event = api.get(f"/api/v1/nodes?watch=true&resourceVersion={version}&timeoutSeconds=5")
+        assert (event["type"], event["object"]["code"]) == ("ERROR", 410)
+        assert [it["metadata"]["name"] for it in api.items("/api/v1/nodes")] == ["saved"]
+
+
+def test_after_a_full_disk_only_living_programs_are_healthy_or_signalled(cluster, tmp_path):
+    script = tmp_path / "mine"
+    script.write_text("#!/bin/sh\nexec sleep 600\n")
+    script.chmod(0o700)
+    cluster("up", *BARE, "--components", write(tmp_path, "c.yaml", [{"name": "mine", "command": [str(script)]}]))  # fmt: skip
+    home, before = cluster.api().kubeconfig.parent, status(cluster)["programs"]
+    resource.prlimit(int((home / "lock").read_text()), resource.RLIMIT_FSIZE, (0, -1))
+
+    # As during a rebuild, its program is absent when its restart is due.
+    script.rename(aside := tmp_path / "aside")
+    os.kill(before["mine"]["pid"], signal.SIGKILL)
+    eventually(lambda: status(cluster, code=1)["programs"]["mine"]["pid"] is None)
+    resource.prlimit(int((home / "lock").read_text()), resource.RLIMIT_FSIZE, (-1, -1))
+    assert "pids" not in json.loads((home / "cluster.json").read_text())
+    cluster("snapshot", "save", tmp_path / "snapshot")
+    aside.rename(script)
+    eventually(lambda: status(cluster)["programs"]["mine"]["pid"] != before["mine"]["pid"])
+    assert status(cluster)["programs"]["etcd"] == before["etcd"]

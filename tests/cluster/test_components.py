@@ -78,6 +78,31 @@ def test_components_start_with_their_objects_show_in_status_and_end_with_the_clu
         cli("cluster", "down", *place)
 
 
+def test_a_component_whose_program_is_absent_for_a_while_is_told_of_and_comes_back(tmp_path):
+    (script := tmp_path / "mine").write_text("#!/bin/sh\nexec sleep 600\n")
+    script.chmod(0o700)
+    with kwokfast.Cluster(
+        components=[{"name": "mine", "command": [str(script)]}], **BARE
+    ) as cluster:
+        before, log = cluster.pids, cluster.kubeconfig.with_name("logs") / "mine.log"
+        script.rename(aside := tmp_path / "aside")
+        os.kill(before["mine"], signal.SIGKILL)
+        eventually(lambda: f"cannot run {script}: No such file" in log.read_text())
+        aside.rename(script)
+        eventually(lambda: cluster.pids["mine"] != before["mine"])
+        assert cluster.pids["etcd"] == before["etcd"]
+
+
+@pytest.mark.parametrize(("start", "number"), [("", signal.SIGKILL), ("setsid", signal.SIGTERM)])
+def test_a_components_children_end_with_the_supervisor(tmp_path, start, number):
+    script = f"{start} sleep 600 & echo $! > {tmp_path}/child; wait"
+    with kwokfast.Cluster(components=[{"name": "mine", "command": ["sh", "-c", script]}], **BARE) as cluster:  # fmt: skip
+        child = eventually(lambda: (tmp_path / "child").read_text().strip())
+        assert is_running(child)
+        os.kill(int(cluster.kubeconfig.with_name("lock").read_text()), number)
+        eventually(lambda: not is_running(child))
+
+
 def test_a_component_that_cannot_start_says_why():
     failing = {"name": "bad", "command": ["sh", "-c", "echo no such flag; exit 4"]}
     with (

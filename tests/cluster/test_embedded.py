@@ -166,12 +166,25 @@ def test_a_signal_ends_a_start_even_where_python_drops_exceptions(
     assert processes_of(directory) == []
 
 
-def test_somebody_elses_directory_is_left_alone(tmp_path):
-    (tmp_path / "notes").write_text("precious")
+@pytest.mark.parametrize("description", ["", '{"version": 1}', '{"version": 1, "ports": {"kube-apiserver": 1}}'])  # fmt: skip
+def test_somebody_elses_directory_is_left_alone(tmp_path, description):
+    files = dict.fromkeys(("lock", "pki/ca.crt", "etcd/db", "logs/a", "kubeconfig"), "precious")
+    files |= {"cluster.json": description} if description else {}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
     for action in ("up", "down"):
         result = cli("cluster", action, "--dir", tmp_path)
         assert result.returncode == 2 and "something other than a kwokfast cluster" in result.stderr
-    assert [path.name for path in tmp_path.iterdir()] == ["notes"]
+    assert {name: (tmp_path / name).read_text() for name in files} == files
+
+
+def test_only_a_cluster_that_is_thrown_away_does_without_syncs(directory):
+    def syncs(*place):
+        with kwokfast.Cluster(*place, scheduler=False, controller_manager=False) as cluster:
+            return "no-fsync" not in Path(f"/proc/{cluster.pids['etcd']}/cmdline").read_text()
+
+    assert (syncs(directory), syncs()) == (True, False)
 
 
 def test_binaries_come_from_the_assets_first_and_a_failed_install_says_which_to_provide(

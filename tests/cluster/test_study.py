@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import kwokfast
+from kwokfast.cluster.control import overview
 from tests.support.api import Api
 from tests.support.studies import catalog, controller, means_of, study, write
 from tests.support.waiting import eventually
@@ -184,7 +185,7 @@ def cluster_in(scratch):
         with contextlib.suppress(Exception):
             (directory,) = scratch.glob("kwokfast-*/cluster")
             if (api := Api(directory / "kubeconfig")).items("/api/v1/pods"):
-                return json.loads((directory / "cluster.json").read_text())["pids"], api
+                return overview(directory / "run/control").pids, api
         return None
 
     return eventually(find, 120)
@@ -238,8 +239,8 @@ def test_an_interrupt_ends_all_the_runs_that_go_side_by_side(tmp_path):
     with start(file, scratch, jobs=2) as process:
 
         def programs():
-            states = [json.loads(it.read_text()) for it in scratch.glob("*/cluster/cluster.json")]
-            pids = [pid for state in states for pid in state["pids"].values()]
+            sockets = scratch.glob("*/cluster/run/control")
+            pids = [pid for it in sockets for pid in overview(it).pids.values()]
             return len(pids) == 8 and pids
 
         pids = eventually(programs, 120)

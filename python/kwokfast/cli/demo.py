@@ -8,10 +8,11 @@ import click
 
 from kwokfast.cli.cluster.location import export_line
 from kwokfast.cli.common import plain_failures
-from kwokfast.cluster.cluster import Cluster
+from kwokfast.cluster.launch import Launch
 from kwokfast.cluster.populate.scale import scale
 from kwokfast.cluster.populate.templates import node_template, pod_template
 from kwokfast.cluster.runtime.binaries import cache_directory
+from kwokfast.cluster.spec import resolve_spec
 from kwokfast.cluster.store.directory import ClusterDirectory, named_directory
 from kwokfast.config.files.text import replace_file
 from kwokfast.config.kinds.catalog import CatalogImage, read_catalogs
@@ -61,6 +62,6 @@ def _leave_cluster(directory: ClusterDirectory) -> None:
                 await scale(client, path, f"model-{number}", _KEPT_PODS_PER_IMAGE, template)
 
     flags = {"kwokfast": [f"--image-catalog={_CATALOG}"]}
-    with plain_failures(), Cluster(directory.path, kubelet=True, flags=flags) as cluster:
+    with plain_failures(), Launch(resolve_spec(kubelet=True, flags=flags), directory) as launch:
         asyncio.run(populate())
-        cluster._detach()
+        launch.detach()

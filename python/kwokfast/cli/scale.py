@@ -20,7 +20,8 @@ from kwokfast.cluster.populate.templates import (
     pod_template,
     read_template,
 )
-from kwokfast.cluster.sizing.resize import local_cluster_at, prepare_for
+from kwokfast.cluster.sizing.resize import prepare_for
+from kwokfast.cluster.store.finding import local_cluster_at
 from kwokfast.config import values
 from kwokfast.config.settings import FAKE_NODE_ANNOTATION
 from kwokfast.kube.client import Client, segment

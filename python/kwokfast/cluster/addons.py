@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from kwokfast.cluster.kubelet_traits import KubeletTraits
+from kwokfast.cluster.spec import ClusterSpec
 from kwokfast.config.annotations import VOLUME_DRIVER
 from kwokfast.errors import StartupError
 from kwokfast.kube.client import Client
@@ -35,19 +38,30 @@ _STORAGE_CLASS = {
 }
 
 
-def install_addons(kubeconfig: Path, metrics_port: int | None, *, storage: bool) -> None:
+def install_addons(kubeconfig: Path, spec: ClusterSpec, node_port: int) -> None:
+    kubelet = spec.kubelet or KubeletTraits()
+    metrics_port = node_port if kubelet.serves_metrics else None
+    _install(kubeconfig, lambda client: _register_metrics(client, metrics_port))
+    if kubelet.provisions_volumes:
+        install_storage_class(kubeconfig)
+
+
+def install_storage_class(kubeconfig: Path) -> None:
+    path = "/apis/storage.k8s.io/v1/storageclasses"
+    _install(kubeconfig, lambda client: ensure(client, path, _STORAGE_CLASS))
+
+
+def _install(kubeconfig: Path, act: Callable[[Client], Awaitable[object]]) -> None:
     async def install() -> None:
         async with connect(str(kubeconfig)) as client:
-            await patiently(lambda: _register_metrics(client, metrics_port))
-            if storage:
-                await ensure(client, "/apis/storage.k8s.io/v1/storageclasses", _STORAGE_CLASS)
+            await patiently(lambda: act(client))
 
     # In a thread of its own, because the caller may be inside an event loop.
     with ThreadPoolExecutor(1) as pool:
         try:
             pool.submit(asyncio.run, install()).result()
         except ApiError as error:
-            raise StartupError(f"cannot set up metrics and storage: {error}") from None
+            raise StartupError(f"cannot set up the kubelet's own objects: {error}") from None
         except TimeoutError:
             raise StartupError("the API server cannot reach kwokfast's metrics.k8s.io") from None
 

@@ -12,7 +12,7 @@ from typing import IO, Any, Self
 
 import orjson
 
-from kwokfast.cluster.runtime.processes import die_with_parent, end_all
+from kwokfast.cluster.processes import die_with_parent, end_all
 from kwokfast.errors import ConfigError, StartupError
 
 

@@ -5,18 +5,20 @@ import dataclasses
 import os
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable
+
+import msgspec
 
 from kwokfast import kubelet
-from kwokfast.cluster.cluster import Cluster
+from kwokfast.cluster.launch import Launch
+from kwokfast.cluster.names import API_SERVER, ETCD, KUBELET, NODE_PORT
 from kwokfast.cluster.populate.scale import ShowProgress, scale
 from kwokfast.cluster.populate.templates import GROUP_LABEL, ObjectTemplate, node_template
-from kwokfast.cluster.runtime.programs import API_SERVER, ETCD, KUBELET, NODE_PORT
 from kwokfast.cluster.sizing.resize import NODES
+from kwokfast.cluster.spec import ClusterSpec
 from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.config.annotations import STATE
 from kwokfast.config.command_line import config_in
-from kwokfast.config.features import enabled_features
 from kwokfast.config.settings import Settings
 from kwokfast.errors import StartupError
 from kwokfast.kube.client import Client
@@ -51,24 +53,8 @@ class _RegisteredNodes(ObjectTemplate):
         return node
 
 
-def are_ready_at_once(kubelet_flags: Sequence[str]) -> bool:
-    """Whether this kubelet would do nothing with a new node but take its lease and report it."""
-    if (config := config_in(kubelet_flags, os.environ)) is None:
-        return False
-    settings, mode = config.settings, config.mode
-    is_slow = settings.node_ready_delay.high or config.index.has_boot or config.index.has_setup
-    has_all = settings.selection == Settings().selection or settings.manage_all_nodes
-    holds_back = any(it.startswith(("disregard_", "dry_run")) for it in enabled_features(settings))
-    is_built_in = mode.lease_seconds and not mode.stages_run_nodes and settings.shard_count == 1
-    return bool(is_built_in and has_all and not (is_slow or holds_back))
-
-
 def store_ready_nodes(
-    directory: ClusterDirectory,
-    count: int,
-    flags: Mapping[str, Sequence[str]],
-    kubernetes_version: str | None,
-    progress: ShowProgress,
+    directory: ClusterDirectory, spec: ClusterSpec, count: int, progress: ShowProgress
 ) -> None:
     """Fill a new cluster while it is only etcd and an API server, and stop it again.
 
@@ -76,8 +62,8 @@ def store_ready_nodes(
     """
 
     async def store() -> None:
-        port = (directory.read_state() or {})["ports"][NODE_PORT]
-        config = config_in([f"--node-port={port}", *flags.get(KUBELET, ())], os.environ)
+        port = directory.state.ports[NODE_PORT]
+        config = config_in([f"--node-port={port}", *spec.flags[KUBELET]], os.environ)
         assert config
         async with connect(str(directory.kubeconfig)) as client:
             version = await patiently(client.server_version) or ""
@@ -85,13 +71,14 @@ def store_ready_nodes(
             template = _RegisteredNodes(plain, settings=config.settings, version=version)
             await scale(client, NODES, GROUP, count, template, progress)
 
-    with Cluster(
-        directory.path,
-        scheduler=False,
-        controller_manager=False,
-        flags={name: flags[name] for name in (ETCD, API_SERVER) if name in flags},
-        kubernetes_version=kubernetes_version,
-    ):
+    bare = msgspec.structs.replace(
+        spec,
+        flags={name: spec.flags[name] for name in (ETCD, API_SERVER)},
+        kubelet=None,
+        components=[],
+        is_durable=False,
+    )
+    with Launch(bare, directory):
         asyncio.run(store())
 
 

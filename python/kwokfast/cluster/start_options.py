@@ -5,18 +5,9 @@ from pathlib import Path
 
 import msgspec
 
+from kwokfast.cluster.state import StartOptions
 from kwokfast.cluster.store.directory import ClusterDirectory
-from kwokfast.config.files.schema import Excerpt, convert
 from kwokfast.errors import ConfigError
-
-
-class StartOptions(Excerpt, frozen=True):
-    flags: list[tuple[str, str]] = []  # each a program and its flag
-    scheduler_config: str = ""
-    directory: str = ""  # where relative paths in the flags begin
-    kubernetes_version: str = ""
-    client_rates: str = ""
-    components: str = ""  # their file
 
 
 def with_earlier(
@@ -26,16 +17,8 @@ def with_earlier(
 
     The version belongs to the data, and is kept even with `forget`.
     """
-    state = cluster.read_state() or {}
-    try:
-        earlier = convert(
-            state.get("options", {}), StartOptions, f"{cluster.path}: cluster.json: options"
-        )
-    except ConfigError:
-        if not forget:
-            raise
-        earlier = StartOptions()
-    _refuse_downgrade(given.kubernetes_version, state.get("versions", {}).get("kubernetes", ""))
+    earlier = (state := cluster.state).options
+    _refuse_downgrade(given.kubernetes_version, state.versions.get("kubernetes", ""))
     used = given
     if earlier.kubernetes_version and not given.kubernetes_version:
         say(f"Using the last start's Kubernetes, {earlier.kubernetes_version}.")
@@ -62,7 +45,7 @@ def with_earlier(
 
 def remember(options: StartOptions, cluster: ClusterDirectory) -> None:
     try:
-        cluster.write_state(options=msgspec.to_builtins(options))
+        cluster.write_state(options=options)
     except OSError as error:
         raise ConfigError(f"{cluster.path}: cannot keep a cluster here: {error.strerror}") from None
 

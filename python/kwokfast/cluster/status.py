@@ -2,15 +2,15 @@
 
 import asyncio
 import contextlib
-import os
 from collections import Counter
 from typing import Any
 
 import msgspec
 
+from kwokfast.cluster.control import overview
+from kwokfast.cluster.names import API_SERVER, ETCD, KUBELET
 from kwokfast.cluster.runtime.probes import answers
-from kwokfast.cluster.runtime.programs import API_SERVER, ETCD, KUBELET
-from kwokfast.cluster.sizing.resize import sizing_of
+from kwokfast.cluster.state import ClusterState
 from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.errors import ConfigError
 from kwokfast.kube.client import Request
@@ -25,42 +25,42 @@ _PATIENCE_SECONDS = 3.0
 def brief(directory: ClusterDirectory) -> dict[str, Any]:
     """This asks no program, and so is quick for any number of clusters."""
     try:
-        state = directory.read_state() or {}
-        condition = "running" if directory.running() else "stopped"
+        state, condition = directory.state, "running" if directory.running() else "stopped"
     except ConfigError:
-        state, condition = {}, "unreadable"
-    port = state.get("ports", {}).get(API_SERVER)
+        state, condition = ClusterState(), "unreadable"
+    port = state.ports.get(API_SERVER)
     return {
         "name": directory.path.name,
         "state": condition,
-        "kubernetes": state.get("versions", {}).get("kubernetes"),
+        "kubernetes": state.versions.get("kubernetes"),
         "server": f"https://127.0.0.1:{port}" if port and condition == "running" else None,
         "directory": str(directory.path),
     }
 
 
 async def full(directory: ClusterDirectory) -> dict[str, Any]:
-    status, state = brief(directory), directory.read_state() or {}
+    status, ports = brief(directory), directory.state.ports
     if status["state"] != "running":
         return status | {"healthy": False, "programs": {}}
-    pids, ports = state.get("pids", {}), state.get("ports", {})
-    components = state.get("components", {})
-    health = await asyncio.gather(
-        *(
-            asyncio.to_thread(_is_component_up, pid, components[name])
-            if name in components
-            else _is_healthy(directory, name, ports)
-            for name, pid in pids.items()
-        )
-    )
+    supervised = overview(directory.control)
+    pids, ready_urls = supervised.pids, supervised.ready_urls
+
+    async def is_healthy(name: str) -> bool:
+        if pids[name] is None:
+            return False
+        if name in ready_urls:
+            return await asyncio.to_thread(all, map(answers, ready_urls[name]))
+        return await _answers(directory, name, ports)
+
+    health = await asyncio.gather(*map(is_healthy, pids))
     # A component shows the first of its ports, which is the one that says it is ready.
-    ports = {name.partition("/")[0]: port for name, port in reversed(ports.items())}
+    shown = {name.partition("/")[0]: port for name, port in reversed(ports.items())}
     status["healthy"] = bool(health) and all(health)
     status["programs"] = {
-        name: {"pid": pid, "port": ports.get(name), "healthy": is_healthy}
-        for (name, pid), is_healthy in zip(pids.items(), health, strict=True)
+        name: {"pid": pid, "port": shown.get(name), "healthy": is_up}
+        for (name, pid), is_up in zip(pids.items(), health, strict=True)
     }
-    if (sizing := sizing_of(directory)) and sizing.flags:
+    if (sizing := supervised.sizing).flags:
         status["sizing"] = msgspec.to_builtins(sizing)
     if status["programs"].get(API_SERVER, {}).get("healthy"):
         with contextlib.suppress(ApiError):
@@ -68,15 +68,7 @@ async def full(directory: ClusterDirectory) -> dict[str, Any]:
     return status
 
 
-def _is_component_up(pid: int, ready_urls: list[str]) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError:
-        return False
-    return all(map(answers, ready_urls))
-
-
-async def _is_healthy(directory: ClusterDirectory, name: str, ports: dict[str, int]) -> bool:
+async def _answers(directory: ClusterDirectory, name: str, ports: dict[str, int]) -> bool:
     """etcd has no port, so the API server speaks for it."""
     path = {ETCD: "/readyz/etcd", API_SERVER: "/readyz", KUBELET: "/readyz"}.get(name, "/healthz")
     port = ports.get(API_SERVER if name == ETCD else name)

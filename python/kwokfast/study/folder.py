@@ -12,15 +12,9 @@ from pathlib import Path
 
 import msgspec
 
-from kwokfast.cluster.runtime.binaries import find_binaries
+from kwokfast.cluster.names import API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER
+from kwokfast.cluster.runtime.binaries import find_binaries, version_of
 from kwokfast.cluster.runtime.component_programs import find_program
-from kwokfast.cluster.runtime.programs import (
-    API_SERVER,
-    CONTROLLER_MANAGER,
-    ETCD,
-    SCHEDULER,
-    version_of,
-)
 from kwokfast.config.files.text import replace_file
 from kwokfast.errors import ConfigError
 from kwokfast.study.design.plan import RunPlan

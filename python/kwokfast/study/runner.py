@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
+from kwokfast.cluster.names import API_SERVER
 from kwokfast.cluster.runtime.binaries import find_binaries
 from kwokfast.cluster.runtime.component_programs import find_program
-from kwokfast.cluster.runtime.programs import API_SERVER
 from kwokfast.config.files.text import replace_file
 from kwokfast.errors import ConfigError
 from kwokfast.leftovers import scratch_directory

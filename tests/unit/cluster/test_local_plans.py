@@ -1,9 +1,9 @@
 import pytest
 
 from kwokfast.cluster import machine
+from kwokfast.cluster.kubelet_traits import traits_of
 from kwokfast.cluster.populate.templates import node_template
 from kwokfast.cluster.runtime import go_memory
-from kwokfast.cluster.runtime.programs import provisions_volumes, serves_metrics
 from kwokfast.config.settings import Settings
 from kwokfast.kubelet.rules.node.status import NodeRules
 
@@ -22,7 +22,8 @@ PATH = "metrics.k8s.io/resource-metrics-path"
     ],
 )
 def test_the_embedded_kubelets_extras_give_way_to_the_users_flags(flag, metrics, volumes):
-    assert (serves_metrics([flag]), provisions_volumes([flag])) == (metrics, volumes)
+    traits = traits_of([flag], {})
+    assert (traits.serves_metrics, traits.provisions_volumes) == (metrics, volumes)
 
 
 @pytest.mark.parametrize(("given", "copied"), [("/nodes/live", None), ("/$(NAME)", "/g-1")])

@@ -1,7 +1,11 @@
+import os
+from unittest import mock
+
 import pytest
 
-from kwokfast.cluster.first_nodes import are_ready_at_once
+from kwokfast.cluster.kubelet_traits import traits_of
 from kwokfast.cluster.sizing.choice import choose_sizing
+from kwokfast.cluster.spec import resolve_spec
 
 LEASE, GRACE = "--node-lease-duration-seconds", "--node-monitor-grace-period"
 REPORT, MARK = "--node-status-report-frequency", "--mark-silent-nodes-after=40s"
@@ -11,7 +15,9 @@ NO_TTL = "--controllers=*,-ttl"
 def chosen(nodes, kubelet=("--manage-all-nodes",), manager=(), environ=()):
     flags = {"kwokfast": kubelet, "kube-controller-manager": manager}
     flags = {name: own for name, own in flags.items() if own is not None}
-    found = choose_sizing(nodes, flags, dict(environ)).flags
+    with mock.patch.dict(os.environ, environ):
+        spec = resolve_spec(flags=flags, kubelet=kubelet is not None, controller_manager=manager is not None)  # fmt: skip
+    found = choose_sizing(nodes, spec).flags
     return [flag for own in found.values() for flag in own]
 
 
@@ -55,4 +61,4 @@ def test_the_users_choices_win_and_the_rest_fits_them(given, expected):
     ],
 )
 def test_nodes_are_stored_ready_only_if_the_kubelet_would_have_them_so(flags, expected):
-    assert are_ready_at_once(flags) is expected
+    assert traits_of(flags, {}).only_registers_nodes is expected

@@ -10,8 +10,9 @@ import click
 import orjson
 
 from kwokfast.cli.cluster.location import directory_of, existing, location
-from kwokfast.cluster.runtime.programs import KUBELET
-from kwokfast.cluster.sizing.choice import Sizing
+from kwokfast.cli.common import plain_failures
+from kwokfast.cluster.control import Sizing
+from kwokfast.cluster.names import KUBELET
 from kwokfast.cluster.status import brief, full
 from kwokfast.cluster.store.directory import named_directories
 from kwokfast.config.files.schema import suggestion
@@ -56,7 +57,8 @@ def list_clusters(output: str) -> None:
 @_output
 def status(name: str, path: Path | None, output: str) -> None:
     """Show a cluster's programs, nodes and pods. Exits 1 unless all its programs are healthy."""
-    found = asyncio.run(full(existing(name, path)))
+    with plain_failures():
+        found = asyncio.run(full(existing(name, path)))
     if output == "json":
         click.echo(orjson.dumps(found, option=orjson.OPT_INDENT_2))
     elif not found["programs"]:
@@ -66,7 +68,12 @@ def status(name: str, path: Path | None, output: str) -> None:
             f"Kubernetes {found['kubernetes'] or '(version unknown)'} is at {found['server']}."
         )
         rows = [
-            [program, str(it["pid"]), str(it["port"] or "-"), "ok" if it["healthy"] else "failing"]
+            [
+                program,
+                str(it["pid"] or "-"),
+                str(it["port"] or "-"),
+                "ok" if it["healthy"] else "failing",
+            ]
             for program, it in found["programs"].items()
         ]
         click.echo(columns([["PROGRAM", "PID", "PORT", "HEALTH"], *rows]))

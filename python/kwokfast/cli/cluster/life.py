@@ -12,12 +12,15 @@ from kwokfast.cli.cluster.location import directory_of, export_line, location
 from kwokfast.cli.common import ParsedParam, plain_failures
 from kwokfast.cli.progress import progress
 from kwokfast.cluster import first_nodes
-from kwokfast.cluster.cluster import Cluster
-from kwokfast.cluster.runtime.binaries import parse_version
-from kwokfast.cluster.runtime.programs import CLIENT_RATES, CONTROLLER_MANAGER, KUBELET, SCHEDULER
+from kwokfast.cluster.control import overview
+from kwokfast.cluster.kubelet_traits import KubeletTraits
+from kwokfast.cluster.launch import Launch
+from kwokfast.cluster.names import CONTROLLER_MANAGER, KUBELET, SCHEDULER
 from kwokfast.cluster.sizing.choice import LARGEST_USUAL_SIZE
-from kwokfast.cluster.sizing.resize import prepare_for, sizing_of
-from kwokfast.cluster.start_options import StartOptions, remember, with_earlier
+from kwokfast.cluster.sizing.resize import prepare_for
+from kwokfast.cluster.spec import CLIENT_RATES, ClusterSpec, parse_version, resolve_spec
+from kwokfast.cluster.start_options import remember, with_earlier
+from kwokfast.cluster.state import StartOptions
 from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.kube.commands import connect
 
@@ -96,19 +99,21 @@ def up(
         client_rates=client_rates or "",
         components=str(components.absolute()) if components else "",
     )
-    is_new = directory.read_state() is None
-    own = [flag for program, flag in given.flags if program == KUBELET]
-    # A component may want to see each node come.
-    is_large = is_new and (nodes or 0) > LARGEST_USUAL_SIZE and not components
-    is_stored_first = is_large and parts["kubelet"] and first_nodes.are_ready_at_once(own)
     with plain_failures():
-        start(directory, given, parts, forget=forget_flags, nodes=(is_stored_first and nodes) or 0)
+        spec, used = resolve(directory, given, parts, forget=forget_flags)
+        is_large = directory.read_state() is None and (nodes or 0) > LARGEST_USUAL_SIZE
+        kubelet = spec.kubelet or KubeletTraits()
+        # A component may want to see each node come.
+        are_stored = is_large and kubelet.only_registers_nodes and not spec.components
+        with _removed_on_failure(directory) if are_stored else contextlib.nullcontext():
+            if are_stored and nodes:
+                with progress("Storing nodes") as show:
+                    first_nodes.store_ready_nodes(directory, spec, nodes, show)
+            start(directory, spec, used)
         click.echo(export_line(directory.kubeconfig))
         if nodes is not None:
-            # With these flags, the nodes may be slow on purpose, or somebody else's.
-            unusual = ("--node-ready-delay", "--manage-", "--images-only", "--shard-count")
-            wait = parts["kubelet"] and not any(flag.startswith(unusual) for flag in own)
-            asyncio.run(_fill(directory, nodes, are_stored=is_stored_first, wait=wait))
+            wait = kubelet.readies_new_nodes
+            asyncio.run(_fill(directory, nodes, are_stored=are_stored, wait=wait))
 
 
 async def _fill(directory: ClusterDirectory, count: int, *, are_stored: bool, wait: bool) -> None:
@@ -126,19 +131,10 @@ async def _fill(directory: ClusterDirectory, count: int, *, are_stored: bool, wa
                 await first_nodes.await_ready(client, count, show)
 
 
-def start(
-    directory: ClusterDirectory,
-    given: StartOptions,
-    parts: dict[str, bool],
-    *,
-    forget: bool = False,
-    nodes: int = 0,
-    finish_restore: Callable[[], None] | None = None,
-) -> None:
-    """A restore has the data locked already, and `finish_restore` is called once it is up.
-
-    `nodes` are stored in a new cluster before most of its programs start.
-    """
+def resolve(
+    directory: ClusterDirectory, given: StartOptions, parts: dict[str, bool], *, forget: bool
+) -> tuple[ClusterSpec, StartOptions]:
+    """Return the cluster's spec and options, with what its last start fills in."""
     used = with_earlier(given, directory, functools.partial(click.echo, err=True), forget=forget)
     # Earlier flags for a program that is now left out are kept for a later start.
     left_out = {program for part, program in PROGRAMS.items() if not parts[part]}
@@ -146,28 +142,32 @@ def start(
     for program, flag in used.flags:
         if given.flags or program not in left_out:
             by_program.setdefault(program, []).append(flag)
-    cluster = Cluster(
-        directory.path,
-        scheduler_config=(used if parts["scheduler"] else given).scheduler_config or None,
-        flags=by_program,
-        kubernetes_version=used.kubernetes_version or None,
-        client_rates=used.client_rates or CLIENT_RATES[0],
-        components=used.components or (),
-        **parts,
-    )
-    with contextlib.chdir(used.directory), contextlib.ExitStack() as stack:
-        if nodes:
-            stack.enter_context(_removed_on_failure(directory))
-            with progress("Storing nodes") as show:
-                version = used.kubernetes_version or None
-                first_nodes.store_ready_nodes(directory, nodes, by_program, version, show)
-        stack.push(cluster._enter(is_data_locked=finish_restore is not None))
-        remember(used, directory)
+    with contextlib.chdir(used.directory):
+        spec = resolve_spec(
+            scheduler_config=(used if parts["scheduler"] else given).scheduler_config or None,
+            flags=by_program,
+            kubernetes_version=used.kubernetes_version or None,
+            client_rates=used.client_rates or CLIENT_RATES[0],
+            components=used.components or (),
+            **parts,
+        )
+    return spec, used
+
+
+def start(
+    directory: ClusterDirectory,
+    spec: ClusterSpec,
+    options: StartOptions,
+    finish_restore: Callable[[], None] | None = None,
+) -> None:
+    """A restore has the data locked already, and `finish_restore` is called once it is up."""
+    with Launch(spec, directory, is_data_locked=finish_restore is not None) as launch:
+        remember(options, directory)
         if finish_restore:
             finish_restore()
-        cluster._detach()
-    if (sizing := sizing_of(directory)) and sizing.flags:
-        click.echo(sizing.words(), err=True)
+        launch.detach()
+    if words := overview(directory.control).sizing.words():
+        click.echo(words, err=True)
     click.echo(
         f"The cluster is up; its logs are in {directory.path / 'logs'}. To use it:", err=True
     )
@@ -195,6 +195,8 @@ def down(name: str, path: Path | None, keep_data: bool) -> None:
         return
     with plain_failures():
         directory.stop()
-    if not keep_data:
+    if keep_data:
+        directory.keep()
+    else:
         directory.remove()
     click.echo("The cluster is down.", err=True)

@@ -5,14 +5,15 @@ from pathlib import Path
 
 import click
 
-from kwokfast.cli.cluster.life import PROGRAMS, start
+from kwokfast.cli.cluster.life import PROGRAMS, resolve, start
 from kwokfast.cli.cluster.location import directory_of, existing, export_line, location
 from kwokfast.cli.common import plain_failures
-from kwokfast.cluster.runtime.binaries import DEFAULT_VERSION, find_binaries, minor_of
-from kwokfast.cluster.runtime.programs import ETCD, version_text
-from kwokfast.cluster.start_options import StartOptions
+from kwokfast.cluster.names import ETCD
+from kwokfast.cluster.runtime.binaries import DEFAULT_VERSION, find_binaries, minor_of, version_text
+from kwokfast.cluster.state import StartOptions
 from kwokfast.cluster.store import snapshot as archive
 from kwokfast.cluster.store.directory import ClusterDirectory
+from kwokfast.cluster.store.revision import bump_revision
 from kwokfast.errors import ConfigError, StartupError
 
 
@@ -42,7 +43,7 @@ def restore(name: str, path: Path | None, file: Path) -> None:
     """Replace a cluster's objects with a snapshot's, and start it. It need not exist yet."""
     directory = directory_of(name, path)
     state = directory.read_state()
-    ran = (state or {}).get("ports") or PROGRAMS.values()
+    ran = (state and state.ports) or PROGRAMS.values()
     parts = {part: program in ran for part, program in PROGRAMS.items()}
     with plain_failures(), contextlib.ExitStack() as on_failure:
         try:
@@ -55,18 +56,17 @@ def restore(name: str, path: Path | None, file: Path) -> None:
         with directory.data_locked(), directory.scratch() as scratch:
             description = archive.unpack(file, unpacked := scratch / "etcd")
             options = _options_for(description, directory, file, is_new=state is None)
+            spec, options = resolve(directory, options, parts, forget=False)
+            if state is not None:
+                etcd = find_binaries([ETCD], spec.kubernetes_version)[ETCD]
+                revision = bump_revision(etcd, unpacked, state.restored_at_revision)
+                directory.write_state(restored_at_revision=revision)
             if directory.running():
                 directory.stop()
                 on_failure.callback(_start_as_before, directory, parts)
             with archive.data_replaced(directory, unpacked) as make_final:
-                start(directory, options, parts, finish_restore=make_final)
+                start(directory, spec, options, make_final)
         on_failure.pop_all()
-    if state is not None:
-        click.echo(
-            "Restart any program of yours that watches this cluster: resourceVersions have gone "
-            "back, so its watches would miss changes without an error.",
-            err=True,
-        )
     click.echo(export_line(directory.kubeconfig))
 
 
@@ -75,7 +75,7 @@ def _options_for(
 ) -> StartOptions:
     """Neither etcd nor Kubernetes can be trusted with the data of another minor version."""
     own = {ETCD: version_text(find_binaries([ETCD])[ETCD])}
-    own |= (directory.read_state() or {}).get("versions", {})
+    own |= directory.state.versions
     for program, saved in ((ETCD, description.etcd), ("kubernetes", description.kubernetes)):
         if saved and minor_of(own.get(program, saved)) != minor_of(saved):
             remedy = "put that etcd on PATH" if program == ETCD else "restore it under a new --name"
@@ -90,4 +90,7 @@ def _options_for(
 def _start_as_before(directory: ClusterDirectory, parts: dict[str, bool]) -> None:
     click.echo("The restore failed, so the cluster goes on with its earlier objects.", err=True)
     with contextlib.suppress(ConfigError, StartupError):
-        start(directory, StartOptions(directory=str(Path.cwd())), parts)
+        start(
+            directory,
+            *resolve(directory, StartOptions(directory=str(Path.cwd())), parts, forget=False),
+        )

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from kwokfast.cluster.components.placeholders import check_names, filled, ports_in
-from kwokfast.cluster.runtime.programs import PROGRAM_NAMES
+from kwokfast.cluster.names import PROGRAM_NAMES
 from kwokfast.config import values
 from kwokfast.config.files.documents import read_documents
 from kwokfast.config.files.manifests import read_manifests

@@ -1,11 +1,15 @@
 """Finds the control plane's programs, or installs them from conda-forge."""
 
 import asyncio
+import contextlib
 import fcntl
+import functools
 import os
 import re
 import shutil
+import subprocess
 import sys
+import zlib
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,16 +17,7 @@ from pathlib import Path
 from kwokfast.errors import StartupError
 
 DEFAULT_VERSION = "1.34"
-_OLDEST_MINOR = 29
 _INSTALL_SECONDS = 600
-
-
-def parse_version(text: str) -> str:
-    if not (match := re.fullmatch(r"v?(1\.([0-9]{1,3})(\.[0-9]{1,3})?)", text)):
-        raise ValueError(f"{text!r} is not a version of Kubernetes, such as 1.33 or 1.33.4")
-    if int(match[2]) < _OLDEST_MINOR:
-        raise ValueError(f"{text} is too old; the oldest that works is 1.{_OLDEST_MINOR}")
-    return match[1]
 
 
 def minor_of(version: str) -> str:
@@ -54,6 +49,35 @@ def find_binaries(names: Iterable[str], version: str | None = None) -> dict[str,
     return {name: str(Path(path or cached / name).absolute()) for name, path in found.items()}
 
 
+def kubectl_folder(version: str | None) -> Path:
+    """Return a directory that has a kubectl, and no program that would shadow the user's own."""
+    kubectl = Path(find_binaries(["kubectl"], version)["kubectl"])
+    folder = cache_directory() / "kubectl" / f"{zlib.crc32(bytes(kubectl)):08x}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        (folder / "kubectl").symlink_to(kubectl)
+    return folder
+
+
+def version_of(binary: str) -> tuple[int, ...]:
+    try:
+        return _version_of(binary, Path(binary).stat().st_mtime_ns)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise StartupError(f"cannot run {binary}: {error}") from None
+
+
+@functools.cache
+def _version_of(binary: str, _modified: int) -> tuple[int, ...]:
+    output = subprocess.run([binary, "--version"], capture_output=True, text=True, timeout=30)
+    if not (match := re.search(r"(?:Version: |Kubernetes v)(\d+)\.(\d+)\.(\d+)", output.stdout)):
+        raise StartupError(f"{binary} --version does not answer as etcd or Kubernetes does")
+    return tuple(map(int, match.groups()))
+
+
+def version_text(binary: str) -> str:
+    return ".".join(map(str, version_of(binary)))
+
+
 def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "kwokfast"
 
@@ -72,6 +96,7 @@ def installed_directory(
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 if not marker.exists():
                     _install(prefix, cache / "downloads", packages or packages_of(DEFAULT_VERSION))
+                    os.sync()
                     marker.touch()
         if absent := [name for name in needed if not (prefix / "bin" / name).exists()]:
             raise FileNotFoundError(

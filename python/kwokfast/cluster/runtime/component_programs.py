@@ -8,7 +8,7 @@ from pathlib import Path
 import orjson
 
 from kwokfast.cluster.components.placeholders import filled
-from kwokfast.cluster.components.spec import OTHER_CLUSTERS, Component
+from kwokfast.cluster.components.spec import Component
 from kwokfast.cluster.runtime.binaries import search_path
 from kwokfast.cluster.runtime.programs import Program
 from kwokfast.cluster.store.directory import ClusterDirectory
@@ -44,7 +44,7 @@ def install(
     ports: Mapping[str, int],
     beside: Iterable[str],
 ) -> Program:
-    home = directory.path / "run" / "components" / component.name
+    home = directory.run / "components" / component.name
     kubeconfig, certificates = home / ".kube" / "config", home / ".certificates"
     for folder in (kubeconfig.parent, certificates):
         folder.mkdir(parents=True, exist_ok=True)
@@ -69,8 +69,7 @@ def install(
         component.folder,
         ready_urls=[filled(component.ready, values)] if component.ready else [],
         environment={key: filled(it, values) for key, it in component.env.items()} | own_cluster,
-        hidden_variables=OTHER_CLUSTERS,
         is_component=True,
-        objects=orjson.loads(applied),
+        objects=list(map(tuple, orjson.loads(applied))),
         services={name: int(filled(port, values)) for name, port in component.services.items()},
     )

@@ -1,256 +1,195 @@
-"""The process that owns an embedded cluster's programs, and restarts any that dies.
-
-It reads one line of JSON, the programs, and answers one line: an outcome, and why if that is not
-`ready`. If its stdin closes before the line `detach` has come, its owner is gone, and it ends
-everything. It inherits the directory's lock, which is free again when this process ends.
-"""
+"""Starts a cluster's programs in order, restarts any that dies, and ends them all."""
 
 import asyncio
 import contextlib
-import functools
-import math
-import os
-import select
 import signal
 import ssl
-import subprocess
 import sys
-import threading
-import time
-from collections.abc import Awaitable, Callable
-from pathlib import Path
-from typing import TypeVar
-
-import msgspec
-import orjson
+from collections.abc import AsyncIterator
 
 from kwokfast.cluster.components.objects import Applier
 from kwokfast.cluster.components.webhooks import WebhookRoutes
+from kwokfast.cluster.control import Overview, Sizing
+from kwokfast.cluster.names import API_SERVER, CONTROLLER_MANAGER, ETCD, KUBELET
+from kwokfast.cluster.processes import has_stopped, log_tail
+from kwokfast.cluster.runtime.children import Child, Children
 from kwokfast.cluster.runtime.probes import answers, listens
-from kwokfast.cluster.runtime.processes import die_with_parent, end_all, log_tail
-from kwokfast.cluster.runtime.programs import API_SERVER, CONTROLLER_MANAGER, ETCD, KUBELET, Program
-from kwokfast.cluster.sizing.choice import Sizing, choose_sizing
+from kwokfast.cluster.runtime.programs import Program
+from kwokfast.cluster.sizing.choice import choose_sizing
+from kwokfast.cluster.spec import ClusterSpec
 from kwokfast.cluster.store.directory import ClusterDirectory
-from kwokfast.errors import ComponentFailure, ConfigError, StartupError
+from kwokfast.errors import ConfigError, ProgramFailure, StartupError
 from kwokfast.kube.client import Client
-from kwokfast.kube.commands import connect
 from kwokfast.kube.counting import count_objects
-from kwokfast.kube.errors import ApiError
-
-T = TypeVar("T")
 
 _START_SECONDS = 120.0
-_POLL_SECONDS, _RESTART_PAUSE = 0.1, 1.0
+_POLL_SECONDS, _RESTART_PAUSE = 0.025, 1.0
 _UNPROBED_SECONDS = 0.5  # a component with no sign of being ready must at least last this long
+_STOP_SECONDS = 5.0
 
 
 class Supervisor:
-    def __init__(self, directory: ClusterDirectory, programs: list[Program]) -> None:
-        self._directory, self._programs = directory, {each.name: each for each in programs}
-        self._processes: dict[str, subprocess.Popen[bytes]] = {}
-        self._last_exits: dict[str, str] = {}
-        self._sizing, self._attached = Sizing(), True
-        self._signalled = _signal_pipe()
+    def __init__(
+        self,
+        directory: ClusterDirectory,
+        spec: ClusterSpec,
+        programs: list[Program],
+        client: Client,
+    ) -> None:
+        self._directory, self._spec, self._client = directory, spec, client
+        self._programs = {each.name: each for each in programs}
+        self._children, self._runs = Children(directory.log), dict[str, Child]()
+        self._exits: dict[str, tuple[str, str]] = {}
+        self._sizing, self._changing = choose_sizing(0, spec), asyncio.Lock()
         self._tls = ssl.create_default_context(cafile=directory.pki / "ca.crt")
         self._tls.load_cert_chain(directory.pki / "admin.crt", directory.pki / "admin.key")
         services = {name: port for each in programs for name, port in each.services.items()}
         self._routes = WebhookRoutes(services, directory.pki / "ca.crt")
 
-    def start(self) -> None:
+    async def start(self, tasks: asyncio.TaskGroup) -> None:
+        """Return once all are up. What keeps them so is left running in `tasks`."""
         own = [each for each in self._programs.values() if not each.is_component]
         for program in own:
             self._spawn(program)
-            if program.blocks_later_ones:
-                self._await_ready(program)
-                self._sizing = self._sized(
-                    self._call(lambda it: count_objects(it, "/api/v1/nodes"))
-                )
+            if program.name == API_SERVER:
+                await self._await_ready(program)
+                nodes = await count_objects(self._client, "/api/v1/nodes")
+                self._sizing = choose_sizing(nodes, self._spec)
         for program in own:
-            self._await_ready(program)
+            await self._await_ready(program)
         if self._routes.services:
-            threading.Thread(target=self._call, args=[self._routes.keep_led], daemon=True).start()
+            tasks.create_task(self._routes.keep_led(self._client))
         for program in self._programs.values():
             if program.is_component:
-                self._start_component(program)
+                await self._start_component(program)
+        for name in self._runs:
+            tasks.create_task(self._keep_running(name))
 
-    def supervise(self) -> None:
-        restart_at: dict[str, float] = {}
-        while True:
-            self._pause(_POLL_SECONDS)
-            if (wanted := self._directory.wanted_size).exists():
-                with contextlib.suppress(OSError, ValueError):
-                    for name in self._grow(int(wanted.read_text())):
-                        restart_at.pop(name, None)
-                wanted.unlink(missing_ok=True)
-            for name, process in list(self._processes.items()):
-                if name not in restart_at and process.poll() is not None:
-                    self._end_children(name)
-                    self._last_exits[name] = self._last_words(name)
-                    restart_at[name] = time.monotonic() + _RESTART_PAUSE
-                    self._note_state()
-                elif time.monotonic() >= restart_at.get(name, math.inf):
-                    del restart_at[name]
-                    self._spawn(self._programs[name])
-
-    def stop(self) -> None:
-        components = [name for name in self._processes if self._programs[name].is_component]
-        end_all((self._processes[name] for name in components), grace=2)
-        for name in components:
-            self._end_children(name)
+    async def stop(self) -> None:
+        runs, end = self._runs, self._children.end
+        await end((it for it in runs.values() if it.program.is_component), grace=2)
         # The API server would wait a minute for watches to end, and has nothing to save.
-        if server := self._processes.get(API_SERVER):
-            server.kill()
-        end_all((each for name, each in self._processes.items() if name != ETCD), grace=2)
-        end_all(self._processes.values(), grace=5)
+        if server := runs.get(API_SERVER):
+            server.signal(signal.SIGKILL)
+        await end((it for name, it in runs.items() if name != ETCD), grace=2)
+        await end(runs.values(), grace=_STOP_SECONDS)
+        self._children.kill_orphans()
 
-    def _sized(self, nodes: int) -> Sizing:
-        programs = (self._programs.get(name) for name in (KUBELET, CONTROLLER_MANAGER))
-        flags = {it.name: it.arguments for it in programs if it}
-        return choose_sizing(nodes, flags, os.environ)
+    def overview(self) -> Overview:
+        return Overview(
+            pids={
+                name: None if it.has_ended.is_set() else it.pid for name, it in self._runs.items()
+            },
+            exits=self._exits,
+            ready_urls={
+                name: it.ready_urls for name, it in self._programs.items() if it.is_component
+            },
+            sizing=self._sizing,
+        )
 
-    def _grow(self, nodes: int) -> list[str]:
-        """Restart the programs whose flags change, and return their names."""
-        if nodes <= self._sizing.nodes:
-            return []
-        before, self._sizing = self._sizing, self._sized(nodes)
-        # The grace period must grow before the leases do.
-        names = (CONTROLLER_MANAGER, KUBELET)
-        changed = [it for it in names if self._sizing.flags.get(it) != before.flags.get(it)]
-        for name in changed:
-            end_all([self._processes[name]], grace=5)
-            self._spawn(self._programs[name])
-        self._note_state()
-        for name in changed:
+    async def resize(self, nodes: int) -> Sizing:
+        """Restart the programs whose flags change for so many nodes."""
+        async with self._changing:
+            if nodes <= self._sizing.nodes:
+                return self._sizing
+            before, self._sizing = self._sizing, choose_sizing(nodes, self._spec)
+            # The grace period must grow before the leases do.
+            names = (CONTROLLER_MANAGER, KUBELET)
+            changed = [it for it in names if self._sizing.flags.get(it) != before.flags.get(it)]
             # One that fails is restarted like any other.
             with contextlib.suppress(StartupError):
-                self._await_ready(self._programs[name])
-        return changed
+                for name in changed:
+                    await self._children.end([self._runs[name]], grace=_STOP_SECONDS)
+                    self._spawn(self._programs[name])
+                for name in changed:
+                    await self._await_ready(self._programs[name])
+            return self._sizing
 
-    def _start_component(self, program: Program) -> None:
-        objects, services = list(program.objects), list(program.services)
-        later = self._call(lambda it: Applier(it, self._routes).before_start(objects, services))
+    @contextlib.asynccontextmanager
+    async def etcd_paused(self) -> AsyncIterator[None]:
+        async with self._changing:
+            etcd = self._runs[ETCD]
+            etcd.signal(signal.SIGSTOP)
+            try:
+                # Its threads stop one by one, each after the write that it is in.
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_STOP_SECONDS):
+                        while not (etcd.has_ended.is_set() or has_stopped(etcd.pid)):
+                            await asyncio.sleep(0.001)
+                yield
+            finally:
+                etcd.signal(signal.SIGCONT)
+
+    async def _keep_running(self, name: str) -> None:
+        """A program that cannot be run just now, as during a rebuild, is tried until it can."""
+        while True:
+            await (run := self._runs[name]).has_ended.wait()
+            async with self._changing:
+                if self._runs[name] is not run:
+                    continue
+                failure = self._exit_of(run)
+                self._exits[name] = failure.summary, failure.log
+            self._tell(name, f"{name} {failure.summary}, and will be restarted")
+            told = ""
+            while self._runs[name] is run:
+                await asyncio.sleep(_RESTART_PAUSE)
+                try:
+                    async with self._changing:
+                        if self._runs[name] is run:
+                            self._spawn(run.program)
+                except (ConfigError, StartupError) as error:
+                    if str(error) != told:
+                        self._tell(name, f"{(told := str(error))}; trying again each second")
+
+    def _tell(self, name: str, words: str) -> None:
+        """Write to the program's log and to our own. A full disk is no reason to stop."""
+        with contextlib.suppress(OSError), self._directory.log(name).open("a") as log:
+            print(f"kwokfast: {words}", file=log)
+            print(words, file=sys.stderr, flush=True)
+
+    async def _start_component(self, program: Program) -> None:
+        applier = Applier(self._client, self._routes)
+        later = await applier.before_start(program.objects, list(program.services))
         if program.command:
             self._spawn(program)
             if not (program.ready_urls or program.services):
-                self._pause(_UNPROBED_SECONDS)
-            self._await_ready(program)
-        self._call(lambda it: Applier(it, self._routes).once_ready(later))
-
-    def _call(self, act: Callable[[Client], Awaitable[T]]) -> T:
-        async def call() -> T:
-            async with connect(str(self._directory.kubeconfig)) as client:
-                return await act(client)
-
-        return asyncio.run(call())
+                await asyncio.sleep(_UNPROBED_SECONDS)
+            await self._await_ready(program)
+        await applier.once_ready(later)
 
     def _spawn(self, program: Program) -> None:
-        log = self._directory.log(program.name)
-        log.parent.mkdir(exist_ok=True)
-        inherited = {it: os.environ[it] for it in os.environ if it not in program.hidden_variables}
         try:
-            for leftover in program.leftovers:
-                Path(leftover).unlink(missing_ok=True)
-            with log.open("ab") as output:
-                self._processes[program.name] = subprocess.Popen(
-                    [*program.command, *self._sizing.flags.get(program.name, ())],
-                    cwd=program.directory if Path(program.directory).is_dir() else None,
-                    env={**inherited, **program.environment},
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    # A component may be a script, whose children must end with it.
-                    process_group=0 if program.is_component else None,
-                    preexec_fn=die_with_parent,
-                )
+            chosen = self._sizing.flags.get(program.name, ())
+            self._runs[program.name] = self._children.spawn(program, chosen)
         except OSError as error:
             failure = ConfigError if program.is_component else StartupError
             raise failure(f"cannot run {program.command[0]}: {error.strerror}") from None
-        self._note_state()
 
-    def _end_children(self, name: str) -> None:
-        if self._programs[name].is_component:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._processes[name].pid, signal.SIGKILL)
+    async def _await_ready(self, program: Program) -> None:
+        loop, tls = asyncio.get_running_loop(), None if program.is_component else self._tls
 
-    def _note_state(self) -> None:
-        # A full disk is no reason to end the programs that run.
-        with contextlib.suppress(OSError):
-            self._directory.write_state(
-                pids={name: each.pid for name, each in self._processes.items()},
-                exits=self._last_exits,
-                sizing=msgspec.to_builtins(self._sizing),
-                components={
-                    name: each.ready_urls
-                    for name, each in self._programs.items()
-                    if each.is_component
-                },
-            )
+        def probe() -> bool:
+            is_answering = all(answers(url, tls) for url in program.ready_urls)
+            return is_answering and all(map(listens, program.services.values()))
 
-    def _last_words(self, name: str) -> str:
-        tail = ""
-        with contextlib.suppress(OSError):
-            tail = log_tail(self._directory.log(name))
-        return f"{name} exited {self._processes[name].returncode}:\n{tail}"
-
-    def _await_ready(self, program: Program) -> None:
-        deadline = time.monotonic() + _START_SECONDS
-        probe = functools.partial(answers, tls=None if program.is_component else self._tls)
+        deadline = loop.time() + _START_SECONDS
         while True:
-            is_up = all(map(probe, program.ready_urls)) and all(
-                map(listens, program.services.values())
-            )
-            for name, process in self._processes.items():
-                if process.poll() is not None:
-                    raise self._failure(name, self._last_words(name))
+            is_up = await asyncio.to_thread(probe)
+            for run in self._runs.values():
+                if run.has_ended.is_set():
+                    raise self._exit_of(run)
             if is_up:
                 return
-            if time.monotonic() > deadline:
-                tail = log_tail(self._directory.log(program.name))
-                words = f"{program.name} is not ready after {_START_SECONDS:g} s:\n{tail}"
-                raise self._failure(program.name, words)
-            self._pause(_POLL_SECONDS / 4)
+            if loop.time() > deadline:
+                summary = f"is not ready after {_START_SECONDS:g} s"
+                raise ProgramFailure(program.name, summary, self._log_tail(program.name))
+            await asyncio.sleep(_POLL_SECONDS)
 
-    def _failure(self, name: str, words: str) -> StartupError:
-        return (ComponentFailure if self._programs[name].is_component else StartupError)(words)
+    def _exit_of(self, run: Child) -> ProgramFailure:
+        name = run.program.name
+        return ProgramFailure(name, f"exited {run.exit_code}", self._log_tail(name))
 
-    def _pause(self, seconds: float) -> None:
-        owner = [sys.stdin.fileno()] if self._attached else []
-        if ready := select.select([self._signalled, *owner], [], [], seconds)[0]:
-            if self._signalled in ready or sys.stdin.readline() != "detach\n":
-                raise SystemExit
-            self._attached = False
-
-
-def _signal_pipe() -> int:
-    """Return a descriptor that SIGTERM makes readable.
-
-    A handler that raised would not do: Python drops an exception that meets a fork hook.
-    """
-    reader, writer = os.pipe()
-    os.set_blocking(writer, False)
-    signal.set_wakeup_fd(writer)
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    return reader
-
-
-def _answer(outcome: str, why: object = "") -> None:
-    with contextlib.suppress(BrokenPipeError):
-        os.write(sys.stdout.fileno(), orjson.dumps([outcome, str(why)]) + b"\n")
-
-
-def main() -> None:
-    directory = ClusterDirectory(Path(sys.argv[1]))
-    programs = [Program(**fields) for fields in orjson.loads(sys.stdin.readline())]
-    supervisor = Supervisor(directory, programs)
-    try:
-        supervisor.start()
-        _answer("ready")
-        supervisor.supervise()
-    except (StartupError, ConfigError, ApiError) as error:
-        _answer(type(error).__name__, error)
-    finally:
-        supervisor.stop()
-
-
-if __name__ == "__main__":
-    main()
+    def _log_tail(self, name: str) -> str:
+        with contextlib.suppress(OSError):
+            return log_tail(self._directory.log(name))
+        return ""

@@ -12,14 +12,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import orjson
+import msgspec
 
+from kwokfast.cluster.names import API_SERVER
+from kwokfast.cluster.state import FORMAT_VERSION, KIND, ClusterState
+from kwokfast.config.files import durable
 from kwokfast.config.files.documents import to_yaml
 from kwokfast.errors import ConfigError, StartupError
 from kwokfast.leftovers import locked
 from kwokfast.logs import log
 
-FORMAT_VERSION = 1
+AUTHORITY_NAME = "kwokfast"
 _STATE, _SCRATCH = "cluster.json", "cluster.json.new"
 _WORK = "snapshot.work"
 # Earlier releases went on with the restored data and left this, so it is never put back unasked.
@@ -54,52 +57,69 @@ class ClusterDirectory:
         return self.path / "etcd.before-restore"
 
     @property
-    def wanted_size(self) -> Path:
-        """A number of nodes that the supervisor is to prepare for. It then removes the file."""
-        return self.path / "run" / "wanted-size"
+    def run(self) -> Path:
+        """For what matters only while the cluster runs."""
+        return self.path / "run"
+
+    @property
+    def control(self) -> Path:
+        """The supervisor's socket."""
+        return self.run / "control"
 
     def log(self, program: str) -> Path:
         return self.path / "logs" / f"{program}.log"
 
-    def read_state(self) -> dict[str, Any] | None:
+    def read_state(self) -> ClusterState | None:
         """Return None if the directory is absent or empty. Anything but a cluster is refused.
 
         A damaged description counts as a blank one: the data is elsewhere, and ports can change.
         """
-        file = self.path / _STATE
         if not self.path.exists() or (self.path.is_dir() and not any(self.path.iterdir())):
             return None
-        try:
-            state: dict[str, Any] = orjson.loads(file.read_bytes())
-            version = state["version"]
-        except (OSError, ValueError, LookupError, TypeError):
-            if self._looks_like_ours():
-                return {"version": FORMAT_VERSION}
+        file, fields = self.path / _STATE, dict[str, Any]()
+        with contextlib.suppress(OSError, ValueError):
+            fields = msgspec.json.decode(file.read_bytes(), type=dict[str, Any])
+        if fields.get("kind") != KIND and not self._is_ours_by_its_files(fields):
             raise ConfigError(
                 f"{self.path} holds something other than a kwokfast cluster; "
                 "choose a new or empty directory"
-            ) from None
-        if version != FORMAT_VERSION:
+            )
+        if (version := fields.get("version", FORMAT_VERSION)) != FORMAT_VERSION:
             raise ConfigError(
                 f"{file}: version {version} is from a later release; upgrade kwokfast"
             )
-        return state
+        with contextlib.suppress(msgspec.ValidationError):
+            return msgspec.convert(fields, ClusterState)
+        return ClusterState()
+
+    @property
+    def state(self) -> ClusterState:
+        return self.read_state() or ClusterState()
 
     def write_state(self, **fields: object) -> None:
         """Raise OSError, and keep the old description, if the new one cannot be written."""
-        state = (self.read_state() or {"version": FORMAT_VERSION}) | fields
-        scratch = self.path / _SCRATCH
+        state, scratch = msgspec.structs.replace(self.state, **fields), self.path / _SCRATCH
         try:
-            scratch.write_bytes(orjson.dumps(state, option=orjson.OPT_INDENT_2))
-            scratch.replace(self.path / _STATE)
+            scratch.write_bytes(msgspec.json.format(msgspec.json.encode(state)))
+            durable.move(scratch, self.path / _STATE)
         finally:
             scratch.unlink(missing_ok=True)
 
-    def _looks_like_ours(self) -> bool:
+    def _is_ours_by_its_files(self, fields: dict[str, Any]) -> bool:
+        """For a description that is damaged, or from before it had a kind."""
         if not self.path.is_dir():
             return False
-        names = {each.name for each in self.path.iterdir()}
-        return names == {_SCRATCH} or ("lock" in names and (self.pki / "ca.crt").exists())
+        names, ports = {each.name for each in self.path.iterdir()}, fields.get("ports")
+        if names == {_SCRATCH}:
+            return True
+        if names <= {_STATE, self.lock.name}:
+            return isinstance(ports, dict) and API_SERVER in ports
+        from cryptography import x509
+
+        with contextlib.suppress(OSError, ValueError):
+            authority = x509.load_pem_x509_certificate((self.pki / "ca.crt").read_bytes())
+            return authority.subject.rfc4514_string() == f"CN={AUTHORITY_NAME}"
+        return False
 
     def write_kubeconfig(self, server: str) -> None:
         def inline(name: str) -> str:
@@ -181,7 +201,15 @@ class ClusterDirectory:
     def undo_restore(self) -> None:
         if self.earlier_data.exists():
             shutil.rmtree(self.data, ignore_errors=True)
-            self.earlier_data.rename(self.data)
+            durable.move(self.earlier_data, self.data)
+
+    def keep(self) -> None:
+        """Have a stopped cluster outlast a crash of the machine, even if its etcd did not sync."""
+        if self.data.exists():
+            durable.sync_tree(self.data)
+        for folder in (self.path, *self.path.parents):
+            with contextlib.suppress(PermissionError):
+                durable.sync(folder)
 
     def remove(self) -> None:
         """Delete what we made. A file that the user has put here stays, with the directory."""

@@ -5,22 +5,20 @@ The file is a gzipped tar of `snapshot.json` and etcd's own files, without the c
 
 import contextlib
 import io
-import os
 import re
 import shutil
-import signal
 import tarfile
-import time
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
 
-from kwokfast.cluster.runtime.programs import ETCD
+from kwokfast.cluster.control import etcd_paused
+from kwokfast.cluster.names import ETCD
 from kwokfast.cluster.store.directory import ClusterDirectory
+from kwokfast.config.files import durable
 from kwokfast.errors import ConfigError
-from kwokfast.leftovers import signal_if_we_die
 
 FORMAT_VERSION = 1
 KIND = "KwokfastSnapshot"
@@ -37,10 +35,9 @@ class Description(msgspec.Struct, frozen=True):
 
 
 def save(directory: ClusterDirectory, file: Path) -> None:
-    state, data = directory.read_state() or {}, directory.data
+    data, versions = directory.data, directory.state.versions
     if not (data / "member").is_dir():
         raise ConfigError(f"there is no cluster with data in {directory.path}")
-    versions = state.get("versions", {})
     description = Description(
         KIND, FORMAT_VERSION, *(versions.get(it, "") for it in ("kubernetes", ETCD))
     )
@@ -51,7 +48,9 @@ def save(directory: ClusterDirectory, file: Path) -> None:
         # It has the cluster's Secrets.
         scratch.touch(mode=0o600, exist_ok=False)
         with directory.scratch() as copy:
-            with _paused(state["pids"][ETCD]) if directory.running() else contextlib.nullcontext():
+            with (
+                etcd_paused(directory.control) if directory.running() else contextlib.nullcontext()
+            ):
                 names = [str(each.relative_to(data)) for each in sorted(data.glob("member/*/*"))]
                 names = list(filter(_ETCD_FILE.fullmatch, names))
                 for number, name in enumerate(names):
@@ -62,7 +61,7 @@ def save(directory: ClusterDirectory, file: Path) -> None:
                 archive.addfile(entry, io.BytesIO(text))
                 for number, name in enumerate(names):
                     archive.add(f"{copy}/{number}", name)
-        scratch.replace(file)
+        durable.move(scratch, file)
     except OSError as error:
         raise ConfigError(f"{file}: cannot write the snapshot: {error.strerror}") from None
     finally:
@@ -101,15 +100,16 @@ def unpack(file: Path, target: Path) -> Description:
 def data_replaced(directory: ClusterDirectory, unpacked: Path) -> Iterator[Callable[[], None]]:
     """Yield the call that makes it final. Without that call, the earlier data comes back."""
     if directory.data.exists():
-        directory.data.rename(directory.earlier_data)
+        durable.move(directory.data, directory.earlier_data)
 
     def make_final() -> None:
         # One rename, so that a kill cannot leave half of the earlier data to come back.
         if directory.earlier_data.exists():
             directory.earlier_data.rename(unpacked)
+            durable.sync(directory.path)
 
     try:
-        unpacked.rename(directory.data)
+        durable.move(unpacked, directory.data)
         yield make_final
     finally:
         directory.undo_restore()
@@ -127,26 +127,3 @@ def _described(archive: tarfile.TarFile, first: tarfile.TarInfo | None, file: Pa
     if (description.kind, description.version) != (KIND, FORMAT_VERSION):
         raise ConfigError(f"{file}: this release reads version {FORMAT_VERSION}; upgrade kwokfast")
     return description
-
-
-@contextlib.contextmanager
-def _paused(pid: int) -> Iterator[None]:
-    """Files that are copied while etcd stands still are as after a crash, which it survives."""
-    with signal_if_we_die("CONT", pid):
-        try:
-            os.kill(pid, signal.SIGSTOP)
-            # Its threads stop one by one, each after the write that it is in.
-            deadline = time.monotonic() + 5
-            while not _has_stopped(pid) and time.monotonic() < deadline:
-                time.sleep(0.001)
-            yield
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGCONT)
-
-
-def _has_stopped(pid: int) -> bool:
-    with contextlib.suppress(OSError):
-        threads = Path(f"/proc/{pid}/task").glob("*/stat")
-        return all(each.read_text().rpartition(")")[2].split()[0] == "T" for each in threads)
-    return False

@@ -5,6 +5,7 @@ import os
 import stat
 from pathlib import Path
 
+from kwokfast.config.files.durable import move
 from kwokfast.errors import ConfigError
 
 MAX_FILE_BYTES = 64 << 20
@@ -49,7 +50,7 @@ def replace_file(path: Path, content: bytes) -> None:
             # A file that only its owner may read stays so, from its first byte.
             scratch.touch(stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o666)
             scratch.write_bytes(content)
-            scratch.replace(target)
+            move(scratch, target)
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:

@@ -11,12 +11,14 @@ import msgspec
 import orjson
 
 from kwokfast._core import VERSION
-from kwokfast.cluster.addons import install_addons
-from kwokfast.cluster.cluster import Cluster
-from kwokfast.cluster.runtime.processes import end_all
-from kwokfast.cluster.runtime.programs import CONTROLLER_MANAGER, ETCD, SCHEDULER
+from kwokfast.cluster.addons import install_storage_class
+from kwokfast.cluster.control import overview
+from kwokfast.cluster.launch import Launch
+from kwokfast.cluster.names import CONTROLLER_MANAGER, ETCD, SCHEDULER
+from kwokfast.cluster.processes import end_all
+from kwokfast.cluster.spec import resolve_spec
 from kwokfast.cluster.store.directory import ClusterDirectory
-from kwokfast.errors import ComponentFailure, ConfigError, StartupError
+from kwokfast.errors import ConfigError, ProgramFailure, StartupError
 from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.design.settings import config_of
 from kwokfast.study.play.messages import Message, RunRequest
@@ -44,9 +46,14 @@ _MAX_WARNINGS = 5
 
 def launch(plan: RunPlan, tell: Callable[[float, int, int], None], attempt: int = 0) -> Run:
     try:
-        with contextlib.ExitStack() as stack:
-            return _run_on(stack.enter_context(_started(plan, stack)), plan, tell, attempt)
-    except ComponentFailure as failure:
+        with _cluster_for(plan) as cluster:
+            return _run_on(cluster.directory, plan, tell, attempt)
+    except ProgramFailure as failure:
+        variant = plan.variant
+        if failure.program == SCHEDULER or failure.program in variant.control_plane.flags:
+            raise ConfigError(f"variant {variant.name!r}: controlPlane: {failure}") from None
+        if failure.program not in {each.name for each in variant.components}:
+            raise
         return Run(
             variant=plan.variant.name,
             seed=plan.seed,
@@ -62,24 +69,30 @@ def launch(plan: RunPlan, tell: Callable[[float, int, int], None], attempt: int 
 
 
 def _run_on(
-    cluster: Cluster, plan: RunPlan, tell: Callable[[float, int, int], None], attempt: int
+    directory: ClusterDirectory,
+    plan: RunPlan,
+    tell: Callable[[float, int, int], None],
+    attempt: int,
 ) -> Run:
-    directory, components = ClusterDirectory(cluster.kubeconfig.parent), plan.variant.components
-    state, names = directory.read_state() or {}, {each.name for each in components}
+    state, names = directory.state, {each.name for each in plan.variant.components}
+    if config_of(plan.variant.settings, plan.variant.catalog).settings.provision_volumes:
+        install_storage_class(directory.kubeconfig)
 
-    def exits() -> dict[str, str]:
+    def exits() -> dict[str, tuple[str, str]]:
         """Return the programs that have died. Without a component, the run is not worth ending."""
-        found: dict[str, str] = (directory.read_state() or {}).get("exits", {})
+        found = overview(directory.control).exits
         for name in names & found.keys():
-            raise ComponentFailure(found[name])
+            raise ProgramFailure(name, *found[name])
         return found
 
     def watch_and_tell(seconds: float, done: int, pods: int) -> None:
         exits()
         tell(seconds, done, pods)
 
-    pids = [pid for name, pid in state["pids"].items() if name not in names]
-    order = RunRequest(plan, str(cluster.kubeconfig), state["ports"], pids, attempt)
+    pids = [
+        pid for name, pid in overview(directory.control).pids.items() if pid and name not in names
+    ]
+    order = RunRequest(plan, str(directory.kubeconfig), state.ports, pids, attempt)
     with tempfile.TemporaryFile() as log:
         try:
             run = _work(order, log, watch_and_tell)
@@ -90,37 +103,23 @@ def _run_on(
             run,
             invalid=restarted + run.invalid,
             notes=run.notes + _warnings(log),
-            versions=run.versions | {ETCD: state["versions"][ETCD]},
+            versions=run.versions | {ETCD: state.versions[ETCD]},
         )
 
 
-def _started(
-    plan: RunPlan, stack: contextlib.ExitStack
-) -> contextlib.AbstractContextManager[Cluster]:
+def _cluster_for(plan: RunPlan) -> Launch:
     variant, given = plan.variant, plan.variant.control_plane
     ours = [_WITHOUT_TTL, *([] if variant.changes_nodes else _NEVER_GIVES_UP)]
     flags = given.flags | {CONTROLLER_MANAGER: [*ours, *given.flags.get(CONTROLLER_MANAGER, ())]}
     flags[SCHEDULER] = [_UNREAD_METRICS, *given.flags.get(SCHEDULER, ())]
     rates = "default" if given.rates == "default" else "raised"
-    with tempfile.NamedTemporaryFile() as file:
-        file.write(orjson.dumps(given.scheduler_config))
-        file.flush()
-        cluster = Cluster(
-            flags=flags,
-            scheduler_config=file.name,
-            client_rates=rates,
-            components=variant.components,
-        )
-    try:
-        stack.enter_context(cluster)
-    except StartupError as error:
-        program = str(error).partition(" exited")[0]
-        if program == SCHEDULER or program in given.flags:
-            raise ConfigError(f"variant {variant.name!r}: controlPlane: {error}") from None
-        raise
-    if config_of(variant.settings, variant.catalog).settings.provision_volumes:
-        install_addons(cluster.kubeconfig, None, storage=True)
-    return contextlib.nullcontext(cluster)
+    spec = resolve_spec(
+        flags=flags,
+        scheduler_config=given.scheduler_config,
+        client_rates=rates,
+        components=variant.components,
+    )
+    return Launch(spec, None)
 
 
 def _work(order: RunRequest, log: IO[bytes], tell: Callable[[float, int, int], None]) -> Run:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from kwokfast.clock import STEADY
-from kwokfast.cluster.runtime.programs import SCHEDULER
+from kwokfast.cluster.names import SCHEDULER
 from kwokfast.kube.client import Client, Request
 from kwokfast.kube.errors import ApiError
 from kwokfast.kubelet import Kubelet

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 
 from kwokfast._core import VERSION
 from kwokfast.clock import STEADY, WALL
-from kwokfast.cluster.runtime.programs import API_SERVER, CONTROLLER_MANAGER, SCHEDULER, client_rate
+from kwokfast.cluster.names import API_SERVER, CONTROLLER_MANAGER, SCHEDULER
+from kwokfast.cluster.runtime.programs import DEFAULT_RATES
 from kwokfast.config.load import Config
 from kwokfast.config.units import format_span
 from kwokfast.errors import StartupError
@@ -66,7 +67,7 @@ def _controller_rate(plane: ControlPlane) -> tuple[float, float]:
     """Where the study has set a rate of its own, the controllers may always be waiting for it."""
     if any(flag.startswith("--kube-api-") for flag in plane.flags.get(CONTROLLER_MANAGER, ())):
         return 1.0, 0.0
-    return client_rate(CONTROLLER_MANAGER, "default" if plane.rates == "default" else "raised")
+    return DEFAULT_RATES[CONTROLLER_MANAGER] if plane.rates == "default" else (5000, 5000)
 
 
 async def play(order: RunRequest, tell: Tell) -> Run:

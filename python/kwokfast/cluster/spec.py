@@ -1,0 +1,98 @@
+"""How a local cluster is to be set up, checked and resolved once before anything starts."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from kwokfast.cluster.components.spec import Component, ComponentList, components_of
+from kwokfast.cluster.kubelet_traits import KubeletTraits, traits_of
+from kwokfast.cluster.names import API_SERVER, CONTROLLER_MANAGER, ETCD, KUBELET, SCHEDULER
+from kwokfast.config import values
+from kwokfast.config.files.documents import read_documents
+from kwokfast.config.files.schema import suggestion
+from kwokfast.errors import ConfigError
+
+CLIENT_RATES = ("raised", "default")
+_OLDEST_MINOR = 29
+
+
+class ClusterSpec(Struct, frozen=True, kw_only=True):
+    flags: dict[str, list[str]]  # the user's, for each of our own programs that runs
+    folder: str  # where relative paths in them begin
+    kubelet: KubeletTraits | None
+    scheduler_config: dict[str, Any]
+    kubernetes_version: str | None
+    client_rates: str
+    components: list[Component]
+    # Whether etcd waits for the disk. It need not for data that is thrown away or synced later.
+    is_durable: bool = True
+
+    def runs(self, program: str) -> bool:
+        return program in self.flags
+
+    def flag(self, program: str, name: str) -> str | None:
+        """Return the value that the user has given one of a program's flags."""
+        line = "\n".join(self.flags.get(program, ()))
+        found = re.findall(rf"^{name}[=\n](.*)", line, re.MULTILINE)
+        return found[-1] if found else None
+
+
+def resolve_spec(
+    *,
+    scheduler: bool = True,
+    controller_manager: bool = True,
+    kubelet: bool = False,
+    scheduler_config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    flags: Mapping[str, Sequence[str]] | None = None,
+    kubernetes_version: str | None = None,
+    client_rates: str = CLIENT_RATES[0],
+    components: ComponentList = (),
+) -> ClusterSpec:
+    """The arguments are those of `Cluster`. Relative paths begin in the current directory."""
+    try:
+        version = parse_version(kubernetes_version) if kubernetes_version else None
+        values.one_of(*CLIENT_RATES)(client_rates)
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
+    optional = {SCHEDULER: scheduler, CONTROLLER_MANAGER: controller_manager, KUBELET: kubelet}
+    names = [ETCD, API_SERVER, *filter(optional.get, optional)]
+    by_program: dict[str, list[str]] = {name: [] for name in names}
+    for name, given in (flags or {}).items():
+        if name not in names:
+            raise ConfigError(f"flags for {name!r}, which does not run; {suggestion(name, names)}")
+        by_program[name] = [given] if isinstance(given, str) else list(map(os.fspath, given))
+    if scheduler_config and not scheduler:
+        raise ConfigError("a scheduler configuration was given, but the scheduler is left out")
+    if scheduler_config and not isinstance(scheduler_config, Mapping):
+        scheduler_config = read_scheduler_config(Path(scheduler_config))
+    return ClusterSpec(
+        flags=by_program,
+        folder=str(Path.cwd()),
+        kubelet=traits_of(by_program[KUBELET], os.environ) if kubelet else None,
+        scheduler_config=dict(scheduler_config) if isinstance(scheduler_config, Mapping) else {},
+        kubernetes_version=version,
+        client_rates=client_rates,
+        components=components_of(components),
+    )
+
+
+def parse_version(text: str) -> str:
+    if not (match := re.fullmatch(r"v?(1\.([0-9]{1,3})(\.[0-9]{1,3})?)", text)):
+        raise ValueError(f"{text!r} is not a version of Kubernetes, such as 1.33 or 1.33.4")
+    if int(match[2]) < _OLDEST_MINOR:
+        raise ValueError(f"{text} is too old; the oldest that works is 1.{_OLDEST_MINOR}")
+    return match[1]
+
+
+def read_scheduler_config(path: Path) -> dict[str, Any]:
+    documents = read_documents(path)
+    config = documents[0] if len(documents) == 1 else None
+    if not isinstance(config, dict) or config.get("kind") != "KubeSchedulerConfiguration":
+        raise ConfigError(f"{path}: expected one document of kind KubeSchedulerConfiguration")
+    if not isinstance(config.get("clientConnection") or {}, dict):
+        raise ConfigError(f"{path}: clientConnection: expected an object")
+    return config
