@@ -43,6 +43,10 @@ spec:
         env:
         - name: POD_IP
           valueFrom: {fieldRef: {fieldPath: status.podIP}}
+        # The port serves only callers that it knows. As variables, these outlast a patch of `args`.
+        - {name: KWOKFAST_ANONYMOUS_AUTH, value: "false"}
+        - {name: KWOKFAST_AUTHENTICATION_TOKEN_WEBHOOK, value: "true"}
+        - {name: KWOKFAST_CLIENT_CA_FILE, value: /var/run/secrets/kubernetes.io/serviceaccount/ca.crt}
         readinessProbe:
           httpGet: {path: /readyz, port: 10247}
           periodSeconds: 2
@@ -82,6 +86,9 @@ rules:
 - {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [list, watch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, create, update]}
 - {apiGroups: [kwok.x-k8s.io], resources: ["*"], verbs: [list, watch]}
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

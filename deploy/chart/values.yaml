@@ -13,9 +13,9 @@ watchConfig: false
 shards: 1
 standbys: 0  # for each shard
 nodePort: 0  # such as 10247, to serve usage and logs
-# How that port knows its callers. Sessions and log files always need one that is known.
+# How that port knows its callers.
 auth:
-  anonymous: true  # whoever can reach the pod may read usage and the built-in logs
+  anonymous: false  # with true, whoever can reach the pod may read usage and the built-in logs
   clientCA: ""  # PEM; by default the cluster's own CA, which on most signs the API server's certificate
 
 args: []

@@ -152,7 +152,8 @@ def test_a_service_monitor_is_optional_and_a_misspelt_value_refused():
 
 
 def test_logs_usage_and_claims_need_no_more_permissions(world, monkeypatch):
-    install(world, nodePort=(port := free_port()))
+    auth = {"anonymous": True, "clientCA": (world.api.pki / "ca.crt").read_text()}
+    install(world, nodePort=(port := free_port()), auth=auth)
     world.add_node(addresses=[])
     controller = run_pod(world, monkeypatch)
     world.await_phase(pod := world.add_pod())
@@ -167,7 +168,7 @@ def test_logs_usage_and_claims_need_no_more_permissions(world, monkeypatch):
 def test_a_closed_port_still_serves_the_api_server_and_secrets_are_granted_on_request(
     world, monkeypatch
 ):
-    auth = {"anonymous": False, "clientCA": (world.api.pki / "ca.crt").read_text()}
+    auth = {"clientCA": (world.api.pki / "ca.crt").read_text()}
     install(world, nodePort=(port := free_port()), auth=auth, profile="realistic")
     world.add_node(addresses=[])
     controller = run_pod(world, monkeypatch)

@@ -47,7 +47,7 @@ PRINTS = {
     "pulls": 'Successfully pulled image "nginx:1.27" in',
     "pytest": "1 passed",
     "studies": "Bottleneck +download +download +unpack",
-    "usage": "Started container web.*autoscaled",
+    "usage": "Started container web.*autoscaled.*node_cpu_usage_seconds_total",
 }
 
 
@@ -90,6 +90,8 @@ def test_the_first_example_runs(page, shell, tmp_path):
         script = "".join(blocks(page, "sh")[:2]).partition("\n")[2]
     else:
         script = blocks(page, "sh")[0]
+    if page == "usage":
+        script = script.replace("kwokfast cluster down", blocks(page, "sh")[1])
     if page == "cold-starts":
         (tmp_path / "gpu.yaml").write_text(blocks(page, "yaml")[0])
     if page == "studies":

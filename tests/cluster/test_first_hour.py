@@ -8,7 +8,7 @@ import pytest
 import kwokfast
 from tests.support.api import Api
 from tests.support.waiting import eventually
-from tests.support.world import World, cli, kubectl, kubectl_command
+from tests.support.world import World, cli, fetch, kubectl, kubectl_command
 
 CPU, MEMORY = "kwok.x-k8s.io/usage-cpu", "kwok.x-k8s.io/usage-memory"
 DRA = "/apis/resource.k8s.io/v1"
@@ -84,6 +84,14 @@ def test_top_nodes_and_pods(world):
     assert "BadRequest" in kubectl(world, "get", "--raw", raw, fails=True)
     world.annotate({"kwokfast.io/state": "down"})
     eventually(lambda: [world.name("a"), *["<unknown>"] * 4] in top(world, "nodes"))
+
+
+def test_the_kubelets_port_is_closed_to_anonymous_callers(world):
+    world.add_node()
+    world.await_phase(world.add_pod(name="p"))
+    port = world.node()["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"]
+    paths = (f"containerLogs/{world.id}/p/c0", "apis/metrics.k8s.io/v1beta1/pods", "discovery/prometheus")  # fmt: skip
+    assert [fetch(f"http://127.0.0.1:{port}/{path}")[0] for path in paths] == [401] * 3
 
 
 def test_an_autoscaler_follows_usage_up_and_down(world):

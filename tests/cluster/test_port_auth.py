@@ -1,5 +1,6 @@
 """Who may use the kubelet's port."""
 
+import json
 import socket
 
 from cryptography import x509
@@ -136,3 +137,19 @@ def test_anonymous_followers_cannot_shut_an_administrator_out(world):
     assert [follow() for _ in range(129)] == [200] * 128 + [429]
     assert kubectl(world, "exec", "p", "--", "true") == ""
     Running(world, "logs", "-f", "p").await_text("Started container c0")
+
+
+def test_a_closed_port_gives_the_aggregator_metrics_and_nothing_else(world, tmp_path):
+    write_pki(proxy := tmp_path / "proxy")
+    write_pki(other := tmp_path / "other")
+    known = {"requestheader-client-ca-file": (proxy / "ca.crt").read_text()}
+    metrics = "/apis/metrics.k8s.io/v1beta1/nodes"
+    port = GuardedPort(world, "--anonymous-auth=false", "--metrics-api")
+
+    # As on kubeadm, where the aggregator has a CA of its own.
+    text = json.dumps({"data": known | {"requestheader-allowed-names": '["admin"]'}})
+    world.proxy.fail(lambda call: "extension-apiserver" in call.path, 200, text=text)
+    assert port.get(metrics, certificate=proxy / "admin")[0] == 200
+    assert set(statuses(port, certificate=proxy / "admin").values()) == {401}
+    assert port.get(metrics)[0] == port.get(metrics, certificate=other / "admin")[0] == 401
+    assert port.get(metrics, certificate=proxy / "server")[0] == 401

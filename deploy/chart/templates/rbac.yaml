@@ -37,6 +37,7 @@ rules:
 {{- if .Values.nodePort }}
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [get]}
 {{- end }}
 {{- if .Values.watchConfig }}
 - {apiGroups: [""], resources: [configmaps, secrets], verbs: [list, watch]}

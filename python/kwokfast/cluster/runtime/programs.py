@@ -157,6 +157,7 @@ class ProgramPlanner:
         assert traits
         address = f"127.0.0.1:{self._ports[KUBELET]}"
         switches = {
+            "--anonymous-auth=false": "anonymous_auth" not in traits.chosen,
             "--manage-all-nodes": traits.has_all_nodes,
             "--metrics-api": traits.serves_metrics,
             "--provision-volumes": traits.provisions_volumes,

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import orjson
@@ -12,12 +13,15 @@ from kwokfast.kube.client import Client
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.server.replies import HttpError
+from kwokfast.logs import warn_sparingly
 
 if TYPE_CHECKING:
-    from kwokfast.kubelet.server.client_certificates import CertificateSubject
+    from kwokfast.kubelet.server.client_certificates import PeerCertificate
 
 _TOKEN_REVIEWS = "/apis/authentication.k8s.io/v1/tokenreviews"
 _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+_FRONT_PROXY = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication"
+_AGGREGATED = ("/apis", "/openapi/")
 # Probes have no credentials, and may share this port.
 _ALWAYS_OPEN = ("/healthz", "/livez", "/readyz")
 _SUBRESOURCES = {"stats": "stats", "metrics": "metrics", "discovery": "metrics", "apis": "metrics"}
@@ -35,6 +39,7 @@ class Authorizer:
     def __init__(self, settings: Settings, client: Client) -> None:
         self._settings, self._client = settings, client
         self._reviews: dict[bytes, tuple[float, Object]] = {}
+        self._front_proxy: tuple[float, Object] = -math.inf, {}  # until when it is kept, and it
         # Callers must not be able to flood the API server through us.
         self._turns = asyncio.Semaphore(4)
 
@@ -42,7 +47,8 @@ class Authorizer:
     async def middleware(
         self, request: web.Request, handler: typedefs.Handler
     ) -> web.StreamResponse:
-        if not self._settings.anonymous_auth and request.path not in _ALWAYS_OPEN:
+        is_open = self._settings.anonymous_auth or request.path in _ALWAYS_OPEN
+        if not is_open and not await self._is_the_aggregator(request):
             await self.admit(request)
         return await handler(request)
 
@@ -74,12 +80,46 @@ class Authorizer:
         return True
 
     def _certified(self, request: web.Request) -> _UserInfo | None:
-        subject: CertificateSubject | None = request.get_extra_info("peercert")
-        if not subject or not subject.common_names:
+        peer: PeerCertificate | None = request.get_extra_info("peercert")
+        if peer and peer.error:
+            warn_sparingly(
+                "client certificate",
+                "a caller counts as anonymous, as its certificate is not of --client-ca-file's CAs",
+                issuer=peer.own.issuer.rfc4514_string()[:200],
+                openssl_error=peer.error,
+            )
+        if not peer or peer.error or not peer.common_names:
             return None
-        return _UserInfo(
-            subject.common_names[-1], [*subject.organizations, "system:authenticated"], {}
+        return _UserInfo(peer.common_names[-1], [*peer.organizations, "system:authenticated"], {})
+
+    async def _is_the_aggregator(self, request: web.Request) -> bool:
+        """Whether an API server asks for metrics, on behalf of a caller whom it has checked."""
+        peer: PeerCertificate | None = request.get_extra_info("peercert")
+        if not (peer and self._settings.metrics_api and request.path.startswith(_AGGREGATED)):
+            return False
+        async with self._turns:
+            if self._client.steady.now() >= self._front_proxy[0]:
+                self._front_proxy = (
+                    self._client.steady.now() + _KEPT_SECONDS,
+                    await self._read_front_proxy(),
+                )
+        known = self._front_proxy[1]
+        names = orjson.loads(known.get("requestheader-allowed-names") or "[]")
+        is_named = not names or any(name in names for name in peer.common_names[-1:])
+        return is_named and peer.is_signed_by(
+            known.get("requestheader-client-ca-file", "").encode()
         )
+
+    async def _read_front_proxy(self) -> Object:
+        try:
+            return dict(
+                (await self._client.call("GET", _FRONT_PROXY, "configmaps")).get("data", {})
+            )
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            error.report("learn the API server's certificate for metrics.k8s.io")
+            return {}
 
     async def _by_token(self, request: web.Request) -> _UserInfo | None:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")

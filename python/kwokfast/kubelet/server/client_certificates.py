@@ -15,16 +15,39 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from cryptography.x509.oid import NameOID
 from OpenSSL import SSL, crypto
 
-from kwokfast.logs import warn_sparingly
-
 _RECORD_BYTES = 1 << 16
 
 
-class CertificateSubject(NamedTuple):
-    """Of a certificate that one of our CAs has signed. It is the transport's `peercert`."""
+class PeerCertificate(NamedTuple):
+    """A caller's certificate, whose key it has shown to have. It is the transport's `peercert`."""
 
-    common_names: list[str]
-    organizations: list[str]
+    own: x509.Certificate
+    chain: list[x509.Certificate]
+    error: int  # OpenSSL's, and 0 if one of --client-ca-file's CAs has signed it
+
+    @property
+    def common_names(self) -> list[str]:
+        return self._values(NameOID.COMMON_NAME)
+
+    @property
+    def organizations(self) -> list[str]:
+        return self._values(NameOID.ORGANIZATION_NAME)
+
+    def is_signed_by(self, authorities: bytes) -> bool:
+        """`authorities` has their certificates as PEM."""
+        wrap, store = crypto.X509.from_cryptography, crypto.X509Store()
+        store.set_flags(crypto.X509StoreFlags.PARTIAL_CHAIN)
+        try:
+            for each in x509.load_pem_x509_certificates(authorities):
+                store.add_cert(wrap(each))
+            chain = list(map(wrap, self.chain))
+            crypto.X509StoreContext(store, wrap(self.own), chain).verify_certificate()
+        except (ValueError, crypto.X509StoreContextError):
+            return False
+        return True
+
+    def _values(self, oid: x509.ObjectIdentifier) -> list[str]:
+        return [str(each.value) for each in self.own.subject.get_attributes_for_oid(oid)]
 
 
 class AskingContext(ssl.SSLContext):
@@ -95,23 +118,12 @@ class _Session:
         with self._exchanging():
             self._inner.shutdown()
 
-    def getpeercert(self) -> CertificateSubject | None:
-        if not self._verdicts:
-            return None
+    def getpeercert(self) -> PeerCertificate | None:
         certificate = self._inner.get_peer_certificate(as_cryptography=True)
-        if certificate is None or any(self._verdicts):
-            warn_sparingly(
-                "client certificate",
-                "a caller counts as anonymous, as its certificate is not of --client-ca-file's CAs",
-                issuer=certificate and certificate.issuer.rfc4514_string()[:200],
-                openssl_error=max(self._verdicts),
-            )
+        if certificate is None or not self._verdicts:
             return None
-        names, organizations = (
-            [str(each.value) for each in certificate.subject.get_attributes_for_oid(oid)]
-            for oid in (NameOID.COMMON_NAME, NameOID.ORGANIZATION_NAME)
-        )
-        return CertificateSubject(names, organizations)
+        chain = self._inner.get_peer_cert_chain(as_cryptography=True) or []
+        return PeerCertificate(certificate, chain, max(self._verdicts))
 
     def cipher(self) -> str | None:
         return self._inner.get_cipher_name()
