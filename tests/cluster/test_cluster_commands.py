@@ -210,3 +210,11 @@ def test_after_a_full_disk_only_living_programs_are_healthy_or_signalled(cluster
     aside.rename(script)
     eventually(lambda: status(cluster)["programs"]["mine"]["pid"] != before["mine"]["pid"])
     assert status(cluster)["programs"]["etcd"] == before["etcd"]
+
+
+@pytest.mark.slow
+def test_remembered_flags_decide_what_a_start_waits_for(cluster):
+    cluster("up", "--no-scheduler", "--flag=kwokfast=--manage-single-node=other")
+    cluster("down", "--keep-data")
+    cluster("up", "--no-scheduler", "--nodes=1")
+    assert condition(cluster.api().get("/api/v1/nodes/node-0"), "Ready")["status"] == "False"

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from kwokfast.cluster.runtime.binaries import installed_directory
 from tests.support.helm import helm_directory
 from tests.support.world import cli
 
@@ -61,10 +60,12 @@ def shell(tmp_path):
     """Runs a script in a stand-in for the checkout, with clusters of its own."""
     for name in ("benches", "deploy", "examples", "tests", "pyproject.toml"):
         (tmp_path / name).symlink_to(ROOT / name)
-    programs = (Path(sys.executable).parent, installed_directory(["kubectl"]), helm_directory())
+    programs = (Path(sys.executable).parent, helm_directory())
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     env |= {"XDG_STATE_HOME": str(tmp_path), "KUBECONFIG": str(tmp_path / "none")}
-    env |= {"PATH": os.pathsep.join([*map(str, programs), env["PATH"]]), "no_proxy": "127.0.0.1"}
+    # `cluster up` must bring its own kubectl.
+    others = (it for it in env["PATH"].split(os.pathsep) if not Path(it, "kubectl").exists())
+    env |= {"PATH": os.pathsep.join([*map(str, programs), *others]), "no_proxy": "127.0.0.1"}
     env["KUBECACHEDIR"] = str(tmp_path / "cache")
 
     def run(script):

@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shlex
 import shutil
 import signal
 import stat
@@ -13,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import kwokfast
-from kwokfast.cluster.runtime.binaries import find_binaries
+from kwokfast.cluster.runtime.binaries import find_binaries, installed_directory
 from kwokfast.cluster.runtime.go_memory import go_settings
 from tests.support.api import Api
 from tests.support.waiting import eventually
@@ -71,7 +72,7 @@ def test_up_use_and_down(directory, tmp_path):
         "--scheduler-config",
         scheduler,
         "--flag=kwokfast=--node-name=renamed",
-        env={"KUBECONFIG": str(own)},
+        env={"KUBECONFIG": str(own), "PATH": str(installed_directory(["kubectl"]))},
     )
     assert (up.returncode, up.stdout) == (0, f"export KUBECONFIG={directory}/kubeconfig\n"), (
         up.stderr
@@ -124,6 +125,21 @@ def test_a_kept_directory_starts_again_with_its_objects(directory):
         "/api/v1/nodes?watch=true&resourceVersion=0&allowWatchBookmarks=true&timeoutSeconds=1"
     )
     assert event["type"] == "ADDED"
+
+
+@pytest.mark.parametrize("flag", ["--flag=kube-apiserver=--no-such-flag", "--no-such-option"])
+def test_a_script_does_not_go_on_against_its_earlier_cluster(directory, world, flag):
+    up = shlex.join([sys.executable, "-m", "kwokfast", "cluster", "up", f"--dir={directory}", flag])
+    uses = [
+        shlex.join([str(installed_directory(["kubectl"]) / "kubectl"), "get", "nodes"]),
+        shlex.join([sys.executable, "-m", "kwokfast", "scale", "nodes", "0"]),
+    ]
+    steps = [*uses, f'eval "$({up})"', *uses]
+    script = "".join(f"{step} >&2; echo $?\n" for step in steps)
+    env = os.environ | {"KUBECONFIG": str(world.api.kubeconfig), "KUBECACHEDIR": str(world.folder)}
+    result = subprocess.run(["sh", "-c", script], env=env, capture_output=True, text=True)
+    assert result.stdout.split() == ["0", "0", "1", "1", "2"]
+    assert result.stderr.count("the-cluster-did-not-start") >= 2
 
 
 def test_a_failed_start_names_the_cause_and_leaves_nothing(directory):

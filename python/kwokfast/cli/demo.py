@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from kwokfast.cli.cluster.location import export_line
+from kwokfast.cli.cluster.shell import export_line
 from kwokfast.cli.common import plain_failures
 from kwokfast.cluster.launch import Launch
 from kwokfast.cluster.populate.scale import scale

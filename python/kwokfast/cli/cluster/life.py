@@ -8,7 +8,8 @@ from pathlib import Path
 
 import click
 
-from kwokfast.cli.cluster.location import directory_of, export_line, location
+from kwokfast.cli.cluster.location import directory_of, location
+from kwokfast.cli.cluster.shell import EvaluatedCommand, export_line
 from kwokfast.cli.common import ParsedParam, plain_failures
 from kwokfast.cli.progress import progress
 from kwokfast.cluster import first_nodes
@@ -35,7 +36,7 @@ def _component_flag(text: str) -> tuple[str, str]:
     return program, flag
 
 
-@click.command()
+@click.command(cls=EvaluatedCommand)
 @location
 @click.option(
     "--nodes", type=click.IntRange(0, _MAX_NODES), metavar="N", help="Have this many Ready nodes."
@@ -110,7 +111,7 @@ def up(
                 with progress("Storing nodes") as show:
                     first_nodes.store_ready_nodes(directory, spec, nodes, show)
             start(directory, spec, used)
-        click.echo(export_line(directory.kubeconfig))
+        click.echo(export_line(directory.kubeconfig, spec.kubernetes_version))
         if nodes is not None:
             wait = kubelet.readies_new_nodes
             asyncio.run(_fill(directory, nodes, are_stored=are_stored, wait=wait))

@@ -1,7 +1,5 @@
 """The options that say which cluster is meant."""
 
-import os
-import shlex
 from pathlib import Path
 
 import click
@@ -30,7 +28,3 @@ def existing(name: str, path: Path | None) -> ClusterDirectory:
             f"there is no cluster in {directory.path}; `kwokfast cluster list` shows the named ones"
         )
     return directory
-
-
-def export_line(kubeconfig: os.PathLike[str]) -> str:
-    return f"export KUBECONFIG={shlex.quote(os.fspath(kubeconfig))}"

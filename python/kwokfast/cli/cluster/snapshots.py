@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from kwokfast.cli.cluster.life import PROGRAMS, resolve, start
-from kwokfast.cli.cluster.location import directory_of, existing, export_line, location
+from kwokfast.cli.cluster.location import directory_of, existing, location
+from kwokfast.cli.cluster.shell import EvaluatedCommand, export_line
 from kwokfast.cli.common import plain_failures
 from kwokfast.cluster.names import ETCD
 from kwokfast.cluster.runtime.binaries import DEFAULT_VERSION, find_binaries, minor_of, version_text
@@ -36,7 +37,7 @@ def save(name: str, path: Path | None, file: Path, force: bool) -> None:
     click.echo(f"Saved the cluster to {file}.", err=True)
 
 
-@snapshot.command()
+@snapshot.command(cls=EvaluatedCommand)
 @location
 @click.argument("file", type=Path)
 def restore(name: str, path: Path | None, file: Path) -> None:
@@ -67,7 +68,7 @@ def restore(name: str, path: Path | None, file: Path) -> None:
             with archive.data_replaced(directory, unpacked) as make_final:
                 start(directory, spec, options, make_final)
         on_failure.pop_all()
-    click.echo(export_line(directory.kubeconfig))
+    click.echo(export_line(directory.kubeconfig, spec.kubernetes_version))
 
 
 def _options_for(
