@@ -1,4 +1,4 @@
-"""The objects through which the embedded cluster's kubelet gives it metrics and storage."""
+"""The objects through which the embedded cluster's kubelet gives it metrics, storage and boots."""
 
 import asyncio
 import contextlib
@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from kwokfast.cluster.boot_guard import set_boot_guard
 from kwokfast.cluster.kubelet_traits import KubeletTraits
 from kwokfast.cluster.spec import ClusterSpec
 from kwokfast.config.annotations import VOLUME_DRIVER
@@ -38,10 +39,11 @@ _STORAGE_CLASS = {
 }
 
 
-def install_addons(kubeconfig: Path, spec: ClusterSpec, node_port: int) -> None:
+def install_addons(kubeconfig: Path, spec: ClusterSpec, node_port: int, minor: int) -> None:
     kubelet = spec.kubelet or KubeletTraits()
     metrics_port = node_port if kubelet.serves_metrics else None
     _install(kubeconfig, lambda client: _register_metrics(client, metrics_port))
+    _install(kubeconfig, lambda client: set_boot_guard(client, minor, is_on=spec.guards_boots))
     if kubelet.provisions_volumes:
         install_storage_class(kubeconfig)
 
@@ -63,7 +65,9 @@ def _install(kubeconfig: Path, act: Callable[[Client], Awaitable[object]]) -> No
         except ApiError as error:
             raise StartupError(f"cannot set up the kubelet's own objects: {error}") from None
         except TimeoutError:
-            raise StartupError("the API server cannot reach kwokfast's metrics.k8s.io") from None
+            raise StartupError(
+                "the API server has not taken up the kubelet's own objects"
+            ) from None
 
 
 async def _register_metrics(client: Client, port: int | None) -> None:

@@ -46,7 +46,6 @@ def traits_of(flags: Sequence[str], environ: Mapping[str, str]) -> KubeletTraits
         holds_back or mode.images_only or settings.shard_count > 1
     )
     is_delayed = bool(settings.node_ready_delay.high)
-    is_slow = is_delayed or config.index.has_boot or config.index.has_setup
     is_built_in = mode.lease_seconds > 0 and not mode.stages_run_nodes
     is_port_moved = given.keys() & {"node_ip", "node_port", "shard_count"}
 
@@ -59,7 +58,7 @@ def traits_of(flags: Sequence[str], environ: Mapping[str, str]) -> KubeletTraits
         serves_metrics=is_wanted("metrics_api") and not is_port_moved,
         provisions_volumes=is_wanted("provision_volumes"),
         lease_seconds=mode.lease_seconds,
-        boots_nodes=is_slow and mode.kubelet_runs_nodes,
+        boots_nodes=config.boots_nodes,
         readies_new_nodes=runs_new_nodes and not is_delayed,
-        only_registers_nodes=runs_new_nodes and is_built_in and not is_slow,
+        only_registers_nodes=runs_new_nodes and is_built_in and not config.boots_nodes,
     )

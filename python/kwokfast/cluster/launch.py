@@ -12,7 +12,7 @@ import msgspec
 from kwokfast.cluster.addons import install_addons
 from kwokfast.cluster.names import API_SERVER, ETCD, KUBELET, NODE_PORT, SUPERVISOR
 from kwokfast.cluster.processes import end_all, log_tail
-from kwokfast.cluster.runtime.binaries import find_binaries, version_text
+from kwokfast.cluster.runtime.binaries import find_binaries, version_of, version_text
 from kwokfast.cluster.runtime.component_programs import find_program, install, port_names
 from kwokfast.cluster.runtime.orders import DETACH, StartOutcome, SupervisorOrder
 from kwokfast.cluster.runtime.ports import chosen_ports, free_ports
@@ -129,7 +129,9 @@ class Launch:
                 raise failure
         versioned = {"kubernetes": binaries[API_SERVER], ETCD: binaries[ETCD]}
         directory.write_state(versions={name: version_text(it) for name, it in versioned.items()})
-        install_addons(directory.kubeconfig, spec, ports[NODE_PORT])
+        install_addons(
+            directory.kubeconfig, spec, ports[NODE_PORT], version_of(binaries[API_SERVER])[1]
+        )
 
     def _make_keys(self) -> None:
         from kwokfast.cluster.store.pki import write_pki

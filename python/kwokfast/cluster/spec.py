@@ -30,6 +30,11 @@ class ClusterSpec(Struct, frozen=True, kw_only=True):
     components: list[Component]
     # Whether etcd waits for the disk. It need not for data that is thrown away or synced later.
     is_durable: bool = True
+    boots_nodes: bool = False  # its kubelet, wherever that runs, gives new nodes a boot or a set-up
+
+    @property
+    def guards_boots(self) -> bool:
+        return self.boots_nodes and self.runs(CONTROLLER_MANAGER)
 
     def runs(self, program: str) -> bool:
         return program in self.flags
@@ -69,10 +74,12 @@ def resolve_spec(
         raise ConfigError("a scheduler configuration was given, but the scheduler is left out")
     if scheduler_config and not isinstance(scheduler_config, Mapping):
         scheduler_config = read_scheduler_config(Path(scheduler_config))
+    traits = traits_of(by_program[KUBELET], os.environ) if kubelet else None
     return ClusterSpec(
         flags=by_program,
         folder=str(Path.cwd()),
-        kubelet=traits_of(by_program[KUBELET], os.environ) if kubelet else None,
+        kubelet=traits,
+        boots_nodes=bool(traits and traits.boots_nodes),
         scheduler_config=dict(scheduler_config) if isinstance(scheduler_config, Mapping) else {},
         kubernetes_version=version,
         client_rates=client_rates,

@@ -50,6 +50,12 @@ class Config:
         return bool(served or (self.settings.enable_eviction and self.usage))
 
     @property
+    def boots_nodes(self) -> bool:
+        """Whether a new node has a delay, a boot or a set-up to go through."""
+        is_slow = self.settings.node_ready_delay.high or self.index.has_boot or self.index.has_setup
+        return bool(is_slow) and self.mode.kubelet_runs_nodes
+
+    @property
     def eviction_reads_nodes(self) -> bool:
         return self.settings.enable_eviction and any(rule.reads_node for rule in self.usage)
 

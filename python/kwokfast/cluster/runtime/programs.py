@@ -9,6 +9,7 @@ import msgspec
 import orjson
 from msgspec import Struct
 
+from kwokfast.cluster import boot_guard
 from kwokfast.cluster.names import (
     API_SERVER,
     CONTROLLER_MANAGER,
@@ -106,6 +107,8 @@ class ProgramPlanner:
             # Without these the server drops fields that the kubelet acts on, and says nothing.
             *(f"--feature-gates={gate}=true" for gate in _GATES if minor in _GATES[gate]),
         ]
+        if self._spec.guards_boots:
+            command += boot_guard.server_flags(minor)
         if not self._spec.runs(CONTROLLER_MANAGER):
             # Only that program makes service accounts and lifts the not-ready taint.
             command.append("--disable-admission-plugins=ServiceAccount,TaintNodesByCondition")

@@ -119,7 +119,10 @@ def _cluster_for(plan: RunPlan) -> Launch:
         client_rates=rates,
         components=variant.components,
     )
-    return Launch(spec, None)
+    boots_nodes = config_of(variant.settings, variant.catalog).boots_nodes
+    # The study's own nodes are created with their condition.
+    has_others = bool(variant.components or variant.changes_nodes)
+    return Launch(msgspec.structs.replace(spec, boots_nodes=boots_nodes and has_others), None)
 
 
 def _work(order: RunRequest, log: IO[bytes], tell: Callable[[float, int, int], None]) -> Run:

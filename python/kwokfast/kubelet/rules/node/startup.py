@@ -131,9 +131,14 @@ def _own_note(node: Object) -> StartupNote | None:
 
 
 def _is_new(node: Object) -> bool:
-    """An autoscaler may copy a node whole, with a heartbeat from before the copy was made."""
     ready = conditions_by_type(node.get("status") or {}).get("Ready", {})
     if has_never_reported(ready) or ready.get("message") == NOT_YET_READY["message"]:
         return True
+    return has_a_copied_heartbeat(node)
+
+
+def has_a_copied_heartbeat(node: Object) -> bool:
+    """An autoscaler may copy a node whole, with a heartbeat from before the copy was made."""
+    ready = conditions_by_type(node.get("status") or {}).get("Ready", {})
     created = parse_stamp(node["metadata"].get("creationTimestamp"))
     return parse_stamp(ready.get("lastHeartbeatTime")) < created

@@ -160,7 +160,9 @@ class NodeRules:
         ready = _SHUTTING_DOWN if facts.state else _STARTING if starting else _READY
         patch = missing_status(node, self.settings, self.server_fields.version)
         wanted = {**_pressure_conditions(pressures), "Ready": ready}
-        if any(_value_of(old.get(kind, {})) != value for kind, value in wanted.items()):
+        differs = any(_value_of(old.get(kind, {})) != value for kind, value in wanted.items())
+        # A copy of a node needs one heartbeat of its own, even where there are no others.
+        if differs or (not self.heartbeats and startup.has_a_copied_heartbeat(node)):
             patch["conditions"] = [
                 _condition(kind, wanted[kind], old, self.calendar.stamp(now)) for kind in wanted
             ]
