@@ -104,3 +104,48 @@ def test_a_new_node_is_closed_to_pods_from_its_creation_until_it_is_ready(full_w
     open_ones = [it for it in versions if not it["spec"].get("taints")]
     assert len({it["metadata"]["name"] for it in open_ones}) == 20
     assert {condition(it, "Ready")["status"] for it in open_ones} == {"True"}
+
+
+@pytest.fixture
+def scale_elsewhere(world):
+    """As on a cluster that kwokfast did not start."""
+    return lambda *arguments: cli("scale", *arguments, "--kubeconfig", world.kubeconfig())
+
+
+def test_nodes_are_tainted_on_somebodys_own_cluster_though_it_has_no_real_node(world, scale, scale_elsewhere):  # fmt: skip
+    assert scale_elsewhere("nodes", 1, "--name=theirs").returncode == scale("nodes", 1).returncode == 0  # fmt: skip
+    taints = [it["spec"].get("taints") for it in world.api.items("/api/v1/nodes")]
+    assert taints == [None, [{"key": "kwok.x-k8s.io/node", "value": "fake", "effect": "NoSchedule"}]]  # fmt: skip
+
+
+def test_a_templates_pods_cannot_land_on_real_nodes(world, scale_elsewhere):
+    def make(name, **spec):
+        pod = {"kind": "Pod", "spec": {"containers": [{"name": "c", "image": "a"}]} | spec}
+        return scale_elsewhere("pods", 2, "-n", world.id, "--name", name, "--template", world.write("pod.yaml", pod))  # fmt: skip
+
+    world.add_node("0")
+    world.add_node("1", annotations={})
+    assert make("linux", nodeSelector={"kubernetes.io/os": "linux"}).returncode == 0
+    assert world.pod("linux-1")["spec"]["nodeSelector"] == {"kubernetes.io/os": "linux", "type": "kwok"}  # fmt: skip
+    assert make("pinned", nodeName=world.name("0")).returncode == 0
+    for spec in ({"nodeName": world.name("$(INDEX)")}, {"nodeName": "absent"}, {"nodeSelector": {"type": "web"}}):  # fmt: skip
+        refused = make("never", **spec)
+        assert refused.returncode == 2 and "remove that" in refused.stderr
+    assert names(world, world.pods) == ["linux-0", "linux-1", "pinned-0", "pinned-1"]
+
+
+@pytest.mark.parametrize(
+    ("path", "spec"),
+    [
+        ("/api/v1/{}/services", {"selector": {"app": "web"}, "ports": [{"port": 80}]}),
+        ("/apis/policy/v1/{}/poddisruptionbudgets", {"selector": {"matchExpressions": [{"key": "app", "operator": "Exists"}]}}),
+    ],
+)  # fmt: skip
+def test_a_templates_labels_do_not_make_its_pods_somebodys_own_unasked(world, scale_elsewhere, path, spec):  # fmt: skip
+    pod = {"kind": "Pod", "metadata": {"labels": {"app": "web"}}, "spec": {"containers": [{"name": "c", "image": "a"}]}}  # fmt: skip
+    arguments = ("pods", 2, "-n", world.id, "--template", world.write("pod.yaml", pod))
+    world.api.create(path.format(f"namespaces/{world.id}"), {"metadata": {"name": "real"}, "spec": spec})  # fmt: skip
+    refused = scale_elsewhere(*arguments)
+    assert refused.returncode == 2 and f"{world.id}/real would take these pods" in refused.stderr
+    assert names(world, world.pods) == []
+    assert scale_elsewhere(*arguments, "--label=app=web").returncode == 0

@@ -9,6 +9,7 @@ import click
 
 from kwokfast.cli.common import NAME, F, ParsedParam, connection_options, options, plain_failures
 from kwokfast.cli.progress import progress
+from kwokfast.cluster.populate.confinement import confined, has_real_nodes, refuse_selected_labels
 from kwokfast.cluster.populate.devices import MAX_DEVICES, add_device_class, set_devices
 from kwokfast.cluster.populate.options import parse_label, parse_request, parse_zones, resources_of
 from kwokfast.cluster.populate.scale import scale
@@ -21,14 +22,12 @@ from kwokfast.cluster.populate.templates import (
     read_template,
 )
 from kwokfast.cluster.sizing.resize import prepare_for
+from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.cluster.store.finding import local_cluster_at
 from kwokfast.config import values
-from kwokfast.config.settings import FAKE_NODE_ANNOTATION
 from kwokfast.kube.client import Client, segment
 from kwokfast.kube.commands import connect
-from kwokfast.kube.objects.accessors import annotations
 from kwokfast.kube.pacing import patiently
-from kwokfast.kube.reflector import list_objects
 
 MAX_COUNT = 10_000_000
 
@@ -84,14 +83,14 @@ def command() -> None:
 @click.option(
     "--taint/--no-taint",
     default=None,
-    help="Keep other pods off them. Default: if the cluster has real nodes.",
+    help="Keep other pods off them. Default: unless kwokfast started the cluster.",
 )
 def nodes(zones: list[str] | None, taint: bool | None, **given: Any) -> None:
     """Bring a group of fake nodes to COUNT. Only nodes made by this command are removed."""
     base = _base(given, "Node")
 
     async def prepare(client: Client) -> tuple[str, ObjectTemplate]:
-        tainted = await patiently(lambda: _has_real_nodes(client)) if taint is None else taint
+        tainted = await _may_have_real_work(client, given) if taint is None else taint
         template = node_template(
             base, dict(given["label"]), resources_of(given), zones or (), taint=tainted
         )
@@ -117,17 +116,26 @@ def pods(namespace: str | None, image: list[str], **given: Any) -> None:
 
     async def prepare(client: Client) -> tuple[str, ObjectTemplate]:
         own = (base.get("metadata") or {}).get("namespace")
-        where = segment(str(namespace or own or client.credentials.namespace or "default"))
-        return f"/api/v1/namespaces/{where}/pods", pod_template(
-            base, dict(given["label"]), resources_of(given), image
-        )
+        where = str(namespace or own or client.credentials.namespace or "default")
+        asked_for, group, count = dict(given["label"]), given["name"], given["count"]
+        template = pod_template(base, asked_for, resources_of(given), image)
+        if base and count and await _may_have_real_work(client, given):
+            template = await confined(client, template, group, count)
+            varies = "$(" in str(template.resource["metadata"]["labels"])
+            pods = (template.render(group, index) for index in range(count if varies else 1))
+            labels = [pod["metadata"]["labels"] for pod in pods]
+            await refuse_selected_labels(client, where, labels, asked_for | {GROUP_LABEL: group})
+        return f"/api/v1/namespaces/{segment(where)}/pods", template
 
     _scale("pods", given, prepare)
 
 
+def _local_cluster(client: Client, given: dict[str, Any]) -> ClusterDirectory | None:
+    return local_cluster_at(client.credentials.endpoint, given["kubeconfig"], given["context"])
+
+
 async def _prepare_local_cluster(client: Client, given: dict[str, Any]) -> None:
-    server = client.credentials.endpoint
-    directory = local_cluster_at(server, given["kubeconfig"], given["context"])
+    directory = _local_cluster(client, given)
     if directory and (words := await prepare_for(client, directory, given["name"], given["count"])):
         click.echo(words, err=True)
 
@@ -137,12 +145,9 @@ def _base(given: dict[str, Any], kind: str) -> dict[str, Any]:
     return read_template(path, kind, given["template_object"]) if path else {}
 
 
-async def _has_real_nodes(client: Client) -> bool:
-    async for node in list_objects(client, "/api/v1/nodes", {"labelSelector": f"!{GROUP_LABEL}"}):
-        simulated = node["status"].get("nodeInfo", {}).get("osImage", "").startswith("kwokfast")
-        if not simulated and annotations(node).get(FAKE_NODE_ANNOTATION) != "fake":
-            return True
-    return False
+async def _may_have_real_work(client: Client, given: dict[str, Any]) -> bool:
+    """Somebody's own cluster may have no real node just now, and get one at any time."""
+    return not _local_cluster(client, given) or await patiently(lambda: has_real_nodes(client))
 
 
 def _scale(

@@ -19,7 +19,7 @@ GROUP_LABEL = "kwokfast.io/scale-group"
 DEFAULT_IMAGE = "registry.k8s.io/pause:3.10"
 GPU = "nvidia.com/gpu"
 _TAINT = {"key": FAKE_NODE_ANNOTATION, "value": "fake", "effect": "NoSchedule"}
-_FAKE_LABEL = {"type": "kwok"}  # the one that kwok's examples select on
+FAKE_LABEL = {"type": "kwok"}  # the one that kwok's examples select on
 
 
 class _TemplateMetadata(Excerpt, frozen=True):
@@ -155,7 +155,7 @@ def node_template(
     node = _skeleton("Node", base)
     metadata, spec, status = node["metadata"], node["spec"], base.get("status") or {}
     metadata["labels"] = (
-        _FAKE_LABEL | metadata["labels"] | {"kubernetes.io/hostname": "$(NAME)", **labels}
+        FAKE_LABEL | metadata["labels"] | {"kubernetes.io/hostname": "$(NAME)", **labels}
     )
     metadata["annotations"][FAKE_NODE_ANNOTATION] = "fake"
     # A template taken from a live node must not hand every copy that node's identity.
@@ -207,7 +207,7 @@ def pod_template(
         }
     # Made-up pods must never start on a real node.
     if not spec.get("nodeSelector") and not spec.get("nodeName"):
-        spec["nodeSelector"] = _FAKE_LABEL
+        spec["nodeSelector"] = FAKE_LABEL
     toleration = {"key": FAKE_NODE_ANNOTATION, "operator": "Exists", "effect": "NoSchedule"}
     if toleration not in (tolerations := spec.get("tolerations") or []):
         spec["tolerations"] = [*tolerations, toleration]
