@@ -15,7 +15,7 @@ from tests.support.api import Api
 from tests.support.components import farm_kinds, operator, second_scheduler, webhook
 from tests.support.studies import write
 from tests.support.waiting import eventually
-from tests.support.world import cli
+from tests.support.world import cli, condition
 
 PODS = "/api/v1/namespaces/default/pods"
 HOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
@@ -101,6 +101,32 @@ def test_a_components_children_end_with_the_supervisor(tmp_path, start, number):
         assert is_running(child)
         os.kill(int(cluster.kubeconfig.with_name("lock").read_text()), number)
         eventually(lambda: not is_running(child))
+
+
+def test_a_custom_status_under_k8s_io_is_applied_and_an_api_service_is_led_to_its_port(tmp_path):
+    kinds = json.loads(json.dumps(farm_kinds()[0]).replace("farm.example", "farm.k8s.io"))
+    kinds["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved, for a test"}
+    farm = {"apiVersion": "farm.k8s.io/v1", "kind": "Farm", "metadata": {"name": "f"}}
+    served = {
+        "group": "own.example",
+        "version": "v1",
+        "groupPriorityMinimum": 1,
+        "versionPriority": 1,
+    }
+    api_service = {"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v1.own.example"}}  # fmt: skip
+    api_service["spec"] = served | {"service": {"namespace": "ops", "name": "hook"}}
+    file = write(tmp_path, "objects.yaml", kinds, farm | {"status": {"open": True}}, api_service)
+    hook = operator(apply=[str(file)], services={"ops/hook": "$(PORT_hook)"})
+    with kwokfast.Cluster(components=[hook], **BARE) as cluster:
+        api, path = (
+            Api(cluster.kubeconfig),
+            "/apis/apiregistration.k8s.io/v1/apiservices/v1.own.example",
+        )
+        assert api.items("/apis/farm.k8s.io/v1/farms")[0]["status"] == {"open": True}
+        eventually(lambda: condition(api.get(path), "Available")["status"] == "True")
+        port = api.get(path)["spec"]["service"]["port"]
+        api.merge(path, {"spec": {"service": {"port": 1}}})
+        eventually(lambda: api.get(path)["spec"]["service"]["port"] == port)
 
 
 def test_a_component_that_cannot_start_says_why():

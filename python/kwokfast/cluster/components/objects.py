@@ -1,11 +1,11 @@
 """Applies a component's objects: most before it starts, and those that need it once it is ready."""
 
-from kwokfast.cluster.components.webhooks import WEBHOOK_PATHS, WebhookRoutes
+from kwokfast.cluster.components.webhooks import CALLER_PATHS, DEFINITIONS, WebhookRoutes
 from kwokfast.errors import ConfigError
 from kwokfast.kube.apply import apply_request
-from kwokfast.kube.client import Client
+from kwokfast.kube.client import METADATA_ONLY, Client, Request, segment
 from kwokfast.kube.commands import ensure, for_each
-from kwokfast.kube.discovery import Discovery
+from kwokfast.kube.discovery import Discovery, Resource
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import patiently
@@ -21,7 +21,7 @@ class Applier:
         self._client, self._routes, self._discovery = client, routes, Discovery(client)
 
     async def before_start(self, objects: list[Placed], services: list[str]) -> list[Placed]:
-        """Return those that must wait: webhooks, and whatever the server cannot yet take."""
+        """Return those that must wait: what calls the program, and what cannot yet be taken."""
         objects = [each for each in objects if _title(each[1]) not in services]
         objects += [(f"the Service {name}", _loopback_service(name)) for name in services]
         namespaces = {resource["metadata"].get("namespace") for _, resource in objects}
@@ -29,9 +29,9 @@ class Applier:
             await ensure(self._client, "/api/v1/namespaces", {"metadata": {"name": name}})
         definitions = [each for each in objects if each[1]["kind"] == _CRD]
         await for_each(definitions, self._define)
-        later = [each for each in objects if each[1]["kind"] in WEBHOOK_PATHS]
+        later = [each for each in objects if each[1]["kind"] in CALLER_PATHS]
         for place, resource in objects:
-            if resource["kind"] not in (_CRD, *WEBHOOK_PATHS):
+            if resource["kind"] not in (_CRD, *CALLER_PATHS):
                 try:
                     await self._apply(resource)
                 except ApiError as error:
@@ -68,8 +68,12 @@ class Applier:
         if (response := await self._client.send(request)).status >= 300:
             raise ApiError.from_response(response)
         # A status stands in for a controller that is not run, as for a queue that must be open.
-        metadata, is_custom = resource["metadata"], not _is_built_in(resource["apiVersion"])
-        if resource.get("status") and is_custom and metadata.get("name"):
+        metadata = resource["metadata"]
+        if (
+            resource.get("status")
+            and metadata.get("name")
+            and await self._is_custom(resource, kind)
+        ):
             path = kind.path(metadata.get("namespace") or "default", metadata["name"], "status")
             try:
                 await self._client.call("PATCH", path, kind.plural, {"status": resource["status"]})
@@ -77,10 +81,11 @@ class Applier:
                 if error.status != 404:  # as it is if the kind keeps its status with the rest
                     raise
 
-
-def _is_built_in(api_version: str) -> bool:
-    group = api_version.rpartition("/")[0]
-    return "." not in group or group.endswith(".k8s.io")
+    async def _is_custom(self, resource: Object, kind: Resource) -> bool:
+        """A group's name does not tell, as projects such as the VPA have one under k8s.io."""
+        name = f"{kind.plural}.{resource['apiVersion'].rpartition('/')[0]}"
+        request = Request("GET", f"{DEFINITIONS}/{segment(name)}", "crds", accept=METADATA_ONLY)
+        return (await self._client.send(request)).status == 200
 
 
 def _title(resource: Object) -> str:

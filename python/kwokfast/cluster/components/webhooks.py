@@ -1,4 +1,4 @@
-"""Leads webhooks from their Services to the components' ports on loopback."""
+"""Leads webhooks and APIServices from their Services to the components' ports on loopback."""
 
 import asyncio
 import base64
@@ -14,11 +14,14 @@ from kwokfast.kube.objects.types import Object
 from kwokfast.kube.reflector import Reflector
 
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1"
-WEBHOOK_PATHS = {
+# The kinds through which the API server calls a component.
+CALLER_PATHS = {
     "MutatingWebhookConfiguration": f"{_ADMISSION}/mutatingwebhookconfigurations",
     "ValidatingWebhookConfiguration": f"{_ADMISSION}/validatingwebhookconfigurations",
+    "APIService": "/apis/apiregistration.k8s.io/v1/apiservices",
 }
-_PATHS = (*WEBHOOK_PATHS.values(), "/apis/apiextensions.k8s.io/v1/customresourcedefinitions")
+DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_PATHS = {**CALLER_PATHS, "CustomResourceDefinition": DEFINITIONS}
 _RETRY_SECONDS = 1.0
 
 
@@ -30,6 +33,8 @@ class WebhookRoutes:
 
     def led(self, resource: Object) -> Object:
         """Return the object, or a copy in which its webhooks go to loopback."""
+        if resource.get("kind") == "APIService":
+            return self._led_api_service(resource)
         if not any(map(self._url, _client_configs(resource))):
             return resource
         copy: Object = orjson.loads(orjson.dumps(resource))
@@ -43,15 +48,27 @@ class WebhookRoutes:
         """Do the same to those that anybody registers later, as a component may itself."""
         async with asyncio.TaskGroup() as group:
 
-            def watch(path: str) -> Reflector:
+            def watch(kind: str, path: str) -> Reflector:
                 def on_object(_uid: str, resource: Object | None) -> None:
                     if resource and (led := self.led(resource)) is not resource:
                         group.create_task(_replace(client, path, led))
 
-                return Reflector(client, path, ObjectSink(on_object, lambda _why: None, {}))
+                return Reflector(
+                    client, path, ObjectSink(on_object, lambda _why: None, {"kind": kind})
+                )
 
-            for path in _PATHS:
-                group.create_task(watch(path).run())
+            for kind, path in _PATHS.items():
+                group.create_task(watch(kind, path).run())
+
+    def _led_api_service(self, resource: Object) -> Object:
+        """The server would want the Service's name in the certificate, which is for loopback."""
+        spec = resource.get("spec") or {}
+        service = spec.get("service") or {}
+        if not (port := self.services.get(f"{service.get('namespace')}/{service.get('name')}")):
+            return resource
+        led = spec | {"service": service | {"port": port}, "insecureSkipTLSVerify": True}
+        led.pop("caBundle", None)
+        return resource if led == spec else resource | {"spec": led}
 
     def _url(self, config: Object) -> str:
         """Return where a webhook is to go, or nothing if it stays as it is."""
