@@ -11,6 +11,7 @@ import threading
 from urllib.parse import urlsplit
 
 import pytest
+import yaml
 from aiohttp import web
 
 from kwokfast.kube.auth import client_library
@@ -21,7 +22,7 @@ from kwokfast.kube.errors import ApiError
 from kwokfast.kube.pacing import patiently
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
-from tests.support.world import logged
+from tests.support.world import cli, logged
 
 READ = {"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["list", "watch"]}
 WRITE = {"apiGroups": [""], "resources": ["nodes/status"], "verbs": ["patch"]}
@@ -292,3 +293,12 @@ def test_a_plain_server_is_reached_through_a_proxy_without_connect(world):
         (call.headers["Host"], call.headers["Proxy-Authorization"]) for call in world.proxy.calls
     }
     assert sent == {("api.invalid:8080", "Basic bWU6c2VjcmV0")}
+
+
+def test_an_exec_plugin_is_not_run_for_a_user_who_has_a_certificate(world):
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "interactiveMode": "Never"}
+    plugin |= {"command": "touch", "args": [str(marker := world.folder / "ran")]}
+    config = yaml.safe_load(world.api.kubeconfig.read_text())
+    config["users"][0]["user"]["exec"] = plugin
+    result = cli("scale", "nodes", 0, "--kubeconfig", world.write("both", config))
+    assert (result.returncode, marker.exists()) == (0, False), result.stderr

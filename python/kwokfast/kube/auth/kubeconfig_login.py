@@ -32,7 +32,8 @@ class KubeconfigLogin:
                 raise CredentialError(f"tokenFile: {user['tokenFile']} is empty")
             secrets = dataclasses.replace(secrets, authorization=f"Bearer {text}")
         secrets = dataclasses.replace(secrets, authorization=secrets.authorization.strip())
-        if self._plugin and not secrets.authorization:
+        # As in client-go, a plug-in is for a user who has no other credential.
+        if self._plugin and not (secrets.authorization or secrets.certificate):
             return await self._plugin.fill(secrets)
         return secrets
 
