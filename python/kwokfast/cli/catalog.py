@@ -18,7 +18,7 @@ from kwokfast.cli.common import ParsedParam, connection_options, plain_failures
 from kwokfast.cli.images import census, selector_option
 from kwokfast.config import values
 from kwokfast.config.files.documents import to_yaml
-from kwokfast.config.files.text import STANDARD_INPUT, replace_file
+from kwokfast.config.files.text import STANDARD_INPUT, refuse_to_replace, replace_file
 from kwokfast.config.kinds.catalog import API_VERSION, CatalogImage, read_catalogs
 from kwokfast.errors import ConfigError
 from kwokfast.kube.client import Client
@@ -48,6 +48,7 @@ def command() -> None:
 @connection_options
 def from_cluster(selector: str, output: Path | None, **connection: str) -> None:
     """Take the images that a cluster's nodes list."""
+    _check_output(output)
     _, images = census(selector, connection)
     _write({"images": catalog_entries(images)}, output)
 
@@ -156,6 +157,8 @@ async def _pulled_events(connection: dict[str, str]) -> list[tuple[str, Any]]:
 
 
 def _check_output(output: Path | None) -> None:
+    if output:
+        refuse_to_replace(output, "ImageCatalog", "a catalog")
     if output and not os.access(output.absolute().parent, os.W_OK):
         raise ConfigError(
             f"--output: cannot write {output}; name a file in a directory that exists"

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from kwokfast.config.files.text import replace_file
+from kwokfast.config.files.text import refuse_to_replace, replace_file
 from kwokfast.errors import ConfigError
-from kwokfast.report.page import render_page
+from kwokfast.report.page import TITLE, render_page
 from kwokfast.report.runs import read_summary
 from kwokfast.report.table import render_table
 
@@ -26,6 +26,7 @@ def command(paths: tuple[Path, ...], output: Path) -> None:
     """Print the summaries of runs side by side, and write a page with plots."""
     if output.resolve() in map(Path.resolve, paths):
         raise ConfigError(f"--output: {output} is one of the reports; name another file")
+    refuse_to_replace(output, f"<title>{TITLE}</title>", "a page that this command wrote")
     distinct = len({path.stem for path in paths}) == len(paths)
     runs = [(path.stem if distinct else str(path), read_summary(path)) for path in paths]
     click.echo(render_table(runs))

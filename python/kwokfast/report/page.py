@@ -13,6 +13,7 @@ from kwokfast.report.runs import LabelledReport, figures, format_seconds
 _TOP_IMAGES = 10
 
 _Points = Sequence[tuple[float, float]]
+TITLE = "What images cost"
 
 
 def render_page(runs: Sequence[LabelledReport]) -> str:
@@ -43,7 +44,7 @@ def render_page(runs: Sequence[LabelledReport]) -> str:
         charts.bars(bars),
         charts.legend((label, colour) for (label, _), colour in coloured),
     ]
-    return html_page("What images cost", parts)
+    return html_page(TITLE, parts)
 
 
 def _cumulative(summary: Summary) -> _Points:

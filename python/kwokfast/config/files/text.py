@@ -1,6 +1,7 @@
 """Reads a file as text, however it was saved, and writes one whole or not at all."""
 
 import codecs
+import contextlib
 import os
 import stat
 from pathlib import Path
@@ -55,6 +56,14 @@ def replace_file(path: Path, content: bytes) -> None:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise ConfigError(f"{path}: cannot write the file: {error.strerror}") from None
+
+
+def refuse_to_replace(path: Path, unless_it_has: str, what: str) -> None:
+    """Raise ConfigError if a file that is about to be written holds something of another kind."""
+    with contextlib.suppress(ConfigError):
+        if not (path.is_file() and path.stat().st_size) or unless_it_has in read_text(path):
+            return
+    raise ConfigError(f"{path} exists and is not {what}; name another file with --output")
 
 
 def encoding_of(data: bytes) -> str:
