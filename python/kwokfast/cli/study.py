@@ -20,7 +20,7 @@ from kwokfast.study.folder import PAGE
 from kwokfast.study.record.cluster import RecordedCluster
 from kwokfast.study.record.dumps import read_dump
 from kwokfast.study.record.files import STUDY_FILE, study_files
-from kwokfast.study.runner import check_components, conduct
+from kwokfast.study.runner import check_consent, conduct
 from kwokfast.study.schedule import MOST_JOBS
 
 _UNEXPECTED, _INVALID = 1, 3
@@ -50,7 +50,11 @@ def command() -> None:
     help="For the page, the results and the finished runs. Default: NAME-results, here.",
 )
 @click.option("--real-time", is_flag=True, help="Skip no time.")
-@click.option("--run-components", is_flag=True, help="Run the programs that the study names.")
+@click.option(
+    "--run-components",
+    is_flag=True,
+    help="Run the programs that the study names, and allow all else that can reach this machine.",
+)
 @click.option(
     "-j",
     "--jobs",
@@ -68,7 +72,7 @@ def run(
     study, output = read_study(file), output or Path(f"{file.stem}-results")
     try:
         with plain_failures():
-            check_components(study, "" if run_components else "--run-components")
+            check_consent(study, "" if run_components else "--run-components")
             study, results = conduct(study, output, real_time=real_time, is_shown=True, jobs=jobs)
     except KeyboardInterrupt:
         click.echo("Stopped. The same command goes on from the runs that have finished.", err=True)

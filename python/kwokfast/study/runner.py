@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from kwokfast.study.answer.page import render_page
 from kwokfast.study.answer.pods_csv import render_pods
 from kwokfast.study.answer.results import Results, results_document, summarise
 from kwokfast.study.design.cautions import variant_notes
+from kwokfast.study.design.consent import needing_consent
 from kwokfast.study.design.study import Study, parse_study, read_study
 from kwokfast.study.folder import PAGE, PODS, RESULTS, OutputFolder
 from kwokfast.study.progress import Progress
@@ -41,7 +41,7 @@ def run_study(
     `study` is a file, or its content as a dict. With `output`, the files are written there, and
     runs that it already has are not made again. `progress` is shown on standard error. A bad study
     raises ConfigError. Invalid runs and failed expectations show in `valid` and `passed`.
-    A study's components are programs of its author's choice, and need `run_components`.
+    `run_components` is consent to its programs, and to all else that can reach this machine.
     `jobs` runs go side by side, and by default one for each two cores.
     """
     if jobs is not None and not (isinstance(jobs, int) and 1 <= jobs <= MOST_JOBS):
@@ -54,23 +54,23 @@ def run_study(
         parsed = parse_study(document, Path.cwd(), "the study", "study")
     else:
         parsed = read_study(Path(study))
-    check_components(parsed, "" if run_components else "run_components=True")
+    check_consent(parsed, "" if run_components else "run_components=True")
     with contextlib.ExitStack() as stack:
         folder = Path(output or stack.enter_context(scratch_directory()))
         _, results = conduct(parsed, folder, real_time=real_time, is_shown=progress, jobs=jobs)
         return results_document(results)
 
 
-def check_components(study: Study, lacking_consent: str) -> None:
-    """A study from somebody else must run nothing unasked."""
-    runnable = [each for each in study.components if each.command]
-    if runnable and lacking_consent:
-        commands = dict.fromkeys(ascii(shlex.join(each.command))[1:-1] for each in runnable)
+def check_consent(study: Study, lacking_consent: str) -> None:
+    """A study from somebody else must do nothing to this machine unasked."""
+    asked = (line for variant in study.parts for line in needing_consent(variant))
+    if lacking_consent and (lines := dict.fromkeys(ascii(each)[1:-1] for each in asked)):
         raise ConfigError(
-            f"the study has components, which run as you. If you trust these commands and the "
-            f"study's files, give {lacking_consent}:\n  " + "\n  ".join(commands)
+            "these parts of the study can run programs, write files or open connections as you. "
+            f"If you trust them and the study's files, give {lacking_consent}:\n  "
+            + "\n  ".join(lines)
         )
-    for each in runnable:
+    for each in (it for it in study.components if it.command):
         find_program(each, find_binaries([API_SERVER]).values())
 
 

@@ -186,6 +186,12 @@ class Stage:
     immediate: bool
 
     @property
+    def may_write_any_object(self) -> bool:
+        """As opposed to only the core objects, such as nodes and pods, that it selects."""
+        applies = any(isinstance(step, Write) and step.is_apply for step in self.steps)
+        return applies or self.kind.api_version != "v1"
+
+    @property
     def reads_managed_fields(self) -> bool:
         rule, writes = self.rule, [step for step in self.steps if isinstance(step, Write)]
         parts: list[Condition | Source] = (

@@ -53,10 +53,13 @@ class Study:
     horizon: float | None = None
 
     @property
+    def parts(self) -> list[Variant]:
+        """Its variants, and each of its options by itself. Between them they have all it can do."""
+        return [*self.variants, *(self.options.variant((name,)) for name in self.options)]
+
+    @property
     def components(self) -> list[Component]:
-        """All that any variant or option would run."""
-        variants = (*self.variants, *(self.options.variant((name,)) for name in self.options))
-        return [each for variant in variants for each in variant.components]
+        return [each for variant in self.parts for each in variant.components]
 
     def runs(self, *, real_time: bool) -> Iterator[RunPlan]:
         """Variants take turns, and so does going first, as a machine's speed drifts."""
