@@ -120,3 +120,23 @@ def test_a_run_is_not_reused_once_a_file_in_a_flag_or_a_program_has_changed(tmp_
             names.append(name())
     assert names[0] == names[1] and len(set(names)) == 5
     folder._programs.cache_clear()
+
+
+def test_the_page_has_no_name_from_a_manifest(tmp_path):
+    def pod(number, labels=(), **spec):
+        containers = [{"name": "secret", "image": "r.io/secret:1"} | spec.pop("app", {})]
+        metadata = {"name": f"secret-{number}", "labels": dict(labels), "namespace": "secret"}
+        return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": containers} | spec}  # fmt: skip
+
+    pods = [
+        pod(0, app={"resources": {"limits": {"example.com/secret": 1}}}),
+        pod(1, schedulerName="secret"),
+        pod(2, schedulingGates=[{"name": "secret"}]),
+        *(pod(n, {"kueue.x-k8s.io/queue-name": f"secret-{n}"}) for n in (3, 4)),
+        pod(5, volumes=[{"name": "secret", "persistentVolumeClaim": {"claimName": "secret"}}]),
+    ]
+    workloads = [{"name": "w", "manifest": str(write(tmp_path, "pods.yaml", *pods))}]
+    results = kwokfast.run_study(study(workloads=workloads, timeout="1m"), tmp_path / "out")
+    assert "example.com/secret" in str(results["diagnoses"])
+    page = (tmp_path / "out/index.html").read_text()
+    assert "secret" not in page.lower() and "queue 2" in page

@@ -39,8 +39,11 @@ def cost_section(
         yield from _utilisation(results, colours)
 
 
-def waits_section(results: Results) -> Iterator[str]:
-    for header, *rows in table.wait_tables(results):
+def waits_section(study: Study, results: Results) -> Iterator[str]:
+    """Only the queues that the study or its CSV names go by their names."""
+    workloads = [each for variant in study.variants for each in variant.workloads]
+    named = {it.queue for each in workloads for it in (each.placing, *each.jobs)}
+    for header, *rows in table.wait_tables(results, named | {""}):
         yield f"<h3>{header[0]}</h3>"
         style = "wraps" if len(header) > 3 else ""
         yield html_table(["", *header[1:]], (map(prose, row) for row in rows), style)

@@ -12,7 +12,7 @@ from kwokfast.study.answer.finding import is_incidental
 from kwokfast.study.answer.intervals import Figure
 from kwokfast.study.answer.results import Results, valid_runs
 from kwokfast.study.answer.setup import NOT_MODELLED, setup_rows
-from kwokfast.study.answer.shareable import printable, without_names
+from kwokfast.study.answer.shareable import printable, reason_without_names, without_details
 from kwokfast.study.design.study import Study
 from kwokfast.study.figures import NAMED_PHASES, never_ready, pods_of
 from kwokfast.study.run_record import Run
@@ -44,22 +44,22 @@ def render_page(study: Study, runs: Sequence[Run], results: Results) -> str:
             f"Each figure is {repeats}.",
             "note",
         ),
-        *(paragraph(without_names(line), "problem") for line in table.problems(results)),
+        *(paragraph(without_details(line), "problem") for line in table.problems(results)),
     ]
     sections, focus = table.sections(study, results), results.focus
     deadline = _deadline(study, focus.workload, focus.figure)
-    costs = itertools.chain(cost_section(study, results, colours, deadline), waits_section(results))
+    costs = itertools.chain(
+        cost_section(study, results, colours, deadline), waits_section(study, results)
+    )
     parts += costs if results.goal else ()
     for workload, figure in sorted(sections, key=lambda it: is_incidental(study, it[0])):
         if not (own := table.figures_by_variant(results, workload)):
             continue
         if is_incidental(study, workload):
             title = f"Workload {escape(workload)}: DaemonSets, whose pods come with their nodes"
-            lines = table.never_ready_lines(results, workload)
-            problems = (paragraph(without_names(line), "problem") for line in lines)
             parts += [
                 f"<details><summary>{title}</summary>",
-                *problems,
+                *_never_ready(results, workload),
                 *_all_figures(own),
                 "</details>",
             ]
@@ -68,10 +68,7 @@ def render_page(study: Study, runs: Sequence[Run], results: Results) -> str:
         if any(each["pods"].mean or not each["pods"].runs for each in own.values()):
             deadline = _deadline(study, workload, figure)
             parts += _leading_figure(own, figure, colours, deadline)
-            parts += (
-                paragraph(without_names(line), "problem")
-                for line in table.never_ready_lines(results, workload)
-            )
+            parts += _never_ready(results, workload)
             parts += _split(
                 own,
                 results,
@@ -86,6 +83,11 @@ def render_page(study: Study, runs: Sequence[Run], results: Results) -> str:
         parts += costs
     parts += _background(study, results)
     return printable(html_page(results.title, parts))
+
+
+def _never_ready(results: Results, workload: str) -> Iterator[str]:
+    for line in table.never_ready_lines(results, workload, reason_without_names):
+        yield paragraph(line, "problem")
 
 
 def _deadline(study: Study, workload: str, figure: str) -> float | None:
@@ -215,7 +217,7 @@ def _background(study: Study, results: Results) -> Iterator[str]:
             f"Versions: {versions}.",
             f"Each of {len(results.runs)} runs had a new cluster. Seeds count from {study.seed}.",
             f"{pace} The machine held no pod of a valid run up for more than {words.span(lag)}.",
-            *map(without_names, results.notes),
+            *map(without_details, results.notes),
         ]
     )
     yield "<h2>What is not modelled</h2>"

@@ -223,7 +223,7 @@ def _notes(variant: Variant, real_time: bool) -> list[str]:
         notes += [timer_note(each) for each in variant.components if each.command]
     if variant.wall_timers and not real_time:
         timers = " and ".join(variant.wall_timers[:3])
-        notes.append(f"No time was skipped in runs with {timers}, whose timers cannot jump.")
+        notes.append(f"No time was skipped in runs whose timers cannot jump:\n{timers}")
     if variant.grows:
         notes.append(
             "Groups with a `max` grow and shrink by kwokfast's own model of an autoscaler, which "

@@ -1,6 +1,6 @@
 """The results as text for a terminal, and the wording that the page shares with it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from kwokfast.report.table import columns
 from kwokfast.study.answer import words
@@ -89,15 +89,23 @@ def cluster_figures_shown(study: Study, results: Results) -> list[str]:
     return [it for it in words.CLUSTER_NAMES if any(own[it].mean is not None for own in every)]
 
 
-def wait_tables(results: Results) -> Iterator[list[list[str]]]:
-    """Yield a header and rows for each grouping that tells pods apart."""
+def wait_tables(
+    results: Results, nameable: Collection[str] | None = None
+) -> Iterator[list[list[str]]]:
+    """Yield a header and rows for each grouping that tells pods apart.
+
+    With `nameable`, any other queue goes by a number.
+    """
     variants = compared(results)
     for grouping in GROUPINGS:
         own = [results.waits[variant][grouping] for variant in variants]
         if len(values := dict.fromkeys(value for each in own for value in each)) > 1:
+            hides = grouping == "queue" and nameable is not None
+            hidden = [it for it in values if hides and it not in (nameable or ())]
+            names = {value: f"queue {number}" for number, value in enumerate(hidden, 1)}
             rows = [
                 [
-                    f"{value}, {title}",
+                    f"{names.get(value, value)}, {title}",
                     *(cell(name, it[value][name]) if value in it else "-" for it in own),
                 ]
                 for value in list(values)[:_MOST_GROUPS]
@@ -172,11 +180,14 @@ def ratio(figure: Figure) -> str:
     return f"{words.ratio(own.mean)} ({bounds}){', noise' if own.noise else ''}"
 
 
-def never_ready_lines(results: Results, workload: str) -> Iterator[str]:
+def never_ready_lines(
+    results: Results, workload: str, worded: Callable[[str], str] = str
+) -> Iterator[str]:
     for variant in compared(results):
         own = results.diagnoses[variant]
         for why, count in own[workload].never_ready.items() if workload in own else ():
-            yield f"Never Ready in {variant}, {words.number(count)} a run. {why.rstrip('.')}."
+            cause = worded(why).rstrip(".")
+            yield f"Never Ready in {variant}, {words.number(count)} a run. {cause}."
 
 
 def problems(results: Results) -> Iterator[str]:

@@ -158,5 +158,5 @@ def _warnings(log: IO[bytes]) -> list[str]:
         with contextlib.suppress(orjson.JSONDecodeError):
             record = orjson.loads(line)
             detail = record.get("problem") or record.get("cause") or record.get("traceback")
-            found.setdefault(record["msg"], f" ({str(detail)[-600:]})" if detail else "")
-    return [f"kwokfast warned: {what}{found[what]}." for what in found][:_MAX_WARNINGS]
+            found.setdefault(record["msg"], f": {str(detail)[-600:]}" if detail else "")
+    return [f"kwokfast gave a warning:\n{what}{found[what]}" for what in found][:_MAX_WARNINGS]

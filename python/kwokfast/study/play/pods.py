@@ -154,7 +154,7 @@ class PodLog:
             jumps.on_cause(makes_room=is_new or is_leaving)
         elif seen.scheduler not in self._own_schedulers:
             if is_bound:
-                jumps.on_placement(f"the scheduler {seen.scheduler} bound a pod")
+                jumps.on_placement("another scheduler bound a pod")
         elif seen.verdict is None:
             jumps.on_late(jumps.skipped_since(seen.created), "the scheduler first looked at a pod")
         elif is_bound:

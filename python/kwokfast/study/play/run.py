@@ -182,7 +182,7 @@ class _Player:
             invalid=[*(reason for _, reason in lags if reason), *self._mishaps(), *too_soon],
             jumped_too_soon=bool(too_soon),
             notes=[
-                f"Time went on although {what}, as nothing came of it in {PATIENCE_SECONDS:g} s."
+                f"Time went on past work that nothing came of in {PATIENCE_SECONDS:g} s:\n{what}"
                 for what in given_up[:3]
             ]
             + notes,
@@ -298,7 +298,7 @@ class _Player:
         if faults := self._kubelet.faults:
             mishaps.append(f"kwokfast met {faults} internal errors; please report them")
         if unreadable := self._observer.unreadable:
-            mishaps.append(f"{len(unreadable)} objects could not be read, such as {unreadable[0]}")
+            mishaps.append(f"{len(unreadable)} objects could not be read:\n{unreadable[0]}")
         if fallen and not self._plan.variant.changes_nodes:
-            mishaps.append(f"{len(fallen)} nodes stopped being Ready, such as {min(fallen)}")
+            mishaps.append(f"{len(fallen)} nodes stopped being Ready:\n{min(fallen)}")
         return mishaps
