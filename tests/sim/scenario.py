@@ -163,9 +163,7 @@ class Scenario:
         if self.mode == "images only" or {"no leases", "few addresses"} & self.features:
             # Only leases part two processes, and until they have, both may pick one address.
             self.features -= {"twins"}
-        if {"peers", "quota"} & self.features or (
-            "bandwidth" in self.features and {"layers", "disk", "chunks", "lazy"} & self.features
-        ):
+        if {"peers", "quota", "bandwidth"} & self.features:
             # Limits that all nodes share are refused under shards.
             self.features -= {"shards"} if self.random.random() < 0.6 else set()
             self.features -= {"peers", "quota", "bandwidth"} if "shards" in self.features else set()

@@ -132,13 +132,7 @@ def _check_shared_limits(options: IndexOptions) -> None:
             shared.append(f"the quota of {registry.host}")
     shared += (f"the bandwidth of {it.name}" for it in options.stores if it.bandwidth < math.inf)
     if options.settings.image_registry_bandwidth < math.inf:
-        if options.pulls.needs_layers:
-            shared.append("--image-registry-bandwidth")
-        else:
-            log.warning(
-                "each shard has all of --image-registry-bandwidth, as none sees another's pulls",
-                remedy="divide it by --shard-count, or run one process",
-            )
+        shared.append("--image-registry-bandwidth")
     if shared:
         raise ConfigError(
             f"{shared[0]} is shared by all nodes, but a shard sees only its own nodes' pulls; "

@@ -259,6 +259,7 @@ def test_unpacked_images_fill_the_disk_sooner(fleet):
         ({"images": [image("a", lazyFraction=2)]}, {}, "lazyFraction: expected float <= 1"),
         ({}, {"image_lazy_fraction": 35}, "more than the whole"),
         ({}, {"image_concurrent_downloads": 0}, "from 1 to 256"),
+        ({}, {"image_registry_bandwidth": 1, "shard_count": 2}, "is shared by all nodes"),
     ],
 )  # fmt: skip
 def test_what_cannot_work_is_refused(tmp_path, catalog, flags, message):
@@ -266,14 +267,7 @@ def test_what_cannot_work_is_refused(tmp_path, catalog, flags, message):
         configured(tmp_path, catalog, **flags)
 
 
-@pytest.mark.parametrize(
-    ("flags", "warning"),
-    [
-        ({"image_registry_bandwidth": 1, "shard_count": 2}, "each shard has all of"),
-        ({"image_peers": "swarm"}, "no rate is set"),
-    ],
-)
-def test_what_would_mislead_gets_a_warning(tmp_path, capfd, flags, warning):
+def test_peers_with_no_rate_get_a_warning(tmp_path, capfd):
     logs.configure("text", logging.WARNING)
-    configured(tmp_path, {}, **flags)
-    assert warning in capfd.readouterr().err
+    configured(tmp_path, {}, image_peers="swarm")
+    assert "no rate is set" in capfd.readouterr().err
