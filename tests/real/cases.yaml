@@ -132,4 +132,13 @@ short-name: {app: {image: short}, after: 18}
 slow-pull: {app: {image: "r.example/large:1"}, until: 14, after: 3}
 waits-for-the-same-pull: {needs: slow-pull, app: {image: "r.example/large:1"}, until: 14}
 pull-of-a-later-container: {initContainers: [{name: first, command: ["true"]}], app: {image: "r.example/second:1"}, until: 16, after: 8}
-deleted-during-its-pull: {app: {image: "r.example/huge:1"}, until: 5, after: 10}
+image-changes-to-a-slow-one:
+  until: 26
+  after: 8
+  steps: [{at: 6, patch: {spec: {containers: [{name: app, image: "r.example/third:1"}]}}}]
+image-changes-to-an-absent-one:
+  until: 30
+  after: 12
+  slack: 3
+  steps: [{at: 6, patch: {spec: {containers: [{name: app, image: "r.example/absent:1"}]}}}]
+deleted-during-its-pull: {app: {image: "r.example/huge:1"}, until: 5, after: 26}

@@ -20,7 +20,7 @@ from tests.support.api import Api
 from tests.support.waiting import eventually
 from tests.support.world import FAKE, condition
 
-_MEGABYTES = {"app": 0.1, "other": 0.2, "large": 24, "second": 20, "huge": 56}
+_MEGABYTES = {"app": 0.1, "other": 0.2, "large": 24, "second": 20, "third": 22, "huge": 56}
 MANY = [f"r.example/many-{number}:1" for number in range(52)]
 _KUBELET = {
     "fileCheckFrequency": "1s",

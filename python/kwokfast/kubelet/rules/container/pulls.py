@@ -51,6 +51,9 @@ def acquire(context: Context, pull_key: PullKey, policy: str | None, shown: Obje
         return _blocked(context, pull_key, shown, "ErrImageNeverPull", "ErrImageNeverPull", message)
     if pull and (wait := _backing_off(context, pull_key, pull, shown)):
         return wait
+    if pull and pull.failures == 1 and context.sync:
+        # The sync that tries again first shows what the one before it found.
+        shown = _back_off_state(pull_key, pull)
     context.plan.pulls.append(pull_key)
     return _pulling(context, pull or Pull(), shown)
 
@@ -115,20 +118,32 @@ def _backing_off(context: Context, pull_key: PullKey, pull: Pull, shown: Object)
         error_until = error_from + RETRY_SECONDS
     if now >= failed_at + delay:
         return None
-    by_runtime = f'failed to pull and unpack image "{pull_key.reference}": {pull.error}'
-    error = pull.error if pull.error == _OVER_OWN_QUOTA else by_runtime
     changes = (failed_at + seconds for seconds in (error_from, error_until, delay))
     context.plan.wake(min(at for at in changes if at > now))
     is_recent = failed_at + error_from <= now < failed_at + error_until
-    if is_recent or shown.get("reason") not in _FAILED_REASONS:
-        return Wait({"reason": "ErrImagePull", "message": error})
     message = f'Back-off pulling image "{pull_key.reference}"'
     events = [
         Event("Normal", "BackOff", message, pull_key.field_path),
         Event("Warning", "Failed", "Error: ImagePullBackOff", pull_key.field_path),
     ]
+    is_first_shown = shown.get("reason") not in _FAILED_REASONS
+    if is_recent or is_first_shown:
+        if is_first_shown and context.sync and context.with_events:
+            context.plan.events += events  # the sync that shows the error finds the back-off
+        return Wait({"reason": "ErrImagePull", "message": _error_of(pull_key, pull)})
     _tell(context, pull_key, events, is_new=shown.get("reason") != "ImagePullBackOff")
-    return Wait({"reason": "ImagePullBackOff", "message": f"{message}: ErrImagePull: {error}"})
+    return Wait(_back_off_state(pull_key, pull))
+
+
+def _back_off_state(pull_key: PullKey, pull: Pull) -> Object:
+    cause = f"ErrImagePull: {_error_of(pull_key, pull)}"
+    message = f'Back-off pulling image "{pull_key.reference}": {cause}'
+    return {"reason": "ImagePullBackOff", "message": message}
+
+
+def _error_of(pull_key: PullKey, pull: Pull) -> str:
+    by_runtime = f'failed to pull and unpack image "{pull_key.reference}": {pull.error}'
+    return pull.error if pull.error == _OVER_OWN_QUOTA else by_runtime
 
 
 def _blocked(
