@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST := $(VENV)/lowest
-SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
+SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name '*.s' -o -name Cargo.toml)
 
 .PHONY: build demo test test-slow test-real test-lowest lock lint format bench soak fuzz manifests clean
 

@@ -3,6 +3,7 @@
 // pyo3 hands arguments over by value.
 #![allow(clippy::needless_pass_by_value)]
 
+mod clock;
 mod frames;
 mod options;
 mod stages;
@@ -26,6 +27,9 @@ mod _core {
     use pyo3::prelude::*;
     use pythonize::depythonize;
 
+    #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+    #[pymodule_export]
+    use crate::clock::ClockedProcesses;
     #[pymodule_export]
     use crate::{
         frames::Framer,
