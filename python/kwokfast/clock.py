@@ -1,8 +1,10 @@
 """Tells the time. The controller is handed its clocks, so that a test can pause them."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import NamedTuple, Protocol
 
 from kwokfast.timestamps import Calendar
@@ -20,6 +22,7 @@ class Clock:
 
     def __init__(self, now: Callable[[], float], calendar: Calendar | None = None) -> None:
         self.now, self.calendar = now, calendar or Calendar()
+        self.moved_to = -math.inf  # where it last jumped to. No timer before that was late
 
     def call_at(self, at: float, callback: Callable[[], object]) -> Timer:
         return asyncio.get_running_loop().call_later(at - self.now() + _SLACK_SECONDS, callback)
@@ -40,6 +43,40 @@ class Clocks(NamedTuple):
     simulated: Clock = WALL  # the date on the fake nodes: for pods, pulls and garbage collection
     wall: Clock = WALL  # the date that other programs go by: for the times in leases
     steady: Clock = STEADY  # never steps: for deadlines, back-off and durations
+
+
+class _Tally(Protocol):
+    real_waits: int
+
+
+class RealWaits:
+    """Counts this process's waits that take real time, such as for an answer or before a retry.
+
+    Each is a `with` block. A simulated clock is not moved on while there is any.
+    """
+
+    def __init__(self) -> None:
+        self.tally: _Tally = SimpleNamespace(real_waits=0)
+
+    @property
+    def are_heeded(self) -> bool:
+        """Whether this process follows a simulated clock."""
+        return not isinstance(self.tally, SimpleNamespace)
+
+    def __enter__(self) -> None:
+        self.tally.real_waits += 1
+
+    def __exit__(self, *_exception: object) -> None:
+        self.tally.real_waits -= 1
+
+
+REAL_WAITS = RealWaits()
+
+
+async def pause(seconds: float) -> None:
+    """Sleep in real time, and hold any simulated clock back meanwhile."""
+    with REAL_WAITS:
+        await asyncio.sleep(seconds)
 
 
 class Alarm:

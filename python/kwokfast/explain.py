@@ -24,18 +24,20 @@ from kwokfast.timestamps import parse_stamp
 _ANSWER_SECONDS, _POLL_SECONDS = 10.0, 0.05
 
 
-async def explain_pod(client: Client, namespace: str, name: str) -> list[str]:
+async def explain_pod(client: Client, namespace: str, name: str, now: float) -> list[str]:
+    """`now` is the cluster's date."""
     pod = await _get(client, pod_path(namespace, segment(name)), "pods")
     title, status = f"{namespace}/{name}", pod.get("status") or {}
     if is_terminal(pod):
         why = status.get("message") or status.get("reason")
         return [f"{title} has ended as {status['phase']}{f': {why}' if why else '.'}"]
     if ends := pod["metadata"].get("deletionTimestamp"):
-        return [f"{title} is being deleted. Its grace ends in {_until(ends)}."]
+        return [f"{title} is being deleted. Its grace ends in {_until(ends, now)}."]
     if is_ready(pod):
         return [f"{title} is Ready."]
     if not (node_name := pod["spec"].get("nodeName")):
-        return [f"{title} has no node yet. {_verdict(pod)}", *await _coming_nodes(client, pod)]
+        coming = await _coming_nodes(client, pod, now)
+        return [f"{title} has no node yet. {_verdict(pod)}", *coming]
     return [f"{title} is not Ready, on {node_name}.", *await _on_its_node(client, pod)]
 
 
@@ -67,7 +69,7 @@ def _verdict(pod: Object) -> str:
     return f"The scheduler {pod['spec'].get('schedulerName')} has not looked at it."
 
 
-async def _coming_nodes(client: Client, pod: Object) -> list[str]:
+async def _coming_nodes(client: Client, pod: Object, now: float) -> list[str]:
     """Tell of the nodes that its nodeSelector allows, and that have yet to be of use."""
     selector = ",".join(map("=".join, (pod["spec"].get("nodeSelector") or {}).items()))
     ready_times, setting_up = [], []
@@ -78,7 +80,7 @@ async def _coming_nodes(client: Client, pod: Object) -> list[str]:
             setting_up.append(node)
     lines = []
     if ready_times:
-        first, last = _until(min(ready_times)), _until(max(ready_times))
+        first, last = _until(min(ready_times), now), _until(max(ready_times), now)
         when = first if first == last else f"{first} to {last}"
         lines.append(f"Nodes that are booting: {len(ready_times):,}, to be Ready in {when}.")
     if setting_up:
@@ -134,5 +136,5 @@ async def _get(client: Client, path: str, resource: str) -> Object:
     return found
 
 
-def _until(stamp: str) -> str:
-    return format_span(max(round(parse_stamp(stamp) - time.time()), 0))
+def _until(stamp: str, now: float) -> str:
+    return format_span(max(round(parse_stamp(stamp) - now), 0))

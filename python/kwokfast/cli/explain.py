@@ -1,11 +1,13 @@
 """`kwokfast explain NAMESPACE/POD`."""
 
 import asyncio
+import os
 
 import click
 
 from kwokfast.cli.common import POD_NAME, connection_options, plain_failures
 from kwokfast.explain import explain_pod
+from kwokfast.followed_clock import clocks_beside
 from kwokfast.kube.commands import connect
 from kwokfast.study.answer.shareable import printable
 
@@ -18,7 +20,9 @@ def command(name: tuple[str, str], **connection: str) -> None:
 
     async def explain() -> list[str]:
         async with connect(**connection) as client:
-            return await explain_pod(client, *name)
+            with clocks_beside(connection["kubeconfig"], os.environ) as clocks:
+                now = clocks.wall.now()
+            return await explain_pod(client, *name, now)
 
     with plain_failures():
         click.echo(printable("\n".join(asyncio.run(explain()))))

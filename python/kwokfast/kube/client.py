@@ -12,7 +12,7 @@ from urllib.parse import quote
 import orjson
 
 from kwokfast._core import VERSION
-from kwokfast.clock import STEADY, Clock
+from kwokfast.clock import REAL_WAITS, STEADY, Clock
 from kwokfast.histogram import Histogram
 from kwokfast.kube.auth.credentials import Credentials
 from kwokfast.kube.dry_run import print_write
@@ -76,10 +76,12 @@ class Client:
         *,
         dry_run: bool = False,
         steady: Clock = STEADY,
+        paced_by: Clock | None = None,
     ) -> None:
+        """`steady` is a real clock. `qps` goes by `paced_by`, where that is a simulated one."""
         self.credentials, self.steady, self._dry_run = credentials, steady, dry_run
         self.fence = LeaderFence(steady)
-        self.limiter = TokenBucket(steady, qps, burst) if qps else None
+        self.limiter = TokenBucket(paced_by or steady, qps, burst) if qps else None
         self.pipelining = Pipelining(steady, allowed=not qps and not dry_run)
         self.replies = self.in_flight = 0  # of requests that are not exempt: no watch, and no lease
         self.requests: Counter[tuple[str, str, int]] = Counter()  # by method, resource and code
@@ -177,6 +179,9 @@ class Client:
         tls, idle, started = credentials.tls, self._idle[addressing], self.steady.now()
         count = len(requests)
         counted = 0 if first.exempt else count
+        # Only a watch may stay open while simulated time moves on.
+        waits = 0 if consume else 1
+        REAL_WAITS.tally.real_waits += waits
         try:
             connection = _reuse(idle, tls, started)
             if connection is None:
@@ -200,6 +205,8 @@ class Client:
             if count == 1 or not isinstance(error, TimeoutError):
                 self.close()
             raise self._unreachable(error) from None
+        finally:
+            REAL_WAITS.tally.real_waits -= waits
         finished = self.steady.now()
         self.replies += counted
         if consume is None:

@@ -1,8 +1,8 @@
 """Finds the path of any kind of object."""
 
-import asyncio
 from typing import NamedTuple
 
+from kwokfast.clock import pause
 from kwokfast.kube.client import Client, segment
 from kwokfast.kube.errors import ApiError
 
@@ -38,7 +38,7 @@ class Discovery:
             except ApiError as error:
                 if error.is_retryable:
                     raise
-            await asyncio.sleep(0.05)
+            await pause(0.05)
         return await self.find(api_version, kind)
 
     async def find(self, api_version: str, kind: str) -> Resource:

@@ -1,12 +1,11 @@
 """When to send: back-off after failures, and a client-side rate limit."""
 
-import asyncio
 import itertools
 import random
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from kwokfast.clock import Clock
+from kwokfast.clock import Clock, pause
 from kwokfast.kube.errors import ApiError
 
 R = TypeVar("R")
@@ -35,7 +34,7 @@ async def patiently(attempt: Callable[[], Awaitable[R]], doing: str = "") -> R:
                 raise
             if doing:
                 error.report(doing)
-            await asyncio.sleep(backoff(failures, error.retry_after))
+            await pause(backoff(failures, error.retry_after))
     raise AssertionError("unreachable")
 
 
@@ -48,7 +47,7 @@ class TokenBucket:
     async def wait(self) -> None:
         """Return once a token is free, without taking it."""
         while (delay := self.delay()) > 0:
-            await asyncio.sleep(max(delay, 0.001))
+            await self._clock.sleep(delay)
 
     async def take(self) -> None:
         await self.wait()

@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 
 import orjson
 
+from kwokfast.clock import REAL_WAITS, pause
 from kwokfast.kube.client import JSON, METADATA_EVENTS, METADATA_LIST, Client, Request
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.http import Response
@@ -84,7 +85,7 @@ class Reflector:
                     failures = 0
                     continue
             failures = 1 if self.version != version and not interrupted else failures + 1
-            await asyncio.sleep(backoff(failures, retry_after))
+            await pause(backoff(failures, retry_after))
 
     async def _list(self) -> None:
         self._sink.begin_list()
@@ -105,7 +106,8 @@ class Reflector:
 
     @at_rest
     async def _watch(self) -> None:
-        seconds = random.randint(*WATCH_SECONDS)
+        # Beside a simulated clock the server is on this machine, and its timers can run fast.
+        seconds = random.randint(*WATCH_SECONDS) * (1000 if REAL_WAITS.are_heeded else 1)
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",

@@ -9,6 +9,11 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+# Wide enough for any date that a simulated clock may show.
+_VALID_FROM, _VALID_UNTIL = (
+    datetime.datetime(it, 1, 1, tzinfo=datetime.UTC) for it in (1999, 2102)
+)
+
 
 class Issued(NamedTuple):
     certificate: x509.Certificate
@@ -46,15 +51,14 @@ def issue(
     parts = {NameOID.ORGANIZATION_NAME: group, NameOID.COMMON_NAME: common_name}
     name = x509.Name([x509.NameAttribute(oid, value) for oid, value in parts.items() if value])
     issuer_name, issuer_key = (issuer.certificate.subject, issuer.key) if issuer else (name, key)
-    now = datetime.datetime.now(datetime.UTC)
     builder = (
         x509.CertificateBuilder()
         .subject_name(name)
         .issuer_name(issuer_name)
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
-        .not_valid_before(now - datetime.timedelta(days=1))
-        .not_valid_after(now + datetime.timedelta(days=3650))
+        .not_valid_before(_VALID_FROM)
+        .not_valid_after(_VALID_UNTIL)
     )
     # Python 3.13 refuses a chain without key identifiers.
     identifiers = [

@@ -45,7 +45,7 @@ class Election:
         fence, leading = self._client.fence, False
         try:
             while True:
-                started = self._clocks.steady.now()
+                started = self._client.steady.now()
                 try:
                     async with asyncio.timeout(DEADLINE_SECONDS / 2):
                         await self._try_once(started)
@@ -59,13 +59,13 @@ class Election:
                     leading = fence.open
                     log.info("leading" if leading else "standing by", lease=self._name)
                 await asyncio.sleep(
-                    started + RETRY_SECONDS * random.uniform(0.8, 1) - self._clocks.steady.now()
+                    started + RETRY_SECONDS * random.uniform(0.8, 1) - self._client.steady.now()
                 )
         finally:
             await self._release()
 
     async def _try_once(self, started: float) -> None:
-        client, now = self._client, self._clocks.steady.now()
+        client, now = self._client, self._client.steady.now()
         query = {"labelSelector": f"{_GROUP_LABEL}={self._group}"}
         leases = {
             each["metadata"]["name"]: each
@@ -77,7 +77,7 @@ class Election:
         for name, lease in leases.items():
             version = lease["metadata"]["resourceVersion"]
             if (before := self._seen.get(name)) is None or before[0] != version:
-                self._seen[name] = (version, self._clocks.steady.now())
+                self._seen[name] = (version, self._client.steady.now())
                 if before and lease["spec"].get("holderIdentity") not in (
                     None,
                     "",

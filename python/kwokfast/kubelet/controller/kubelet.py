@@ -7,7 +7,7 @@ import socket
 from collections.abc import Coroutine, Iterator
 from typing import Any, NamedTuple
 
-from kwokfast.clock import WALL, Clock, Clocks
+from kwokfast.clock import WALL, Clocks
 from kwokfast.config.kinds.behaviour import ImageOverrides
 from kwokfast.config.load import Config
 from kwokfast.errors import ConfigError
@@ -41,16 +41,19 @@ class Kubelet:
         self,
         config: Config,
         credentials: Credentials,
-        simulated: Clock = WALL,
+        clocks: Clocks,
         *,
         listener: TransferListener | None = None,
         heartbeats: bool = True,
     ) -> None:
         settings, identity = config.settings, f"{socket.gethostname()}_{secrets.token_hex(4)}"
         client = Client(
-            credentials, settings.kube_api_qps, settings.kube_api_burst, dry_run=settings.dry_run
+            credentials,
+            settings.kube_api_qps,
+            settings.kube_api_burst,
+            dry_run=settings.dry_run,
+            paced_by=None if clocks.wall is WALL else clocks.wall,
         )
-        clocks = Clocks(simulated=simulated)
         self._parts = wire(config, client, clocks, identity, listener, heartbeats=heartbeats)
         self._shared = self._parts.shared
         self._overrides = ImageOverrides(config.index.overrides, config.index.stores)

@@ -6,6 +6,7 @@ import signal
 
 from kwokfast._core import VERSION
 from kwokfast.config.load import Config
+from kwokfast.followed_clock import clocks_beside
 from kwokfast.kube.auth.credentials import find_credentials
 from kwokfast.kubelet.controller.kubelet import Kubelet, ReportLost
 from kwokfast.logs import log, log_fault
@@ -35,4 +36,5 @@ async def _serve(config: Config) -> None:
     )
     mode = "images-only" if config.mode.images_only else "kubelet"
     log.info("starting", version=VERSION, server=credentials.endpoint, mode=mode)
-    await Kubelet(config, credentials).run(owns_process=True)
+    with clocks_beside(settings.kubeconfig, os.environ) as clocks:
+        await Kubelet(config, credentials, clocks).run(owns_process=True)

@@ -24,7 +24,7 @@ def figures(parts: Parts) -> dict[str, int]:
 
 async def report_progress(parts: Parts) -> None:
     await parts.shared.synced.wait()
-    store, last, last_at = parts.shared.store, figures(parts), parts.shared.clocks.steady.now()
+    store, last, last_at = parts.shared.store, figures(parts), parts.shared.client.steady.now()
     log.info("synced", **last)
     if not last["nodes"]:
         _say_why_no_node(parts.shared.settings, store.counts()["cluster_nodes"])
@@ -38,10 +38,10 @@ async def report_progress(parts: Parts) -> None:
                 image=image,
             )
         await asyncio.sleep(1)
-        if (quiet := parts.shared.clocks.steady.now() - last_at) >= _BUSY_SECONDS:
+        if (quiet := parts.shared.client.steady.now() - last_at) >= _BUSY_SECONDS:
             current = figures(parts)
             if current != last or quiet >= _QUIET_SECONDS:
-                last, last_at = current, parts.shared.clocks.steady.now()
+                last, last_at = current, parts.shared.client.steady.now()
                 log.info("progress", **current)
 
 

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from typing import Any
 
+from kwokfast.clock import pause
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.pacing import backoff
 from kwokfast.kubelet.controller.wiring import Parts
@@ -46,7 +47,7 @@ async def _learn_version(parts: Parts) -> None:
             version = await parts.shared.client.server_version()
         except ApiError as error:
             error.report("ask for the server's version")
-            await asyncio.sleep(backoff(failures, error.retry_after))
+            await pause(backoff(failures, error.retry_after))
         else:
             if version:
                 parts.shared.server_fields.assume_version(version)

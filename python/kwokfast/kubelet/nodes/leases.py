@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from kwokfast._core import reply_version
-from kwokfast.clock import Clocks
+from kwokfast.clock import Clocks, pause
 from kwokfast.config.settings import Settings
 from kwokfast.errors import MalformedObject
 from kwokfast.kube.client import JSON, METADATA_ONLY, Client, Request
@@ -126,7 +126,7 @@ class Leases:
                     self._may_read = False
                     return
                 error.report("list leases")
-                await asyncio.sleep(backoff(failures := failures + 1, error.retry_after))
+                await pause(backoff(failures := failures + 1, error.retry_after))
                 continue
             except MalformedObject:
                 return
@@ -315,8 +315,9 @@ class Leases:
     def _note_renewal(self, state: _LeaseState, reply: bytes, sent_at: float) -> None:
         if state.due:
             now = self._clock.now()
-            self._stats.lease_lateness.observe(now - state.due)
-            self._load_on_server.note_renewal(now, now - state.due)
+            lateness = now - max(state.due, self._clock.moved_to)
+            self._stats.lease_lateness.observe(lateness)
+            self._load_on_server.note_renewal(now, lateness)
         state.version, state.due = reply_version(reply), self._next_due(sent_at, state)
         state.with_wrong_owner = None
         self._renewals.add_at(state, state.due)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from kwokfast._core import pod_key
+from kwokfast.clock import pause
 from kwokfast.config.kinds.stages import API_VERSION
 from kwokfast.config.kinds.usage import parse_usage
 from kwokfast.config.load import Config
@@ -150,7 +151,7 @@ class UsageKeeper:
                 return
             except ApiError as error:
                 warn_sparingly("usage", "cannot list pods for their usage; retrying", cause=error)
-                await asyncio.sleep(backoff(failures))
+                await pause(backoff(failures))
 
     def _on_listed(self, key: int, pod: Object) -> None:
         if key in self._lookup.pods.pods and key not in self._newer_than_list:

@@ -4,6 +4,7 @@ import asyncio
 
 import orjson
 
+from kwokfast.clock import pause
 from kwokfast.config.kinds.stages import API_VERSION, NODE, POD, ObjectKind, Stage, parse_stage
 from kwokfast.config.load import Config
 from kwokfast.kube.client import Client
@@ -80,7 +81,7 @@ class StageAssigner:
                     error.report(f"find {kind.name}")
                 else:
                     warn_sparingly(kind, "cannot watch a kind yet; retrying", cause=error)
-            await asyncio.sleep(backoff(failures := failures + 1))
+            await pause(backoff(failures := failures + 1))
         await Reflector(self._client, resource.path(), sink).run()
 
     def _sink(self, kind: ObjectKind) -> ObjectSink:

@@ -7,6 +7,7 @@ their metadata is asked for.
 import asyncio
 import functools
 
+from kwokfast.clock import pause
 from kwokfast.kube.client import JSON, METADATA_LIST, Client, Request
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.informer import ObjectSink, by_name
@@ -97,7 +98,7 @@ class References:
                 if error.status == 403:
                     return False
                 error.report(f"list {kind}s")
-                await asyncio.sleep(backoff(failures := failures + 1, error.retry_after))
+                await pause(backoff(failures := failures + 1, error.retry_after))
 
     def _settle(self, kind: str, *, is_watched: bool) -> None:
         self._is_watched[kind] = is_watched
