@@ -1,12 +1,13 @@
 """A local cluster, as a Python program sees it."""
 
+import datetime
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
 from kwokfast.cluster.components.spec import ComponentList
-from kwokfast.cluster.control import overview
+from kwokfast.cluster.control import advance, overview
 from kwokfast.cluster.launch import Launch
 from kwokfast.cluster.spec import resolve_spec
 from kwokfast.cluster.store.directory import ClusterDirectory
@@ -23,7 +24,8 @@ class Cluster:
     by program name, as in `{"kube-apiserver": ["--feature-gates=ImageVolume=true"]}`.
     `kubernetes_version`, such as "1.33", is installed from conda-forge. With `client_rates` of
     "default", the scheduler and the controllers send no more than Kubernetes ships them to.
-    `components` are your own programs, as a list of dicts or as a file that has one.
+    `components` are your own programs, as a list of dicts or as a file that has one. With a
+    `clock` of "simulated", time runs at its real pace and `advance` can move it on.
     """
 
     def __init__(
@@ -38,6 +40,7 @@ class Cluster:
         kubernetes_version: str | None = None,
         client_rates: str = "raised",
         components: ComponentList = (),
+        clock: str = "real",
     ) -> None:
         self._spec = resolve_spec(
             scheduler=scheduler,
@@ -48,6 +51,7 @@ class Cluster:
             kubernetes_version=kubernetes_version,
             client_rates=client_rates,
             components=components,
+            clock=clock,
         )
         self._kept_in = (
             None if directory is None else ClusterDirectory(Path(directory).expanduser().absolute())
@@ -63,6 +67,10 @@ class Cluster:
     def pids(self) -> dict[str, int]:
         """Each running program's process id, for measuring it. One that dies is restarted."""
         return {name: pid for name, pid in overview(self._running.control).pids.items() if pid}
+
+    def advance(self, duration: str | float | datetime.timedelta) -> datetime.datetime:
+        """Have so much time, such as "10m", pass for every program. Return the cluster's date."""
+        return advance(self._running.control, duration)
 
     def __enter__(self) -> Self:
         if self._launch:

@@ -20,7 +20,9 @@ from kwokfast.cluster.runtime.programs import ProgramPlanner
 from kwokfast.cluster.spec import ClusterSpec
 from kwokfast.cluster.store.directory import STOP_SECONDS, ClusterDirectory
 from kwokfast.config.files import durable
+from kwokfast.config.units import format_span
 from kwokfast.errors import ClockUnavailable, ConfigError, ProgramFailure, StartupError
+from kwokfast.followed_clock import SOCKET
 from kwokfast.leftovers import scratch_directory
 
 _PORT_ATTEMPTS = 3
@@ -36,6 +38,8 @@ class Launch:
     def __init__(
         self, spec: ClusterSpec, directory: ClusterDirectory | None, *, is_data_locked: bool = False
     ) -> None:
+        if spec.clock and not spec.clock.is_optional:
+            spec.clock.check_the_system()
         self._spec = spec if directory else msgspec.structs.replace(spec, is_durable=False)
         self._kept_in, self._is_data_locked = directory, is_data_locked
         self._supervisor: subprocess.Popen[bytes] | None = None
@@ -101,6 +105,11 @@ class Launch:
     def _start(self, lock: IO[str]) -> None:
         spec, directory = self._spec, self.directory
         directory.write_state()
+        if not spec.clock and (ahead := directory.state.clock_ahead):
+            raise ConfigError(
+                f"this cluster's clock has been advanced by {format_span(round(ahead))}, and its "
+                "objects would seem to be from the future; start it with a simulated clock"
+            )
         self._make_keys()
         binaries = find_binaries(
             (it for it in spec.flags if it != KUBELET), spec.kubernetes_version
@@ -116,6 +125,7 @@ class Launch:
         for attempts_left in reversed(range(_PORT_ATTEMPTS)):
             ports = free_ports(port_owners, directory.state.ports) | chosen_ports(spec.flags)
             directory.write_state(ports=ports)
+            (directory.path / SOCKET).unlink(missing_ok=True)
             directory.write_kubeconfig(f"https://127.0.0.1:{ports[API_SERVER]}")
             programs = ProgramPlanner(spec, directory, ports, binaries).programs()
             programs += (install(it, directory, ports, binaries.values()) for it in spec.components)

@@ -33,6 +33,13 @@ def children_of(pid: int) -> list[int]:
     return found
 
 
+def name_of(pid: int) -> str:
+    """Return the name of a process's program, without its arguments. It has none once it ends."""
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/exe").readlink().name
+    return ""
+
+
 def has_stopped(pid: int) -> bool:
     """Whether a signal has stopped all of a process's threads. False where /proc cannot tell."""
     with contextlib.suppress(OSError):

@@ -1,5 +1,7 @@
 """How a local cluster is to be set up, checked and resolved once before anything starts."""
 
+import contextlib
+import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -8,16 +10,37 @@ from typing import Any
 
 from msgspec import Struct
 
+from kwokfast import _core
 from kwokfast.cluster.components.spec import Component, ComponentList, components_of
 from kwokfast.cluster.kubelet_traits import KubeletTraits, traits_of
 from kwokfast.cluster.names import API_SERVER, CONTROLLER_MANAGER, ETCD, KUBELET, SCHEDULER
 from kwokfast.config import values
 from kwokfast.config.files.documents import read_documents
 from kwokfast.config.files.schema import suggestion
-from kwokfast.errors import ConfigError
+from kwokfast.errors import ClockUnavailable, ConfigError
 
 CLIENT_RATES = ("raised", "default")
+CLOCKS = ("real", "simulated")
+# Kubernetes' own, as requests a second and a burst.
+DEFAULT_RATES = {SCHEDULER: (50, 100), CONTROLLER_MANAGER: (20, 30)}
+_RAISED_RATE = 5000, 5000
 _OLDEST_MINOR = 29
+
+
+class ClockSpec(Struct, frozen=True, kw_only=True):
+    """A simulated clock."""
+
+    # For a study: the date at which it begins. It then moves on whenever all are at rest.
+    study_from: float | None = None
+    is_optional: bool = False  # a program that cannot have it fails an advance, and not the start
+    alternative: str = "use the real clock"  # what the user can do if it cannot be had
+
+    def check_the_system(self) -> None:
+        if not hasattr(_core, "ClockedProcesses"):
+            raise ClockUnavailable(
+                "simulated time needs Linux on x86-64 or arm64; "
+                f"use a Linux container, or {self.alternative}"
+            )
 
 
 class ClusterSpec(Struct, frozen=True, kw_only=True):
@@ -31,6 +54,7 @@ class ClusterSpec(Struct, frozen=True, kw_only=True):
     # Whether etcd waits for the disk. It need not for data that is thrown away or synced later.
     is_durable: bool = True
     boots_nodes: bool = False  # its kubelet, wherever that runs, gives new nodes a boot or a set-up
+    clock: ClockSpec | None = None
 
     @property
     def guards_boots(self) -> bool:
@@ -38,6 +62,28 @@ class ClusterSpec(Struct, frozen=True, kw_only=True):
 
     def runs(self, program: str) -> bool:
         return program in self.flags
+
+    def rate_of(self, program: str) -> tuple[int, int]:
+        """Return the requests a second and the burst that it has unless the user gives others."""
+        return DEFAULT_RATES[program] if self.client_rates == "default" else _RAISED_RATE
+
+    @property
+    def shortest_refill(self) -> float:
+        """In how many seconds the scheduler or a controller earns its whole burst of requests."""
+        connection = self.scheduler_config.get("clientConnection") or {}
+        given = {
+            SCHEDULER: [connection.get(name) for name in ("qps", "burst")],
+            CONTROLLER_MANAGER: [
+                self.flag(CONTROLLER_MANAGER, f"--kube-api-{name}") for name in ("qps", "burst")
+            ],
+        }
+        refills = [math.inf]
+        for program, (qps, burst) in given.items():
+            usual_qps, usual_burst = self.rate_of(program)
+            # The program refuses what is not a number, in its own words.
+            with contextlib.suppress(ValueError, TypeError, ZeroDivisionError):
+                refills.append(float(burst or usual_burst) / float(qps or usual_qps))
+        return min(seconds for seconds in refills if seconds > 0)
 
     def flag(self, program: str, name: str) -> str | None:
         """Return the value that the user has given one of a program's flags."""
@@ -56,11 +102,13 @@ def resolve_spec(
     kubernetes_version: str | None = None,
     client_rates: str = CLIENT_RATES[0],
     components: ComponentList = (),
+    clock: str = CLOCKS[0],
 ) -> ClusterSpec:
     """The arguments are those of `Cluster`. Relative paths begin in the current directory."""
     try:
         version = parse_version(kubernetes_version) if kubernetes_version else None
         values.one_of(*CLIENT_RATES)(client_rates)
+        values.one_of(*CLOCKS)(clock)
     except ValueError as error:
         raise ConfigError(str(error)) from None
     optional = {SCHEDULER: scheduler, CONTROLLER_MANAGER: controller_manager, KUBELET: kubelet}
@@ -84,6 +132,7 @@ def resolve_spec(
         kubernetes_version=version,
         client_rates=client_rates,
         components=components_of(components),
+        clock=ClockSpec() if clock == "simulated" else None,
     )
 
 

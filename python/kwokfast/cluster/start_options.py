@@ -15,7 +15,7 @@ def with_earlier(
 ) -> StartOptions:
     """Fill in what was not given this time, and say what becomes of the earlier options.
 
-    The version belongs to the data, and is kept even with `forget`.
+    The version and the clock belong to the data, and are kept even with `forget`.
     """
     earlier = (state := cluster.state).options
     _refuse_downgrade(given.kubernetes_version, state.versions.get("kubernetes", ""))
@@ -23,6 +23,9 @@ def with_earlier(
     if earlier.kubernetes_version and not given.kubernetes_version:
         say(f"Using the last start's Kubernetes, {earlier.kubernetes_version}.")
         used = msgspec.structs.replace(used, kubernetes_version=earlier.kubernetes_version)
+    if earlier.clock and not given.clock:
+        say(f"Using the last start's clock, which is {earlier.clock}.")
+        used = msgspec.structs.replace(used, clock=earlier.clock)
     if forget:
         return used
     if earlier.client_rates and not given.client_rates:

@@ -17,6 +17,7 @@ class StartOptions(Struct, frozen=True, rename="camel"):
     kubernetes_version: str = ""
     client_rates: str = ""
     components: str = ""  # their file
+    clock: str = ""
 
 
 class ClusterState(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -26,3 +27,4 @@ class ClusterState(Struct, frozen=True, kw_only=True, rename="camel"):
     versions: dict[str, str] = {}  # of "kubernetes" and "etcd", which wrote the data
     options: StartOptions = StartOptions()
     restored_at_revision: int = 0  # where the last restore had resourceVersions go on from
+    clock_ahead: float = 0.0  # by how many seconds a simulated clock has been advanced

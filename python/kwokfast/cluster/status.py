@@ -18,6 +18,7 @@ from kwokfast.kube.commands import connect
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.accessors import is_ready
 from kwokfast.kube.reflector import list_objects
+from kwokfast.timestamps import wall_stamp
 
 _PATIENCE_SECONDS = 3.0
 
@@ -60,6 +61,8 @@ async def full(directory: ClusterDirectory) -> dict[str, Any]:
         name: {"pid": pid, "port": shown.get(name), "healthy": is_up}
         for (name, pid), is_up in zip(pids.items(), health, strict=True)
     }
+    if supervised.simulated_date:
+        status["simulatedDate"] = wall_stamp(supervised.simulated_date)
     if (sizing := supervised.sizing).flags:
         status["sizing"] = msgspec.to_builtins(sizing)
     if status["programs"].get(API_SERVER, {}).get("healthy"):

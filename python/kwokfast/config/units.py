@@ -30,6 +30,13 @@ def parse_duration(text: str) -> float:
     return float(seconds)
 
 
+def parse_span(text: str) -> float:
+    """Return the seconds in a duration that may begin with days, such as `7d` or `1d12h`."""
+    if match := re.fullmatch(rf"({_NUMBER})d(.*)", text[: _MAX_TEXT + 1]):
+        return parse_duration(f"{float(match[1]) * 24:f}h{match[2]}")
+    return parse_duration(text)
+
+
 def parse_quantity(text: str) -> Fraction:
     """Return the exact value of a quantity such as `250m`, `900Mi` or `1e3`."""
     match = _QUANTITY.fullmatch(text) if len(text) <= _MAX_TEXT else None

@@ -2,7 +2,7 @@
 
 import click
 
-from kwokfast.cli.cluster import inspection, life, snapshots
+from kwokfast.cli.cluster import clock, inspection, life, snapshots
 
 command = click.Group(
     "cluster",
@@ -10,6 +10,7 @@ command = click.Group(
     commands=[
         life.up,
         life.down,
+        clock.advance,
         snapshots.snapshot,
         inspection.kubeconfig,
         inspection.list_clusters,

@@ -80,6 +80,8 @@ def status(name: str, path: Path | None, output: str) -> None:
         for kind in filter(found.__contains__, ("nodes", "pods")):
             counts = ", ".join(f"{count:,} {state}" for state, count in found[kind].items())
             click.echo(f"{kind.title()}: {counts or 'none'}")
+        if "simulatedDate" in found:
+            click.echo(f"Simulated date: {found['simulatedDate']}")
         if "sizing" in found:
             click.echo(Sizing(**found["sizing"]).words())
     sys.exit(0 if found["healthy"] else 1)

@@ -19,7 +19,7 @@ from kwokfast.cluster.launch import Launch
 from kwokfast.cluster.names import CONTROLLER_MANAGER, KUBELET, SCHEDULER
 from kwokfast.cluster.sizing.choice import LARGEST_USUAL_SIZE
 from kwokfast.cluster.sizing.resize import prepare_for
-from kwokfast.cluster.spec import CLIENT_RATES, ClusterSpec, parse_version, resolve_spec
+from kwokfast.cluster.spec import CLIENT_RATES, CLOCKS, ClusterSpec, parse_version, resolve_spec
 from kwokfast.cluster.start_options import remember, with_earlier
 from kwokfast.cluster.state import StartOptions
 from kwokfast.cluster.store.directory import ClusterDirectory
@@ -52,6 +52,11 @@ def _component_flag(text: str) -> tuple[str, str]:
     help="The requests a second of the scheduler and the controllers: raised to 5,000, "
     "which is the default here, or Kubernetes' own default of 50 and 20.",
 )
+@click.option(
+    "--clock",
+    type=click.Choice(CLOCKS),
+    help="With a simulated one, `cluster advance` can move time on. Default: real.",
+)
 @click.option("--scheduler/--no-scheduler", default=True, help="Leave it out to bring your own.")
 @click.option(
     "--controller-manager/--no-controller-manager", default=True, help="Run the controllers."
@@ -83,6 +88,7 @@ def up(
     nodes: int | None,
     kubernetes_version: str | None,
     client_rates: str | None,
+    clock: str | None,
     profile: str | None,
     scheduler_config: Path | None,
     components: Path | None,
@@ -99,6 +105,7 @@ def up(
         kubernetes_version=kubernetes_version or "",
         client_rates=client_rates or "",
         components=str(components.absolute()) if components else "",
+        clock=clock or "",
     )
     with plain_failures():
         spec, used = resolve(directory, given, parts, forget=forget_flags)
@@ -150,6 +157,7 @@ def resolve(
             kubernetes_version=used.kubernetes_version or None,
             client_rates=used.client_rates or CLIENT_RATES[0],
             components=used.components or (),
+            clock=used.clock or CLOCKS[0],
             **parts,
         )
     return spec, used

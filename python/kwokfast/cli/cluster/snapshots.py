@@ -65,6 +65,9 @@ def restore(name: str, path: Path | None, file: Path) -> None:
             if directory.running():
                 directory.stop()
                 on_failure.callback(_start_as_before, directory, parts)
+            if description.clock_ahead > (ahead := directory.state.clock_ahead):
+                directory.write_state(clock_ahead=description.clock_ahead)
+                on_failure.callback(directory.write_state, clock_ahead=ahead)
             with archive.data_replaced(directory, unpacked) as make_final:
                 start(directory, spec, options, make_final)
         on_failure.pop_all()
@@ -85,7 +88,8 @@ def _options_for(
             )
     minor = minor_of(description.kubernetes)
     version = minor if is_new and minor != DEFAULT_VERSION else ""
-    return StartOptions(directory=str(Path.cwd()), kubernetes_version=version)
+    clock = "simulated" if description.clock_ahead else ""
+    return StartOptions(directory=str(Path.cwd()), kubernetes_version=version, clock=clock)
 
 
 def _start_as_before(directory: ClusterDirectory, parts: dict[str, bool]) -> None:

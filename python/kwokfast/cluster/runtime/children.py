@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from kwokfast.cluster.clock.shared_clock import SharedClock
 from kwokfast.cluster.components.spec import OTHER_CLUSTERS
 from kwokfast.cluster.processes import adopt_orphans, children_of, die_with_parent
 from kwokfast.cluster.runtime.programs import Program
@@ -42,8 +43,8 @@ class Child:
 class Children:
     """It must be made on a running loop, in the main thread, which its children then die with."""
 
-    def __init__(self, log_of: Callable[[str], Path]) -> None:
-        self._log_of, self._living = log_of, dict[int, Child]()
+    def __init__(self, log_of: Callable[[str], Path], clock: SharedClock | None) -> None:
+        self._log_of, self._clock, self._living = log_of, clock, dict[int, Child]()
         adopt_orphans()
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
 
@@ -54,6 +55,13 @@ class Children:
         for leftover in program.leftovers:
             Path(leftover).unlink(missing_ok=True)
         (log := self._log_of(program.name)).parent.mkdir(exist_ok=True)
+        traced_by = self._clock if SharedClock.traces(program.name) else None
+
+        def before_exec() -> None:
+            die_with_parent()
+            if traced_by:
+                traced_by.processes.trace_me()  # if that is refused, verification will say so
+
         with log.open("ab") as output:
             process = subprocess.Popen(
                 [*program.command, *more_flags],
@@ -63,8 +71,10 @@ class Children:
                 stdout=output,
                 stderr=output,
                 process_group=0 if program.is_component else None,
-                preexec_fn=die_with_parent,
+                preexec_fn=before_exec,
             )
+        if self._clock:
+            self._clock.take_on(program.name, process.pid)
         child = self._living[process.pid] = Child(program, process)
         return child
 
@@ -88,8 +98,17 @@ class Children:
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
             while (news := os.waitpid(-1, os.WNOHANG))[0]:
-                if child := self._living.pop(news[0], None):
-                    child.note_end(news[1])
+                self._note(*news)
+
+    def _note(self, pid: int, status: int) -> None:
+        """Only a traced process tells of its stops. It may be a child's child."""
+        if self._clock:
+            if os.WIFSTOPPED(status):
+                return self._clock.processes.on_stop(pid, status)
+            self._clock.processes.forget(pid)
+        if child := self._living.pop(pid, None):
+            child.note_end(status)
+        return None
 
 
 def _kill_group(group: int) -> None:

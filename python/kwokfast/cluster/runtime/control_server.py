@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Coroutine
 from typing import Any
 
 import msgspec
@@ -39,4 +40,23 @@ class ControlSession:
                 return await self._supervisor.resize(int(request.amount))
             case "pause etcd":
                 return await self._held.enter_async_context(self._supervisor.etcd_paused())
+            case "hold the clock":
+                advances = self._supervisor.timekeeper.advances
+                return await self._held.enter_async_context(advances.held_by(request.pid))
+            case "advance":
+                keeper = self._supervisor.timekeeper
+                await self._while_connected(keeper.advances.advance(request.amount, request.pid))
+                return keeper.clock.now()
         raise StartupError(f"the supervisor cannot {request.do}; restart the cluster")
+
+    async def _while_connected(self, work: Coroutine[Any, Any, None]) -> None:
+        """A caller that is interrupted wants no more of what it has asked for."""
+        doing, leaving = asyncio.create_task(work), asyncio.create_task(self._reader.read(1))
+        try:
+            await asyncio.wait([doing, leaving], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            doing.cancel()
+            leaving.cancel()
+        await asyncio.wait([doing, leaving])
+        if not doing.cancelled():
+            doing.result()

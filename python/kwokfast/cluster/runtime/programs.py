@@ -26,9 +26,6 @@ from kwokfast.cluster.store.directory import ClusterDirectory
 
 # Each with the minor versions of Kubernetes that have it and leave it off.
 _GATES = {"ImageVolume": range(31, 35), "ContainerRestartRules": range(34, 35)}
-# Kubernetes' own, as requests a second and a burst.
-DEFAULT_RATES = {SCHEDULER: (50, 100), CONTROLLER_MANAGER: (20, 30)}
-_RAISED_RATE = 5000, 5000
 _MEMORY_SHARES = {API_SERVER: 0.35, ETCD: 0.1, SCHEDULER: 0.15, CONTROLLER_MANAGER: 0.15}
 
 
@@ -43,6 +40,7 @@ class Program(Struct, frozen=True):
     is_component: bool = False
     objects: list[tuple[str, dict[str, Any]]] = []
     services: dict[str, int] = {}
+    has_timers: bool = True  # that matter, and so must be on any simulated clock
 
 
 class ProgramPlanner:
@@ -70,11 +68,13 @@ class ProgramPlanner:
 
     def _completed(self, program: Program) -> Program:
         share = _MEMORY_SHARES.get(program.name)
+        is_study = self._spec.clock and self._spec.clock.study_from is not None
         return msgspec.structs.replace(
             program,
             command=program.command + self._spec.flags[program.name],
             directory=program.directory or self._spec.folder,
-            environment=go_settings(share, os.environ) if share else {},
+            environment=(go_settings(share, os.environ) if share else {})
+            | ({"TZ": "UTC"} if is_study else {}),
         )
 
     def _etcd(self) -> Program:
@@ -83,6 +83,9 @@ class ProgramPlanner:
         # Before this release the flag also kept writes from the file, so a kill would lose them.
         if not self._spec.is_durable and version_of(binary) >= (3, 4, 16):
             command.append("--unsafe-no-fsync")
+        if self._spec.clock:
+            # The API server's timers can run ahead of etcd's, which would then take it for rude.
+            command.append("--grpc-keepalive-min-time=1ms")
         return Program(ETCD, command, str(run), leftovers=[str(run / etcd.SOCKET)])
 
     def _api_server(self) -> Program:
@@ -127,7 +130,7 @@ class ProgramPlanner:
             "kind": "KubeSchedulerConfiguration",
             "leaderElection": {"leaderElect": False},
         } | self._spec.scheduler_config
-        rate = dict(zip(("qps", "burst"), self._rate(SCHEDULER), strict=True))
+        rate = dict(zip(("qps", "burst"), self._spec.rate_of(SCHEDULER), strict=True))
         own = {"kubeconfig": str(self._directory.kubeconfig)}
         config["clientConnection"] = rate | (config.get("clientConnection") or {}) | own
         (file := self._directory.run / "scheduler.json").write_bytes(orjson.dumps(config))
@@ -136,7 +139,7 @@ class ProgramPlanner:
         return Program(SCHEDULER, command, ready_urls=[self._url(SCHEDULER, path)])
 
     def _controller_manager(self) -> Program:
-        qps, burst = self._rate(CONTROLLER_MANAGER)
+        qps, burst = self._spec.rate_of(CONTROLLER_MANAGER)
         command = [
             *self._serving(CONTROLLER_MANAGER),
             *self._delegated(),
@@ -175,9 +178,6 @@ class ProgramPlanner:
             *filter(switches.get, switches),
         ]
         return Program(KUBELET, command, ready_urls=[f"http://{address}/readyz"])
-
-    def _rate(self, name: str) -> tuple[int, int]:
-        return DEFAULT_RATES[name] if self._spec.client_rates == "default" else _RAISED_RATE
 
     def _url(self, name: str, path: str) -> str:
         return f"https://127.0.0.1:{self._ports[name]}{path}"

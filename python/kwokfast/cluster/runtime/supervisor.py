@@ -7,6 +7,8 @@ import ssl
 import sys
 from collections.abc import AsyncIterator
 
+from kwokfast.cluster.clock.timekeeper import Timekeeper
+from kwokfast.cluster.clock.verification import RunningProgram
 from kwokfast.cluster.components.objects import Applier
 from kwokfast.cluster.components.webhooks import WebhookRoutes
 from kwokfast.cluster.control import Overview, Sizing
@@ -18,7 +20,7 @@ from kwokfast.cluster.runtime.programs import Program
 from kwokfast.cluster.sizing.choice import choose_sizing
 from kwokfast.cluster.spec import ClusterSpec
 from kwokfast.cluster.store.directory import ClusterDirectory
-from kwokfast.errors import ConfigError, ProgramFailure, StartupError
+from kwokfast.errors import ClockUnavailable, ConfigError, ProgramFailure, StartupError
 from kwokfast.kube.client import Client
 from kwokfast.kube.counting import count_objects
 
@@ -38,7 +40,16 @@ class Supervisor:
     ) -> None:
         self._directory, self._spec, self._client = directory, spec, client
         self._programs = {each.name: each for each in programs}
-        self._children, self._runs = Children(directory.log), dict[str, Child]()
+        self._timekeeper: Timekeeper | None = None
+        self._why_no_clock = "this cluster's clock is the real one; start it with a simulated one"
+        if spec.clock:
+            try:
+                spec.clock.check_the_system()
+                self._timekeeper = Timekeeper(spec, spec.clock, directory, self._running)
+            except ClockUnavailable as error:
+                self._why_no_clock = str(error)
+        clock = self._timekeeper.clock if self._timekeeper else None
+        self._children, self._runs = Children(directory.log, clock), dict[str, Child]()
         self._exits: dict[str, tuple[str, str]] = {}
         self._sizing, self._changing = choose_sizing(0, spec), asyncio.Lock()
         self._tls = ssl.create_default_context(cafile=directory.pki / "ca.crt")
@@ -48,6 +59,8 @@ class Supervisor:
 
     async def start(self, tasks: asyncio.TaskGroup) -> None:
         """Return once all are up. What keeps them so is left running in `tasks`."""
+        if self._timekeeper:
+            self._timekeeper.start(tasks)
         own = [each for each in self._programs.values() if not each.is_component]
         for program in own:
             self._spawn(program)
@@ -62,6 +75,8 @@ class Supervisor:
         for program in self._programs.values():
             if program.is_component:
                 await self._start_component(program)
+        if self._spec.clock and not self._spec.clock.is_optional:
+            await self.timekeeper.verify()
         for name in self._runs:
             tasks.create_task(self._keep_running(name))
 
@@ -75,16 +90,23 @@ class Supervisor:
         await end(runs.values(), grace=_STOP_SECONDS)
         self._children.kill_orphans()
 
+    @property
+    def timekeeper(self) -> Timekeeper:
+        if not self._timekeeper:
+            raise ClockUnavailable(self._why_no_clock)
+        return self._timekeeper
+
     def overview(self) -> Overview:
+        keeper = self._timekeeper
         return Overview(
-            pids={
-                name: None if it.has_ended.is_set() else it.pid for name, it in self._runs.items()
-            },
+            pids={program.name: program.pid for program in self._running()},
             exits=self._exits,
             ready_urls={
                 name: it.ready_urls for name, it in self._programs.items() if it.is_component
             },
             sizing=self._sizing,
+            simulated_date=keeper.clock.now() if keeper else None,
+            clock_problem=keeper.problem if keeper else "",
         )
 
     async def resize(self, nodes: int) -> Sizing:
@@ -119,6 +141,14 @@ class Supervisor:
                 yield
             finally:
                 etcd.signal(signal.SIGCONT)
+
+    def _running(self) -> list[RunningProgram]:
+        return [
+            RunningProgram(
+                name, None if run.has_ended.is_set() else run.pid, run.program.has_timers
+            )
+            for name, run in self._runs.items()
+        ]
 
     async def _keep_running(self, name: str) -> None:
         """A program that cannot be run just now, as during a rebuild, is tried until it can."""

@@ -32,15 +32,15 @@ class Description(msgspec.Struct, frozen=True):
     version: int
     kubernetes: str = ""  # the versions that wrote the data, such as 1.34.3
     etcd: str = ""
+    clock_ahead: float = msgspec.field(default=0.0, name="clockAhead")
 
 
 def save(directory: ClusterDirectory, file: Path) -> None:
     data, versions = directory.data, directory.state.versions
     if not (data / "member").is_dir():
         raise ConfigError(f"there is no cluster with data in {directory.path}")
-    description = Description(
-        KIND, FORMAT_VERSION, *(versions.get(it, "") for it in ("kubernetes", ETCD))
-    )
+    kubernetes, etcd = (versions.get(program, "") for program in ("kubernetes", ETCD))
+    description = Description(KIND, FORMAT_VERSION, kubernetes, etcd, directory.state.clock_ahead)
     # The name is always the same, so that the next save replaces what a killed one has left.
     scratch = file.with_name(f".{file.name}.unfinished")
     try:

@@ -7,8 +7,7 @@ import msgspec
 
 from kwokfast.cluster.components.spec import read_components
 from kwokfast.cluster.names import API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER
-from kwokfast.cluster.runtime.programs import DEFAULT_RATES
-from kwokfast.cluster.spec import read_scheduler_config
+from kwokfast.cluster.spec import DEFAULT_RATES, read_scheduler_config
 from kwokfast.config.files.schema import convert, suggestion
 from kwokfast.config.index import IndexOptions
 from kwokfast.config.kinds.catalog import API_VERSION

@@ -5,9 +5,9 @@ import contextlib
 from collections.abc import Callable, Mapping
 
 from kwokfast._core import VERSION
-from kwokfast.clock import STEADY, WALL
+from kwokfast.clock import STEADY, WALL, Clocks
 from kwokfast.cluster.names import API_SERVER, CONTROLLER_MANAGER, SCHEDULER
-from kwokfast.cluster.runtime.programs import DEFAULT_RATES
+from kwokfast.cluster.spec import DEFAULT_RATES
 from kwokfast.config.load import Config
 from kwokfast.config.units import format_span
 from kwokfast.errors import StartupError
@@ -105,7 +105,7 @@ class _Player:
         self._kubelet = Kubelet(
             config,
             self._client.credentials,
-            clock,
+            Clocks(simulated=clock),
             listener=self._pulls,
             heartbeats=plan.variant.changes_nodes,
         )
