@@ -134,3 +134,32 @@ def test_a_refusal_is_a_public_error(fake_kube):
 def test_custom_objects_come_and_go_with_each_test(tmp_path):
     (tmp_path / "test_own.py").write_text(CUSTOM_TESTS)
     assert "= 6 passed in" in (printed := run_pytest(tmp_path)), printed
+
+
+TIME_TESTS = """
+import datetime, time, pytest
+
+def test_that_moves_time_on(fake_kube):
+    pod = fake_kube.add_pod()
+    fake_kube.node.down()
+    fake_kube.advance("4m")
+    assert "deletionTimestamp" not in pod.read()["metadata"]
+    fake_kube.advance("2m")
+    assert "deletionTimestamp" in pod.read()["metadata"]
+
+@pytest.mark.parametrize("number", range(6))
+def test_that_must_see_no_jump(fake_kube, number):
+    def lead():
+        stamp = fake_kube.add_pod().read()["metadata"]["creationTimestamp"]
+        return datetime.datetime.fromisoformat(stamp).timestamp() - time.time()
+
+    leads = [lead() for _ in range(10)]
+    assert max(leads) - min(leads) < 100
+"""
+
+
+@pytest.mark.slow
+def test_one_tests_time_does_not_disturb_anothers(tmp_path):
+    (tmp_path / "test_own.py").write_text(TIME_TESTS)
+    printed = run_pytest(tmp_path, "-n", "2")
+    assert "7 passed" in printed, printed

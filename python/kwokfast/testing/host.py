@@ -6,6 +6,9 @@ import socket
 import threading
 from pathlib import Path
 
+import msgspec
+
+from kwokfast.errors import ConfigError, StartupError
 from kwokfast.leftovers import scratch_directory
 
 # A test must not wait ten seconds for a restart, or a minute for a silent node to be noticed.
@@ -26,7 +29,8 @@ class Host:
 
     def answer(self) -> tuple[str, str]:
         """Return the kubeconfig's path, or else why there is none. It is tried only once."""
-        import kwokfast
+        from kwokfast.cluster.launch import Launch
+        from kwokfast.cluster.spec import ClockSpec, resolve_spec
 
         flags = {
             "kwokfast": [*_KUBELET, *self._flags],
@@ -37,11 +41,14 @@ class Host:
             if self._answer is None:
                 try:
                     with contextlib.chdir(self._folder):
-                        cluster = kwokfast.Cluster(
+                        spec = resolve_spec(
                             kubelet=True, flags=flags, components=self._components or ()
                         )
-                        self._answer = str(self._stack.enter_context(cluster).kubeconfig), ""
-                except (kwokfast.ConfigError, kwokfast.StartupError) as error:
+                    # Tests that never advance it must run wherever a cluster does.
+                    clock = ClockSpec(is_optional=True, alternative="wait in real time")
+                    launch = Launch(msgspec.structs.replace(spec, clock=clock), None)
+                    self._answer = str(self._stack.enter_context(launch).directory.kubeconfig), ""
+                except (ConfigError, StartupError) as error:
                     self._answer = "", str(error)
             return self._answer
 

@@ -65,6 +65,21 @@ def kwokfast_cluster(kwokfast_kubeconfig: Path) -> Iterator["SharedObjects"]:
         yield objects
 
 
+@pytest.fixture(autouse=True)
+def _kwokfast_clock(request: pytest.FixtureRequest) -> Iterator[None]:
+    """Keeps other workers from moving time on under a test that uses the cluster."""
+    if "kwokfast_kubeconfig" not in request.fixturenames:
+        yield
+        return
+    from kwokfast.cluster.control import clock_held
+    from kwokfast.cluster.store.directory import ClusterDirectory
+
+    with clock_held(
+        ClusterDirectory(request.getfixturevalue("kwokfast_kubeconfig").parent).control
+    ):
+        yield
+
+
 @pytest.fixture
 def fake_kube(
     request: pytest.FixtureRequest,

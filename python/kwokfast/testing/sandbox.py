@@ -1,6 +1,7 @@
 """One test's share of the cluster."""
 
 import contextlib
+import datetime
 import itertools
 import secrets
 from collections.abc import Mapping, Sequence
@@ -8,8 +9,10 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlencode
 
+from kwokfast.cluster import control
 from kwokfast.cluster.populate.options import resources_of
 from kwokfast.cluster.populate.templates import DEFAULT_IMAGE, GROUP_LABEL, node_template
+from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.config.files.documents import read_documents, to_yaml
 from kwokfast.kube.commands import ensure
 from kwokfast.kube.discovery import Resource
@@ -35,6 +38,7 @@ class Sandbox(ClusterObjects):
         self.nodes: list[Node] = []
         self._home, self._numbers = f"/api/v1/namespaces/{namespace}", itertools.count()
         self._at_exit = contextlib.ExitStack()
+        self._supervisor = ClusterDirectory(cluster_kubeconfig.parent).control
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
@@ -98,6 +102,11 @@ class Sandbox(ClusterObjects):
         if wait:
             self.wait_for(lambda: pod.ready)
         return pod
+
+    def advance(self, duration: str | float | datetime.timedelta) -> datetime.datetime:
+        """Have so much time, such as "10m", pass for every program. Return the cluster's date."""
+        __tracebackhide__ = True
+        return control.advance(self._supervisor, duration)
 
     def pods(self, selector: str = "") -> list[Pod]:
         """Return the namespace's pods whose labels match, by name."""
