@@ -7,8 +7,6 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import NamedTuple, Protocol
 
-from kwokfast.timestamps import Calendar
-
 # The loop's timers count whole milliseconds, and must not fire early.
 _SLACK_SECONDS = 0.001
 
@@ -20,8 +18,8 @@ class Timer(Protocol):
 class Clock:
     """Seconds from `now`. A clock that runs at another pace than the loop overrides `call_at`."""
 
-    def __init__(self, now: Callable[[], float], calendar: Calendar | None = None) -> None:
-        self.now, self.calendar = now, calendar or Calendar()
+    def __init__(self, now: Callable[[], float]) -> None:
+        self.now = now
         self.moved_to = -math.inf  # where it last jumped to. No timer before that was late
 
     def call_at(self, at: float, callback: Callable[[], object]) -> Timer:
@@ -40,9 +38,8 @@ WALL, STEADY = Clock(time.time), Clock(time.monotonic)
 
 
 class Clocks(NamedTuple):
-    simulated: Clock = WALL  # the date on the fake nodes: for pods, pulls and garbage collection
-    wall: Clock = WALL  # the date that other programs go by: for the times in leases
-    steady: Clock = STEADY  # never steps: for deadlines, back-off and durations
+    date: Clock = WALL  # for every timestamp, and for pods, pulls and garbage collection
+    steady: Clock = STEADY  # never goes back: for leases, back-off and durations
 
 
 class _Tally(Protocol):

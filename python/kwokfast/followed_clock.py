@@ -132,7 +132,7 @@ def clocks_beside(kubeconfig: str, environ: Mapping[str, str]) -> Iterator[Clock
         page.real_waits, REAL_WAITS.tally = REAL_WAITS.tally.real_waits, page
         loop.add_reader(supervisor, on_move)
         try:
-            yield Clocks(date, date, steady)
+            yield Clocks(date, steady)
         finally:
             loop.remove_reader(supervisor)
 

@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -19,16 +20,13 @@ from tests.support.studies import catalog, controller, means_of, study, write
 from tests.support.waiting import eventually
 from tests.support.world import cli
 
-# Other tests keep the machine busy, and that is not what these are about.
-ANY_LAG = {"allowedLag": "1h"}
-
 
 def means(results, variant, workload):
     return means_of(results["variants"][variant][workload])
 
 
 @pytest.mark.slow
-def test_skipping_time_agrees_with_real_time(tmp_path):
+def test_simulated_time_agrees_with_real_time(tmp_path):
     rollout = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
     for version in (1, 2):
         web = controller("Deployment", "web", f"r.io/web:{version}", replicas=3, strategy=rollout)
@@ -44,18 +42,17 @@ def test_skipping_time_agrees_with_real_time(tmp_path):
         {"name": "rollout", "at": "6s", "manifest": "web-2.yaml"},
     ]
     nodes = [{"count": 1, "gpus": 16}]
-    fields = study(nodes=nodes, settings=settings, workloads=workloads, **ANY_LAG)
+    fields = study(nodes=nodes, settings=settings, workloads=workloads, allowedLag="1h")
     file = write(tmp_path, "study.yaml", fields)
     with ThreadPoolExecutor() as pool:
         skipped, real = pool.map(lambda it: kwokfast.run_study(file, real_time=it), (False, True))
     (quick,), (slow,) = skipped["runs"], real["runs"]
-    assert slow["wallSeconds"] == pytest.approx(slow["simulatedSeconds"], abs=0.1)
-    assert quick["simulatedSeconds"] - quick["wallSeconds"] > 20
-    lag = quick["lagSeconds"] + slow["lagSeconds"]
+    assert slow["wallSeconds"] >= slow["simulatedSeconds"] and quick["lagSeconds"] == 0
+    lag = slow["lagSeconds"]
     for name, least, bottleneck in (("train", 32, "download"), ("rollout", 39, "pull queue")):
         one, other = (means(each, "baseline", name) for each in (skipped, real))
         assert least <= one["lastReady"]
-        assert abs(one["lastReady"] - other["lastReady"]) <= 0.05 * other["lastReady"] + lag
+        assert abs(one["lastReady"] - other["lastReady"]) <= 0.03 * other["lastReady"] + lag
         for exact in ("pods", "neverReady", "bytesFromRegistry", "cacheHitRate"):
             assert one[exact] == other[exact]
         assert skipped["diagnoses"]["baseline"][name]["bottleneck"] == bottleneck
@@ -68,7 +65,7 @@ def test_a_lazy_pull_is_ready_early_and_its_bytes_count_whole(tmp_path):
         "image-pull-bandwidth": "100M",
         "image-lazy-fraction": 0.1,
     }
-    fields = study(nodes=[{"count": 1}], settings=settings, **ANY_LAG)
+    fields = study(nodes=[{"count": 1}], settings=settings)
     results = kwokfast.run_study(write(tmp_path, "study.yaml", fields))
     figures = means(results, "baseline", "w")
     assert 100 <= figures["lastReady"] <= results["runs"][0]["simulatedSeconds"] < 1000
@@ -106,9 +103,7 @@ def test_time_waits_for_every_controller_and_for_the_scheduler(tmp_path):
     nodes = [{"name": "n", "count": 1, "gpus": 8}, {"name": "m", "count": 1}]
     nodes.append({"name": "late", "count": 1, "gpus": 16, "at": "10h"})
     settings = {"pod-start-delay": "100s", "job-run-time": "500s"}
-    results = kwokfast.run_study(
-        study(nodes=nodes, settings=settings, workloads=workloads, **ANY_LAG)
-    )
+    results = kwokfast.run_study(study(nodes=nodes, settings=settings, workloads=workloads))
     answers = {name: means(results, "baseline", name) for name in results["variants"]["baseline"]}
     expected = {
         "waves": 1300,
@@ -121,8 +116,8 @@ def test_time_waits_for_every_controller_and_for_the_scheduler(tmp_path):
     # The second DaemonSet workload also owns the pod on the node that comes at 10 h.
     expected |= {"new-agents": 5 * 3600 + 100, "queued": 2300, "early": 3700}
     late = {name: answers[name]["lastReady"] - expected[name] for name in expected}
-    assert all(0 <= seconds < 50 for seconds in late.values()), late
-    assert late["slow"] >= 1 and not any("Time went on" in note for note in results["notes"])
+    assert all(0 <= seconds < 5 for seconds in late.values()), late
+    assert late["slow"] >= 1
     assert results["diagnoses"]["baseline"]["queued"]["bottleneck"] == "scheduling"
 
 
@@ -139,7 +134,6 @@ def test_pods_that_never_get_there_are_counted_with_their_reasons(tmp_path):
         settings={"image-catalog": catalog(tmp_path, {"names": ["r.io/gone:1"], "failure": {}})},
         workloads=workloads,
         expect=["baseline.greedy.p99 < 1h", "baseline.web.neverReady == 0"],
-        **ANY_LAG,
     )
     result = cli("study", write(tmp_path, "stuck.yaml", fields), cwd=tmp_path)
     assert result.returncode == 1, result
@@ -161,7 +155,7 @@ def test_pods_that_never_get_there_are_counted_with_their_reasons(tmp_path):
         assert sum(not row["ready"] for row in csv.DictReader(file)) == 13
 
 
-def start(file, scratch, jobs=1):
+def start(file, scratch, *options, jobs=1):
     scratch.mkdir(exist_ok=True)
     command = [
         sys.executable,
@@ -172,6 +166,7 @@ def start(file, scratch, jobs=1):
         "-o",
         file.parent / "out",
         f"-j{jobs}",
+        *options,
     ]
     environment = os.environ | {"TMPDIR": str(scratch)}
     return subprocess.Popen(command, env=environment, stdout=-1, stderr=-1, text=True)
@@ -195,9 +190,9 @@ def cluster_in(scratch):
 def test_an_interrupted_study_leaves_no_process_and_goes_on_from_its_finished_runs(tmp_path):
     # Creating these takes the Job controller a few seconds.
     slow = {"workloads": [{"name": "w", "pods": 120}], "settings": {"image-pull-latency": "9s"}}
-    fields = study(variants={"baseline": {}, "slow": slow}, **ANY_LAG)
+    fields = study(variants={"baseline": {}, "slow": slow}, allowedLag="1h")
     file, scratch = write(tmp_path, "study.yaml", fields), tmp_path / "scratch"
-    with start(file, scratch) as process:
+    with start(file, scratch, "--real-time") as process:
         assert "Run 1 of 2, baseline" in (line := process.stderr.readline()) and "left" in line
         pids, _ = cluster_in(scratch)
         children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
@@ -208,7 +203,7 @@ def test_an_interrupted_study_leaves_no_process_and_goes_on_from_its_finished_ru
     assert not list(scratch.iterdir())
     (first,) = (tmp_path / "out/runs").glob("*.json")
     written = first.stat().st_mtime_ns
-    result = cli("study", file, "-o", tmp_path / "out")
+    result = cli("study", file, "-o", tmp_path / "out", "--real-time")
     assert result.returncode == 0 and "Going on from 1 of 2 runs" in result.stderr, result
     assert first.stat().st_mtime_ns == written
     results = json.loads((tmp_path / "out/results.json").read_text())
@@ -221,7 +216,7 @@ def test_runs_go_side_by_side_and_keep_their_own_figures(tmp_path):
     waits = {"short": 100, "long": 300}
     variants = {it: {"settings": {"image-pull-latency": f"{waits[it]}s"}} for it in waits}
     # With a second node, the scheduler would choose at random whether the pods share one.
-    fields = study(nodes=[{"count": 1}], variants=variants, **ANY_LAG)
+    fields = study(nodes=[{"count": 1}], variants=variants)
     file = write(tmp_path, "study.yaml", fields)
     with start(file, scratch := tmp_path / "scratch", jobs=2) as process:
         eventually(lambda: len(list(scratch.glob("kwokfast-*/cluster"))) == 2)
@@ -229,7 +224,7 @@ def test_runs_go_side_by_side_and_keep_their_own_figures(tmp_path):
     results = json.loads((tmp_path / "out/results.json").read_text())
     # The two pods of a node pull in turn.
     each = {it: means(results, it, "w")["lastReady"] / 2 for it in waits}
-    assert each == pytest.approx(waits, abs=10)
+    assert each == pytest.approx(waits, abs=1)
 
 
 @pytest.mark.slow
@@ -250,21 +245,32 @@ def test_an_interrupt_ends_all_the_runs_that_go_side_by_side(tmp_path):
     assert not [pid for pid in pids if Path(f"/proc/{pid}").exists()]
 
 
-def test_a_run_in_which_the_scheduler_froze_is_invalid(tmp_path):
-    workloads = [{"name": "w", "pods": 160, "image": "r.io/a:1"}]
-    file = write(tmp_path, "study.yaml", study(workloads=workloads))
-    with start(file, tmp_path / "scratch") as process:
-        pids, api = cluster_in(tmp_path / "scratch")
+def freeze_the_scheduler(tmp_path, workload, *options):
+    """Return the command's exit code and output, and the workload's figures."""
+    file = write(
+        tmp_path, "study.yaml", study(workloads=[workload | {"name": "w", "image": "r.io/a:1"}])
+    )
+    with start(file, tmp_path / "scratch", *options) as process:
+        pids, _ = cluster_in(tmp_path / "scratch")
         os.kill(pids["kube-scheduler"], signal.SIGSTOP)
         try:
-            count = len(api.items("/api/v1/pods"))
-            eventually(lambda: len(api.items("/api/v1/pods")) >= min(count + 90, 160))
+            time.sleep(5)  # the length of the fault
         finally:
             os.kill(pids["kube-scheduler"], signal.SIGCONT)
         printed = process.communicate()[0]
-    assert process.returncode == 3 and "is invalid and left out: kube-scheduler" in printed
     results = json.loads((tmp_path / "out/results.json").read_text())
-    assert not results["valid"] and means(results, "baseline", "w")["lastReady"] is None
+    return process.returncode, printed, means(results, "baseline", "w")
+
+
+def test_a_frozen_scheduler_spoils_a_run_in_real_time(tmp_path):
+    code, printed, figures = freeze_the_scheduler(tmp_path, {"pods": 160}, "--real-time")
+    assert code == 3 and "is invalid and left out: kube-scheduler" in printed
+    assert figures["lastReady"] is None
+
+
+def test_a_frozen_scheduler_holds_simulated_time_back(tmp_path):
+    code, _, figures = freeze_the_scheduler(tmp_path, {"pods": 150, "rate": "1/m"})
+    assert code == 0 and figures["p99"] < 1
 
 
 def test_a_bad_file_or_a_folder_of_others_files_exits_2_before_anything_starts(tmp_path):

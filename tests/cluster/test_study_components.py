@@ -10,7 +10,6 @@ from tests.support.components import farm_kinds, operator, second_scheduler, web
 from tests.support.studies import HEAD, means_of, study, write
 from tests.support.world import cli
 
-ANY_LAG = {"allowedLag": "1h"}
 IMAGE = {"image": "r.io/a:1"}
 SUSPENDED = {
     "apiVersion": "batch/v1",
@@ -21,7 +20,7 @@ SUSPENDED = {
 
 
 def play(folder, **fields):
-    file = write(folder, "study.yaml", study(**fields, **ANY_LAG))
+    file = write(folder, "study.yaml", study(**fields))
     return kwokfast.run_study(file, folder / "out", run_components=True)
 
 
@@ -38,7 +37,7 @@ def rows(folder):
 def test_two_schedulers_are_compared_in_one_file(tmp_path):
     """Two small jobs leave a whole node for the large one only if they are packed."""
     write(tmp_path, "hook.yaml", webhook())
-    hook = operator(apply=["hook.yaml"], services={"ops/hook": "$(PORT_hook)"}, settle="100ms")
+    hook = operator(apply=["hook.yaml"], services={"ops/hook": "$(PORT_hook)"})
     text = "submit_time,duration,gpus,cpu\n0,3h,2,8\n600,3h,2,8\n3600,1h,8,8\n"
     results = play(
         tmp_path,
@@ -49,16 +48,13 @@ def test_two_schedulers_are_compared_in_one_file(tmp_path):
     )  # fmt: skip
     for variant, wait, makespan in (("packed", 0, 11400), ("spread", 7200, 14400)):
         own = means_of(results["variants"][variant]["w"])
-        assert (own["p99"], own["makespan"]) == pytest.approx((wait, makespan), abs=30)
+        assert (own["p99"], own["makespan"]) == pytest.approx((wait, makespan), abs=3)
         assert own["finished"] == 3
     used = (2 * 2 * 3 + 8) / (16 * 4)
     assert results["clusters"]["packed"]["gpuUtilisation"]["mean"] == pytest.approx(used, abs=0.01)
     over_time = results["gpuUtilisationOverTime"]["packed"]
     assert [over_time[at] for at in (2, 10, 40, 90)] == [0.125, 0.25, 0.75, 0]
-    assert (
-        "for second, whose own timers stay on the wall clock"
-        in (tmp_path / "out/index.html").read_text()
-    )
+    assert "Time does not wait for operator" in (tmp_path / "out/index.html").read_text()
 
 
 def test_a_suspended_job_waits_from_its_submission_and_any_owner_is_followed(tmp_path):
@@ -68,7 +64,7 @@ def test_a_suspended_job_waits_from_its_submission_and_any_owner_is_followed(tmp
     text = "submit_time,duration,gang_size,priority,queue\n0,1h,2,0,a\n600,1h,1,50,b\n"
     results = play(
         tmp_path,
-        components=[operator("admit", "farm", apply=["kinds.yaml"], settle="2s")],
+        components=[operator("admit", "farm", apply=["kinds.yaml"])],
         workloads=[
             jobs(tmp_path, text) | {"jobTemplate": [SUSPENDED]},
             {"name": "farm", "at": "3h", "pods": 1, "runTime": "1h", "jobTemplate": [farm]} | IMAGE,
@@ -76,13 +72,13 @@ def test_a_suspended_job_waits_from_its_submission_and_any_owner_is_followed(tmp
     )
     own, waits = results["variants"]["baseline"], results["waits"]["baseline"]
     assert (own["w"]["pods"]["mean"], own["farm"]["finished"]["mean"]) == (3, 1)
-    assert own["w"]["phases"]["queue"]["mean"] == pytest.approx(3000, abs=30)
-    assert own["w"]["makespan"]["mean"] == pytest.approx(7200, abs=30)
+    assert own["w"]["phases"]["queue"]["mean"] == pytest.approx(3000, abs=3)
+    assert own["w"]["makespan"]["mean"] == pytest.approx(7200, abs=3)
     for grouping, first, second in (("queue", "a", "b"), ("priority", "0", "50")):
         means = [waits[grouping][it]["meanWait"]["mean"] for it in (first, second)]
-        assert means == pytest.approx([0, 3000], abs=30)
+        assert means == pytest.approx([0, 3000], abs=3)
     last = next(row for row in rows(tmp_path) if row["priority"] == "50")
-    assert (last["queue_name"], float(last["ended"])) == ("b", pytest.approx(7200, abs=30))
+    assert (last["queue_name"], float(last["ended"])) == ("b", pytest.approx(7200, abs=3))
     assert any("even if a queue admits them together" in note for note in results["notes"])
 
 
@@ -101,13 +97,13 @@ def test_nodes_that_a_component_makes_boot_cost_and_go(tmp_path):
         tmp_path,
         nodes=[],
         settings={"image-catalog": "catalog.yaml"},
-        components=[operator("scale", settle="1s")],
+        components=[operator("scale")],
         workloads=[{"name": "w"} | work, {"name": "again", "at": "5h"} | work],
         horizon="10h",
     )
     for name in ("w", "again"):
         assert results["variants"]["baseline"][name]["phases"]["boot"]["mean"] == pytest.approx(
-            600, abs=15
+            600, abs=3
         )
     assert means_of(results["clusters"]["baseline"]) == pytest.approx(
         {"nodeHours": 2, "cost": 12, "gpuUtilisation": 5 / 6}, rel=0.02
@@ -122,12 +118,12 @@ def test_a_preempted_gang_is_queued_again_and_runs_from_its_start(tmp_path):
     results = play(tmp_path, nodes=[{"count": 1, "gpus": 8}], workloads=[workload])
     own = means_of(results["variants"]["baseline"]["w"])
     assert [own[name] for name in ("pods", "preempted", "finished", "neverReady")] == [5, 2, 3, 0]
-    assert (own["makespan"], own["p99"]) == pytest.approx((3.5 * 3600, 1800), abs=30)
+    assert (own["makespan"], own["p99"]) == pytest.approx((3.5 * 3600, 1800), abs=3)
     assert {row["namespace"] for row in rows(tmp_path)} == {"team"}
 
 
 def test_a_study_runs_nothing_unasked_and_a_dead_component_spoils_the_run(tmp_path):
-    fields = study(components=[operator("die")], horizon="1h", **ANY_LAG)
+    fields = study(components=[operator("die")], horizon="1h")
     command = ("study", write(tmp_path, "study.yaml", fields), "-o", tmp_path / "out")
     refused = cli(*command)
     assert refused.returncode == 2 and "--run-components" in refused.stderr
@@ -140,15 +136,18 @@ def test_a_study_runs_nothing_unasked_and_a_dead_component_spoils_the_run(tmp_pa
     assert "operator exited 1" in page and "panic" not in page
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("delay", [2, 6])
-def test_a_component_that_is_slower_than_its_settle_gives_no_wrong_figure(tmp_path, delay):
-    """The shorter delay is seen before any jump, and the longer one only after."""
-    slow = operator("admit", f"--delay={delay}", settle="1s")
-    workload = jobs(tmp_path, "submit_time,duration\n0,1h\n60,1h\n") | {"jobTemplate": [SUSPENDED]}
-    results = play(tmp_path, components=[slow], workloads=[workload])
-    assert results["valid"] and any("slower than its settle" in it for it in results["notes"])
-    assert results["variants"]["baseline"]["w"]["makespan"]["mean"] == pytest.approx(7200, abs=40)
+def test_a_component_whose_timers_cannot_be_moved_needs_real_time(tmp_path):
+    slow = operator("admit", "--delay=3", timers="a delay of 3 s", settle="5s")
+    workload = jobs(tmp_path, "submit_time,duration\n0,2s\n") | {"jobTemplate": [SUSPENDED]}
+    file = write(
+        tmp_path, "study.yaml", study(components=[slow], workloads=[workload], allowedLag="1h")
+    )
+    refused = cli("study", file, "--run-components", cwd=tmp_path)
+    assert refused.returncode == 1 and "operator runs python" in refused.stderr
+    assert "`timers: none`; otherwise use --real-time" in refused.stderr
+    results = kwokfast.run_study(file, run_components=True, real_time=True)
+    assert results["variants"]["baseline"]["w"]["makespan"]["mean"] >= 5
+    assert any("`settle` of operator" in note for note in results["notes"])
 
 
 def test_a_gang_does_no_work_until_it_is_whole(tmp_path):

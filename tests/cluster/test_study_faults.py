@@ -21,7 +21,7 @@ def play(monkeypatch):
         given = yaml.safe_load((FAULTS / file).read_text()) if isinstance(file, str) else file
         if isinstance(file, str):
             monkeypatch.chdir((FAULTS / file).parent)
-        one = {"allowedLag": "1h", "variants": {"baseline": {}}}
+        one = {"variants": {"baseline": {}}}
         results = kwokfast.run_study(given | one | fields)
         assert results["valid"], results["runs"]
         figures = results["variants"]["baseline"][workload]
@@ -38,9 +38,8 @@ def test_an_image_volume_is_pulled_or_the_study_stops(play):
 
 
 def test_claims_are_bound(play):
-    results, figures = play("study-pvc/study.yaml", "db")
+    _, figures = play("study-pvc/study.yaml", "db")
     assert (figures["pods"], figures["neverReady"]) == (1, 0)
-    assert not any("Time went on" in note for note in results["notes"])
 
 
 def test_instant_pulls_are_counted_and_heed_no_policy(play, tmp_path):
@@ -69,7 +68,7 @@ def test_a_queue_of_long_jobs_is_played_out_unless_a_timeout_says_otherwise(play
     assert not any("timeout" in note for note in results["notes"])
     results, figures = play("csv-timeout/study.yaml", timeout="1h")
     assert figures["neverReady"] == 1
-    assert any("timeout ended a run of baseline after 60 min" in it for it in results["notes"])
+    assert any("timeout ended a run of baseline after 1 h" in it for it in results["notes"])
 
 
 def test_a_preempted_job_is_reported(play):
@@ -81,7 +80,7 @@ def test_a_preempted_job_is_reported(play):
 def test_a_job_over_its_quota_waits(play):
     """The second job comes 60 s after the first, which runs for 600 s."""
     _, figures = play("quota-and-gang/quota.yaml")
-    assert figures["neverReady"] == 0 and figures["p99"] == pytest.approx(540, abs=20)
+    assert figures["neverReady"] == 0 and figures["p99"] == pytest.approx(540, abs=2)
 
 
 @pytest.mark.slow

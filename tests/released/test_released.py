@@ -6,6 +6,7 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+import msgspec
 import pytest
 
 import kwokfast
@@ -105,6 +106,10 @@ def test_a_study_and_its_kept_runs_give_the_results_that_they_gave(release, work
     stored = json.loads((release / "results/results.json").read_text())
     last_ready = stored["variants"]["baseline"][workload]["lastReady"]["mean"]
     assert last_ready == pytest.approx(seconds, abs=1)
+    # Notes say how a run was played, which a stored one on a component's `settle` no longer is.
+    stored["notes"] = [note for note in stored["notes"] if not note.startswith("Time jumped")]
+    notes = [note for note in results.notes if "`settle`" not in note]
+    results = msgspec.structs.replace(results, notes=notes)
     assert holds(results_document(results), stored)
 
 

@@ -44,9 +44,9 @@ def now():
 
 
 def clocks(skew=0.0):
-    """The dates in leases are `skew` seconds ahead."""
+    """The date is `skew` seconds ahead."""
     loop = asyncio.get_running_loop()
-    return Clocks(Clock(now), Clock(lambda: now() + skew), Clock(loop.time))
+    return Clocks(Clock(lambda: now() + skew), Clock(loop.time))
 
 
 async def until(test, seconds=60.0, step=0.05):

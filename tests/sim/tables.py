@@ -24,7 +24,7 @@ _OPAQUE = (
     "kwokfast.config",
     "kwokfast.clock",
     "kwokfast.timestamps",
-    "kwokfast.study.play.clock",
+    "kwokfast.followed_clock",
     "kwokfast.histogram",
     "kwokfast.kube.client",
     "kwokfast._core",

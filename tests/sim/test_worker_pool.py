@@ -13,7 +13,7 @@ from tests.sim.loop import clocks, now, run_paused, until
 def drive(workers, reconcile, scenario):
     async def main():
         pool = WorkerPool(workers, stats, steady := clocks().steady, LeaderFence(steady))
-        queue = pool.queue("things", reconcile, clocks().simulated)
+        queue = pool.queue("things", reconcile, clocks().date)
         async with asyncio.TaskGroup() as group:
             task = group.create_task(pool.run())
             await scenario(pool, queue)
@@ -181,7 +181,7 @@ def test_a_timer_that_raises_stops_no_other():
 
     async def main():
         asyncio.get_running_loop().set_exception_handler(lambda _, it: errors.append(it))
-        timers = Timers(clocks().simulated, lambda key: fired.append(6 // key))
+        timers = Timers(clocks().date, lambda key: fired.append(6 // key))
         for key, delay in ((0, 1), (1, 1), (2, 5)):
             timers.set(key, now() + delay)
         await asyncio.sleep(6)

@@ -17,7 +17,7 @@ from kwokfast.kube.client import Client
 from kwokfast.kubelet.controller.start import run_parts
 from kwokfast.kubelet.controller.wiring import wire
 from kwokfast.kubelet.server.listener import _TURNS
-from kwokfast.study.play.clock import SkippingClock
+from tests.sim.jumping import JumpingClock
 from tests.sim.loop import clocks, run_paused, until
 from tests.sim.server import Access, Server
 
@@ -54,7 +54,7 @@ class Process:
             setting, _, value = flag.removeprefix("--").partition("=")
             given.setdefault(setting.replace("-", "_"), []).append(value or "true")
         config, own = load_config(given, {}), clocks(skew)
-        settings, own = config.settings, own._replace(simulated=skipping or own.simulated)
+        settings, own = config.settings, own._replace(date=skipping or own.date)
         client = Client(
             self.access, settings.kube_api_qps, settings.kube_api_burst, steady=own.steady
         )
@@ -92,7 +92,7 @@ class World:
 
     def skip_time(self):
         """Give all later processes one simulated clock that can jump, and return it."""
-        self.skipping = SkippingClock(clocks().simulated)
+        self.skipping = JumpingClock()
         return self.skipping
 
     def launch(self, *flags, skew=0.0):

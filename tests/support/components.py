@@ -12,7 +12,7 @@ def operator(*roles, **fields):
     options = ["--port=$(PORT_hook)", "--certificates=$(CERT_DIR)"]
     command = [sys.executable, "-I", str(_SCRIPT), *options, *roles]
     ready = "https://127.0.0.1:$(PORT_hook)/healthz"
-    return {"name": "operator", "command": command, "ready": ready, "settle": "1.5s"} | fields
+    return {"name": "operator", "command": command, "ready": ready, "timers": "none"} | fields
 
 
 def webhook(name="teams"):
@@ -51,7 +51,6 @@ def second_scheduler(folder):
         "files": [str(write(folder, "second.yaml", config))],
         "command": ["kube-scheduler", "--config=$(DIR)/second.yaml", *serving],
         "ready": "https://127.0.0.1:$(PORT_hook)/readyz",
-        "settle": "500ms",
     }
 
 

@@ -13,7 +13,7 @@ from kwokfast.kubelet.rules.pod.status import plan_pod
 from kwokfast.kubelet.rules.server_fields import ServerFields
 from kwokfast.kubelet.rules.spec.usage import Usage
 from kwokfast.kubelet.rules.spec.volumes import Storage
-from kwokfast.timestamps import Calendar, wall_stamp
+from kwokfast.timestamps import stamp_of
 
 T0 = 1_800_000_000.25
 JOB = {"ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job"}]}
@@ -53,7 +53,7 @@ class Played:
         }
         self.settings = Settings(enable_events=True, **(settings or {}))
         self.facts = NodeFacts(host_ips=("127.0.0.1",), allocatable=Load(4000, 8 << 30))
-        self.calendar, self.downloads = Calendar(), {}
+        self.downloads = {}
         self.seen_at, self.others, self.addresses = T0, Load(), ["100.64.0.7"]
         self.notes, self.pressures, self.eviction = {}, frozenset(), ""
         self.image_overrides, self.memory, self.present = ImageOverrides(()), {}, set()
@@ -128,7 +128,7 @@ class Played:
     def delete(self, grace=30, at=0):
         self.edit()
         self.pod["metadata"] |= {
-            "deletionTimestamp": wall_stamp(T0 + at + grace),
+            "deletionTimestamp": stamp_of(T0 + at + grace),
             "deletionGracePeriodSeconds": grace,
         }
         return self

@@ -3,6 +3,7 @@
 As a webhook it sends pods labelled `team` to the scheduler `second`. As a queue it lets one
 suspended Job run at a time. As a controller it gives each Farm a Barn, and that Barn its pod. As an
 autoscaler it adds a node for an unschedulable pod, and deletes that node once its pods have ended.
+It has no timers, unless it is given a delay.
 """
 
 import argparse
@@ -62,6 +63,15 @@ class Operator:
             return json.load(reply)
         return {"items": []}
 
+    def watch(self, path, has_news):
+        while True:
+            with (
+                contextlib.suppress(OSError),
+                self.opener.open(f"{self.server}{path}?watch=1") as reply,
+            ):
+                for _ in reply:
+                    has_news.set()
+
     def admit(self):
         jobs = [it for it in self.call(JOBS)["items"] if not it["status"].get("succeeded")]
         if jobs and all(it["spec"]["suspend"] for it in jobs):
@@ -107,12 +117,15 @@ def main():
     tls.load_cert_chain(options.certificates / "tls.crt", options.certificates / "tls.key")
     server.socket = tls.wrap_socket(server.socket, server_side=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    while True:
+    has_news = threading.Event()
+    for path in (PODS, JOBS, *((FARMS, BARNS) if "farm" in options.roles else ())):
+        threading.Thread(target=operator.watch, args=[path, has_news], daemon=True).start()
+    while has_news.wait():
+        has_news.clear()
         if "die" in options.roles and operator.call(PODS)["items"]:
             sys.exit("panic: there is a pod")
         for role in set(options.roles) - {"die"}:
             getattr(operator, role)()
-        time.sleep(0.1)
 
 
 if __name__ == "__main__":

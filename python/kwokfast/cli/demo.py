@@ -31,7 +31,8 @@ _KEPT_NODES, _KEPT_PODS_PER_IMAGE = 40, 5
 
 @click.command("demo")
 @click.option("--keep", is_flag=True, help="Then leave a cluster running, for kubectl.")
-def command(keep: bool) -> None:
+@click.option("--real-time", is_flag=True, help="Skip no time.")
+def command(keep: bool, real_time: bool) -> None:
     """Show what image lists do to the real scheduler."""
     directory, page = named_directory("demo"), cache_directory() / "demo-report.html"
     if keep and directory.read_state() is not None:
@@ -40,7 +41,7 @@ def command(keep: bool) -> None:
         )
     study = read_study(_FILES / "study.yaml")
     with plain_failures(), scratch_directory() as folder:
-        study, results = conduct(study, Path(folder), real_time=False, is_shown=True)
+        study, results = conduct(study, Path(folder), real_time=real_time, is_shown=True)
         page.parent.mkdir(parents=True, exist_ok=True)
         replace_file(page, Path(folder, PAGE).read_bytes())
     click.echo(f"\n{render_text(study, results)}\nThe page is {page}")

@@ -21,7 +21,7 @@ def command(name: tuple[str, str], **connection: str) -> None:
     async def explain() -> list[str]:
         async with connect(**connection) as client:
             with clocks_beside(connection["kubeconfig"], os.environ) as clocks:
-                now = clocks.wall.now()
+                now = clocks.date.now()
             return await explain_pod(client, *name, now)
 
     with plain_failures():

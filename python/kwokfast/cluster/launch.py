@@ -127,8 +127,10 @@ class Launch:
             directory.write_state(ports=ports)
             (directory.path / SOCKET).unlink(missing_ok=True)
             directory.write_kubeconfig(f"https://127.0.0.1:{ports[API_SERVER]}")
-            programs = ProgramPlanner(spec, directory, ports, binaries).programs()
-            programs += (install(it, directory, ports, binaries.values()) for it in spec.components)
+            components = (
+                install(it, directory, ports, binaries.values()) for it in spec.components
+            )
+            programs = ProgramPlanner(spec, directory, ports, binaries).programs(components)
             outcome = self._run_supervisor(SupervisorOrder(spec, programs), lock)
             if not outcome.error:
                 break

@@ -32,6 +32,7 @@ class ClockSpec(Struct, frozen=True, kw_only=True):
 
     # For a study: the date at which it begins. It then moves on whenever all are at rest.
     study_from: float | None = None
+    heap_bytes: int = 0  # that is plenty for the scheduler or the controllers, if that is known
     is_optional: bool = False  # a program that cannot have it fails an advance, and not the start
     alternative: str = "use the real clock"  # what the user can do if it cannot be had
 

@@ -18,7 +18,7 @@ from kwokfast.kube.commands import connect
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.accessors import is_ready
 from kwokfast.kube.reflector import list_objects
-from kwokfast.timestamps import wall_stamp
+from kwokfast.timestamps import stamp_of
 
 _PATIENCE_SECONDS = 3.0
 
@@ -62,7 +62,7 @@ async def full(directory: ClusterDirectory) -> dict[str, Any]:
         for (name, pid), is_up in zip(pids.items(), health, strict=True)
     }
     if supervised.simulated_date:
-        status["simulatedDate"] = wall_stamp(supervised.simulated_date)
+        status["simulatedDate"] = stamp_of(supervised.simulated_date)
     if (sizing := supervised.sizing).flags:
         status["sizing"] = msgspec.to_builtins(sizing)
     if status["programs"].get(API_SERVER, {}).get("healthy"):

@@ -15,7 +15,6 @@ from kwokfast.kube.errors import ApiError
 from kwokfast.kube.http import Response
 from kwokfast.kube.pacing import backoff, patiently
 from kwokfast.logs import log
-from kwokfast.resting import at_rest
 
 R = TypeVar("R")
 
@@ -104,7 +103,6 @@ class Reflector:
         self.version = version
         self.synced.set()
 
-    @at_rest
     async def _watch(self) -> None:
         # Beside a simulated clock the server is on this machine, and its timers can run fast.
         seconds = random.randint(*WATCH_SECONDS) * (1000 if REAL_WAITS.are_heeded else 1)

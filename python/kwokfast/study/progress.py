@@ -11,8 +11,11 @@ from typing import NamedTuple, Self
 from tqdm import tqdm
 
 from kwokfast.study.answer.words import span
+from kwokfast.study.design.duration import real_seconds
 from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.run_record import Run
+
+_WORTH_SAYING_SECONDS = 600
 
 
 class _Begun(NamedTuple):
@@ -48,6 +51,10 @@ class Progress:
             self.say(
                 [f"Going on from {kept} of {kept + len(plans)} runs that are already finished."]
             )
+        seconds = sum(map(real_seconds, plans)) / max(min(self._jobs, len(plans)), 1)
+        if seconds > _WORTH_SAYING_SECONDS:
+            roughly = span(float(f"{seconds / 60:.1g}") * 60)
+            self.say([f"These runs will take roughly {roughly}. Ctrl-C keeps the finished ones."])
         self._total, self._numbered = self._total + kept + len(plans), self._numbered + kept
         self._left += [plan.variant.name for plan in plans]
 

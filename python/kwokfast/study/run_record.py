@@ -85,9 +85,8 @@ class Run(Struct, frozen=True, kw_only=True, rename="camel"):
     seed: int
     simulated_seconds: float
     wall_seconds: float
-    lag_seconds: float  # the most that any pod can have been held up
+    lag_seconds: float  # the most that any pod can have been held up, in real time
     invalid: list[str]  # the causes
-    jumped_too_soon: bool = False
     notes: list[str]
     versions: dict[str, str]
     pods: list[PodRecord]

@@ -14,7 +14,6 @@ from kwokfast.study.progress import Progress
 from kwokfast.study.run_record import Run
 
 MOST_JOBS = 64
-_REPLAYS = 2
 _CORES_A_RUN, _MOST_UNASKED = 2, 8
 # Rough peaks of a whole control plane, of which twice as much must be there.
 _BYTES_A_RUN, _BYTES_A_NODE, _BYTES_A_POD = 1 << 30, 500_000, 200_000
@@ -29,10 +28,8 @@ def jobs_for(study: Study) -> int:
     if study.components or any("report" in each.settings for each in study.variants):
         return 1
     largest = max(
-        _BYTES_A_NODE * sum(group.most or group.count for group in each.nodes)
-        + _BYTES_A_POD * sum(job.pods for it in each.workloads for job in it.jobs)
-        + _BYTES_A_POD * sum(it.stream.pods for it in each.workloads if it.stream)
-        for each in study.variants
+        _BYTES_A_NODE * variant.most_nodes + _BYTES_A_POD * variant.pods
+        for variant in study.variants
     )
     room = machine_memory() // (2 * (_BYTES_A_RUN + largest))
     return max(min(machine_cores() // _CORES_A_RUN, room, _MOST_UNASKED), 1)
@@ -60,7 +57,7 @@ class RunSchedule:
 
         def attempt(plan: RunPlan) -> Run | None:
             self._progress.begin(plan)
-            if (run := self._launch(plan, 0)).invalid:
+            if (run := self._launch(plan)).invalid:
                 self._progress.put_off(plan, run.invalid[0].partition("\n")[0])
                 return None
             return self._keep(plan, run)
@@ -78,20 +75,15 @@ class RunSchedule:
 
     def _play(self, plan: RunPlan) -> Run:
         self._progress.begin(plan)
-        run = self._launch(plan, 0)
-        for attempt in range(1, _REPLAYS + 1):
-            if run.jumped_too_soon:
-                self._progress.say([f"Playing it again, as {run.invalid[-1]}."])
-                run = self._launch(plan, attempt)
-        return self._keep(plan, run)
+        return self._keep(plan, self._launch(plan))
 
-    def _launch(self, plan: RunPlan, attempt: int) -> Run:
+    def _launch(self, plan: RunPlan) -> Run:
         def tell(seconds: float, done: int, pods: int) -> None:
             if self._is_stopped.is_set():
                 raise _Stopped
             self._progress.tell(plan, seconds, done, pods)
 
-        return launch(plan, tell, attempt)
+        return launch(plan, tell)
 
     def _keep(self, plan: RunPlan, run: Run) -> Run:
         keep_run(self._files[id(plan)], run)

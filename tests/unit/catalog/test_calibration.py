@@ -14,7 +14,7 @@ from kwokfast.config.kinds.catalog import CatalogImage, Registry, read_catalogs
 from kwokfast.config.kinds.node_groups import NodeGroup
 from kwokfast.config.settings import Settings
 from kwokfast.config.units import format_duration
-from kwokfast.timestamps import wall_stamp
+from kwokfast.timestamps import stamp_of
 from tests.support.world import cli
 
 MB, T0 = 10**6, 1_800_000_000
@@ -28,7 +28,7 @@ def event(image, seconds, size, node="n", at=T0):
         "kind": "Event",
         "message": message,
         "source": {"host": node},
-        "lastTimestamp": wall_stamp(at),
+        "lastTimestamp": stamp_of(at),
     }
 
 

@@ -14,7 +14,7 @@ from kwokfast.study.answer.results import summarise
 from kwokfast.study.answer.table import render_text
 from kwokfast.study.design.study import parse_study
 from kwokfast.study.figures import NAMED_PHASES, figures_of
-from kwokfast.study.play.pulls import PullLog
+from kwokfast.study.play.record.pulls import PullLog
 from kwokfast.study.run_record import PodRecord, PullCost, Run, Uncreated
 from tests.support.studies import study
 

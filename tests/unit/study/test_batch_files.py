@@ -109,7 +109,6 @@ def workload(**fields):
         (component(ready="http://127.0.0.1:port/"), r"\.ready: "),
         (component(services={"hook": 9443}), "is not NAMESPACE/NAME"),
         (component(services={"a/hook": "https"}), "not a whole number"),
-        (component(settle="1h"), "the most is 10m"),
         (component(apply=["absent/"]), "absent: cannot read the file"),
         ({"components": [PROGRAM, PROGRAM]}, "'mine' is there twice"),
         (component() | {"variants": {"a": {"components": [{"name": "mien", "omit": True}]}}}, "did you mean 'mine'"),

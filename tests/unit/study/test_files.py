@@ -1,4 +1,6 @@
+import json
 import statistics
+import time
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,8 @@ from kwokfast.study.design.jobs import jobs_of, pod_of
 from kwokfast.study.design.jobs_csv import read_jobs
 from kwokfast.study.design.study import parse_study, read_study
 from kwokfast.study.folder import OutputFolder
-from tests.support.studies import catalog, controller, study, write
+from kwokfast.study.progress import Progress
+from tests.support.studies import catalog, study, write
 
 EXAMPLES = Path(__file__).parents[3] / "examples/studies"
 
@@ -182,12 +185,50 @@ def test_a_bad_csv_is_refused_by_line_and_column(tmp_path, text, message):
     assert message in str(refused.value)
 
 
-def test_what_runs_on_the_controllers_timers_stops_all_skipping(tmp_path):
-    job = controller("Job", "j", "r.io/a:1", {"activeDeadlineSeconds": 5})
+def test_a_start_is_a_date_as_people_write_one(tmp_path):
+    head = "\n".join(f"{key}: {json.dumps(value)}" for key, value in study().items())
+
+    def start(text):
+        (file := tmp_path / "study.yaml").write_text(f"{head}\n{text and 'start: '}{text}\n")
+        return next(read_study(file).runs(real_time=False)).start
+
+    assert time.strftime("%A %T", time.gmtime(start(""))) == "Monday 00:00:00"
+    for text in (
+        "2026-03-02",
+        "2026-03-02 00:00",
+        "2026-03-02T01:00:00+01:00",
+        "'2026-03-02T00:00Z'",
+    ):
+        assert start(text) == 1772409600
+    for text, words in (("Monday", "write a date like"), ("1970-01-01", "from 2000 to 2099")):
+        with pytest.raises(kwokfast.ConfigError, match=words):
+            start(text)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"horizon": "730d"},
+        {"timeout": "20000h"},
+        {"workloads": [{"name": "w", "pods": 50_000, "image": "a", "rate": "1/h"}]},
+    ],
+)
+def test_a_span_of_years_is_refused(tmp_path, fields):
+    with pytest.raises(kwokfast.ConfigError, match="more than a study can span"):
+        parsed(tmp_path, **fields)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "horizon", "said"),
+    [("@hourly", "1d", ""), ("*/5 8-17 * * *", "1d", ""), ("0 * * * *", "365d", "roughly 1 h")],
+)
+def test_a_study_of_over_ten_minutes_says_so_first(tmp_path, capsys, schedule, horizon, said):
     cron = {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "c"}}
-    write(tmp_path, "m.yaml", job, cron, controller("Deployment", "d", "r.io/a:1"))
-    (variant,) = parsed(tmp_path, workloads=[{"name": "w", "manifest": "m.yaml"}]).variants
-    assert variant.wall_timers == ["the activeDeadlineSeconds of the Job j", "the CronJob c"]
+    write(tmp_path, "m.yaml", cron | {"spec": {"schedule": schedule}})
+    long = parsed(tmp_path, workloads=[{"name": "w", "manifest": "m.yaml"}], horizon=horizon)
+    Progress(True, 1, is_open_ended=False).expect(list(long.runs(real_time=False)), kept=0)
+    printed = capsys.readouterr().err
+    assert said in printed and bool(printed) == bool(said)
 
 
 def test_a_kept_run_is_found_again_only_if_nothing_that_it_read_has_changed(tmp_path):

@@ -10,7 +10,7 @@ import struct
 from kwokfast.followed_clock import ClockPage
 
 
-class Follower:
+class ClockFollower:
     """One process that has connected. It knows of the clock only once it has got its page."""
 
     def __init__(self, connection: socket.socket, pace: float) -> None:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 
 from kwokfast import _core
-from kwokfast.cluster.clock.followers import Follower
+from kwokfast.cluster.clock.followers import ClockFollower
 from kwokfast.cluster.names import API_SERVER, ETCD, KUBELET
 
 # The API server's timers stay real, as they would cost much and decide nothing. It has waits of up
@@ -23,7 +23,7 @@ class SharedClock:
     def __init__(self, date: float, shift: int) -> None:
         self.processes = _core.ClockedProcesses(int(date * 1e9), shift)
         self.pace: float = 1 / 2**shift
-        self.followers: list[Follower] = []
+        self.followers: list[ClockFollower] = []
         self._date_offset, self._steady_offset = (it / 1e9 for it in self.processes.offsets())
 
     def now(self) -> float:
@@ -43,7 +43,7 @@ class SharedClock:
 
     @contextlib.contextmanager
     def followed_over(self, connection: socket.socket) -> Iterator[None]:
-        with contextlib.closing(Follower(connection, self.pace)) as follower:
+        with contextlib.closing(ClockFollower(connection, self.pace)) as follower:
             self.processes.watch(follower.pid)
             self.followers.append(follower)
             self._show()
@@ -72,7 +72,7 @@ class SharedClock:
     def wake_programs(self, *, nudges: bool = True) -> None:
         self.processes.wake(_NUDGE_NANOSECONDS if nudges else 0)
 
-    def due_followers(self, steady_ahead: float = 0.0) -> list[Follower]:
+    def due_followers(self, steady_ahead: float = 0.0) -> list[ClockFollower]:
         """Return those with a timer to fire now, or within so many seconds on the steady clock."""
         now, steady = self.now(), time.monotonic() * self.pace + self._steady_offset + steady_ahead
         return [

@@ -19,12 +19,11 @@ from kwokfast.config.files.manifests import read_manifests
 from kwokfast.config.files.schema import Model, convert
 from kwokfast.config.files.text import read_text
 from kwokfast.config.kinds.fields import parsed
-from kwokfast.config.units import parse_duration
 from kwokfast.errors import ConfigError
 from kwokfast.kube.objects.types import Object
 
 MAX_COMPONENTS = 32
-_LONGEST_SETTLE = 600.0
+NO_TIMERS = "none"
 # With any of these, a program could reach another cluster.
 OTHER_CLUSTERS = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", "KUBERNETES_MASTER")
 _Word = str | int | float | bool
@@ -39,7 +38,7 @@ class ComponentFields(Model, frozen=True):
     env: dict[str, _Word] = {}
     ready: str = ""
     services: dict[str, str | int] = {}
-    settle: str | int | float = "2s"
+    settle: str | int | float | None = None  # stored files have it, and it has no effect
     timers: Annotated[str, msgspec.Meta(max_length=300)] = ""
 
 
@@ -54,8 +53,7 @@ class Component(msgspec.Struct, frozen=True, kw_only=True):
     env: dict[str, str]
     ready: str
     services: dict[str, str]  # the port of each NAMESPACE/NAME
-    settle: float
-    timers: str
+    has_timers: bool  # that matter
 
     @property
     def ports(self) -> list[str]:
@@ -109,8 +107,6 @@ def _read(given: ComponentFields, folder: Path, place: str) -> Component:
         raise ConfigError(f"{place}.name: the cluster has a program of that name already")
     if not given.command and (not given.apply or given.ready or given.files or given.env):
         raise ConfigError(f"{place}.command: say what to run, as a list of words")
-    if (settle := parsed(parse_duration, str(given.settle), f"{place}.settle")) > _LONGEST_SETTLE:
-        raise ConfigError(f"{place}.settle: it is waited before each jump; the most is 10m")
     try:
         objects = [it for path in _paths(given.apply, folder) for it in read_manifests(path)]
         files = [(path.name, read_text(path)) for path in _paths(given.files, folder)]
@@ -133,8 +129,7 @@ def _read(given: ComponentFields, folder: Path, place: str) -> Component:
             parsed(_service, key, f"{place}.services"): parsed(_port, str(it), f"{place}.services")
             for key, it in given.services.items()
         },
-        settle=settle if given.command else 0.0,
-        timers=given.timers,
+        has_timers=given.timers != NO_TIMERS,
     )
 
 

@@ -72,5 +72,5 @@ def install(
         is_component=True,
         objects=list(map(tuple, orjson.loads(applied))),
         services={name: int(filled(port, values)) for name, port in component.services.items()},
-        has_timers=component.timers != "none",
+        has_timers=component.has_timers,
     )

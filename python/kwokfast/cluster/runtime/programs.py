@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -27,6 +27,7 @@ from kwokfast.cluster.store.directory import ClusterDirectory
 # Each with the minor versions of Kubernetes that have it and leave it off.
 _GATES = {"ImageVolume": range(31, 35), "ContainerRestartRules": range(34, 35)}
 _MEMORY_SHARES = {API_SERVER: 0.35, ETCD: 0.1, SCHEDULER: 0.15, CONTROLLER_MANAGER: 0.15}
+_COMPONENT_SHARE = 0.15
 
 
 class Program(Struct, frozen=True):
@@ -54,7 +55,7 @@ class ProgramPlanner:
         self._spec, self._directory, self._ports, self._binaries = spec, directory, ports, binaries
         self._pki = directory.pki
 
-    def programs(self) -> list[Program]:
+    def programs(self, components: Iterable[Program] = ()) -> list[Program]:
         """Return them in the order of their starts, with the user's flags after ours."""
         plans = {
             ETCD: self._etcd,
@@ -64,17 +65,29 @@ class ProgramPlanner:
             KUBELET: self._kubelet,
         }
         self._directory.run.mkdir(exist_ok=True)
-        return [self._completed(plans[name]()) for name in self._spec.flags]
+        return [self._completed(plans[name]()) for name in self._spec.flags] + [
+            msgspec.structs.replace(it, environment=self._on_the_clock(it) | it.environment)
+            for it in components
+        ]
+
+    def _on_the_clock(self, program: Program) -> dict[str, str]:
+        """Return the variables for a program whose timers a study moves."""
+        if not (clock := self._spec.clock) or clock.study_from is None:
+            return {}
+        share = _MEMORY_SHARES.get(program.name, _COMPONENT_SHARE)
+        plenty = 2 * clock.heap_bytes if program.is_component else clock.heap_bytes
+        return {"TZ": "UTC"} | go_settings(share, os.environ | program.environment, plenty)
 
     def _completed(self, program: Program) -> Program:
         share = _MEMORY_SHARES.get(program.name)
-        is_study = self._spec.clock and self._spec.clock.study_from is not None
+        environment = go_settings(share, os.environ) if share else {}
+        if program.name in (SCHEDULER, CONTROLLER_MANAGER):
+            environment |= self._on_the_clock(program)
         return msgspec.structs.replace(
             program,
             command=program.command + self._spec.flags[program.name],
             directory=program.directory or self._spec.folder,
-            environment=(go_settings(share, os.environ) if share else {})
-            | ({"TZ": "UTC"} if is_study else {}),
+            environment=environment,
         )
 
     def _etcd(self) -> Program:

@@ -125,7 +125,7 @@ class Election:
 
     async def _write(self, current: Object | None, holder: str) -> None:
         """With no `holder`, release the lease. As in client-go, that counts as no transition."""
-        now = micro_stamp(self._clocks.wall.now())
+        now = micro_stamp(self._clocks.date.now())
         metadata, spec = (current["metadata"], current["spec"]) if current else ({}, {})
         if spec.get("holderIdentity") != holder:
             transitions = spec.get("leaseTransitions", 0) + bool(current and holder)

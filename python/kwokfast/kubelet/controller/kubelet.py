@@ -5,7 +5,7 @@ import contextlib
 import secrets
 import socket
 from collections.abc import Coroutine, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from kwokfast.clock import WALL, Clocks
 from kwokfast.config.kinds.behaviour import ImageOverrides
@@ -23,15 +23,6 @@ from kwokfast.kubelet.controller.wiring import Parts, TransferListener, wire
 from kwokfast.kubelet.rules.spec.behaviour import Behaviours, Role
 from kwokfast.logs import log
 from kwokfast.report.file import own_report_file
-
-
-class Versions(NamedTuple):
-    """The resourceVersions that the kubelet's watches have reached, and the newest it knows of."""
-
-    pods_watched: int
-    newest_pod: int
-    nodes_watched: int
-    newest_node: int
 
 
 class Kubelet:
@@ -52,7 +43,7 @@ class Kubelet:
             settings.kube_api_qps,
             settings.kube_api_burst,
             dry_run=settings.dry_run,
-            paced_by=None if clocks.wall is WALL else clocks.wall,
+            paced_by=None if clocks.date is WALL else clocks.date,
         )
         self._parts = wire(config, client, clocks, identity, listener, heartbeats=heartbeats)
         self._shared = self._parts.shared
@@ -75,27 +66,6 @@ class Kubelet:
 
     async def wait_until_synced(self) -> None:
         await self._shared.synced.wait()
-
-    def is_busy(self) -> bool:
-        """Whether it has anything to do before its next timer or the next change in the cluster."""
-        shared = self._shared
-        is_queued = any(map(len, shared.status_pool.queues))
-        return shared.notified.is_set() or bool(shared.client.in_flight) or is_queued
-
-    def versions(self) -> Versions:
-        parts = self._parts
-        return Versions(
-            pods_watched=int(parts.pod_reflector.version or 0),
-            newest_pod=self._shared.store.newest_pod_version() or 0,
-            nodes_watched=int(parts.node_reflector.version or 0),
-            newest_node=int(parts.node_status.last_version or 0),
-        )
-
-    def pods_being_written(self) -> Iterator[tuple[int, bool]]:
-        """Yield each pod whose write it has yet to see: its key, and whether it is a deletion."""
-        for key, record in self._shared.pods.pods.items():
-            if record.work and record.work.state != "waiting":
-                yield key, record.work.state == "delete sent"
 
     def longest_pod_wait(self) -> float:
         """Return for how many seconds the oldest queued write of a pod has been due."""

@@ -31,7 +31,7 @@ class SharedParts:
     def __init__(self, config: Config, client: Client, clocks: Clocks, *, heartbeats: bool) -> None:
         settings, mode, steady = config.settings, config.mode, clocks.steady
         self.config, self.settings, self.mode = config, settings, mode
-        self.client, self.clocks, self.clock = client, clocks, clocks.simulated
+        self.client, self.clocks, self.clock = client, clocks, clocks.date
         self.store, self.stats = _store(config), Stats()
         self.retrier = HandlerRetrier(self.stats, steady)
         self.synced, self.notified = asyncio.Event(), asyncio.Event()
@@ -58,7 +58,6 @@ class SharedParts:
             settings,
             is_staged,
             self.server_fields,
-            self.clock.calendar,
             heartbeats,
             config.index.node_lives if mode.kubelet_runs_nodes else (),
         )

@@ -14,8 +14,7 @@ from kwokfast.kubelet.state.pod_table import PodTable
 from kwokfast.kubelet.work.stats import Stats
 from kwokfast.logs import warn_sparingly
 from kwokfast.report.format import FORMAT_VERSION, KIND, Point, Spread, Summary, TopImage
-from kwokfast.resting import at_rest
-from kwokfast.timestamps import wall_stamp
+from kwokfast.timestamps import stamp_of
 
 _TOP_IMAGES = 20
 _MAX_POINTS = 600
@@ -27,16 +26,15 @@ class ReportWriter:
         self, path: Path, store: Store, pods: PodTable, stats: Stats, clocks: Clocks
     ) -> None:
         self._path, self._store, self._stats, self._clocks = path, store, stats, clocks
-        self._started_at, self._began = clocks.wall.now(), clocks.steady.now()
+        self._started_at, self._began = clocks.date.now(), clocks.steady.now()
         self._pods = pods
         self._timeline: list[Point] = []
         self._nodes = 0
 
-    @at_rest
     async def run(self, synced: asyncio.Event) -> None:
         """Save every ten seconds, so that even `kill -9` leaves a whole file."""
         await synced.wait()
-        self._started_at, self._began = self._clocks.wall.now(), self._clocks.steady.now()
+        self._started_at, self._began = self._clocks.date.now(), self._clocks.steady.now()
         gap, saved_at = 0.25, -_SAVE_SECONDS
         while True:
             if (seconds := self._sample()) - saved_at >= _SAVE_SECONDS:
@@ -67,11 +65,11 @@ class ReportWriter:
             kind=KIND,
             version=FORMAT_VERSION,
             made_by=f"kwokfast {VERSION}",
-            started_at=wall_stamp(self._started_at),
+            started_at=stamp_of(self._started_at),
             seconds=self._timeline[-1].seconds,
             nodes=self._nodes,
             pod_start=_spread(self._stats.pod_start),
-            pods_waiting=_spread(self._pods.waits(self._clocks.simulated.now())),
+            pods_waiting=_spread(self._pods.waits(self._clocks.date.now())),
             pull_wait=_spread(self._stats.pull_wait),
             pull_phases={name: _spread(each) for name, each in self._stats.pull_phases.items()},
             timeline=self._timeline,

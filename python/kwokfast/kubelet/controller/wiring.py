@@ -114,7 +114,6 @@ def wire(
             references=references,
             image_overrides=ImageOverrides(config.index.overrides, config.index.stores),
             usage=usage,
-            calendar=shared.clock.calendar,
             notify=shared.notify,
         )
         runner = _add_pod_runner(shared, on, dependencies, server)

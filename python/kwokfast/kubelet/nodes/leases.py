@@ -78,7 +78,7 @@ class Leases:
         hold_changed: Callable[[TrackedNode], None],
     ) -> None:
         self._client, self._pool, self._nodes, self._stats = client, pool, nodes, stats
-        self._clock, self._date, self._hold_changed = clocks.steady, clocks.wall, hold_changed
+        self._clock, self._date, self._hold_changed = clocks.steady, clocks.date, hold_changed
         self._elected, self._duration = settings.leader_elect, duration
         self._interval = self._duration / 4
         self._template = LeaseTemplate(

@@ -16,6 +16,7 @@ from kwokfast.kube.writes import patch_status, pod_path
 from kwokfast.kubelet.rules.node.silence import unknown_conditions, unready_conditions
 from kwokfast.kubelet.state.node_table import TrackedNode
 from kwokfast.kubelet.work.pool import WorkerPool
+from kwokfast.timestamps import stamp_of
 
 _CONFLICT_SECONDS = 1.0
 
@@ -51,7 +52,7 @@ class SilentNodes:
         if self._clock.now() < silent.noticed_at:
             self._queue.add_at(name, silent.noticed_at)
             return False
-        now = self._clock.calendar.stamp(self._clock.now())
+        now = stamp_of(self._clock.now())
         if conditions := unknown_conditions(silent.resource, now):
             # The store keeps back changes that no rule reads, so the version here may be old.
             # If the node has come back meanwhile, its next status undoes this write.

@@ -55,7 +55,6 @@ class NodeStatus:
         self._queue = pool.queue("nodes", self._reconcile, clock)
         self._unsettled: dict[str, bytes] = {}  # nodes whose status is not what the rules want
         self._written_at: dict[str, float] = {}
-        self.last_version = ""  # the one that our latest write made
 
     def wake(self, name: str) -> None:
         """Look at a node whose images, downloads, volumes or set-up pods have changed."""
@@ -114,7 +113,6 @@ class NodeStatus:
             self._store.spend_version(name, version)
         if written is None or node.uid != uid:
             return False
-        self.last_version = written
         if b'"images":' in patch:
             self._written_at[name] = self._clock.now()
         if self._events:
@@ -131,7 +129,6 @@ class NodeStatus:
             guard["annotations"] = {STARTUP: plan.metadata["annotations"][STARTUP]}
         patch = orjson.dumps({"metadata": guard, "spec": {"taints": plan.taints}})
         written = await patch_object(self._client, f"/api/v1/nodes/{name}", "nodes", patch)
-        self.last_version = written or self.last_version
         return written is not None
 
     def _plan(self, rules: NodeRules, node: TrackedNode, now: float) -> NodePlan:

@@ -23,7 +23,6 @@ from kwokfast.kubelet.state.pod_table import TrackedPod
 from kwokfast.kubelet.state.pressures import Pressures
 from kwokfast.kubelet.storage.mounts import Mounts
 from kwokfast.kubelet.storage.references import References
-from kwokfast.timestamps import Calendar
 
 
 class PodDependencies(NamedTuple):
@@ -41,7 +40,6 @@ class PodDependencies(NamedTuple):
     references: References
     image_overrides: ImageOverrides
     usage: UsageSource
-    calendar: Calendar
     notify: Callable[[], None]  # has the changes in `images` handed on
 
 
@@ -51,7 +49,6 @@ class TableView:
         "_key",
         "_now",
         "_record",
-        "calendar",
         "facts",
         "full_range",
         "seen_at",
@@ -67,7 +64,7 @@ class TableView:
         full_range: RangeFull | None = None,
     ) -> None:
         self._dependencies, self._key, self._record, self._now = dependencies, key, record, now
-        self.calendar, self.server_fields = dependencies.calendar, dependencies.server_fields
+        self.server_fields = dependencies.server_fields
         self.facts, self.seen_at = record.node.facts, record.seen_at or now
         self.full_range = full_range
 

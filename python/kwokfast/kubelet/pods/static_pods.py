@@ -19,7 +19,6 @@ from kwokfast.kubelet.rules.pod.static_pods import (
 from kwokfast.kubelet.state.node_table import TrackedNode
 from kwokfast.kubelet.work.pool import WorkerPool
 from kwokfast.logs import log, warn_sparingly
-from kwokfast.resting import at_rest
 
 # A change counts once the files have held still this long, as editors save in several steps.
 _SETTLE_SECONDS = 0.2
@@ -58,11 +57,7 @@ class StaticPods:
                     continue
                 last = found
                 self._adopt(found)
-            await self._rest()
-
-    @at_rest
-    async def _rest(self) -> None:
-        await asyncio.sleep(self._period)
+            await asyncio.sleep(self._period)
 
     def on_pod(self, key: int, pod: Object | None) -> None:
         self._remove(key)

@@ -3,7 +3,7 @@
 import functools
 import zlib
 
-from kwokfast.timestamps import Calendar
+from kwokfast.timestamps import is_stamp_of, parse_stamp
 
 
 @functools.lru_cache(maxsize=4096)
@@ -23,11 +23,9 @@ def start_in(container_id: str) -> tuple[float | None, str | None]:
         return None, None
 
 
-def read_id(
-    container_id: str, started_at: str | None, calendar: Calendar
-) -> tuple[float, str | None]:
+def read_id(container_id: str, started_at: str | None) -> tuple[float, str | None]:
     """Return the start time and the image mark. Somebody else's ID has no mark."""
     exact, mark = start_in(container_id)
-    if exact is not None and calendar.is_stamp_of(started_at, exact):
+    if exact is not None and is_stamp_of(started_at, exact):
         return exact, mark
-    return calendar.moment(started_at), None
+    return parse_stamp(started_at), None

@@ -9,7 +9,7 @@ from kwokfast.kubelet.rules.event import Event
 from kwokfast.kubelet.rules.node_view import NodeView, PodPlan
 from kwokfast.kubelet.rules.spec.behaviour import Behaviours
 from kwokfast.kubelet.rules.sync import Sync
-from kwokfast.timestamps import Calendar
+from kwokfast.timestamps import parse_stamp, stamp_of
 
 # After a burst, the limit on each object's Events lets only one through in this time.
 _QUICK_REPEATS, _SLOW_REPEAT_SECONDS = 12, 300.0
@@ -20,7 +20,6 @@ class Context:
     pod: Object
     view: NodeView
     now: float
-    calendar: Calendar
     settings: Settings
     behaviours: Behaviours
     with_events: bool
@@ -36,9 +35,8 @@ class Context:
     @property
     def set_up_at(self) -> float:
         """The pod's start as its status shows it, and so the same in every process."""
-        return self.calendar.moment(
-            (self.pod.get("status") or {}).get("startTime")
-            or self.calendar.stamp(self.view.seen_at)
+        return parse_stamp(
+            (self.pod.get("status") or {}).get("startTime") or stamp_of(self.view.seen_at)
         )
 
     @property

@@ -18,7 +18,6 @@ from kwokfast.kubelet.rules.spec.admission import Rejection
 from kwokfast.kubelet.rules.spec.references import ObjectReference
 from kwokfast.kubelet.rules.spec.usage import Usage
 from kwokfast.kubelet.rules.spec.volumes import Storage
-from kwokfast.timestamps import Calendar
 
 
 class RangeFull(Exception):
@@ -69,9 +68,6 @@ class NodeView(Protocol):
     @property
     def seen_at(self) -> float:
         """When this process first saw the pod."""
-
-    @property
-    def calendar(self) -> Calendar: ...
 
     @property
     def server_fields(self) -> ServerFields: ...

@@ -13,7 +13,6 @@ from aiohttp import typedefs, web
 
 from kwokfast.clock import STEADY
 from kwokfast.logs import warn_sparingly
-from kwokfast.resting import at_rest
 
 MAX_CONNECTIONS = 512
 STALL_SECONDS = 10.0
@@ -104,7 +103,6 @@ class _Listener:
         finally:
             self._loop.remove_reader(source.fileno())
 
-    @at_rest
     async def _close_idle(self) -> None:
         while True:
             await asyncio.sleep(_IDLE_SECONDS / 6)

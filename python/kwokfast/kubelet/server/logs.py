@@ -22,7 +22,7 @@ from kwokfast.kubelet.server.followers import Follower, Followers
 from kwokfast.kubelet.server.log_files import Record
 from kwokfast.kubelet.server.lookup import ObjectLookup
 from kwokfast.kubelet.server.replies import HttpError, begin, send
-from kwokfast.timestamps import Calendar, parse_stamp
+from kwokfast.timestamps import parse_stamp, stamp_of
 
 T = TypeVar("T")
 
@@ -89,7 +89,7 @@ class Logs:
             if found := self._access.find(LOGS, pod, container):
                 await self._authorizer.admit(request)
                 return await self._from_file(request, options, follower, found[1])
-            return await _from_status(request, options, follower, pod, self._lookup.clock.calendar)
+            return await _from_status(request, options, follower, pod)
 
     async def _from_file(
         self, request: web.Request, options: _LogOptions, follower: Follower, entry: LogEntry
@@ -110,23 +110,23 @@ class Logs:
 
 
 async def _from_status(
-    request: web.Request, options: _LogOptions, follower: Follower, pod: Object, calendar: Calendar
+    request: web.Request, options: _LogOptions, follower: Follower, pod: Object
 ) -> web.StreamResponse:
     container = request.match_info["container"]
     try:
-        run = chosen_run(pod, container, calendar, previous=options.previous)
+        run = chosen_run(pod, container, previous=options.previous)
     except NoLog as reason:
         raise HttpError(400, str(reason)) from None
     response = await begin(request, _TEXT)
     skipped = max(len(run.lines) - options.tail, 0)
-    await send(request, response, [options.render(_records(run.lines[skipped:], calendar))])
+    await send(request, response, [options.render(_records(run.lines[skipped:]))])
     while options.follow and options.bytes_left and not run.ended:
         await follower.changed.wait()
         follower.changed.clear()
         if follower.pod and _version(follower.pod) > _version(pod):
-            if not (later := same_run(pod := follower.pod, container, run, calendar)):
+            if not (later := same_run(pod := follower.pod, container, run)):
                 break
-            new = _records(later.lines[len(run.lines) :], calendar)
+            new = _records(later.lines[len(run.lines) :])
             await send(request, response, [options.render(new)])
             run = later
         if follower.gone.is_set() and not follower.changed.is_set():
@@ -134,9 +134,9 @@ async def _from_status(
     return response
 
 
-def _records(lines: Iterable[Line], calendar: Calendar) -> Iterator[Record]:
+def _records(lines: Iterable[Line]) -> Iterator[Record]:
     for line in lines:
-        at = f"{calendar.stamp(line.at)[:-1]}.{round(line.at % 1 * 1000):03}000000Z"
+        at = f"{stamp_of(line.at)[:-1]}.{round(line.at % 1 * 1000):03}000000Z"
         yield Record(at, False, f"{line.text}\n".encode())
 
 

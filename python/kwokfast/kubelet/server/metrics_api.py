@@ -17,6 +17,7 @@ from kwokfast.kubelet.server.lookup import ObjectLookup, checked
 from kwokfast.kubelet.server.replies import HttpError, begin, json_reply, quoted, send
 from kwokfast.kubelet.server.usage import UsageKeeper
 from kwokfast.kubelet.state.usage_meter import Reading
+from kwokfast.timestamps import stamp_of
 
 _VERSION = "metrics.k8s.io/v1beta1"
 _KINDS = {"nodes": "NodeMetrics", "pods": "PodMetrics"}
@@ -75,9 +76,7 @@ async def _answer(
                     (await keeper.read_node(request, metadata["name"])).total
                 )
             if usage:
-                described = _described(
-                    resource, metadata, lookup.clock.calendar.stamp(lookup.clock.now())
-                )
+                described = _described(resource, metadata, stamp_of(lookup.clock.now()))
                 items.append(orjson.dumps(described | usage))
             if not next(seen) % _OBJECTS_PER_TURN:
                 await take_turn(request)

@@ -11,7 +11,7 @@ from kwokfast.kubelet.server.lookup import ObjectLookup
 from kwokfast.kubelet.server.replies import begin, send
 from kwokfast.kubelet.server.usage import UsageKeeper
 from kwokfast.kubelet.state.usage_meter import PodReading, Reading
-from kwokfast.timestamps import Calendar
+from kwokfast.timestamps import stamp_of
 
 ROUTE = "/stats/nodes/{node}/stats/summary"
 
@@ -24,13 +24,13 @@ def routes(
 ) -> list[web.RouteDef]:
     async def answer(request: web.Request) -> web.StreamResponse:
         name = lookup.node_asked_for(request, ROUTE)
-        node, calendar = lookup.nodes.nodes[name], lookup.clock.calendar
+        node = lookup.nodes.nodes[name]
         async with keeper.reading(name):
             reading = await keeper.read_node(request, name)
-            now = calendar.stamp(reading.at)
+            now = stamp_of(reading.at)
             own = {
                 "nodeName": name,
-                "startTime": calendar.stamp(node.seen_at),
+                "startTime": stamp_of(node.seen_at),
                 **_usage(reading.total, now),
             }
             left = max(node.facts.memory - round(reading.total.memory), 0)
@@ -42,7 +42,7 @@ def routes(
                 disk |= {"capacityBytes": size, "usedBytes": used}
                 own |= {"fs": disk, "runtime": {"imageFs": disk, "containerFs": disk}}
             pods = (
-                (b"," if n else b"") + orjson.dumps(_pod(it, now, calendar))
+                (b"," if n else b"") + orjson.dumps(_pod(it, now))
                 for n, it in enumerate(reading.pods)
             )
             response = await begin(request, "application/json")
@@ -53,14 +53,14 @@ def routes(
     return [web.get(path, answer, allow_head=False) for path in (ROUTE, "/stats/summary")]
 
 
-def _pod(pod: PodReading, now: str, calendar: Calendar) -> Object:
+def _pod(pod: PodReading, now: str) -> Object:
     containers = [
-        {"name": name, "startTime": calendar.stamp(started_at), **_usage(reading, now)}
+        {"name": name, "startTime": stamp_of(started_at), **_usage(reading, now)}
         for name, started_at, reading in pod.containers
     ]
     return {
         "podRef": {"name": pod.name, "namespace": pod.namespace, "uid": pod.uid},
-        "startTime": calendar.stamp(min(each.started_at for each in pod.containers)),
+        "startTime": stamp_of(min(each.started_at for each in pod.containers)),
         "containers": containers,
         **_usage(pod.total, now),
     }

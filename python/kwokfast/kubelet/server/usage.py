@@ -46,7 +46,7 @@ class UsageKeeper:
         self._config, self._lookup, self._retrier = config, lookup, retrier
         self._rules = LiveDocuments("usage rule", config.usage, parse_usage, self._on_rules_changed)
         self._source, self._rules_changed = self._new_source(), False
-        self._meter = UsageMeter(self._source, lookup.clock.calendar, lazy=config.has_usage_rules)
+        self._meter = UsageMeter(self._source, lazy=config.has_usage_rules)
         self._wanted, self._loaded = asyncio.Event(), asyncio.Event()
         self._newer_than_list: set[int] = set()
         self._large_replies = asyncio.Semaphore(_LARGE_REPLIES)

@@ -15,7 +15,6 @@ from kwokfast.kubelet.rules.spec.usage import (
     running_containers,
 )
 from kwokfast.logs import warn_sparingly
-from kwokfast.timestamps import Calendar
 
 
 class Reading(NamedTuple):
@@ -69,8 +68,8 @@ class _MeteredPod:
 class UsageMeter:
     """With `lazy`, a pod's usage is found as it is read, which takes keeping the pod."""
 
-    def __init__(self, source: UsageSource, calendar: Calendar, *, lazy: bool) -> None:
-        self.source, self._calendar, self._lazy = source, calendar, lazy
+    def __init__(self, source: UsageSource, *, lazy: bool) -> None:
+        self.source, self._lazy = source, lazy
         self._pods: dict[int, _MeteredPod] = {}
         self._nodes: dict[str, _MeteredNode] = {}
 
@@ -91,7 +90,7 @@ class UsageMeter:
         before, record.containers = record.containers, {}
         for _, status in running_containers(pod):
             stamp = (status["state"]["running"] or {}).get("startedAt")
-            started_at = read_id(status.get("containerID", ""), stamp, self._calendar)[0]
+            started_at = read_id(status.get("containerID", ""), stamp)[0]
             run, known = (status.get("restartCount", 0), started_at), before.get(status["name"])
             if known is None or known.run != run:
                 known = _MeteredContainer(run, started_at or now)

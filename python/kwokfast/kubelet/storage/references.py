@@ -25,7 +25,6 @@ from kwokfast.kubelet.rules.spec.references import (
 from kwokfast.kubelet.state.waiters import WaitingPods
 from kwokfast.kubelet.work.retrier import HandlerRetrier
 from kwokfast.logs import log
-from kwokfast.resting import at_rest
 
 _PATHS = {
     CONFIG_MAP: "/api/v1/configmaps",
@@ -76,7 +75,7 @@ class References:
                     remedy=f"grant list and watch on {kind}s, if this server has them",
                 )
             self._settle(kind, is_watched=False)
-            await self._rest()
+            await self._client.steady.sleep(_ASK_AGAIN_SECONDS)
         handle = self._retrier.guard(f"a {kind}", functools.partial(self._on_object, kind))
         sink = ObjectSink(by_name(handle), self._retrier.skip, {})
         reflector = Reflector(self._client, _PATHS[kind], sink, accept=accept)
@@ -84,10 +83,6 @@ class References:
             group.create_task(reflector.run())
             await reflector.synced.wait()
             self._settle(kind, is_watched=True)
-
-    @at_rest
-    async def _rest(self) -> None:
-        await self._client.steady.sleep(_ASK_AGAIN_SECONDS)
 
     async def _may_list(self, kind: str, accept: str) -> bool:
         request, failures = Request("GET", f"{_PATHS[kind]}?limit=1", f"{kind}s", accept=accept), 0

@@ -14,6 +14,7 @@ from kwokfast.kube.pacing import TokenBucket
 from kwokfast.kubelet.rules.event import Event
 from kwokfast.kubelet.work.pool import WorkerPool
 from kwokfast.kubelet.work.stats import Stats
+from kwokfast.timestamps import stamp_of
 
 # As many as may come in a burst can wait, within these bounds.
 _FEWEST_WAITING, _MOST_WAITING = 4096, 100_000
@@ -39,7 +40,7 @@ class EventRecorder:
     def __init__(
         self, client: Client, pool: WorkerPool, stats: Stats, clocks: Clocks, qps: float
     ) -> None:
-        self._client, self._stats, self._clock = client, stats, clocks.simulated
+        self._client, self._stats, self._clock = client, stats, clocks.date
         self._waiting: dict[int, _Recorded] = {}
         self._queue = pool.batches(
             pool.queue("events", self._send_one, spare=True),
@@ -53,7 +54,7 @@ class EventRecorder:
         self._room = min(max(burst if qps else _MOST_WAITING, _FEWEST_WAITING), _MOST_WAITING)
         self._per_object: dict[int, TokenBucket] = {}  # by the key of the object's uid
         self._expiry = Alarm(self._clock, self._drop_old)
-        self._numbers = itertools.count(int(clocks.wall.now() * 1e9))
+        self._numbers = itertools.count(int(clocks.date.now() * 1e9))
 
     def record(
         self, api_version: str, kind: str, metadata: Object, host: str, event: Event
@@ -114,7 +115,7 @@ class EventRecorder:
 
     def _request(self, number: int, recorded: _Recorded) -> Request:
         at, api_version, kind, namespace, name, uid, host, event = recorded
-        stamp = self._clock.calendar.stamp(at)
+        stamp = stamp_of(at)
         body = {
             "apiVersion": "v1",
             "kind": "Event",

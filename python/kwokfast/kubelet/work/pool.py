@@ -20,7 +20,6 @@ from kwokfast.kubelet.work.queue import WorkQueue
 from kwokfast.kubelet.work.stats import Stats
 from kwokfast.kubelet.work.timers import K
 from kwokfast.logs import warn_sparingly
-from kwokfast.resting import at_rest
 
 # Keys that need no request never yield by themselves.
 _TURN_SECONDS = 0.002
@@ -143,7 +142,6 @@ class WorkerPool:
             taken = source.take(self.concurrency, self._pipelining)
         return (source, *taken) if taken else None
 
-    @at_rest
     async def _rest(self) -> None:
         self._idle.append(idle := asyncio.get_running_loop().create_future())
         await idle

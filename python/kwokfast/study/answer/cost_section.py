@@ -42,7 +42,8 @@ def cost_section(
 def waits_section(study: Study, results: Results) -> Iterator[str]:
     """Only the queues that the study or its CSV names go by their names."""
     workloads = [each for variant in study.variants for each in variant.workloads]
-    named = {it.queue for each in workloads for it in (each.placing, *each.jobs)}
+    named = {job.queue for workload in workloads for job in workload.jobs}
+    named |= {workload.placing.queue for workload in workloads}
     for header, *rows in table.wait_tables(results, named | {""}):
         yield f"<h3>{header[0]}</h3>"
         style = "wraps" if len(header) > 3 else ""

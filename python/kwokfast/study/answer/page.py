@@ -210,13 +210,15 @@ def _background(study: Study, results: Results) -> Iterator[str]:
         )
     versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
     lag = max((run.lag_seconds for run in results.runs if not run.invalid), default=0)
-    pace = "No time was skipped." if results.real_time else "Time was skipped only while idle."
+    pace = "Every program ran on one simulated clock."
+    if results.real_time:
+        pace = f"It ran in real time, and no pod of a valid run lagged by over {words.span(lag)}."
     yield "<h2>How it was run</h2>"
     yield bullets(
         [
             f"Versions: {versions}.",
             f"Each of {len(results.runs)} runs had a new cluster. Seeds count from {study.seed}.",
-            f"{pace} The machine held no pod of a valid run up for more than {words.span(lag)}.",
+            pace,
             *map(without_details, results.notes),
         ]
     )

@@ -13,7 +13,7 @@ from kwokfast.study.answer.finding import Figures, Focus, choose_focus, finding,
 from kwokfast.study.answer.goal import GoalResult, Judge, horizon_of, price_of
 from kwokfast.study.answer.intervals import Figure, estimate
 from kwokfast.study.answer.words import PHASE_NAMES, number, phase_name
-from kwokfast.study.design.cautions import timer_note, variant_notes
+from kwokfast.study.design.cautions import variant_notes
 from kwokfast.study.design.expect import Reference
 from kwokfast.study.design.plan import Variant
 from kwokfast.study.design.study import Study
@@ -109,7 +109,8 @@ def summarise(study: Study, runs: Sequence[Run], *, real_time: bool) -> Results:
     focus = choose_focus(study, figures)
     goal = Judge(study, runs).result() if study.goal else None
     notes = variant_notes(study.variants)
-    notes += [note for variant in study.variants for note in _notes(variant, real_time)]
+    notes += [note for variant in study.variants for note in _notes(variant)]
+    notes += _time_notes(study, real_time)
     notes += _cost_notes(study, runs, horizon)
     notes += [
         f"Gangs in {name} whose pods were bound over a minute apart: {number(count)} a run. Each "
@@ -217,13 +218,17 @@ def _diagnose(runs: Sequence[Run], workload: str, figures: dict[str, Figure]) ->
     )
 
 
-def _notes(variant: Variant, real_time: bool) -> list[str]:
+def _time_notes(study: Study, real_time: bool) -> list[str]:
+    notes = []
+    if real_time and study.start:
+        notes.append("In real time a run has today's date, so `start` has no effect.")
+    if study.horizon and any(it.timeout not in (None, study.horizon) for it in study.variants):
+        notes.append("A run lasts until the horizon, so `timeout` has no effect.")
+    return notes
+
+
+def _notes(variant: Variant) -> list[str]:
     notes: list[str] = []
-    if not (real_time or variant.wall_timers):
-        notes += [timer_note(each) for each in variant.components if each.command]
-    if variant.wall_timers and not real_time:
-        timers = " and ".join(variant.wall_timers[:3])
-        notes.append(f"No time was skipped in runs whose timers cannot jump:\n{timers}")
     if variant.grows:
         notes.append(
             "Groups with a `max` grow and shrink by kwokfast's own model of an autoscaler, which "
@@ -259,7 +264,7 @@ def _cost_notes(study: Study, runs: Sequence[Run], horizon: float) -> list[str]:
     if len(prices) > 1 or (prices == {True} and any(it.is_priced for it in study.variants)):
         notes.append("Nodes that have no price count as free.")
     if study.horizon and any(
-        (pod.ready or pod.waited_until) > horizon for run in runs for pod in run.pods
+        pod.ready is None and pod.waited_until >= horizon for run in runs for pod in run.pods
     ):
-        notes.append("Some pods still waited at the horizon. What came after it has no cost.")
+        notes.append("Some pods still waited at the horizon, and count as never Ready.")
     return notes

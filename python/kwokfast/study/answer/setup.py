@@ -20,8 +20,8 @@ NOT_MODELLED = (
     "The intervals show how runs differ. They do not cover errors in the model or its rates.",
     "A cloud never runs out of nodes, and bills by the second.",
     "The API server and etcd run on one machine, with no network between them and no other load.",
-    "Skipped time does not age the controllers' own records, such as their rate limits and "
-    "the scheduler's back-off, so bursts that are far apart may meet a limit that is still spent.",
+    "In simulated time, the programs' own computing takes none. Their timers are late by up to a "
+    "second, or by 2 % of the time since the cluster last changed.",
 )
 
 
@@ -61,7 +61,7 @@ def _described(variant: Variant) -> dict[str, str]:
     for component in variant.components:
         # Its arguments may hold a secret.
         program = Path(component.command[0]).name if component.command else "only objects"
-        rows[f"Component {component.name}"] = f"{program}, settle {span(component.settle)}"
+        rows[f"Component {component.name}"] = program
     if variant.price:
         rows["Price"] = f"{variant.price:g} an hour"
     for each in variant.workloads:

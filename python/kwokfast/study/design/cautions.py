@@ -1,25 +1,11 @@
 """What a reader must know of a variant's gangs, and of its components' own timers."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
-from kwokfast.cluster.components.spec import Component
-from kwokfast.config.units import format_span
+from kwokfast.cluster.components.spec import NO_TIMERS, ComponentFields
 from kwokfast.study.design.jobs import makes_pods, placing_of
 from kwokfast.study.design.manifests import pod_specs
 from kwokfast.study.design.plan import DEFAULT_SCHEDULER, ControlPlane, Variant, Workload
-
-# By a part of the program's or the component's name.
-_TIMERS = {
-    "cluster-autoscaler": "scale-down (--scale-down-unneeded-time and the delays after a change), "
-    "back-off, and --max-node-provision-time. It also leaves a new pod alone for 2 s, or for "
-    "30 s if that asks for a GPU, which its settle must cover",
-    "karpenter": "consolidateAfter, expireAfter and disruption budgets",
-    "kueue": "waitForPodsReady, the back-off of requeued workloads, and fair sharing's past usage",
-    "vc-scheduler": "the sla and tdm plug-ins, and anything else that goes by a job's age",
-    "kai": "the least run time before a job is preempted, and fair shares of past usage",
-}
-_USUAL_TIMERS = "any delay, back-off, timeout or ageing"
 
 
 def variant_notes(variants: Sequence[Variant]) -> list[str]:
@@ -31,14 +17,15 @@ def variant_notes(variants: Sequence[Variant]) -> list[str]:
     return notes
 
 
-def timer_note(component: Component) -> str:
-    program = f"{Path(component.command[0]).name} {component.name}"
-    known = (timers for part, timers in _TIMERS.items() if part in program)
-    return (
-        f"Time jumped after {format_span(component.settle)} of quiet for {component.name}, whose "
-        "own timers stay on the wall clock. Longer ones fire late or never, which distorts "
-        f"{(component.timers or next(known, _USUAL_TIMERS)).rstrip('.')}."
-    )
+def component_notes(components: Sequence[ComponentFields]) -> Iterator[str]:
+    for component in (it for it in components if it.command and not it.omit):
+        if component.timers == NO_TIMERS:
+            yield f"Time does not wait for {component.name}, which is said to have no timers."
+        if component.settle is not None or component.timers not in ("", NO_TIMERS):
+            yield (
+                f"The `settle` of {component.name} and any words on its `timers` have no effect, "
+                "and can be left out."
+            )
 
 
 def gang_notes(workload: Workload, plane: ControlPlane) -> Iterator[str]:

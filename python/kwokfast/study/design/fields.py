@@ -1,5 +1,6 @@
 """Reads the values that several parts of a study have, with errors that name the field."""
 
+import datetime
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,9 +8,10 @@ from typing import TypeVar
 
 import msgspec
 
+from kwokfast.cluster.control import LONGEST_SPAN
 from kwokfast.cluster.populate.options import parse_label, parse_request, resources_of
 from kwokfast.cluster.populate.templates import read_template
-from kwokfast.config.units import parse_duration
+from kwokfast.config.units import parse_span
 from kwokfast.errors import ConfigError
 from kwokfast.kube.objects.types import Object
 from kwokfast.study.design.schema import NodeGroupFields, WorkloadFields
@@ -36,7 +38,27 @@ def parsed(parse: Callable[[str], T], value: object, place: str) -> T:
 
 
 def seconds(value: object, place: str) -> float | None:
-    return None if value is None else parsed(parse_duration, value, place)
+    return None if value is None else check_span(parsed(parse_span, value, place), place)
+
+
+def check_span(seconds: float, place: str) -> float:
+    if seconds > LONGEST_SPAN:
+        days = f"{seconds / 86400:,.0f} days"
+        raise ConfigError(f"{place}: {days} is more than a study can span, which is 366 days")
+    return seconds
+
+
+def date(value: str, place: str) -> float:
+    """Return a date's seconds since the epoch. Without a zone, it is in UTC."""
+    try:
+        moment = datetime.datetime.fromisoformat(value)
+    except ValueError:
+        raise ConfigError(
+            f"{place}: write a date like 2026-03-02 or 2026-03-02T08:00:00Z"
+        ) from None
+    if not 2000 <= moment.year < 2100:
+        raise ConfigError(f"{place}: its year must be from 2000 to 2099")
+    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
 
 
 def beside(folder: Path, name: str) -> Path:

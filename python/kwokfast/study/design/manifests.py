@@ -1,32 +1,16 @@
-"""Looks into a workload's objects: for their pods, claims, and what runs on real timers."""
+"""Looks into a workload's objects: for their pods, their claims and their queues."""
 
 from collections.abc import Iterator
 
 from kwokfast.kube.objects.types import Object
 
-ON_TIMERS = ("CronJob", "HorizontalPodAutoscaler", "Node")
+# With one of these, more pods can come at any time.
+OPEN_ENDED = ("CronJob", "HorizontalPodAutoscaler", "Node")
 _QUEUE_KEYS = (
     "kueue.x-k8s.io/queue-name",
     "scheduling.volcano.sh/queue-name",
     "kai.scheduler/queue",
 )
-
-
-def wall_timers(resource: Object) -> Iterator[str]:
-    """Other timers, such as `minReadySeconds`, show in a status, and are waited out as they run."""
-    kind, metadata = resource["kind"], resource.get("metadata") or {}
-    title = f"the {kind} {metadata.get('name') or metadata.get('generateName') or ''}".strip()
-    if kind in ON_TIMERS:
-        yield title
-    elif _has_deadline(resource.get("spec")):
-        yield f"the activeDeadlineSeconds of {title}"
-
-
-def _has_deadline(spec: object) -> bool:
-    if not isinstance(spec, dict):
-        return False
-    inner = (spec.get("template"), spec.get("spec"))
-    return bool(spec.get("activeDeadlineSeconds")) or any(map(_has_deadline, inner))
 
 
 def has_claims(resource: Object) -> bool:

@@ -8,6 +8,7 @@ from kwokfast.cluster.components.spec import Component
 from kwokfast.kube.objects.types import Object
 
 DEFAULT_SCHEDULER = "default-scheduler"
+DEFAULT_START = 1704067200.0  # Monday, 1 January 2024, 00:00 UTC
 
 
 class PlannedNodeGroup(Struct, frozen=True, kw_only=True):
@@ -82,6 +83,17 @@ class Workload(Struct, frozen=True, kw_only=True):
     def arrives_over_time(self) -> bool:
         return bool(self.jobs or self.stream) and not self.is_one_job
 
+    def pods_on(self, nodes: int) -> int:
+        planned = sum(job.pods for job in self.jobs) + (self.stream.pods if self.stream else 0)
+        return planned + sum(_pods_of(resource, nodes) for _, resource in self.objects)
+
+    @property
+    def last_arrival(self) -> float:
+        """When its last pod is due, or for a stream is expected to be."""
+        if self.stream:
+            return self.at + self.stream.pods / self.stream.rate
+        return self.at + (self.jobs[-1].after if self.jobs else 0.0)
+
     @property
     def is_of_daemon_sets(self) -> bool:
         """Whether all its pods are DaemonSets'."""
@@ -92,6 +104,15 @@ class Workload(Struct, frozen=True, kw_only=True):
             or {"template", "jobTemplate"} & resource.get("spec", {}).keys()
         }
         return kinds == {"DaemonSet"}
+
+
+def _pods_of(resource: Object, nodes: int) -> int:
+    spec = resource.get("spec") or {}
+    counts = (
+        spec.get(field) for field in ("replicas", "maxReplicas", "completions", "parallelism")
+    )
+    usual = {"DaemonSet": nodes, "Pod": 1}.get(resource["kind"], 1 if "template" in spec else 0)
+    return max((count for count in counts if isinstance(count, int)), default=usual)
 
 
 class ControlPlane(Struct, frozen=True, kw_only=True):
@@ -114,7 +135,6 @@ class Variant(Struct, frozen=True, kw_only=True):
     control_plane: ControlPlane
     workloads: list[Workload]
     timeout: float | None
-    wall_timers: list[str]  # what depends on a timer that cannot jump
     open_ended: bool  # more pods can come at any time, so a run lasts until its timeout
     instant_pulls: bool
     changes_nodes: bool  # a manifest does, so the node controller must be as it always is
@@ -128,6 +148,15 @@ class Variant(Struct, frozen=True, kw_only=True):
     @property
     def grows(self) -> bool:
         return any(group.most for group in self.nodes)
+
+    @property
+    def most_nodes(self) -> int:
+        return sum(group.most or group.count for group in self.nodes)
+
+    @property
+    def pods(self) -> int:
+        """About how many there will be, without those that come of a schedule or a component."""
+        return sum(workload.pods_on(self.most_nodes) for workload in self.workloads)
 
     @property
     def has_late_nodes(self) -> bool:
@@ -145,9 +174,16 @@ class RunPlan(Struct, frozen=True, kw_only=True):
     real_time: bool
     allowed_lag: float
     horizon: float | None = None
+    start: float = DEFAULT_START  # the date of time 0, unless it is played in real time
 
     @property
     def is_played_out(self) -> bool:
-        """Whether what happens once no pod waits is part of the answer, at any cost in time."""
+        """Whether what happens once no pod waits is worth waiting for in real time."""
         variant = self.variant
-        return bool(self.horizon or variant.grows or variant.is_priced or variant.components)
+        return bool(
+            self.horizon
+            or variant.timeout
+            or variant.grows
+            or variant.is_priced
+            or variant.components
+        )

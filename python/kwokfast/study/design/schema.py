@@ -116,5 +116,6 @@ class StudyFields(LayeredFields, frozen=True, kw_only=True):
     allowed_lag: Scalar = "1s"
     expect: list[str] = []
     horizon: Scalar | None = None
+    start: str = ""
     options: Annotated[dict[str, dict[str, Any]], msgspec.Meta(max_length=MAX_OPTIONS)] = {}
     goal: GoalFields | None = None

@@ -23,7 +23,7 @@ from kwokfast.study.design.overlays import (
     refuse_twins,
     respelt,
 )
-from kwokfast.study.design.plan import RunPlan, Variant
+from kwokfast.study.design.plan import DEFAULT_START, RunPlan, Variant
 from kwokfast.study.design.schema import KIND, MAX_RUNS, GoalFields, StudyFields
 from kwokfast.study.design.variants import read_variant
 from kwokfast.study.figures import CLUSTER_FIGURES, FIGURES, LEADING_TIMES
@@ -51,6 +51,7 @@ class Study:
     options: Options
     goal: Goal | None = None
     horizon: float | None = None
+    start: float | None = None
 
     @property
     def parts(self) -> list[Variant]:
@@ -75,6 +76,7 @@ class Study:
             real_time=real_time,
             allowed_lag=self.allowed_lag,
             horizon=self.horizon,
+            start=self.start or DEFAULT_START,
         )
 
 
@@ -130,6 +132,7 @@ def parse_study(document: Any, folder: Path, place: str, name: str) -> Study:
         options,
         goal,
         horizon,
+        fields.date(given.start, f"{place}: start") if given.start else None,
     )
 
 

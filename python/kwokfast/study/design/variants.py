@@ -15,9 +15,9 @@ from kwokfast.config.kinds.downloads import read_store
 from kwokfast.config.load import Config
 from kwokfast.errors import ConfigError
 from kwokfast.study.design import fields
-from kwokfast.study.design.cautions import gang_notes
+from kwokfast.study.design.cautions import component_notes, gang_notes
 from kwokfast.study.design.fields import beside, located
-from kwokfast.study.design.manifests import ON_TIMERS, allow_pulls, has_claims, wall_timers
+from kwokfast.study.design.manifests import OPEN_ENDED, allow_pulls, has_claims
 from kwokfast.study.design.node_groups import catalog_entry, read_group, with_life
 from kwokfast.study.design.plan import ControlPlane, PlannedNodeGroup, Variant
 from kwokfast.study.design.schema import (
@@ -57,6 +57,7 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
         raise ConfigError(f"{place}: workloads: a study needs a workload")
     timeout = fields.seconds(given.timeout, f"{place}: timeout")
     for each in workloads:
+        fields.check_span(each.last_arrival, f"{place}: workloads[{each.name}]")
         if timeout is not None and each.at + (each.jobs[-1].after if each.jobs else 0) >= timeout:
             raise ConfigError(f"{place}: timeout: it is over before all of {each.name} has come")
     settings = read_settings(given.settings, folder, f"{place}: settings")
@@ -70,9 +71,6 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
         # The policy plays no part in instant pulls, but a run gives them 1 ms to count their bytes.
         for resource in pods:
             allow_pulls(resource)
-    timers = [it for each in pods if each for it in wall_timers(each)]
-    if config.mode.stages_run_pods or config.mode.stages_run_nodes:
-        timers.append("the Stages")
     plane = _control_plane(given.control_plane, folder, f"{place}: controlPlane")
     return Variant(
         name=name,
@@ -81,15 +79,17 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
         control_plane=plane,
         workloads=workloads,
         timeout=timeout,
-        wall_timers=list(dict.fromkeys(timers)),
-        open_ended=any(each["kind"] in ON_TIMERS for each in objects),
+        open_ended=any(each["kind"] in OPEN_ENDED for each in objects),
         instant_pulls=not config.index.pulls.has_rates,
         overruled=[name for name in _of_the_catalog(config.index) if name in settings],
         changes_nodes=any(each["kind"] == "Node" for each in objects),
         catalog=catalog,
         price=given.price,
         components=components,
-        notes=[note for each in workloads for note in (*each.notes, *gang_notes(each, plane))],
+        notes=[
+            *(note for each in workloads for note in (*each.notes, *gang_notes(each, plane))),
+            *component_notes(given.components),
+        ],
     )
 
 

@@ -1,101 +1,107 @@
-"""Decides how long a run goes on: until no pod waits, then until pods end and idle nodes leave."""
+"""Decides how long a run goes on."""
 
 from collections.abc import Callable
 
 from kwokfast.clock import Clock
 from kwokfast.kubelet import Kubelet
 from kwokfast.study.design.plan import RunPlan
-from kwokfast.study.play.driver import Driver
-from kwokfast.study.play.observer import Observer
-from kwokfast.study.play.pacer import Pacer
+from kwokfast.study.play.changes import Changes
+from kwokfast.study.play.record.ledger import Ledger
+from kwokfast.study.play.record.remarks import rounded_span
 
-_DEFAULT_TIMEOUT = 3600.0  # after the last thing that the study does
+DEFAULT_TIMEOUT = 3600.0  # after the last thing that the study does
 _EXTENSION, LONGEST_RUN = 1800.0, 90 * 86400.0
+# A controller may be waiting for its client's rate, or gathering changes, when all seems over.
+_CONFIRMATION_SECONDS = 2.0
+_SCALE_DOWN_SECONDS = 3600.0  # for which a component gets to remove the next of its nodes
 
 
 class RunEnding:
+    """`has_idle_nodes` says whether the model of an autoscaler has yet to remove any."""
+
     def __init__(
         self,
         plan: RunPlan,
         clock: Clock,
-        pacer: Pacer,
-        observer: Observer,
-        driver: Driver,
+        changes: Changes,
+        ledger: Ledger,
         kubelet: Kubelet,
+        has_idle_nodes: Callable[[], bool],
     ) -> None:
-        self._plan, self._variant, self._clock, self._pacer = plan, plan.variant, clock, pacer
-        self._observer, self._driver, self._kubelet = observer, driver, kubelet
-        self.skips = not plan.real_time and not plan.variant.wall_timers
+        self._plan, self._variant, self._clock = plan, plan.variant, clock
+        self._changes, self._ledger = changes, ledger
+        self._kubelet, self._has_idle_nodes = kubelet, has_idle_nodes
 
-    def are_waits_over(self) -> bool:
-        """More pods can come of a CronJob and the like at any time, until the timeout."""
-        observer = self._observer
-        if not self._driver.is_done or observer.pods.waiting or self._variant.open_ended:
-            return False
-        if any(self._driver.quota.held.values()) or self.has_queued_jobs():
-            return False
-        return len(observer.nodes.ready) == len(observer.nodes.present) and not any(
-            observer.owners.uncreated()
+    async def play(self, last_step: float) -> float:
+        """Return the date of the run's end, once that has come."""
+        start, horizon, timeout = (
+            self._ledger.submissions.start,
+            self._plan.horizon,
+            self._variant.timeout,
         )
-
-    def has_queued_jobs(self) -> bool:
-        observer = self._observer
-        childless = self._driver.awaiting_pods.keys() - observer.lineage.with_children
-        return bool(observer.owners.suspended or childless)
-
-    async def play_the_waits(self) -> None:
-        first = self._driver.last_step + _DEFAULT_TIMEOUT
-        is_fixed = self._variant.timeout or self._variant.open_ended
-        deadline = self._driver.start + (self._variant.timeout or first)
-        await self._play(self.are_waits_over, deadline, deadline + LONGEST_RUN * (not is_fixed))
-
-    async def play_the_pods_out(self, keys: set[int] | None) -> None:
-        """Go on until these pods have ended, if they do. With None, new pods are waited for too.
-
-        Where time cannot be skipped, that is done only if the study has asked for it.
-        """
-        ending, plan, start = self._observer.pods.ending, self._plan, self._driver.start
-
-        def have_ended() -> bool:
-            return not ending and self.are_waits_over() if keys is None else keys.isdisjoint(ending)
-
-        if self._variant.timeout or self._variant.open_ended:
-            last = start + max(self._variant.timeout or 0.0, plan.horizon or 0.0)
-        elif self.skips:
-            last = start + LONGEST_RUN
-        else:
-            last = start + (plan.horizon or LONGEST_RUN * plan.is_played_out)
-        if not have_ended():
-            await self._play(have_ended, min(self._clock.now() + _EXTENSION, last), last)
-
-    async def play_until_the_horizon(self, may_change: Callable[[], bool]) -> None:
-        # A component's own timers may yet fire, and real time gives them their chance.
-        if self._plan.horizon and self._variant.components and not self.skips:
-            await self._pacer.run_until(
-                lambda: False, self._driver.start + self._plan.horizon, False
-            )
-        elif may_change():
-            last = self._driver.start + (self._plan.horizon or LONGEST_RUN)
-            await self._pacer.run_until(lambda: not may_change(), last, self.skips)
-
-    def timeout_note(self) -> str:
-        variant, seconds = self._variant, self._clock.now() - self._driver.start
-        which = "Its timeout" if variant.timeout else "The default timeout"
-        when = f"{round(seconds / 60):,} min" if seconds >= 600 else f"{seconds:.0f} s"
-        return f"{which} ended a run of {variant.name} after {when}. What came later is missing."
-
-    async def _play(self, is_over: Callable[[], bool], deadline: float, last: float) -> None:
-        """The deadline moves on, as far as `last`, for as long as things happen."""
-        await self._pacer.run_until(is_over, deadline, self.skips)
-        while not is_over() and deadline < last and self._may_move_on():
+        if horizon:
+            await self._until(self._is_the_rest_idle, start + horizon)
+            return start + horizon
+        deadline = start + (timeout or last_step + DEFAULT_TIMEOUT)
+        last = deadline if timeout or self._variant.open_ended else deadline + LONGEST_RUN
+        while (end := await self._until(self._is_over, deadline)) is None:
+            if deadline >= last or not self._may_move_on():
+                return deadline
             deadline = min(deadline + _EXTENSION, last)
-            await self._pacer.run_until(is_over, deadline, self.skips)
+        return end
+
+    async def let_idle_nodes_go(self) -> None:
+        """Without a horizon, costs are counted until the end of the longest run of any variant."""
+        nodes, wait_until = self._ledger.nodes.present, self._changes.wait_until
+        if self._plan.horizon:
+            return
+        await wait_until(lambda: not self._has_idle_nodes(), self._clock.now() + LONGEST_RUN)
+        own = sum(group.count for group in self._variant.nodes)
+        while self._variant.components and not self._plan.real_time and (left := len(nodes)) > own:
+            deadline = self._clock.now() + _SCALE_DOWN_SECONDS
+            if not await wait_until(lambda: len(nodes) < left, deadline):
+                return
+
+    def notes(self, end: float) -> list[str]:
+        variant, sent = self._variant, self._ledger.submissions
+        if self._plan.horizon:
+            late = (
+                f"Pods that were due after the horizon, and are left out: {sent.unsent.total():,}."
+            )
+            return [late] if sent.unsent.total() else []
+        if self._ledger.are_waits_over() and not variant.open_ended:
+            return []
+        which = "Its timeout" if variant.timeout else "The default timeout"
+        when = rounded_span(end - sent.start)
+        return [f"{which} ended a run of {variant.name} after {when}. What came later is missing."]
+
+    async def _until(self, is_over: Callable[[], bool], deadline: float) -> float | None:
+        """Return since when it has held, or None at the deadline."""
+        while await self._changes.wait_until(is_over, deadline):
+            since = self._clock.now()
+            confirmed = min(since + _CONFIRMATION_SECONDS, deadline)
+            if not await self._changes.wait_until(lambda: not is_over(), confirmed):
+                return since
+        return None
+
+    def _is_over(self) -> bool:
+        """More pods can come of a CronJob and the like at any time."""
+        plan, ledger = self._plan, self._ledger
+        is_played_out = plan.is_played_out or not plan.real_time
+        if self._variant.open_ended or (is_played_out and ledger.has_ends_to_come()):
+            return False
+        return ledger.are_waits_over()
+
+    def _is_the_rest_idle(self) -> bool:
+        """Real time is not spent on a stretch in which nothing can happen."""
+        may_stop = self._plan.real_time and not self._variant.components
+        return may_stop and self._is_over() and not self._has_idle_nodes()
 
     def _may_move_on(self) -> bool:
         """Whether a pod, a pull or a download has yet to end, or a pod has lately got further."""
-        lately, pods = self._clock.now() - _EXTENSION, self._observer.pods
+        lately, pods = self._clock.now() - _EXTENSION, self._ledger.pods.pods.values()
         return (
-            bool(pods.ending)
+            self._ledger.has_ends_to_come()
             or self._kubelet.has_transfers
-            or any(max(pod.ready or 0, pod.scheduled or 0) > lately for pod in pods.pods.values())
+            or any(max(pod.ready or 0, pod.scheduled or 0, pod.ended or 0) > lately for pod in pods)
         )

@@ -14,40 +14,23 @@ from kwokfast._core import VERSION
 from kwokfast.cluster.addons import install_storage_class
 from kwokfast.cluster.control import overview
 from kwokfast.cluster.launch import Launch
-from kwokfast.cluster.names import CONTROLLER_MANAGER, ETCD, SCHEDULER
+from kwokfast.cluster.names import ETCD, SCHEDULER
 from kwokfast.cluster.processes import end_all
-from kwokfast.cluster.spec import resolve_spec
 from kwokfast.cluster.store.directory import ClusterDirectory
-from kwokfast.errors import ConfigError, ProgramFailure, StartupError
+from kwokfast.errors import ClockUnavailable, ConfigError, ProgramFailure, StartupError
 from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.design.settings import config_of
+from kwokfast.study.play.cluster_spec import cluster_spec
 from kwokfast.study.play.messages import Message, RunRequest
 from kwokfast.study.run_record import Run
 
-# That controller writes to each new node, 20 a second, and has no bearing on pods.
-_WITHOUT_TTL = "--controllers=*,-ttl"
-_NEVER_GIVES_UP = ["--node-monitor-grace-period=87600h", "--node-startup-grace-period=87600h"]
-# The scheduler's metrics are read after most changes, and these are the longest of them.
-_UNREAD_METRICS = "--disabled-metrics=" + ",".join(
-    (
-        "scheduler_plugin_execution_duration_seconds",
-        "scheduler_framework_extension_point_duration_seconds",
-        "scheduler_queueing_hint_execution_duration_seconds",
-        "scheduler_event_handling_duration_seconds",
-        "rest_client_request_duration_seconds",
-        "rest_client_rate_limiter_duration_seconds",
-        "rest_client_request_size_bytes",
-        "rest_client_response_size_bytes",
-        "kubernetes_feature_enabled",
-    )
-)
 _MAX_WARNINGS = 5
 
 
-def launch(plan: RunPlan, tell: Callable[[float, int, int], None], attempt: int = 0) -> Run:
+def launch(plan: RunPlan, tell: Callable[[float, int, int], None]) -> Run:
     try:
-        with _cluster_for(plan) as cluster:
-            return _run_on(cluster.directory, plan, tell, attempt)
+        with Launch(cluster_spec(plan), None) as cluster:
+            return _run_on(cluster.directory, plan, tell)
     except ProgramFailure as failure:
         variant = plan.variant
         if failure.program == SCHEDULER or failure.program in variant.control_plane.flags:
@@ -72,7 +55,6 @@ def _run_on(
     directory: ClusterDirectory,
     plan: RunPlan,
     tell: Callable[[float, int, int], None],
-    attempt: int,
 ) -> Run:
     state, names = directory.state, {each.name for each in plan.variant.components}
     if config_of(plan.variant.settings, plan.variant.catalog).settings.provision_volumes:
@@ -80,7 +62,9 @@ def _run_on(
 
     def exits() -> dict[str, tuple[str, str]]:
         """Return the programs that have died. Without a component, the run is not worth ending."""
-        found = overview(directory.control).exits
+        found = (supervised := overview(directory.control)).exits
+        if supervised.clock_problem:
+            raise ClockUnavailable(supervised.clock_problem)
         for name in names & found.keys():
             raise ProgramFailure(name, *found[name])
         return found
@@ -89,10 +73,7 @@ def _run_on(
         exits()
         tell(seconds, done, pods)
 
-    pids = [
-        pid for name, pid in overview(directory.control).pids.items() if pid and name not in names
-    ]
-    order = RunRequest(plan, str(directory.kubeconfig), state.ports, pids, attempt)
+    order = RunRequest(plan, str(directory.kubeconfig), state.ports)
     with tempfile.TemporaryFile() as log:
         try:
             run = _work(order, log, watch_and_tell)
@@ -105,24 +86,6 @@ def _run_on(
             notes=run.notes + _warnings(log),
             versions=run.versions | {ETCD: state.versions[ETCD]},
         )
-
-
-def _cluster_for(plan: RunPlan) -> Launch:
-    variant, given = plan.variant, plan.variant.control_plane
-    ours = [_WITHOUT_TTL, *([] if variant.changes_nodes else _NEVER_GIVES_UP)]
-    flags = given.flags | {CONTROLLER_MANAGER: [*ours, *given.flags.get(CONTROLLER_MANAGER, ())]}
-    flags[SCHEDULER] = [_UNREAD_METRICS, *given.flags.get(SCHEDULER, ())]
-    rates = "default" if given.rates == "default" else "raised"
-    spec = resolve_spec(
-        flags=flags,
-        scheduler_config=given.scheduler_config,
-        client_rates=rates,
-        components=variant.components,
-    )
-    boots_nodes = config_of(variant.settings, variant.catalog).boots_nodes
-    # The study's own nodes are created with their condition.
-    has_others = bool(variant.components or variant.changes_nodes)
-    return Launch(msgspec.structs.replace(spec, boots_nodes=boots_nodes and has_others), None)
 
 
 def _work(order: RunRequest, log: IO[bytes], tell: Callable[[float, int, int], None]) -> Run:

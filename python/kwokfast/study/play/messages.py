@@ -10,8 +10,6 @@ class RunRequest(Struct, frozen=True):
     plan: RunPlan
     kubeconfig: str
     ports: dict[str, int]  # by program
-    pids: list[int]  # of the control plane
-    attempt: int = 0  # how often it has been played before, and jumped too soon
 
 
 class Message(Struct, frozen=True, omit_defaults=True):

@@ -16,7 +16,7 @@ from kwokfast.kubelet.pods.fast_path.shapes import Shapes, given_values
 from kwokfast.kubelet.rules.node.status import NodeFacts
 from kwokfast.kubelet.rules.node_view import Image
 from kwokfast.kubelet.rules.server_fields import ServerFields
-from kwokfast.timestamps import wall_stamp
+from kwokfast.timestamps import stamp_of
 from tests.support.kubelet import JOB, T0, Played, apply_status, behaving, container
 
 
@@ -86,8 +86,8 @@ def test_both_paths_give_the_same_write(seed, switch):
         pod, now = node.pod, T0 + draw.uniform(0, 1000)
         pod["status"] = status
         for condition in status.get("conditions", ()):
-            condition["lastTransitionTime"] = wall_stamp(now - draw.uniform(0, 100))
-        pod["metadata"] |= {"creationTimestamp": wall_stamp(now - 200), "managedFields": [{}]}
+            condition["lastTransitionTime"] = stamp_of(now - draw.uniform(0, 100))
+        pod["metadata"] |= {"creationTimestamp": stamp_of(now - 200), "managedFields": [{}]}
         node.seen_at = now - draw.choice([0, 0.4, 7])
         hosts = (f"127.0.0.{number % 200}", "::1")[: draw.randint(1, 2)]
         node.facts = NodeFacts(host_ips=hosts)
@@ -101,7 +101,7 @@ def test_both_paths_give_the_same_write(seed, switch):
         assert shape.requests == granted_requests(pod)
         ips = node.addresses if shape.needs_address else []
         template = shape.template((len(hosts), len(ips), *[number % 7 > 0] * 2, whole))
-        given = given_values(node.calendar, now, node.seen_at, carried, hosts, ips)
+        given = given_values(now, node.seen_at, carried, hosts, ips)
         if not (write := template and template.fill(store, node_name, values, given, now)):
             continue
         plan, body, filled = node.decide(settings, now), orjson.loads(write[1]), filled + 1
@@ -125,7 +125,7 @@ def test_a_pod_as_the_scheduler_leaves_it_gets_a_form_from_the_second_on():
         bound = {
             "type": "PodScheduled",
             "status": "True",
-            "lastTransitionTime": wall_stamp(T0 - number),
+            "lastTransitionTime": stamp_of(T0 - number),
         }
         pod["status"] = {"phase": "Pending", "qosClass": "BestEffort", "conditions": [bound]}
         shape = shapes.find(*parts_of(store, pod)[1:3])

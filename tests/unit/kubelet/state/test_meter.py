@@ -10,7 +10,6 @@ from kwokfast.kubelet.server.resource_metrics import render
 from kwokfast.kubelet.server.usage import NodeReading
 from kwokfast.kubelet.state import usage_meter
 from kwokfast.kubelet.state.usage_meter import ContainerReading, PodReading, Reading, UsageMeter
-from kwokfast.timestamps import Calendar
 from tests.support.kubelet import T0, Played, behaving, container
 
 CPU = "kwok.x-k8s.io/usage-cpu"
@@ -28,7 +27,7 @@ def cpu(amount, *containers):
 
 
 def metered(*rules):
-    return UsageMeter(SimulatedUsage(rules, 0.5, 1), Calendar(), lazy=bool(rules))
+    return UsageMeter(SimulatedUsage(rules, 0.5, 1), lazy=bool(rules))
 
 
 def running(metadata=None, **spec):

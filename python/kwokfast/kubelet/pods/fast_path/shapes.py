@@ -29,7 +29,7 @@ from kwokfast.kubelet.rules.spec.admission import Rejection
 from kwokfast.kubelet.rules.spec.references import ObjectReference
 from kwokfast.kubelet.rules.spec.usage import Usage
 from kwokfast.kubelet.rules.spec.volumes import Storage
-from kwokfast.timestamps import Calendar
+from kwokfast.timestamps import stamp_of
 
 _MAX_SHAPES = 4096
 _UNTOUCHED_STATUS = {"phase", "qosClass", "conditions"}
@@ -50,14 +50,13 @@ class TemplateKey(NamedTuple):
 
 
 def given_values(
-    calendar: Calendar,
     now: float,
     seen_at: float,
     metadata: str,
     host_ips: tuple[str, ...],
     pod_ips: list[str],
 ) -> list[str]:
-    return [calendar.stamp(now), calendar.stamp(seen_at), metadata, *host_ips, *pod_ips]
+    return [stamp_of(now), stamp_of(seen_at), metadata, *host_ips, *pod_ips]
 
 
 class Shape:
@@ -91,9 +90,7 @@ class Shape:
         if plan.waits or plan.events or plan.warnings or plan.granted or not runs:
             return []
         carried = f"carried-{probe.number}-"
-        given = given_values(
-            probe.calendar, probe.now, probe.seen_at, carried, probe.facts.host_ips, probe.ips
-        )
+        given = given_values(probe.now, probe.seen_at, carried, probe.facts.host_ips, probe.ips)
         places = {text: ("own", position, "") for position, text in enumerate(own)}
         places |= {text: ("given", position, "") for position, text in enumerate(given)}
         for name, container in by_container(pod["spec"]).items():
@@ -158,7 +155,7 @@ class _PlaceholderNode:
 
     def __init__(self, number: int, key: TemplateKey) -> None:
         self.number, self.whole, self.storage = number, key.whole, Storage()
-        self.calendar, self.full_range, self.is_pulling = Calendar(), None, False
+        self.full_range, self.is_pulling = None, False
         self.notes: dict[str, float] = {}
         self.pressures, self.eviction, self.image_overrides = NO_PRESSURE, "", ImageOverrides(())
         self.server_fields = ServerFields(key.container_resources, key.observed_generation)

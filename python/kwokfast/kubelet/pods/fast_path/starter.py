@@ -131,9 +131,7 @@ class FastStarter:
             return None
         fields = server_fields.container_resources, server_fields.observed_generation
         template = shape.template((len(facts.host_ips), len(ips), *fields, as_update))
-        given = given_values(
-            self._clock.calendar, now, record.seen_at, metadata, facts.host_ips, ips
-        )
+        given = given_values(now, record.seen_at, metadata, facts.host_ips, ips)
         if not (
             filled := template
             and template.fill(dependencies.images, node.name, work.body, given, now)

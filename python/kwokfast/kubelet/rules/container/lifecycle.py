@@ -26,6 +26,7 @@ from kwokfast.kubelet.rules.sync import (
     RETRY_SECONDS,
     at_a_retry,
 )
+from kwokfast.timestamps import refine_stamp, stamp_of
 
 _CONFIG_ERROR = "CreateContainerConfigError"
 _SPEC_FIELDS = {Role.REGULAR: "containers", Role.EPHEMERAL: "ephemeralContainers"}
@@ -179,7 +180,7 @@ class ContainerLifecycle:
         began: float | None = None
         if "running" in state:
             started_at = (state["running"] or {}).get("startedAt")
-            began, self._mark = read_id(identity, started_at, self.context.calendar)
+            began, self._mark = read_id(identity, started_at)
         elif identity and "waiting" in state and "lifecycle" in self.spec:
             last = (self.status.get("lastState") or {}).get("terminated") or {}
             if identity != last.get("containerID"):
@@ -254,7 +255,7 @@ class ContainerLifecycle:
         elif run.hook.fails:
             self.wait({"reason": "PostStartHookError", "message": "PostStartHook failed"})
         else:
-            self.status["state"] = {"running": {"startedAt": context.calendar.stamp(run.began)}}
+            self.status["state"] = {"running": {"startedAt": stamp_of(run.began)}}
 
     def _is_over_its_limit(self) -> bool:
         context, resources = self.context, self.status.get("resources") or {}
@@ -320,7 +321,7 @@ class ContainerLifecycle:
         uid = context.pod["metadata"]["uid"]
         status["containerID"] = container_id(uid, self.name, number, self.spec["image"], began)
         status["image"], status["imageID"] = image
-        status["state"] = {"running": {"startedAt": context.calendar.stamp(began)}}
+        status["state"] = {"running": {"startedAt": stamp_of(began)}}
         self._is_fresh, self._before_restart = True, None
         self._find_run()
         if self.run and (self.run.hook.seconds or self.run.hook.fails):
@@ -341,10 +342,10 @@ class ContainerLifecycle:
     def _backs_off(self) -> bool:
         context, notes = self.context, self.context.plan.notes
         last = (self.status.get("lastState") or {}).get("terminated") or {}
-        began, mark = read_id(last.get("containerID", ""), last.get("startedAt"), context.calendar)
+        began, mark = read_id(last.get("containerID", ""), last.get("startedAt"))
         run = ContainerRun(context, self.spec, self._behaviour(began), began)
         exact = notes.get(f"end/{self.name}", began + run.behaviour.run_time)
-        finished_at = context.calendar.refine(last.get("finishedAt"), exact)
+        finished_at = refine_stamp(last.get("finishedAt"), exact)
         end_before = notes.get(f"end before/{self.name}", began)
         delay = restart_delay(run, self.status.get("restartCount", 0), finished_at, end_before)
         restart_at = finished_at + (at_a_retry(delay) if context.sync else delay)
@@ -407,10 +408,8 @@ class ContainerLifecycle:
             "exitCode": end.exit_code,
             "reason": end.reason or ("Error" if end.exit_code else "Completed"),
             **({"message": end.message} if end.message else {}),
-            "startedAt": shown.get("startedAt")
-            if self.running
-            else context.calendar.stamp(self.run.began),
-            "finishedAt": context.calendar.stamp(end.at),
+            "startedAt": shown.get("startedAt") if self.running else stamp_of(self.run.began),
+            "finishedAt": stamp_of(end.at),
         }
         if "containerID" in self.status:
             ended["containerID"] = self.status["containerID"]

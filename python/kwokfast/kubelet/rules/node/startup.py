@@ -10,7 +10,7 @@ from kwokfast.config.kinds.node_groups import SetupStep, Taint
 from kwokfast.kube.objects.accessors import NOT_YET_READY, conditions_by_type
 from kwokfast.kube.objects.notes import StartupNote, note_text, startup_note
 from kwokfast.kube.objects.types import Object
-from kwokfast.timestamps import Calendar, parse_stamp
+from kwokfast.timestamps import parse_stamp
 
 _AMOUNTS = ("capacity", "allocatable")
 
@@ -43,10 +43,10 @@ def is_booting(node: Object) -> bool:
     return bool(note.ready_at) if note else _is_new(node)
 
 
-def created_at(node: Object, seen_at: float, calendar: Calendar) -> float:
+def created_at(node: Object, seen_at: float) -> float:
     """A node is seen as it is created, unless kwokfast was away. The stamp is cut to the second."""
     stamp = parse_stamp(node["metadata"].get("creationTimestamp"))
-    return seen_at - max(calendar.to_wall(seen_at) - stamp - 1, 0) if stamp else seen_at
+    return seen_at - max(seen_at - stamp - 1, 0) if stamp else seen_at
 
 
 def steps_left(node: Object, steps: Sequence[SetupStep]) -> list[SetupStep]:

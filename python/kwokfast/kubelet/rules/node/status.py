@@ -31,7 +31,7 @@ from kwokfast.kubelet.rules.node.registration import (
     missing_status,
 )
 from kwokfast.kubelet.rules.server_fields import ServerFields
-from kwokfast.timestamps import Calendar, parse_stamp
+from kwokfast.timestamps import parse_stamp, refine_stamp, stamp_of
 
 _READY = ("True", "KubeletReady", "kubelet is posting ready status")
 _STARTING = (NOT_YET_READY["status"], NOT_YET_READY["reason"], NOT_YET_READY["message"])
@@ -81,7 +81,6 @@ class NodeRules:
     settings: Settings
     is_staged: Callable[[Object], bool] | None = None
     server_fields: ServerFields = field(default_factory=ServerFields)
-    calendar: Calendar = field(default_factory=Calendar)
     heartbeats: bool = True  # a study turns them off, as they are due by the wall clock
     lives: tuple[NodeLife, ...] = ()
 
@@ -137,7 +136,7 @@ class NodeRules:
         life = self._life_of(node)
         if facts.state or not (life.boot or life.setup or STARTUP in annotations(node)):
             return self._plan_status(node, facts, now, pressures)
-        ready_at = self.calendar.stamp(facts.ready_at) if now < facts.ready_at else ""
+        ready_at = stamp_of(facts.ready_at) if now < facts.ready_at else ""
         start = startup.plan_startup(node, life.setup or (), ready_at, ready_pods)
         plan = self._plan_status(start.applied_to(node), facts, now, pressures)
         for part, changes in start.amounts.items():
@@ -164,7 +163,7 @@ class NodeRules:
         # A copy of a node needs one heartbeat of its own, even where there are no others.
         if differs or (not self.heartbeats and startup.has_a_copied_heartbeat(node)):
             patch["conditions"] = [
-                _condition(kind, wanted[kind], old, self.calendar.stamp(now)) for kind in wanted
+                _condition(kind, wanted[kind], old, stamp_of(now)) for kind in wanted
             ]
         event = _NODE_EVENTS.get(ready) if ready != was else None
         events: tuple[Event, ...] = (
@@ -176,9 +175,7 @@ class NodeRules:
 
     def heartbeat(self, now: float) -> list[Object]:
         """Return conditions that change only their heartbeat, for a node that is settled."""
-        return [
-            {"type": kind, "lastHeartbeatTime": self.calendar.stamp(now)} for kind in _CONDITIONS
-        ]
+        return [{"type": kind, "lastHeartbeatTime": stamp_of(now)} for kind in _CONDITIONS]
 
     def plan_pressures(
         self, name: str, facts: NodeFacts, now: float, pressures: Pressures
@@ -189,7 +186,7 @@ class NodeRules:
                 pressure.KINDS[kind].condition,
                 pressure.condition_value(kind, pressures),
                 {},
-                self.calendar.stamp(now),
+                stamp_of(now),
             )
             for kind in sorted(facts.pressures_shown ^ pressures)
         ]
@@ -204,14 +201,14 @@ class NodeRules:
         if life.boot:
             if not startup.is_booting(node):
                 return 0.0
-            since = startup.created_at(node, seen_at, self.calendar)
+            since = startup.created_at(node, seen_at)
             return since + life.boot.draw(self.settings.seed, name)
         if not delay.high:
             return 0.0
         if _value_of(ready) == _STARTING:
             # Our first write follows the first sight closely, unless we have restarted since.
             written = ready.get("lastTransitionTime")
-            since = min(self.calendar.refine(written, seen_at), seen_at) if written else seen_at
+            since = min(refine_stamp(written, seen_at), seen_at) if written else seen_at
         elif startup.has_never_reported(ready):
             since = seen_at
         else:

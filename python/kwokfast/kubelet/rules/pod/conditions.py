@@ -7,6 +7,7 @@ from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.container.lifecycle import ContainerLifecycle
 from kwokfast.kubelet.rules.context import Context
 from kwokfast.kubelet.rules.spec.behaviour import Role
+from kwokfast.timestamps import stamp_of
 
 RESIZE_PENDING = "PodResizePending"
 _TRANSIENT = (RESIZE_PENDING, "PodResizeInProgress")
@@ -55,7 +56,7 @@ def conditions_patch(
     context: Context, old: dict[str, Object], wanted: dict[str, ConditionValue]
 ) -> list[Object]:
     generation = context.generation
-    patch, now = [], context.calendar.stamp(context.now)
+    patch, now = [], stamp_of(context.now)
     for kind, (status, reason, message) in wanted.items():
         before = old.get(kind, {})
         changed: Object = {}

@@ -33,7 +33,7 @@ from kwokfast.kubelet.rules.spec.admission import rejection_under_pressure
 from kwokfast.kubelet.rules.spec.behaviour import Behaviours, Role, is_of_job
 from kwokfast.kubelet.rules.spec.volumes import image_volumes
 from kwokfast.kubelet.rules.sync import Sync, is_worker_busy
-from kwokfast.timestamps import parse_stamp
+from kwokfast.timestamps import parse_stamp, refine_stamp, stamp_of
 
 _STATUS_FIELDS = {
     Role.INIT: "initContainerStatuses",
@@ -74,7 +74,7 @@ def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> Pod
     behaviours = Behaviours(pod, settings, view.image_overrides, plan.warnings)
     sync = Sync(plan, now, is_deleted=deleting) if is_paced else None
     events = settings.enable_events
-    context = Context(pod, view, now, view.calendar, settings, behaviours, events, plan, sync)
+    context = Context(pod, view, now, settings, behaviours, events, plan, sync)
     if sync and sync.is_under_way:
         deleting = plan.delete = False
     if deleting or not _reject(context):
@@ -90,8 +90,8 @@ def _plan_status(context: Context, deleting: bool) -> None:
     ended_by_others = old.get("phase") in TERMINAL_PHASES
     containers = _containers(context, old)
     conditions, extra = conditions_by_type(old), {}
-    started_at = context.calendar.refine(old.get("startTime"), view.seen_at)
-    status: Object = {"startTime": old.get("startTime") or context.calendar.stamp(started_at)}
+    started_at = refine_stamp(old.get("startTime"), view.seen_at)
+    status: Object = {"startTime": old.get("startTime") or stamp_of(started_at)}
 
     verdict = None if ended_by_others else _verdict(context, started_at, deleting)
     sandbox = False
@@ -230,7 +230,7 @@ def _reject(context: Context) -> bool:
         "phase": "Failed",
         "reason": rejection.reason,
         "message": f"Pod was rejected: {rejection.message}",
-        "startTime": context.calendar.stamp(context.now),
+        "startTime": stamp_of(context.now),
         "observedGeneration": pod["metadata"].get("generation"),
     }
     return True

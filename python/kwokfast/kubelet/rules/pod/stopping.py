@@ -59,7 +59,7 @@ def _began(context: Context, running: list[ContainerLifecycle], cause: Cause) ->
             ]
     if cause.since is None or LAST_SYNC in notes:
         return notes[label]
-    return min(notes[label], context.calendar.to_simulated(cause.since + _STAMP_SLACK))
+    return min(notes[label], cause.since + _STAMP_SLACK)
 
 
 def _ends(running: list[ContainerLifecycle], stop: Stop) -> dict[ContainerLifecycle, End]:

@@ -8,12 +8,11 @@ from kwokfast.kube.commands import for_each
 from kwokfast.kube.discovery import Discovery
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.types import Object
-from kwokfast.study.play.owners import PATHS
-from kwokfast.study.play.participant import Participant
-from kwokfast.study.play.pods import parent_of
+from kwokfast.study.play.changes import OWNER_PATHS, OwnerChange, PodChange
+from kwokfast.study.play.record.pods import parent_of
 
 
-class Lineage(Participant):
+class Lineage:
     def __init__(self, client: Client) -> None:
         self._client, self._discovery = client, Discovery(client)
         self._parents: dict[str, str] = {}
@@ -29,13 +28,17 @@ class Lineage(Participant):
             yield uid
             uid = self._parents.get(uid, "")
 
-    def on_object(self, resource: Object, *, is_pod: bool = False) -> None:
+    def on_change(self, change: PodChange | OwnerChange) -> None:
+        if change.resource:
+            self._note(change.resource, is_pod=isinstance(change, PodChange))
+
+    def _note(self, resource: Object, *, is_pod: bool = False) -> None:
         metadata, parent = resource["metadata"], parent_of(resource)
         if not (uid := parent.get("uid")):
             return
         if not is_pod:
             self._parents[metadata["uid"]] = uid
-        is_watched = parent["kind"] in PATHS and "." not in parent["apiVersion"]
+        is_watched = parent["kind"] in OWNER_PATHS and "." not in parent["apiVersion"]
         if uid not in self._parents and not is_watched:
             self._parents[uid] = ""
             self._unknown.append((metadata.get("namespace", ""), parent))
@@ -59,4 +62,4 @@ class Lineage(Participant):
             if error.is_retryable:
                 raise
             return
-        self.on_object(owner)
+        self._note(owner)

@@ -1,7 +1,6 @@
 """Gives each pod to its workload, and judges whether lag has spoilt the run."""
 
 import bisect
-import copy
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,11 +8,11 @@ from typing import NamedTuple
 
 from kwokfast.config.kinds.node_groups import NodeLife, life_of
 from kwokfast.study.design.plan import RunPlan
-from kwokfast.study.play.driver import Applied, Driver
-from kwokfast.study.play.lag import Lag, LagMeter
-from kwokfast.study.play.observer import Observer
-from kwokfast.study.play.pods import CREATING, DELETED, SeenPod
-from kwokfast.study.play.pulls import PullLog
+from kwokfast.study.play.record.lag import Lag, LagMeter
+from kwokfast.study.play.record.ledger import Ledger
+from kwokfast.study.play.record.pods import CREATING, DELETED, SeenPod
+from kwokfast.study.play.record.pulls import PullLog
+from kwokfast.study.play.record.submissions import Applied
 from kwokfast.study.run_record import NodeRecord, PodRecord, Uncreated, WaitParts
 
 _LAG_SHARE = 0.05  # of a workload's longest wait
@@ -27,25 +26,18 @@ class _OwnedPod(NamedTuple):
 
 
 class RunOutcome:
-    """The waits as they stand at `end`, a simulated time. There are no `pulls` under Stages.
+    """The pods and nodes of a run that has ended at `end`. There are no `pulls` under Stages."""
 
-    What later becomes of its pods, and of all nodes, still shows in their records.
-    """
-
-    def __init__(
-        self, observer: Observer, driver: Driver, pulls: PullLog | None, end: float
-    ) -> None:
-        self._observer, self._driver, self._pulls, self._end = observer, driver, pulls, end
+    def __init__(self, ledger: Ledger, pulls: PullLog | None, end: float) -> None:
+        self._ledger, self._sent, self._pulls, self._end = ledger, ledger.submissions, pulls, end
         self._pods = [
-            _OwnedPod(key, copy.copy(pod), *found)
-            for key, pod in observer.pods.pods.items()
+            _OwnedPod(key, pod, *found)
+            for key, pod in ledger.pods.pods.items()
             if (found := self._application(pod.uid, pod.parent, pod.created))
         ]
-        self.unowned = sum(not it.is_daemon for it in observer.pods.pods.values()) - sum(
+        self.unowned = sum(not it.is_daemon for it in ledger.pods.pods.values()) - sum(
             not it.pod.is_daemon for it in self._pods
         )
-        self.uncreated = list(self._uncreated())
-        self._pulling = {it.key for it in self._pods if pulls and pulls.is_pulling(it.key)}
         self._queued_jobs = {
             it.job for it in self._pods if it.applied.is_queued or self._resumed(it.pod)
         }
@@ -58,17 +50,13 @@ class RunOutcome:
                 if pod.ready is not None and pod.ended is not None:
                     bisect.insort(self._ends[job], pod.ended)
 
-    @property
-    def pod_keys(self) -> set[int]:
-        return {each.key for each in self._pods}
-
     def pods(self) -> Iterator[PodRecord]:
         since_start, pulls = self._since_start, self._pulls
         for owned in self._pods:
             key, pod, applied, job = owned
             asked, held = self._in_queue(owned)
-            why, latest = pod.why, self._observer.pods.pods[key]
-            if why == CREATING and key in self._pulling:
+            why = pod.why
+            if why == CREATING and pulls and pulls.is_pulling(key):
                 why = "It was still waiting for a pull"
             until = self._waited_until(pod)
             fetch, fetched_at, from_stores = pulls.downloads_of(key, until) if pulls else (0, 0, 0)
@@ -88,15 +76,15 @@ class RunOutcome:
                 waited_until=since_start(until),
                 why=why,
                 pulled=pulls.cost(key, pod.images, pod.ready) if pulls else None,
-                preempted=latest.is_preempted,
+                preempted=pod.is_preempted,
                 was_held=applied.was_held or job in self._queued_jobs,
                 parts=WaitParts(
                     *(round(it, 3) for it in (*self._for_its_node(pod), fetch, warm_up, held))
                 ),
                 from_stores=from_stores,
-                ended=None if latest.ended is None else since_start(latest.ended),
-                finished=latest.has_finished,
-                serving=list(map(since_start, latest.serving)),
+                ended=None if pod.ended is None else since_start(pod.ended),
+                finished=pod.has_finished,
+                serving=list(map(since_start, pod.serving)),
                 is_daemon=pod.is_daemon,
                 priority=pod.priority,
                 queue=applied.queue,
@@ -105,7 +93,7 @@ class RunOutcome:
             )
 
     def nodes(self, lives: Sequence[NodeLife]) -> Iterator[NodeRecord]:
-        for namesakes in self._observer.nodes.by_name.values():
+        for namesakes in self._ledger.nodes.by_name.values():
             for node in namesakes:
                 yield NodeRecord(
                     node.name,
@@ -129,13 +117,13 @@ class RunOutcome:
         return since, max(resumed, default=pod.created) - since
 
     def _resumed(self, pod: SeenPod) -> list[float]:
-        return self._observer.owners.resumed_at.get(pod.owner, [])
+        return self._ledger.owners.resumed_at.get(pod.owner, [])
 
     def _for_its_node(self, pod: SeenPod) -> tuple[float, float, float]:
         """Return how long it waited for room or its gang, for its node's boot, and for set-up."""
         until = self._waited_until(pod)
         bound = until if pod.scheduled is None else pod.scheduled
-        if (node := self._observer.nodes.named(pod.node, bound)) is None:
+        if (node := self._ledger.nodes.named(pod.node, bound)) is None:
             return bound - pod.created, 0.0, 0.0
         booted, set_up = node.booted or math.inf, node.set_up or math.inf
 
@@ -152,24 +140,24 @@ class RunOutcome:
         )
 
     def _since_start(self, at: float) -> float:
-        return round(at - self._driver.start, 3)
+        return round(at - self._sent.start, 3)
 
-    def _uncreated(self) -> Iterator[Uncreated]:
-        for uid, count, why in self._observer.owners.uncreated():
+    def uncreated(self, *, counts_unsent: bool) -> Iterator[Uncreated]:
+        for uid, count, why in self._ledger.owners.uncreated():
             if found := self._application(uid, uid, self._end):
                 yield Uncreated(found[0].workload, count, why, found[0].priority, found[0].queue)
-        for uid, kind in self._driver.awaiting_pods.items():
-            if uid not in self._observer.lineage.with_children:
+        for uid, kind in self._sent.awaiting_pods.items():
+            if uid not in self._ledger.lineage.with_children:
                 it, why = (
-                    self._driver.applied[uid][-1],
+                    self._sent.applied[uid][-1],
                     f"It was never created: its {kind} made no pod",
                 )
                 yield Uncreated(it.workload, it.pods, why, it.priority, it.queue)
-        for queue in self._driver.quota.held.values():
+        for queue in self._sent.held.values():
             yield from (
                 Uncreated(it.workload, 1, f"It was never created: {it.why}") for it in queue
             )
-        for workload, count in (+self._driver.unsent).items():
+        for workload, count in (+self._sent.unsent).items() if counts_unsent else ():
             yield Uncreated(workload, count, "It was due after the timeout")
 
     def lags(self, meter: LagMeter, plan: RunPlan) -> Iterator[tuple[Lag, str]]:
@@ -186,12 +174,12 @@ class RunOutcome:
             yield lag, reason if matters else ""
 
     def _waited_until(self, pod: SeenPod) -> float:
-        return self._end if pod.waited_until is None else pod.waited_until
+        return max(self._end, pod.created) if pod.waited_until is None else pod.waited_until
 
     def _application(self, uid: str, owner: str, created: float) -> tuple[Applied, str] | None:
         """A pod belongs to the workload that last applied it, or one of its owners, before it."""
-        for each in (uid, *self._observer.lineage.of(owner)):
-            if history := self._driver.applied.get(each):
+        for each in (uid, *self._ledger.lineage.of(owner)):
+            if history := self._sent.applied.get(each):
                 applied = next((it for it in reversed(history) if it.due <= created), history[0])
                 return applied, applied.job_name or each
         return None

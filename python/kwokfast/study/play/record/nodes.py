@@ -1,7 +1,6 @@
 """Follows every node through its life: its creation, its boot, its set-up and its end."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from kwokfast.cluster.populate.templates import GPU
@@ -9,6 +8,7 @@ from kwokfast.kube.objects.accessors import is_ready
 from kwokfast.kube.objects.notes import startup_note
 from kwokfast.kube.objects.resources import amount_of
 from kwokfast.kube.objects.types import Object
+from kwokfast.study.play.changes import NodeChange
 
 NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
@@ -26,21 +26,23 @@ class SeenNode:
 
 
 class NodeLog:
-    """`on_change` is told of each change that can move pods, which one to the image list is not."""
-
-    def __init__(self, now: Callable[[], float], on_change: Callable[[SeenNode], None]) -> None:
-        self._now, self._on_change = now, on_change
-        self._states: dict[str, tuple[bool, list[Object], Object]] = {}
+    def __init__(self) -> None:
         self.present: dict[str, SeenNode] = {}  # by uid
         self.by_name: defaultdict[str, list[SeenNode]] = defaultdict(list)  # all that ever were
         self.ready: set[str] = set()
-        self.tainted: set[str] = set()  # Ready, but not yet open to pods
+        # Those that are Ready, but not yet open to pods, each with the taints that it is to keep.
+        self.closed: dict[str, list[Object]] = {}
         self.fallen: set[str] = set()  # the names of those that were Ready and then were not
 
-    def on_node(self, uid: str, node: Object | None) -> None:
+    def on_change(self, change: NodeChange) -> None:
+        uid, node, now = change.uid, change.resource, change.at
+        self.closed.pop(uid, None)
         if node is None:
-            return self._on_gone(uid)
-        metadata, now = node["metadata"], self._now()
+            self.ready.discard(uid)
+            if gone := self.present.pop(uid, None):
+                gone.deleted = now
+            return
+        metadata = node["metadata"]
         if (seen := self.present.get(uid)) is None:
             seen = self.present[uid] = SeenNode(
                 uid, metadata["name"], metadata.get("labels", {}), now
@@ -63,25 +65,10 @@ class NodeLog:
         elif seen.booted is not None and seen.set_up is None:
             seen.set_up = now
         (self.ready.add if ready else self.ready.discard)(uid)
-        (self.tainted.add if ready and is_closed else self.tainted.discard)(uid)
-        state = ready, taints, allocatable | {"set up": seen.set_up is not None}
-        if self._states.get(uid) != state:
-            self._states[uid] = state
-            self._on_change(seen)
-        return None
+        if ready and is_closed:
+            self.closed[uid] = [taint for taint in taints if taint["key"] not in NOT_READY_TAINTS]
 
     def named(self, name: str, at: float) -> SeenNode | None:
         """Return the node that had this name at that time."""
         namesakes = self.by_name.get(name, ())
         return next((it for it in namesakes if it.deleted is None or it.deleted >= at), None)
-
-    def other_taints(self, uid: str) -> list[Object]:
-        return [each for each in self._states[uid][1] if each["key"] not in NOT_READY_TAINTS]
-
-    def _on_gone(self, uid: str) -> None:
-        if seen := self.present.pop(uid, None):
-            seen.deleted = self._now()
-            self.ready.discard(uid)
-            self.tainted.discard(uid)
-            del self._states[uid]
-            self._on_change(seen)

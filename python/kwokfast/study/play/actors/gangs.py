@@ -4,44 +4,42 @@ import asyncio
 from collections import defaultdict
 
 from kwokfast._core import pod_key
-from kwokfast.clock import Clock
 from kwokfast.config.annotations import RUN_TIME
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import for_each
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.accessors import is_ready
-from kwokfast.kube.objects.types import Object
 from kwokfast.kube.writes import pod_path
 from kwokfast.study.design.jobs import FOR_EVER, GANG_LABEL, awaits_its_gang
-from kwokfast.study.play.driver import Driver
-from kwokfast.study.play.observer import Observer
-from kwokfast.study.play.participant import Participant
-from kwokfast.study.play.pods import SeenPod
+from kwokfast.study.play.actors.driver import Driver
+from kwokfast.study.play.changes import PodChange
+from kwokfast.study.play.record.pods import PodLog, SeenPod
 
 
-class Gangs(Participant):
-    def __init__(self, client: Client, clock: Clock, observer: Observer, driver: Driver) -> None:
-        self._client, self._clock, self._observer, self._driver = client, clock, observer, driver
+class Gangs:
+    def __init__(self, client: Client, pods: PodLog, driver: Driver) -> None:
+        self._client, self._pods, self._driver = client, pods, driver
         # Of each gang, the pods that are Ready or have succeeded, and whether each has been told.
         self._members: defaultdict[str, dict[str, bool]] = defaultdict(dict)
         self._gang_of: dict[str, str] = {}
         self._to_tell: list[tuple[SeenPod, str]] = []  # each with its run time
         self._is_due = asyncio.Event()
 
-    def on_pod(self, uid: str, pod: Object | None) -> None:
+    def on_pod(self, change: PodChange) -> None:
+        uid, pod = change.uid, change.resource
         if not self._driver.gangs:
             return
         labels = pod["metadata"].get("labels") or {} if pod else {}
         name = self._gang_of.setdefault(uid, labels.get(GANG_LABEL, ""))
         if (job := self._driver.gangs.get(name)) is None:
             return
-        members, pods = self._members[name], self._observer.pods.pods
+        members, pods = self._members[name], self._pods.pods
         if pod and is_ready(pod) and "deletionTimestamp" not in pod["metadata"]:
             members.setdefault(uid, not awaits_its_gang(pod))
         elif not pods[pod_key(uid)].has_finished:
             members.pop(uid, None)
         for each in (it for it in members if not members[it]) if len(members) >= job.pods else ():
-            members[each], seen, now = True, pods[pod_key(each)], self._clock.now()
+            members[each], seen, now = True, pods[pod_key(each)], change.at
             # A run time counts from the container's own start.
             waited = now - (seen.running or now)
             lasts = FOR_EVER if job.run_time is None else f"{waited + job.run_time:.3f}s"
@@ -58,11 +56,7 @@ class Gangs(Participant):
     async def _tell(self, pod: SeenPod, run_time: str) -> None:
         patch = {"metadata": {"uid": pod.uid, "annotations": {RUN_TIME: run_time}}}
         try:
-            told = await self._client.call(
-                "PATCH", pod_path(pod.namespace, pod.name), "pods", patch
-            )
+            await self._client.call("PATCH", pod_path(pod.namespace, pod.name), "pods", patch)
         except ApiError as error:
             if not error.is_outdated:
                 raise
-        else:
-            self._observer.await_version("Pod", int(told["metadata"]["resourceVersion"]))

@@ -9,27 +9,26 @@ from kwokfast.kube.commands import for_each
 from kwokfast.kube.objects.accessors import conditions_by_type, is_terminal
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.writes import delete_now, pod_path
-from kwokfast.study.play.driver import Driver, SubmittedJob
-from kwokfast.study.play.observer import Observer
-from kwokfast.study.play.owners import has_ended
-from kwokfast.study.play.participant import Participant
-from kwokfast.study.play.pods import SeenPod
+from kwokfast.study.play.actors.driver import Driver, SubmittedJob
+from kwokfast.study.play.changes import PodChange
+from kwokfast.study.play.record.ledger import Ledger
+from kwokfast.study.play.record.owners import has_ended
+from kwokfast.study.play.record.pods import SeenPod
 
 
-class Preemptions(Participant):
+class Preemptions:
     """kube-scheduler says when it preempts. Only with `components` can there be silent ones."""
 
-    def __init__(
-        self, client: Client, observer: Observer, driver: Driver, *, components: bool
-    ) -> None:
-        self._client, self._observer, self._driver = client, observer, driver
+    def __init__(self, client: Client, ledger: Ledger, driver: Driver, *, components: bool) -> None:
+        self._client, self._ledger, self._driver = client, ledger, driver
         self._has_components = components
         self._over: set[str] = set()  # the uids of pods that were seen to end by themselves
         self._to_requeue: list[SubmittedJob] = []
         self._is_due = asyncio.Event()
 
-    def on_pod(self, uid: str, pod: Object | None) -> None:
-        if (seen := self._observer.pods.pods.get(pod_key(uid))) is None or uid in self._over:
+    def on_pod(self, change: PodChange) -> None:
+        uid, pod = change.uid, change.resource
+        if (seen := self._ledger.pods.pods.get(pod_key(uid))) is None or uid in self._over:
             return
         is_leaving = pod is None or "deletionTimestamp" in pod["metadata"]
         if pod and is_terminal(pod) and not is_leaving and not seen.is_preempted:
@@ -60,13 +59,13 @@ class Preemptions(Participant):
         is_evicted = conditions.get("DisruptionTarget", {}).get("status") == "True"
         if is_evicted or conditions.get("Ready", {}).get("reason") == "Evict":  # Volcano's word
             return not seen.is_daemon
-        if owner := self._observer.owners.objects.get(seen.owner):
+        if owner := self._ledger.owners.objects.get(seen.owner):
             return owner["kind"] == "Job" and not has_ended(owner)
         return not seen.parent or seen.has_run_time
 
     def _still_there(self, uids: Iterable[str]) -> list[SeenPod]:
         """The rest of a gang loses its place too."""
-        seen = (self._observer.pods.pods.get(pod_key(uid)) for uid in uids)
+        seen = (self._ledger.pods.pods.get(pod_key(uid)) for uid in uids)
         living = [pod for pod in seen if pod and pod.ended is None]
         for pod in living:
             pod.is_preempted |= bool(pod.node)

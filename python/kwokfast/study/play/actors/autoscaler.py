@@ -14,18 +14,18 @@ from kwokfast.kube.objects.accessors import conditions_by_type, is_terminal
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet import Offer
 from kwokfast.study.design.plan import PlannedNodeGroup
-from kwokfast.study.play.driver import Driver
-from kwokfast.study.play.nodes import SeenNode
-from kwokfast.study.play.observer import Observer
-from kwokfast.study.play.packing import (
+from kwokfast.study.play.actors.driver import Driver
+from kwokfast.study.play.actors.packing import (
     PodNeeds,
     needs_of,
     needs_of_template,
     offer_once_set_up,
     room_of,
 )
-from kwokfast.study.play.participant import Participant
-from kwokfast.study.play.pods import is_daemon
+from kwokfast.study.play.actors.writer import ObjectWriter
+from kwokfast.study.play.changes import NodeChange, PodChange
+from kwokfast.study.play.record.ledger import Ledger
+from kwokfast.study.play.record.pods import is_daemon
 
 _GATHER_SECONDS = 0.1  # so that pods which come together are packed together
 # A scheduler has tried its pods again this long after a node gained room. Until then, the room
@@ -43,13 +43,18 @@ class _GroupNode:
     promised: list[str] = field(default_factory=list)  # the uids of unschedulable pods
 
 
-class Autoscaler(Participant):
+class Autoscaler:
     def __init__(
-        self, groups: list[PlannedNodeGroup], clock: Clock, observer: Observer, driver: Driver
+        self,
+        groups: list[PlannedNodeGroup],
+        clock: Clock,
+        ledger: Ledger,
+        driver: Driver,
+        writer: ObjectWriter,
     ) -> None:
         self._groups = {group.name: group for group in groups}
         self._by_price = sorted((it for it in groups if it.most), key=lambda it: it.price or 0)
-        self._clock, self._observer, self._driver = clock, observer, driver
+        self._clock, self._ledger, self._driver, self._writer = clock, ledger, driver, writer
         self._nodes: dict[str, _GroupNode] = {}
         self._sizes = {group.name: group.count for group in groups}
         self._next_index = dict(self._sizes)
@@ -64,7 +69,8 @@ class Autoscaler(Participant):
     def has_idle_nodes(self) -> bool:
         return any(self._idle_until(node) < math.inf for node in self._nodes.values())
 
-    def on_pod(self, uid: str, pod: Object | None) -> None:
+    def on_pod(self, change: PodChange) -> None:
+        uid, pod = change.uid, change.resource
         if not self._by_price or (pod and is_daemon(pod)):
             return
         if pod and _is_unschedulable(pod):
@@ -83,8 +89,9 @@ class Autoscaler(Participant):
                 if (until := self._idle_until(node)) < math.inf:
                     self._alarm.set(until)
 
-    def on_node(self, seen: SeenNode) -> None:
-        if self._by_price and seen.deleted is None and (node := self._node(seen.name)):
+    def on_node(self, change: NodeChange) -> None:
+        seen = self._ledger.nodes.present.get(change.uid)
+        if self._by_price and seen and (node := self._node(seen.name)):
             node.uid = seen.uid
             if seen.set_up is not None and node.freed_at == math.inf:
                 node.freed_at = seen.set_up
@@ -94,9 +101,9 @@ class Autoscaler(Participant):
         while True:
             await self._is_due.wait()
             self._is_due.clear()
-            await for_each(self._grown(), lambda it: self._driver.create_node(*it))
+            await for_each(self._grown(), lambda it: self._writer.create_node(*it))
             await for_each(
-                self._shrunk(), lambda it: self._driver.delete_node(it.offer.name, it.uid)
+                self._shrunk(), lambda it: self._writer.delete_node(it.offer.name, it.uid)
             )
             self._set_alarm()
 
@@ -116,7 +123,7 @@ class Autoscaler(Participant):
         full_before: dict[bytes, int] = {}  # no earlier room has anything for this shape
         for uid, pod in self._unschedulable.items():
             allowed = [it for it in self._by_price if it.name not in self._turned_down.get(uid, ())]
-            shape = pod.shape + uid.encode() * (len(allowed) < len(self._by_price))
+            shape = pod.shape + uid.encode() if len(allowed) < len(self._by_price) else pod.shape
             turns = range(full_before.get(shape, 0), len(rooms))
             at = full_before[shape] = next(
                 (it for it in turns if rooms[it][1].fits(pod)), len(rooms)
@@ -136,7 +143,7 @@ class Autoscaler(Participant):
     ) -> Iterator[tuple[PlannedNodeGroup, Object]]:
         """Yield the nodes that could be added and would fit the pod, the cheapest first."""
         for group in groups:
-            has_begun = self._clock.now() >= self._driver.start + (group.at or 0)
+            has_begun = self._clock.now() >= self._ledger.submissions.start + (group.at or 0)
             if has_begun and self._sizes[group.name] < group.most:
                 for step in range(len(group.zones) or 1):
                     resource = _rendered(group, self._next_index[group.name] + step)
@@ -153,7 +160,7 @@ class Autoscaler(Participant):
 
     def _shrunk(self) -> list[_GroupNode]:
         """A pod that the scheduler has yet to look at may be about to land on any node."""
-        now, pods, removed = self._clock.now(), self._observer.pods, list[_GroupNode]()
+        now, pods, removed = self._clock.now(), self._ledger.pods, list[_GroupNode]()
         is_placing = self._driver.is_acting or any(
             now - pods.pods[key].created < _RETRY_SECONDS for key in pods.not_yet_attempted
         )
@@ -176,7 +183,10 @@ class Autoscaler(Participant):
         now, times = self._clock.now(), [self._idle_until(it) for it in self._nodes.values()]
         if self._unschedulable:
             later = [it.freed_at + _RETRY_SECONDS for it in self._nodes.values() if it.promised]
-            later += [self._driver.start + (it.at or 0) + _GATHER_SECONDS for it in self._by_price]
+            later += [
+                self._ledger.submissions.start + (it.at or 0) + _GATHER_SECONDS
+                for it in self._by_price
+            ]
             times += [at for at in later if at > now]
         if (first := min(times, default=math.inf)) < math.inf:
             self._alarm.set(max(first, now + _GATHER_SECONDS))
@@ -187,7 +197,7 @@ class Autoscaler(Participant):
     def _node(self, name: str) -> _GroupNode | None:
         """The nodes that a group begins with are noted when they first show."""
         group_name, _, index = name.rpartition("-")
-        group, namesakes = self._groups.get(group_name), self._observer.nodes.by_name.get(name)
+        group, namesakes = self._groups.get(group_name), self._ledger.nodes.by_name.get(name)
         is_first = group and index.isdecimal() and int(index) < group.count
         if (
             group
@@ -200,7 +210,7 @@ class Autoscaler(Participant):
         return self._nodes.get(name)
 
     def _daemons(self) -> Iterator[PodNeeds]:
-        for owner in self._observer.owners.objects.values():
+        for owner in self._ledger.owners.objects.values():
             if owner["kind"] == "DaemonSet":
                 yield needs_of_template(owner["spec"]["template"])
 

@@ -1,0 +1,1 @@
+"""What does things to a run's cluster."""

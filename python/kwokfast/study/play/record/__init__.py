@@ -1,0 +1,1 @@
+"""What notes what a run's cluster does, and decides nothing."""

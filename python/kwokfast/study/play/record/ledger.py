@@ -1,0 +1,39 @@
+"""All that is noted of one run."""
+
+from collections.abc import Callable
+
+from kwokfast.kube.client import Client
+from kwokfast.kube.objects.types import Object
+from kwokfast.study.play.changes import Changes, NodeChange, OwnerChange, PodChange
+from kwokfast.study.play.record.lineage import Lineage
+from kwokfast.study.play.record.nodes import NodeLog
+from kwokfast.study.play.record.owners import Owners
+from kwokfast.study.play.record.pods import PodLog
+from kwokfast.study.play.record.submissions import Submissions
+
+
+class Ledger:
+    """It must be the first to listen, so that it is up to date when an actor hears of a change."""
+
+    def __init__(
+        self, changes: Changes, client: Client, has_run_time: Callable[[Object], bool]
+    ) -> None:
+        self.pods, self.nodes, self.lineage = PodLog(has_run_time), NodeLog(), Lineage(client)
+        self.owners, self.submissions = Owners(self.pods), Submissions()
+        changes.listen(PodChange, self.lineage.on_change)
+        changes.listen(PodChange, self.pods.on_change)
+        changes.listen(OwnerChange, self.lineage.on_change)
+        changes.listen(OwnerChange, self.owners.on_change)
+        changes.listen(NodeChange, self.nodes.on_change)
+
+    def are_waits_over(self) -> bool:
+        """Whether every pod that is owed has come, and none of them or of the nodes waits."""
+        if not self.submissions.is_complete or self.pods.waiting or self.owners.suspended:
+            return False
+        if any(self.submissions.held.values()) or len(self.nodes.ready) < len(self.nodes.present):
+            return False
+        childless = self.submissions.awaiting_pods.keys() - self.lineage.with_children
+        return not childless and not any(self.owners.uncreated())
+
+    def has_ends_to_come(self) -> bool:
+        return bool(self.pods.ending or self.owners.with_deadlines)
