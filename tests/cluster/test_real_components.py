@@ -1,21 +1,25 @@
 """The example studies on the real programs, which are found by variable.
 
-Each example is cut down to a few minutes, and played both with jumps and in real time.
+Each example is cut down to at most 24 minutes, and played in simulated and in real time.
+None of the programs' timers is shortened.
 """
 
+import json
 import os
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import yaml
 
-import kwokfast
 from tests.support.studies import means_of, write
 
 EXAMPLES = Path(__file__).parents[2] / "examples/studies"
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+OWN_NETWORK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up; "$@"', "sh"]
 
 
 @pytest.fixture
@@ -42,60 +46,85 @@ def figures_of(cluster):
     return {name: mean for name, mean in means_of(cluster).items() if mean is not None}
 
 
-def both_ways(folder, fields, variant):
-    file = write(folder, "small.yaml", fields | {"variants": {"it": fields["variants"][variant]}})
+def play(file, *options, prefix=()):
+    output = file.with_name(f"out{len(options)}")
+    study = [sys.executable, "-m", "kwokfast", "study", file, "--run-components", "-o", output]
+    result = subprocess.run(
+        [*prefix, *study, *options], capture_output=True, text=True, check=False
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return json.loads((output / "results.json").read_text())
 
-    def play(real_time):
-        return kwokfast.run_study(file, real_time=real_time, run_components=True)
 
+def both_ways(folder, fields, variant, prefix=()):
+    only = {"variants": {"it": fields.get("variants", {}).get(variant, {})}, "allowedLag": "3s"}
+    file = write(folder, "small.yaml", fields | only)
     with ThreadPoolExecutor() as pool:
-        skipped, real = pool.map(play, (False, True))
-    assert skipped["valid"] and real["valid"]
-    assert skipped["runs"][0]["wallSeconds"] < real["runs"][0]["wallSeconds"] / 2
-    workload = skipped["focus"]["workload"]
+        simulated, real = pool.map(lambda it: play(file, *it, prefix=prefix), ([], ["--real-time"]))
+    workload = simulated["focus"]["workload"]
     one, other = (
         {name: own[name] for name in ("pods", "preempted", "meanWait", "lastReady", "makespan")}
         | figures_of(results["clusters"]["it"])
-        for results in (skipped, real)
+        for results in (simulated, real)
         for own in [means_of(results["variants"]["it"][workload])]
     )
-    print(f"with jumps: {one}\nin real time: {other}")
-    assert one == pytest.approx(other, rel=0.05)
+    print(f"simulated: {one}\nin real time: {other}")
+    assert one == pytest.approx(other, rel=0.03)
     return one
+
+
+def give_jobs(folder, *rows):
+    (folder / "jobs.csv").write_text(
+        "\n".join(["submit_time,duration,gang_size,gpus,queue", *rows])
+    )
+
+
+def give_boot(folder, boot):
+    catalog = yaml.safe_load((folder / "catalog.yaml").read_text())
+    catalog["nodeGroups"][0]["boot"] = boot
+    write(folder, "catalog.yaml", catalog)
 
 
 def test_volcano_holds_a_gang_back_until_all_of_it_fits(example):
     folder, fields = example("volcano", "vc-scheduler", "VOLCANO_SCHEDULER_BIN", "VOLCANO_CRDS")
-    rows = ["0,60,5,8,research", "10,60,6,8,research", "20,20,1,8,product"]
-    (folder / "jobs.csv").write_text(
-        "\n".join(["submit_time,duration,gang_size,gpus,queue", *rows])
-    )
+    give_jobs(folder, "0,300,5,8,research", "50,300,6,8,research", "100,100,1,8,product")
     figures = both_ways(folder, fields, "volcano")
-    # The small job goes past the gang, which waits 50 s.
-    assert (figures["meanWait"], figures["makespan"]) == pytest.approx((6 * 50 / 12, 120), rel=0.05)
+    # The small job goes past the gang, which waits 250 s.
+    assert (figures["meanWait"], figures["makespan"]) == pytest.approx(
+        (6 * 250 / 12, 600), rel=0.03
+    )
 
 
 def test_kueue_takes_back_what_was_borrowed(example):
     folder, fields = example("kueue", "kueue", "KUEUE_BIN", "KUEUE_CRDS")
-    rows = ["0,120,2,8,research", "10,80,2,8,research", "40,60,2,8,product"]
-    (folder / "jobs.csv").write_text(
-        "\n".join(["submit_time,duration,gang_size,gpus,queue", *rows])
-    )
+    give_jobs(folder, "0,480,2,8,research", "40,320,2,8,research", "160,240,2,8,product")
     figures = both_ways(folder, fields, "borrowing")
-    assert (figures["preempted"], figures["makespan"]) == pytest.approx((2, 180), rel=0.05)
+    assert (figures["preempted"], figures["makespan"]) == pytest.approx((2, 720), rel=0.03)
 
 
-def test_the_real_autoscaler_agrees_with_real_time(example):
+def test_the_real_autoscaler_grows_within_a_scan_and_shrinks_after_ten_minutes(example):
     folder, fields = example("autoscaler", "cluster-autoscaler", "CLUSTER_AUTOSCALER_BIN")
-    catalog = folder / "catalog.yaml"
-    catalog.write_text(catalog.read_text().replace("4m", "100s"))
-    fields |= {"horizon": "190s", "workloads": [fields["workloads"][0] | {"runTime": "70s"}]}
-    assert both_ways(folder, fields, "real")["lastReady"] == pytest.approx(103, abs=3)
+    give_boot(folder, "6m")
+    fields |= {"horizon": "24m", "workloads": [fields["workloads"][0] | {"runTime": "2m"}]}
+    figures = both_ways(folder, fields, "real")
+    assert 360 < figures["lastReady"] < 375
+    # It looks again at a node that was in use only after five minutes.
+    assert 6 + 2 + 10 < (60 * figures["nodeHours"] - 24) / 3 < 6 + 2 + 15.5
+
+
+def test_karpenter_buys_nodes_and_gives_them_back(example):
+    folder, fields = example("karpenter", "karpenter-kwok", "KARPENTER_BIN", "KARPENTER_CRDS")
+    give_boot(folder, "4m")
+    fields |= {"horizon": "18m", "workloads": [fields["workloads"][0] | {"runTime": "10m"}]}
+    figures = both_ways(folder, fields, "", OWN_NETWORK)
+    assert 240 < figures["lastReady"] < 255
+    # A node has room for three pods, and goes within two minutes of their end.
+    assert 4 * 14 / 60 < figures["nodeHours"] < 4 * 16 / 60
 
 
 def test_our_growing_group_agrees_with_the_real_autoscaler(example):
     folder, _ = example("autoscaler", "cluster-autoscaler", "CLUSTER_AUTOSCALER_BIN")
-    results = kwokfast.run_study(folder / "study.yaml", run_components=True)
+    results = play(folder / "study.yaml")
     real, model = (
         {name: own["lastReady"]["mean"] for name, own in results["variants"][variant].items()}
         | figures_of(results["clusters"][variant])

@@ -11,7 +11,6 @@ components:
   command: [unshare, --map-root-user, --mount, sh, $(DIR)/start.sh]
   ready: http://127.0.0.1:$(PORT_health)/readyz
   services: {kueue-system/kueue-webhook-service: $(PORT_webhook)}
-  settle: 2.5s
 workloads:
 - name: jobs
   csv: jobs.csv

@@ -14,12 +14,10 @@ components:
   - --scheduler-conf=$(DIR)/scheduler.yaml
   - --leader-elect=false
   - --cache-dump-dir=$(DIR)
-  - --schedule-period=200ms
   - --enable-healthz
   - --healthz-address=127.0.0.1:$(PORT_health)
   env: {DEBUG_SOCKET_DIR: $(DIR)}
   ready: http://127.0.0.1:$(PORT_health)/healthz
-  settle: 1s
 workloads:
 - name: jobs
   csv: jobs.csv
