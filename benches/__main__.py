@@ -86,6 +86,11 @@ class Suite:
             "7 s apart, ten times as many": functools.partial(run, 10 * pods, at_once=False),
         }
         self._rounds(f"study: {pods:,} pods", entries, "at once")
+        spans = {"a quiet day": studies.quiet_day}
+        if not self._tiny:
+            spans["a day with an hourly CronJob"] = studies.day_of_cron_jobs
+            spans["a week with 200 jobs"] = studies.week_of_jobs
+        self._rounds("study: long spans", spans, None)
 
     def replay(self) -> None:
         nodes, pods = self._size(100_000, 1_000_000)
