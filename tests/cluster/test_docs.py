@@ -46,6 +46,7 @@ PRINTS = {
     "pulls": 'Successfully pulled image "nginx:1.27" in',
     "pytest": "1 passed",
     "studies": "Bottleneck +download +download +unpack",
+    "time": r"node-0 +NotReady.*node-1 +Ready.*pod/web +1/1 +Terminating",
     "usage": "Started container web.*autoscaled.*node_cpu_usage_seconds_total",
 }
 
