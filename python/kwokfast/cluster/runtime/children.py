@@ -46,7 +46,7 @@ class Children:
     def __init__(self, log_of: Callable[[str], Path], clock: SharedClock | None) -> None:
         self._log_of, self._clock, self._living = log_of, clock, dict[int, Child]()
         adopt_orphans()
-        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self.reap)
 
     def spawn(self, program: Program, more_flags: Sequence[str]) -> Child:
         """Raise OSError if it cannot be run."""
@@ -95,7 +95,8 @@ class Children:
                 os.kill(pid, signal.SIGKILL)
             os.waitpid(-1, 0)
 
-    def _reap(self) -> None:
+    def reap(self) -> None:
+        """Take note of every child that has ended or stopped."""
         with contextlib.suppress(ChildProcessError):
             while (news := os.waitpid(-1, os.WNOHANG))[0]:
                 self._note(*news)

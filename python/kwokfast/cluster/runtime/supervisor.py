@@ -76,7 +76,12 @@ class Supervisor:
             if program.is_component:
                 await self._start_component(program)
         if self._spec.clock and not self._spec.clock.is_optional:
-            await self.timekeeper.verify()
+            try:
+                await self.timekeeper.verify()
+            except ClockUnavailable:
+                self._children.reap()
+                self._raise_if_any_has_ended()
+                raise
         for name in self._runs:
             tasks.create_task(self._keep_running(name))
 
@@ -205,15 +210,18 @@ class Supervisor:
         deadline = loop.time() + _START_SECONDS
         while True:
             is_up = await asyncio.to_thread(probe)
-            for run in self._runs.values():
-                if run.has_ended.is_set():
-                    raise self._exit_of(run)
+            self._raise_if_any_has_ended()
             if is_up:
                 return
             if loop.time() > deadline:
                 summary = f"is not ready after {_START_SECONDS:g} s"
                 raise ProgramFailure(program.name, summary, self._log_tail(program.name))
             await asyncio.sleep(_POLL_SECONDS)
+
+    def _raise_if_any_has_ended(self) -> None:
+        for run in self._runs.values():
+            if run.has_ended.is_set():
+                raise self._exit_of(run)
 
     def _exit_of(self, run: Child) -> ProgramFailure:
         name = run.program.name
