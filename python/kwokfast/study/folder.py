@@ -55,7 +55,7 @@ class OutputFolder:
             with contextlib.suppress(OSError, ValueError):
                 for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
                     digest.update(file.read_bytes() if file.is_file() else b"")
-        for component in (each for each in plan.variant.components if each.command):
+        for component in (each for each in plan.variant.programs if each.command):
             program = find_program(component, find_binaries([API_SERVER]).values())
             for word in (program, *component.command[1:]):
                 with contextlib.suppress(OSError, ValueError):

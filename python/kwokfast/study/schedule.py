@@ -25,7 +25,7 @@ class _Stopped(Exception):
 
 def jobs_for(study: Study) -> int:
     """Two runs of one component, or with one report, might want the same port or file."""
-    if study.components or any("report" in each.settings for each in study.variants):
+    if any(variant.components or "report" in variant.settings for variant in study.parts):
         return 1
     largest = max(
         _BYTES_A_NODE * variant.most_nodes + _BYTES_A_POD * variant.pods

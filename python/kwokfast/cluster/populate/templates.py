@@ -17,7 +17,7 @@ from kwokfast.kube.objects.types import Object
 
 GROUP_LABEL = "kwokfast.io/scale-group"
 DEFAULT_IMAGE = "registry.k8s.io/pause:3.10"
-GPU = "nvidia.com/gpu"
+GPU, ZONE_LABEL = "nvidia.com/gpu", "topology.kubernetes.io/zone"
 _TAINT = {"key": FAKE_NODE_ANNOTATION, "value": "fake", "effect": "NoSchedule"}
 FAKE_LABEL = {"type": "kwok"}  # the one that kwok's examples select on
 
@@ -73,7 +73,7 @@ class ObjectTemplate:
         metadata = resource["metadata"]
         metadata["name"], metadata["labels"][GROUP_LABEL] = name, group
         if self.zones:
-            metadata["labels"]["topology.kubernetes.io/zone"] = self.zones[index % len(self.zones)]
+            metadata["labels"][ZONE_LABEL] = self.zones[index % len(self.zones)]
         return resource
 
 
@@ -165,7 +165,10 @@ def node_template(
             part.pop(unique, None)
     if taint and _TAINT not in (taints := spec.get("taints") or []):
         spec["taints"] = [*taints, _TAINT]
-    given = {part: status.get(part) or {} for part in ("capacity", "allocatable")}
+    given = {
+        part: {name: str(amount) for name, amount in (status.get(part) or {}).items()}
+        for part in ("capacity", "allocatable")
+    }
     default = (
         {"cpu": "32", "memory": "256Gi", "pods": "110"} | given["allocatable"] | given["capacity"]
     )

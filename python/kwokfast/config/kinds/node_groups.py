@@ -61,7 +61,7 @@ class NodeLife:
     price: float | None = None  # of a node-hour
 
 
-class _TaintFields(Model, frozen=True):
+class TaintFields(Model, frozen=True):
     key: str
     value: str = ""
     effect: _Effect = "NoSchedule"
@@ -70,7 +70,7 @@ class _TaintFields(Model, frozen=True):
 class SetupFields(Model, frozen=True):
     pod_selector: Selector
     resources: tuple[str, ...] = ()
-    taints: tuple[str | _TaintFields, ...] = ()
+    taints: tuple[str | TaintFields, ...] = ()
 
 
 SetupList = Annotated[list[SetupFields], msgspec.Meta(max_length=16)]
@@ -144,15 +144,17 @@ def _step(given: SetupFields, place: str) -> SetupStep:
         raise ConfigError(f"{place}: give the resources or the taints that wait for this pod")
     if not isinstance(selector, str):
         selector = ",".join(f"{key}={value}" for key, value in selector.items())
-    taints = (
-        it if isinstance(it, str) else f"{it.key}={it.value}:{it.effect}" for it in given.taints
-    )
     return SetupStep(
         selector.strip(),
         pods,
         tuple(parsed(_extended_resource, it, f"{place}.resources") for it in given.resources),
-        tuple(parsed(_taint, it, f"{place}.taints") for it in taints),
+        read_taints(given.taints, f"{place}.taints"),
     )
+
+
+def read_taints(given: Sequence[str | TaintFields], place: str) -> tuple[Taint, ...]:
+    texts = (it if isinstance(it, str) else f"{it.key}={it.value}:{it.effect}" for it in given)
+    return tuple(parsed(_taint, text, place) for text in texts)
 
 
 def is_extended(resource: str) -> bool:

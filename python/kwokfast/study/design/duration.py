@@ -33,7 +33,7 @@ def real_seconds(plan: RunPlan) -> float:
         _START_SECONDS
         + _POD_SECONDS * (variant.pods + cron_jobs)
         + _NODE_SECONDS * variant.most_nodes
-        + steps * (_STEP_SECONDS + _COMPONENT_STEP_SECONDS * len(variant.components))
+        + steps * (_STEP_SECONDS + _COMPONENT_STEP_SECONDS * len(variant.programs))
         + (_CRON_MINUTE_SECONDS * span / 60 if schedules else 0)
     )
 

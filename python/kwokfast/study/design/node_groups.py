@@ -12,7 +12,7 @@ from kwokfast.cluster.populate.options import parse_zones
 from kwokfast.cluster.populate.templates import GROUP_LABEL, ObjectTemplate, node_template
 from kwokfast.config import values
 from kwokfast.config.index import IndexOptions
-from kwokfast.config.kinds.node_groups import MachineFields, life_of, read_node_group
+from kwokfast.config.kinds.node_groups import MachineFields, life_of, read_node_group, read_taints
 from kwokfast.config.selectors import Selection
 from kwokfast.errors import ConfigError
 from kwokfast.study.design import cells, fields
@@ -41,6 +41,9 @@ def read_group(given: NodeGroupFields, folder: Path, place: str) -> PlannedNodeG
         fields.requests_of(given, place) | parsed(cells.resources, others, f"{place}.resources"),
         taint=given.taint,
     )
+    for key, value, effect in read_taints(given.taints, f"{place}.taints"):
+        taint = {"key": key, "effect": effect} | ({"value": value} if value else {})
+        template.resource["spec"].setdefault("taints", []).append(taint)
     idle_timeout = _IDLE_TIMEOUT if given.idle_timeout is None else given.idle_timeout
     return PlannedNodeGroup(
         name=parsed(values.plain_name, given.name, f"{place}.name"),
@@ -81,7 +84,12 @@ def with_life(group: PlannedNodeGroup, index: IndexOptions) -> PlannedNodeGroup:
     prices = [life.price for life in lives]
     taints = (it.key for life in lives for step in life.setup or () for it in step.taints)
     price = min(it or 0.0 for it in prices) if any(it is not None for it in prices) else None
-    return msgspec.structs.replace(group, price=price, startup_taints=sorted(set(taints)))
+    return msgspec.structs.replace(
+        group,
+        price=price,
+        startup_taints=sorted(set(taints)),
+        has_set_up=any(life.setup for life in lives),
+    )
 
 
 def _labels_of(group: PlannedNodeGroup) -> Iterator[dict[str, str]]:

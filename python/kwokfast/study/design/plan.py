@@ -9,6 +9,7 @@ from kwokfast.kube.objects.types import Object
 
 DEFAULT_SCHEDULER = "default-scheduler"
 DEFAULT_START = 1704067200.0  # Monday, 1 January 2024, 00:00 UTC
+_DELAY_AFTER_GROWTH = 600.0  # cluster-autoscaler's
 
 
 class PlannedNodeGroup(Struct, frozen=True, kw_only=True):
@@ -22,6 +23,16 @@ class PlannedNodeGroup(Struct, frozen=True, kw_only=True):
     idle_timeout: float = 0.0
     price: float | None = None  # the lowest of its nodes, for an hour
     startup_taints: list[str] = []
+    has_set_up: bool = False
+
+    @property
+    def delay_after_growth(self) -> float:
+        """For how long none of its nodes is removed after any group has grown."""
+        return min(self.idle_timeout, _DELAY_AFTER_GROWTH)
+
+    def share_of(self, nodes: int, zone: int) -> int:
+        """Return how many of so many nodes are in the zone at that position."""
+        return len(range(zone, nodes, len(self.zones) or 1))
 
 
 class Job(Struct, frozen=True, array_like=True):
@@ -143,7 +154,13 @@ class Variant(Struct, frozen=True, kw_only=True):
     price: float = 0.0  # an hour, besides its nodes
     options: list[str] | None = None  # that it is a combination of
     components: list[Component] = []
+    autoscaler: Component | None = None  # the real one, in place of the model
     notes: list[str] = []
+
+    @property
+    def programs(self) -> list[Component]:
+        """All that run beside its control plane."""
+        return [*self.components, *filter(None, [self.autoscaler])]
 
     @property
     def grows(self) -> bool:

@@ -9,7 +9,7 @@ from kwokfast.cluster.populate.devices import MAX_DEVICES
 from kwokfast.config.files.schema import Model
 from kwokfast.config.kinds.downloads import StoreFields
 from kwokfast.config.kinds.fields import Rate
-from kwokfast.config.kinds.node_groups import Price, SetupList, StragglerFields
+from kwokfast.config.kinds.node_groups import Price, SetupList, StragglerFields, TaintFields
 
 KIND = "Study"
 MAX_NODES, MAX_PODS, MAX_RUNS = 50_000, 100_000, 1_000
@@ -44,6 +44,7 @@ class NodeGroupFields(_Group, frozen=True, kw_only=True):
     devices: Annotated[int, msgspec.Meta(ge=0, le=MAX_DEVICES)] = 0
     zones: int | str | list[str] | None = None
     taint: bool = False
+    taints: tuple[str | TaintFields, ...] = ()
     max: Annotated[int, msgspec.Meta(ge=1, le=MAX_NODES)] | None = None
     idle_timeout: Scalar | None = None
     # As in a catalog's `nodeGroups`.
@@ -90,6 +91,7 @@ class LayeredFields(Model, frozen=True):
     settings: dict[str, Any] = {}
     control_plane: ControlPlaneFields = ControlPlaneFields()
     components: list[ComponentFields] = []
+    autoscaler: Literal["model", "cluster-autoscaler"] = "model"
     workloads: list[WorkloadFields] = []
     timeout: Scalar | None = None
 

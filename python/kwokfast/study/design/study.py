@@ -28,7 +28,16 @@ from kwokfast.study.design.schema import KIND, MAX_RUNS, GoalFields, StudyFields
 from kwokfast.study.design.variants import read_variant
 from kwokfast.study.figures import CLUSTER_FIGURES, FIGURES, LEADING_TIMES
 
-_LAYERED = ("nodes", "stores", "settings", "controlPlane", "components", "workloads", "timeout")
+_LAYERED = (
+    "nodes",
+    "stores",
+    "settings",
+    "controlPlane",
+    "components",
+    "autoscaler",
+    "workloads",
+    "timeout",
+)
 _TEXT_MAPS = ("labels", "annotations", "nodeSelector", "node-selector", "env")
 _MAX_NAME = 200
 
@@ -60,7 +69,7 @@ class Study:
 
     @property
     def components(self) -> list[Component]:
-        return [each for variant in self.parts for each in variant.components]
+        return [each for variant in self.parts for each in variant.programs]
 
     def runs(self, *, real_time: bool) -> Iterator[RunPlan]:
         """Variants take turns, and so does going first, as a machine's speed drifts."""

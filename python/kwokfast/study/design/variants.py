@@ -15,6 +15,7 @@ from kwokfast.config.kinds.downloads import read_store
 from kwokfast.config.load import Config
 from kwokfast.errors import ConfigError
 from kwokfast.study.design import fields
+from kwokfast.study.design.autoscaler import PROGRAM, real_autoscaler
 from kwokfast.study.design.cautions import component_notes, gang_notes
 from kwokfast.study.design.fields import beside, located
 from kwokfast.study.design.manifests import OPEN_ENDED, allow_pulls, has_claims
@@ -72,9 +73,12 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
         for resource in pods:
             allow_pulls(resource)
     plane = _control_plane(given.control_plane, folder, f"{place}: controlPlane")
+    nodes = [with_life(group, config.index) for group in nodes]
+    is_real = given.autoscaler == PROGRAM
     return Variant(
         name=name,
-        nodes=[with_life(group, config.index) for group in nodes],
+        nodes=nodes,
+        autoscaler=real_autoscaler(nodes, folder, f"{place}: autoscaler") if is_real else None,
         settings=settings,
         control_plane=plane,
         workloads=workloads,

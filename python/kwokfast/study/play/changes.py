@@ -20,6 +20,12 @@ OWNER_PATHS = {
     "ReplicationController": "/api/v1/replicationcontrollers",
 }
 
+_STORAGE_PATHS = {
+    "PersistentVolumeClaim": "/api/v1/persistentvolumeclaims",
+    "PersistentVolume": "/api/v1/persistentvolumes",
+    "StorageClass": "/apis/storage.k8s.io/v1/storageclasses",
+}
+
 
 @dataclass(frozen=True)
 class ObjectChange:
@@ -44,6 +50,10 @@ class QuotaChange(ObjectChange):
     pass
 
 
+class StorageChange(ObjectChange):
+    """Of a claim, a volume or a storage class."""
+
+
 C = TypeVar("C", bound=ObjectChange)
 
 
@@ -58,6 +68,7 @@ class Changes:
             self._watch("Node", "/api/v1/nodes", NodeChange),
             self._watch("ResourceQuota", "/api/v1/resourcequotas", QuotaChange),
             *(self._watch(kind, path, OwnerChange) for kind, path in OWNER_PATHS.items()),
+            *(self._watch(kind, path, StorageChange) for kind, path in _STORAGE_PATHS.items()),
         ]
 
     def listen(self, to: type[C], listener: Callable[[C], object]) -> None:

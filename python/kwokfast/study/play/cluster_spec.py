@@ -23,7 +23,7 @@ def cluster_spec(plan: RunPlan) -> ClusterSpec:
         flags=given.flags | {CONTROLLER_MANAGER: for_manager},
         scheduler_config=given.scheduler_config,
         client_rates="default" if given.rates == "default" else "raised",
-        components=variant.components,
+        components=variant.programs,
     )
     clock = ClockSpec(
         study_from=plan.start - _lead(variant, config),
@@ -69,4 +69,4 @@ def _lead(variant: Variant, config: Config) -> float:
     boots = [config.settings.node_ready_delay, *(life.boot for life in config.index.node_lives)]
     nodes = sum(group.count for group in variant.nodes if group.at is None)
     for_nodes = max(boot.high for boot in boots if boot) + _NODE_SECONDS * nodes if nodes else 0.0
-    return _START_SECONDS + _COMPONENT_SECONDS * len(variant.components) + for_nodes
+    return _START_SECONDS + _COMPONENT_SECONDS * len(variant.programs) + for_nodes

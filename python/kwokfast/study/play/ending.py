@@ -57,7 +57,7 @@ class RunEnding:
             return
         await wait_until(lambda: not self._has_idle_nodes(), self._clock.now() + LONGEST_RUN)
         own = sum(group.count for group in self._variant.nodes)
-        while self._variant.components and not self._plan.real_time and (left := len(nodes)) > own:
+        while self._variant.programs and not self._plan.real_time and (left := len(nodes)) > own:
             deadline = self._clock.now() + _SCALE_DOWN_SECONDS
             if not await wait_until(lambda: len(nodes) < left, deadline):
                 return
@@ -94,7 +94,7 @@ class RunEnding:
 
     def _is_the_rest_idle(self) -> bool:
         """Real time is not spent on a stretch in which nothing can happen."""
-        may_stop = self._plan.real_time and not self._variant.components
+        may_stop = self._plan.real_time and not self._variant.programs
         return may_stop and self._is_over() and not self._has_idle_nodes()
 
     def _may_move_on(self) -> bool:

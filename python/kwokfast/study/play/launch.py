@@ -35,7 +35,7 @@ def launch(plan: RunPlan, tell: Callable[[float, int, int], None]) -> Run:
         variant = plan.variant
         if failure.program == SCHEDULER or failure.program in variant.control_plane.flags:
             raise ConfigError(f"variant {variant.name!r}: controlPlane: {failure}") from None
-        if failure.program not in {each.name for each in variant.components}:
+        if failure.program not in {each.name for each in variant.programs}:
             raise
         return Run(
             variant=plan.variant.name,
@@ -56,7 +56,7 @@ def _run_on(
     plan: RunPlan,
     tell: Callable[[float, int, int], None],
 ) -> Run:
-    state, names = directory.state, {each.name for each in plan.variant.components}
+    state, names = directory.state, {each.name for each in plan.variant.programs}
     if config_of(plan.variant.settings, plan.variant.catalog).settings.provision_volumes:
         install_storage_class(directory.kubeconfig)
 

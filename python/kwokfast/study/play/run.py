@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Coroutine, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from kwokfast._core import VERSION
 from kwokfast.clock import WALL, Clocks
@@ -19,14 +19,23 @@ from kwokfast.kube.reflector import list_objects
 from kwokfast.kubelet import Kubelet
 from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.design.settings import config_of
-from kwokfast.study.play.actors.autoscaler import Autoscaler
+from kwokfast.study.play.actors.adoption import Adoption
+from kwokfast.study.play.actors.autoscaler import ModelAutoscaler
+from kwokfast.study.play.actors.daemons import DaemonPreviews
 from kwokfast.study.play.actors.driver import Driver
 from kwokfast.study.play.actors.first_nodes import open_first_nodes
 from kwokfast.study.play.actors.gangs import Gangs
 from kwokfast.study.play.actors.preemption import Preemptions
 from kwokfast.study.play.actors.quota import QuotaQueue
 from kwokfast.study.play.actors.writer import ObjectWriter
-from kwokfast.study.play.changes import Changes, NodeChange, PodChange, QuotaChange
+from kwokfast.study.play.changes import (
+    Changes,
+    NodeChange,
+    ObjectChange,
+    OwnerChange,
+    PodChange,
+    QuotaChange,
+)
 from kwokfast.study.play.ending import LONGEST_RUN, RunEnding
 from kwokfast.study.play.messages import RunRequest
 from kwokfast.study.play.record.lag import LagMeter
@@ -82,6 +91,10 @@ async def play(order: RunRequest, tell: Tell) -> Run:
         return run
 
 
+class _Actor(Protocol):
+    async def run(self) -> None: ...
+
+
 class _Player:
     def __init__(self, plan: RunPlan, clients: Mapping[str, Client], clocks: Clocks) -> None:
         variant, client, clock = plan.variant, clients[API_SERVER], clocks.date
@@ -96,7 +109,7 @@ class _Player:
             heartbeats=variant.changes_nodes,
         )
         self._changes = changes = Changes(client, clock)
-        self._ledger = ledger = Ledger(changes, client, self._has_run_time)
+        self._ledger = ledger = Ledger(variant, changes, client, self._has_run_time)
         self._meter = None
         if plan.real_time:
             self._meter = LagMeter(clock, clients, variant.control_plane, self._backlog)
@@ -107,17 +120,31 @@ class _Player:
         )
         quota = QuotaQueue(clock, ledger.submissions)
         self._driver = driver = Driver(plan, clock, writer, quota, ledger.submissions)
-        autoscaler = Autoscaler(variant.nodes, clock, ledger, driver, writer)
-        preemptions = Preemptions(client, ledger, driver, components=bool(variant.components))
+        evicts = bool(variant.components) or variant.grows
+        preemptions = Preemptions(client, ledger, driver, has_silent_ones=evicts)
         gangs = Gangs(client, ledger.pods, driver)
-        self._actors = quota, autoscaler, preemptions, gangs
+        self._actors: list[_Actor] = [quota, preemptions, gangs]
         changes.listen(QuotaChange, quota.on_quota)
-        changes.listen(NodeChange, autoscaler.on_node)
-        for actor in (autoscaler, preemptions, gangs):
-            changes.listen(PodChange, actor.on_pod)
+        changes.listen(PodChange, preemptions.on_pod)
+        changes.listen(PodChange, gangs.on_pod)
+        model = self._add_autoscaler(writer) if variant.grows else None
         self._ending = RunEnding(
-            plan, clock, changes, ledger, kubelet, lambda: autoscaler.has_idle_nodes
+            plan, clock, changes, ledger, kubelet, lambda: bool(model and model.has_idle_nodes)
         )
+
+    def _add_autoscaler(self, writer: ObjectWriter) -> ModelAutoscaler | None:
+        variant, layout, listen = self._plan.variant, self._ledger.layout, self._changes.listen
+        self._actors.append(daemons := DaemonPreviews(self._client, layout))
+        listen(OwnerChange, daemons.on_owner)
+        if variant.autoscaler:
+            self._actors.append(adoption := Adoption(self._client, layout))
+            listen(NodeChange, adoption.on_node)
+            return None
+        self._actors.append(
+            model := ModelAutoscaler(variant.nodes, self._clock, self._ledger, writer)
+        )
+        listen(ObjectChange, model.on_change)
+        return model
 
     def work(self) -> list[Coroutine[Any, Any, None]]:
         """Return what must go on for as long as it plays."""

@@ -1,227 +1,137 @@
-"""A model of an autoscaler: groups grow for unschedulable pods, and shrink when nodes are idle."""
+"""A model of cluster-autoscaler that needs no scans: it decides as soon as anything has changed.
+
+It checks itself against the real scheduler, and refuses to go on where that disagrees.
+"""
 
 import asyncio
-import itertools
 import math
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 from kwokfast.clock import Alarm, Clock
-from kwokfast.cluster.populate.templates import ObjectTemplate
+from kwokfast.cluster.populate.templates import GROUP_LABEL
+from kwokfast.errors import ConfigError
 from kwokfast.kube.commands import for_each
-from kwokfast.kube.objects.accessors import conditions_by_type, is_terminal
-from kwokfast.kube.objects.types import Object
-from kwokfast.kubelet import Offer
 from kwokfast.study.design.plan import PlannedNodeGroup
-from kwokfast.study.play.actors.driver import Driver
-from kwokfast.study.play.actors.packing import (
-    PodNeeds,
-    needs_of,
-    needs_of_template,
-    offer_once_set_up,
-    room_of,
-)
+from kwokfast.study.play.actors.shrinking import Shrinking
 from kwokfast.study.play.actors.writer import ObjectWriter
-from kwokfast.study.play.changes import NodeChange, PodChange
+from kwokfast.study.play.changes import ObjectChange
+from kwokfast.study.play.fit.fleet import Fleet, Room
+from kwokfast.study.play.fit.purchase import buy_rooms, promise_rooms
+from kwokfast.study.play.record.layout import LivePod, planned_node, zone_of
 from kwokfast.study.play.record.ledger import Ledger
-from kwokfast.study.play.record.pods import is_daemon
 
 _GATHER_SECONDS = 0.1  # so that pods which come together are packed together
-# A scheduler has tried its pods again this long after a node gained room. Until then, the room
-# counts as theirs.
-_RETRY_SECONDS = 15.0
+# kube-scheduler tries every pod again within five and a half minutes, whatever it has missed.
+_LONGEST_PROMISE = 360.0
 
 
-@dataclass(slots=True)
-class _GroupNode:
-    group: PlannedNodeGroup
-    offer: Offer
-    uid: str = ""
-    pods: dict[str, PodNeeds] = field(default_factory=dict)  # by uid, without DaemonSets'
-    freed_at: float = math.inf  # when its set-up ended, or a pod last left it after that
-    promised: list[str] = field(default_factory=list)  # the uids of unschedulable pods
-
-
-class Autoscaler:
+class ModelAutoscaler:
     def __init__(
-        self,
-        groups: list[PlannedNodeGroup],
-        clock: Clock,
-        ledger: Ledger,
-        driver: Driver,
-        writer: ObjectWriter,
+        self, groups: list[PlannedNodeGroup], clock: Clock, ledger: Ledger, writer: ObjectWriter
     ) -> None:
-        self._groups = {group.name: group for group in groups}
         self._by_price = sorted((it for it in groups if it.most), key=lambda it: it.price or 0)
-        self._clock, self._ledger, self._driver, self._writer = clock, ledger, driver, writer
-        self._nodes: dict[str, _GroupNode] = {}
-        self._sizes = {group.name: group.count for group in groups}
-        self._next_index = dict(self._sizes)
-        self._unschedulable: dict[str, PodNeeds] = {}
-        self._homes: dict[str, _GroupNode] = {}  # of each bound pod
-        # The groups in which a pod left a node empty that seemed to fit it.
-        self._turned_down: defaultdict[str, set[str]] = defaultdict(set)
-        self._is_due = asyncio.Event()
+        self._clock, self._ledger, self._layout, self._writer = clock, ledger, ledger.layout, writer
+        self._shrinking = Shrinking(clock, ledger, writer)
+        self._ordered: dict[str, tuple[PlannedNodeGroup, int]] = {}  # every node that it has bought
+        self._promises: dict[
+            str, tuple[str, float]
+        ] = {}  # by a pod's uid: its node, and since when
+        self._is_due, self._version = asyncio.Event(), -1
         self._alarm = Alarm(clock, self._is_due.set)
 
     @property
     def has_idle_nodes(self) -> bool:
-        return any(self._idle_until(node) < math.inf for node in self._nodes.values())
+        return self._version != self._layout.version or self._shrinking.has_work
 
-    def on_pod(self, change: PodChange) -> None:
-        uid, pod = change.uid, change.resource
-        if not self._by_price or (pod and is_daemon(pod)):
-            return
-        if pod and _is_unschedulable(pod):
-            if uid not in self._unschedulable:
-                self._unschedulable[uid] = needs_of(pod)
-                self._look_in(_GATHER_SECONDS)
-            return
-        self._unschedulable.pop(uid, None)
-        if pod and not is_terminal(pod):
-            if uid not in self._homes and (node := self._node(pod["spec"].get("nodeName", ""))):
-                node.pods[uid], self._homes[uid] = needs_of(pod), node
-        elif node := self._homes.pop(uid, None):
-            del node.pods[uid]
-            if node.freed_at < math.inf:
-                node.freed_at = self._clock.now()
-                if (until := self._idle_until(node)) < math.inf:
-                    self._alarm.set(until)
-
-    def on_node(self, change: NodeChange) -> None:
-        seen = self._ledger.nodes.present.get(change.uid)
-        if self._by_price and seen and (node := self._node(seen.name)):
-            node.uid = seen.uid
-            if seen.set_up is not None and node.freed_at == math.inf:
-                node.freed_at = seen.set_up
-                self._look_in(min(_RETRY_SECONDS, node.group.idle_timeout + _GATHER_SECONDS))
+    def on_change(self, change: ObjectChange) -> None:
+        if self._version != self._layout.version:
+            self._alarm.set(change.at + _GATHER_SECONDS)
 
     async def run(self) -> None:
         while True:
             await self._is_due.wait()
             self._is_due.clear()
-            await for_each(self._grown(), lambda it: self._writer.create_node(*it))
-            await for_each(
-                self._shrunk(), lambda it: self._writer.delete_node(it.offer.name, it.uid)
-            )
-            self._set_alarm()
+            self._version, fleet = self._layout.version, self._fleet()
+            if bought := self._grow(fleet):
+                self._shrinking.note_growth()
+            await for_each(bought, lambda it: self._writer.create_node(it[0], planned_node(*it)))
+            if (due := min(await self._shrinking.shrink(fleet), *self._times())) < math.inf:
+                self._alarm.set(max(due, self._clock.now() + _GATHER_SECONDS))
+            self._ledger.announce()
 
-    def _grown(self) -> list[tuple[PlannedNodeGroup, Object]]:
-        """Promise each unschedulable pod the first room that fits, and return the nodes to add."""
-        now, added = self._clock.now(), list[tuple[PlannedNodeGroup, Object]]()
-        for node in self._nodes.values():
-            node.promised = []
-        if not self._unschedulable:
-            return added
-        daemons = list(self._daemons())
-        rooms = [
-            (node, room_of(node.offer, daemons, node.pods))
-            for node in self._nodes.values()
-            if not node.pods or now < node.freed_at + _RETRY_SECONDS
+    def _fleet(self) -> Fleet:
+        """It has the nodes that have been ordered, and have yet to show."""
+        fleet = self._layout.fleet()
+        for name, (group, index) in self._ordered.items():
+            if name not in self._ledger.nodes.by_name:
+                (fleet.rooms[name],) = self._layout.new_rooms(group, [index])
+        return fleet
+
+    def _grow(self, fleet: Fleet) -> list[tuple[PlannedNodeGroup, int]]:
+        pending = {
+            pod.needs: pod for pod in self._layout.unschedulable() if not pod.needs.is_expendable
+        }
+        for needs, pod in pending.items():
+            if needs.beyond_the_model:
+                raise _refusal(pod, f"it has {needs.beyond_the_model}")
+        promised, known = promise_rooms(fleet, pending), set(fleet.rooms)
+        self._check({pending[needs].uid: room for needs, room in promised.items()}, fleet)
+        left = (needs for needs in pending if needs not in promised)
+        buy_rooms(fleet, left, self._by_price, lambda group: self._next_rooms(group, fleet))
+        groups, bought = {group.name: group for group in self._by_price}, []
+        for name in (name for name in fleet.rooms if name not in known):
+            group_name, _, index = name.rpartition("-")
+            bought.append(self._ordered.setdefault(name, (groups[group_name], int(index))))
+        return bought
+
+    def _next_rooms(self, group: PlannedNodeGroup, fleet: Fleet) -> Iterator[Room]:
+        """The zone with the fewest nodes comes first. A name is never used twice."""
+        own = [
+            it.offer
+            for it in fleet.rooms.values()
+            if it.offer.labels.get(GROUP_LABEL) == group.name
         ]
-        full_before: dict[bytes, int] = {}  # no earlier room has anything for this shape
-        for uid, pod in self._unschedulable.items():
-            allowed = [it for it in self._by_price if it.name not in self._turned_down.get(uid, ())]
-            shape = pod.shape + uid.encode() if len(allowed) < len(self._by_price) else pod.shape
-            turns = range(full_before.get(shape, 0), len(rooms))
-            at = full_before[shape] = next(
-                (it for it in turns if rooms[it][1].fits(pod)), len(rooms)
-            )
-            if at == len(rooms):
-                for group, resource in itertools.islice(self._new_nodes(allowed, pod, daemons), 1):
-                    node = self._add(group, resource)
-                    rooms.append((node, room_of(node.offer, daemons, {})))
-                    added.append((group, resource))
-            if at < len(rooms):
-                rooms[at][1].add(pod)
-                rooms[at][0].promised.append(uid)
-        return added
+        start = self._ledger.submissions.start
+        if len(own) >= group.most or not start or self._clock.now() < start + (group.at or 0):
+            return iter(())
+        sizes, zones = Counter(zone_of(group, offer) for offer in own), len(group.zones) or 1
 
-    def _new_nodes(
-        self, groups: list[PlannedNodeGroup], pod: PodNeeds, daemons: list[PodNeeds]
-    ) -> Iterator[tuple[PlannedNodeGroup, Object]]:
-        """Yield the nodes that could be added and would fit the pod, the cheapest first."""
-        for group in groups:
-            has_begun = self._clock.now() >= self._ledger.submissions.start + (group.at or 0)
-            if has_begun and self._sizes[group.name] < group.most:
-                for step in range(len(group.zones) or 1):
-                    resource = _rendered(group, self._next_index[group.name] + step)
-                    offer = offer_once_set_up(resource, group.startup_taints)
-                    if room_of(offer, daemons, {}).fits(pod):
-                        yield group, resource
+        def is_free(index: int) -> bool:
+            name = f"{group.name}-{index}"
+            return index >= group.count and name not in fleet.rooms and name not in self._ordered
 
-    def _add(self, group: PlannedNodeGroup, resource: Object) -> _GroupNode:
-        name = resource["metadata"]["name"]
-        self._sizes[group.name] += 1
-        self._next_index[group.name] = int(name.rpartition("-")[2]) + 1
-        self._nodes[name] = _GroupNode(group, offer_once_set_up(resource, group.startup_taints))
-        return self._nodes[name]
+        indexes = [
+            next(filter(is_free, range(zone + zones * sizes[zone], 2**62, zones)))
+            for zone in sorted(range(zones), key=sizes.__getitem__)
+        ]
+        return self._layout.new_rooms(group, indexes)
 
-    def _shrunk(self) -> list[_GroupNode]:
-        """A pod that the scheduler has yet to look at may be about to land on any node."""
-        now, pods, removed = self._clock.now(), self._ledger.pods, list[_GroupNode]()
-        is_placing = self._driver.is_acting or any(
-            now - pods.pods[key].created < _RETRY_SECONDS for key in pods.not_yet_attempted
-        )
-        for name, node in reversed(list(self._nodes.items())):
-            if self._idle_until(node) <= now and not is_placing:
-                for uid in node.promised:
-                    self._turned_down[uid].add(node.group.name)
-                self._sizes[node.group.name] -= 1
-                removed.append(self._nodes.pop(name))
-        return removed
+    def _check(self, promised: dict[str, Room], fleet: Fleet) -> None:
+        """A pod that is left waiting beside room that fits it has a need that is unknown here."""
+        now, before = self._clock.now(), self._promises
+        working = {node.seen.name for node in self._layout.nodes.values() if node.seen.set_up}
+        self._promises = {}
+        for uid, room in promised.items():
+            if (name := room.offer.name) in working:
+                since = before[uid][1] if uid in before and before[uid][0] == name else now
+                self._promises[uid] = name, since
+                may_grow = (any(self._next_rooms(group, fleet)) for group in self._by_price)
+                if now >= since + _LONGEST_PROMISE and any(may_grow):
+                    why = f"it seems to fit {name}, but its scheduler leaves it waiting"
+                    raise _refusal(self._layout.pods[uid], why)
 
-    def _idle_until(self, node: _GroupNode) -> float:
-        group = node.group
-        if node.pods or self._sizes[group.name] <= group.count:
-            return math.inf
-        least = _RETRY_SECONDS if node.promised or self._unschedulable else 0.0
-        return node.freed_at + max(group.idle_timeout, least)
-
-    def _set_alarm(self) -> None:
-        now, times = self._clock.now(), [self._idle_until(it) for it in self._nodes.values()]
-        if self._unschedulable:
-            later = [it.freed_at + _RETRY_SECONDS for it in self._nodes.values() if it.promised]
-            later += [
-                self._ledger.submissions.start + (it.at or 0) + _GATHER_SECONDS
-                for it in self._by_price
-            ]
-            times += [at for at in later if at > now]
-        if (first := min(times, default=math.inf)) < math.inf:
-            self._alarm.set(max(first, now + _GATHER_SECONDS))
-
-    def _look_in(self, seconds: float) -> None:
-        self._alarm.set(self._clock.now() + seconds)
-
-    def _node(self, name: str) -> _GroupNode | None:
-        """The nodes that a group begins with are noted when they first show."""
-        group_name, _, index = name.rpartition("-")
-        group, namesakes = self._groups.get(group_name), self._ledger.nodes.by_name.get(name)
-        is_first = group and index.isdecimal() and int(index) < group.count
-        if (
-            group
-            and is_first
-            and name not in self._nodes
-            and not any(it.deleted for it in namesakes or ())
-        ):
-            offer = offer_once_set_up(_rendered(group, int(index)), group.startup_taints)
-            self._nodes[name] = _GroupNode(group, offer)
-        return self._nodes.get(name)
-
-    def _daemons(self) -> Iterator[PodNeeds]:
-        for owner in self._ledger.owners.objects.values():
-            if owner["kind"] == "DaemonSet":
-                yield needs_of_template(owner["spec"]["template"])
+    def _times(self) -> Iterator[float]:
+        """Yield when it must look again, even if nothing changes."""
+        now, start = self._clock.now(), self._ledger.submissions.start
+        times = [since + _LONGEST_PROMISE for _, since in self._promises.values()]
+        times += [start + group.at for group in self._by_price if group.at and start]
+        yield from (at for at in times if at > now)
+        yield math.inf
 
 
-def _is_unschedulable(pod: Object) -> bool:
-    """One that has preempted others waits for them to go, and needs no new node."""
-    status = pod.get("status") or {}
-    reason = conditions_by_type(status).get("PodScheduled", {}).get("reason")
-    is_leaving = "deletionTimestamp" in pod["metadata"]
-    return reason == "Unschedulable" and not status.get("nominatedNodeName") and not is_leaving
-
-
-def _rendered(group: PlannedNodeGroup, index: int) -> Object:
-    return ObjectTemplate(group.template, group.zones).render(group.name, index)
+def _refusal(pod: LivePod, why: str) -> ConfigError:
+    return ConfigError(
+        f"kwokfast's model of an autoscaler cannot judge the pod {pod.needs.namespace}/{pod.name}, "
+        f"as {why}. Give the study `autoscaler: cluster-autoscaler`, to run the real one"
+    )

@@ -56,7 +56,6 @@ class Driver:
         self._variant, self._clock = plan.variant, clock
         self._writer, self._quota, self._sent = writer, quota, sent
         self._jobs = {each.name: jobs_of(each, plan.seed) for each in plan.variant.workloads}
-        self.is_acting = False
         self.gangs: dict[str, Job] = {}  # by name
         self.jobs_by_pod: dict[str, SubmittedJob] = {}
         self._making_pods = {
@@ -148,10 +147,8 @@ class Driver:
         await for_each(range(job.job.pods), functools.partial(self._create_pod, job))
 
     async def _act(self, steps: list[_Step]) -> None:
-        self.is_acting = True
         await for_each(steps, lambda step: step.act())
         steps.clear()
-        self.is_acting = False
 
     async def _apply_all(self, workload: Workload) -> None:
         placing = workload.placing

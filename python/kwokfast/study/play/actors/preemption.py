@@ -17,11 +17,13 @@ from kwokfast.study.play.record.pods import SeenPod
 
 
 class Preemptions:
-    """kube-scheduler says when it preempts. Only with `components` can there be silent ones."""
+    """kube-scheduler says when it preempts. A component or an autoscaler does not."""
 
-    def __init__(self, client: Client, ledger: Ledger, driver: Driver, *, components: bool) -> None:
+    def __init__(
+        self, client: Client, ledger: Ledger, driver: Driver, *, has_silent_ones: bool
+    ) -> None:
         self._client, self._ledger, self._driver = client, ledger, driver
-        self._has_components = components
+        self._has_silent_ones = has_silent_ones
         self._over: set[str] = set()  # the uids of pods that were seen to end by themselves
         self._to_requeue: list[SubmittedJob] = []
         self._is_due = asyncio.Event()
@@ -33,7 +35,7 @@ class Preemptions:
         is_leaving = pod is None or "deletionTimestamp" in pod["metadata"]
         if pod and is_terminal(pod) and not is_leaving and not seen.is_preempted:
             self._over.add(uid)
-        elif is_leaving and self._has_components and seen.node:
+        elif is_leaving and self._has_silent_ones and seen.node:
             seen.is_preempted |= self._was_pushed_out(seen, pod)
         if seen.is_preempted and seen.ended is not None:
             self._over.add(uid)

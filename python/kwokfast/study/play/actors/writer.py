@@ -4,7 +4,7 @@ import re
 
 import orjson
 
-from kwokfast.clock import Clock
+from kwokfast.clock import Clock, pause
 from kwokfast.cluster.populate.devices import add_device_class, set_devices
 from kwokfast.cluster.populate.scale import scale
 from kwokfast.cluster.populate.templates import ObjectTemplate
@@ -14,13 +14,14 @@ from kwokfast.kube.client import Client, Request
 from kwokfast.kube.discovery import Discovery
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.types import Object
-from kwokfast.kube.pacing import patiently
-from kwokfast.kube.writes import delete_now
+from kwokfast.kube.pacing import backoff, patiently
+from kwokfast.kube.writes import delete_now, pod_path
 from kwokfast.study.design.plan import PlannedNodeGroup
 from kwokfast.study.play.actors.dropped import check_kept
 from kwokfast.study.play.actors.quota import OverQuota, await_enforcement
 
 _OF_A_QUOTA = re.compile(r"(exceeded|status unknown for) quota.*")
+_MOST_CONFLICTS = 12
 
 
 class ObjectWriter:
@@ -61,12 +62,26 @@ class ObjectWriter:
     async def delete_node(self, name: str, uid: str) -> None:
         await delete_now(self.client, f"/api/v1/nodes/{name}", "nodes", uid)
 
+    async def cordon(self, name: str) -> None:
+        patch = {"spec": {"unschedulable": True}}
+        await patiently(lambda: self.client.call("PATCH", f"/api/v1/nodes/{name}", "nodes", patch))
+
+    async def evict(self, namespace: str, name: str, *, is_dry_run: bool = False) -> bool:
+        """Return False if a disruption budget does not allow it just now."""
+        path = f"{pod_path(namespace, name)}/eviction{'?dryRun=All' if is_dry_run else ''}"
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        try:
+            await self.client.call("POST", path, "pods/eviction", eviction)
+        except ApiError as error:
+            return error.status == 404
+        return True
+
     async def apply(self, place: str, resource: Object) -> str:
         """Return the object's uid."""
         try:
             kind = await self._discovery.find_once_served(resource["apiVersion"], resource["kind"])
             request = apply_request(kind, resource, "kwokfast-study")
-            response = await patiently(lambda: self._send(request, place))
+            response = await self._send_until_no_conflict(request, place)
         except ApiError as error:
             if error.is_retryable:
                 raise
@@ -76,6 +91,17 @@ class ObjectWriter:
         if resource["kind"] == "ResourceQuota":
             await await_enforcement(self.client, self._clock, response)
         return str(response["metadata"]["uid"])
+
+    async def _send_until_no_conflict(self, request: Request, place: str) -> Object:
+        """A quota's admission gives up when too many count themselves against it at once."""
+        for failures in range(1, _MOST_CONFLICTS):
+            try:
+                return await patiently(lambda: self._send(request, place))
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+            await pause(backoff(failures))
+        return await patiently(lambda: self._send(request, place))
 
     async def _send(self, request: Request, place: str) -> Object:
         try:

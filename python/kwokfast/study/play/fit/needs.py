@@ -1,75 +1,163 @@
-"""Works out which pods fit which nodes, for a group that decides whether to grow.
+"""What a pod asks of its node and of its neighbours, as far as an autoscaler minds it."""
 
-It minds requests, node selectors and affinity, taints, host ports, and anti-affinity by hostname.
-"""
-
-from collections import Counter
-from collections.abc import Collection
+import functools
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import orjson
 
 from kwokfast._core import selects
 from kwokfast.config.selectors import Requirement
+from kwokfast.kube.objects.accessors import annotations
 from kwokfast.kube.objects.resources import wanted_requests
 from kwokfast.kube.objects.types import Object
-from kwokfast.kubelet import Demand, Offer, demand_of, offer_of, rejection
+from kwokfast.kubelet import Demand, demand_of
 
 _PLACING_FIELDS = ("nodeSelector", "affinity", "tolerations")
 _OPERATORS = {"In": "in", "NotIn": "notin", "Exists": "exists", "DoesNotExist": "!"}
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+# These are cluster-autoscaler's.
+_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+_REPLICATING_KINDS = ("ReplicaSet", "StatefulSet", "Job", "ReplicationController")
+_LOWEST_PRIORITY = -10
 
 
-class PodNeeds(NamedTuple):
+class NeighbourSelector:
+    """Picks pods by their labels, within `namespaces`, or in all if that is None."""
+
+    def __init__(self, selector: Object | None, namespaces: list[str] | None) -> None:
+        self._terms = None if selector is None else _terms(selector)
+        self._namespaces, self._known = namespaces, dict[bytes, bool]()
+
+    def picks(self, pod: "PodNeeds") -> bool:
+        if (is_picked := self._known.get(pod.identity)) is None:
+            is_there = self._namespaces is None or pod.namespace in self._namespaces
+            is_picked = is_there and self._terms is not None and selects(self._terms, pod.labels)
+            self._known[pod.identity] = is_picked
+        return is_picked
+
+
+class Affinity(NamedTuple):
+    pods: NeighbourSelector
+    topology_key: str
+
+
+class Spread(NamedTuple):
+    pods: NeighbourSelector
+    topology_key: str
+    max_skew: int
+    min_domains: int
+    counted_nodes: Object  # the part of the pod's spec that a node must suit, to count
+    minds_taints: bool
+
+
+@dataclass(frozen=True, eq=False)
+class PodNeeds:
+    namespace: str
+    labels: dict[str, str]
+    identity: bytes  # the same for pods that the same selectors pick
     spec: Object  # only what places it
     demand: Demand
-    labels: dict[str, str]
-    shuns: list[list[Requirement]]  # it shares no node with a pod that one of these selects
+    together: list[Affinity]
+    apart: list[Affinity]
+    spread: list[Spread]
+    claims: list[str]
     shape: bytes  # the same for pods that fit the same nodes
+    priority: int
+    is_daemon: bool
+    is_movable: bool  # an autoscaler may evict it, to empty its node
+    beyond_the_model: str  # what it has that cannot be judged here
+
+    @property
+    def is_expendable(self) -> bool:
+        """Whether it neither buys a node nor keeps one."""
+        return self.priority < _LOWEST_PRIORITY
 
 
 def needs_of(pod: Object) -> PodNeeds:
-    spec = {name: pod["spec"][name] for name in _PLACING_FIELDS if name in pod["spec"]}
-    demand, labels = demand_of(pod["spec"], wanted_requests(pod)), pod["metadata"].get("labels", {})
-    apart = (spec.get("affinity") or {}).get("podAntiAffinity") or {}
-    shuns = [
-        _terms(each["labelSelector"])
-        for each in apart.get("requiredDuringSchedulingIgnoredDuringExecution") or ()
-        if each["topologyKey"] == "kubernetes.io/hostname" and "labelSelector" in each
+    metadata, whole = pod["metadata"], pod["spec"]
+    namespace, labels = metadata["namespace"], metadata.get("labels") or {}
+    spec = {name: whole[name] for name in _PLACING_FIELDS if name in whole}
+    demand, claims = demand_of(whole, wanted_requests(pod)), _claims(pod)
+    together, apart = (
+        ((spec.get("affinity") or {}).get(kind) or {}).get(_REQUIRED) or []
+        for kind in ("podAffinity", "podAntiAffinity")
+    )
+    constraints = whole.get("topologySpreadConstraints") or ()
+    spread = [it for it in constraints if it["whenUnsatisfiable"] == "DoNotSchedule"]
+    beyond = "claims of devices" if whole.get("resourceClaims") else ""
+    if any(term.get("namespaceSelector") for term in (*together, *apart)):
+        beyond = "an affinity that selects namespaces by their labels"
+    owners = [
+        owner["kind"] for owner in metadata.get("ownerReferences") or () if owner.get("controller")
     ]
-    shape = orjson.dumps([spec, demand.resources, list(demand.ports), bool(shuns) and labels])
-    return PodNeeds(spec, demand, labels, shuns, shape)
+    return PodNeeds(
+        namespace=namespace,
+        labels=labels,
+        identity=orjson.dumps([namespace, labels]),
+        spec=spec,
+        demand=demand,
+        together=[_affinity(term, namespace) for term in together],
+        apart=[_affinity(term, namespace) for term in apart],
+        spread=[_spread(constraint, namespace, labels, spec) for constraint in spread],
+        claims=claims,
+        shape=orjson.dumps([spec, demand.resources, list(demand.ports), claims]),
+        priority=whole.get("priority", 0),
+        is_daemon=owners == ["DaemonSet"],
+        is_movable=_is_movable(pod, owners),
+        beyond_the_model=beyond,
+    )
 
 
-def offer_once_set_up(node: Object, startup_taints: Collection[str]) -> Offer:
-    taints = [
-        each
-        for each in node["spec"].get("taints") or ()
-        if each["effect"] != "PreferNoSchedule" and each["key"] not in startup_taints
-    ]
-    return offer_of(node)._replace(taints=taints)
+def _claims(pod: Object) -> list[str]:
+    claims = []
+    for volume in pod["spec"].get("volumes") or ():
+        if "persistentVolumeClaim" in volume:
+            claims.append(volume["persistentVolumeClaim"]["claimName"])
+        elif "ephemeral" in volume:
+            claims.append(f"{pod['metadata']['name']}-{volume['name']}")
+    return claims
 
 
-class NodeRoom:
-    """One node, and the pods that it has or has been promised."""
-
-    def __init__(self, offer: Offer) -> None:
-        self._offer, self._taken, self._pods = offer, Demand(Counter(), Counter()), list[PodNeeds]()
-
-    def fits(self, pod: PodNeeds) -> bool:
-        if not pod.demand.resources.keys() <= self._offer.resources.keys():
-            return False
-        return not rejection(pod.spec, pod.demand, self._taken, self._offer) and not any(
-            _shuns(pod, other) or _shuns(other, pod) for other in self._pods
-        )
-
-    def add(self, pod: PodNeeds) -> None:
-        self._taken.resources.update(pod.demand.resources)
-        self._taken.ports.update(pod.demand.ports)
-        self._pods.append(pod)
+def _is_movable(pod: Object, owners: list[str]) -> bool:
+    if said := annotations(pod).get(_SAFE_TO_EVICT):
+        return said == "true"
+    has_local_data = any(
+        "hostPath" in volume
+        or volume.get("emptyDir", {"medium": "Memory"}).get("medium") != "Memory"
+        for volume in pod["spec"].get("volumes") or ()
+    )
+    is_replicated = any(kind in _REPLICATING_KINDS for kind in owners)
+    return is_replicated and not has_local_data and pod["metadata"]["namespace"] != "kube-system"
 
 
-def _shuns(one: PodNeeds, other: PodNeeds) -> bool:
-    return any(selects(terms, other.labels) for terms in one.shuns)
+def _affinity(term: Object, namespace: str) -> Affinity:
+    """The API server has already merged its `matchLabelKeys` into its selector."""
+    namespaces = None if "namespaceSelector" in term else term.get("namespaces") or [namespace]
+    return Affinity(
+        _selector(orjson.dumps([term.get("labelSelector"), namespaces])), term["topologyKey"]
+    )
+
+
+def _spread(constraint: Object, namespace: str, labels: dict[str, str], spec: Object) -> Spread:
+    if (selector := constraint.get("labelSelector")) is not None:
+        own = {key: labels[key] for key in constraint.get("matchLabelKeys") or () if key in labels}
+        selector = selector | {"matchLabels": selector.get("matchLabels", {}) | own}
+    minds_affinity = constraint.get("nodeAffinityPolicy") != "Ignore"
+    return Spread(
+        _selector(orjson.dumps([selector, [namespace]])),
+        constraint["topologyKey"],
+        constraint["maxSkew"],
+        constraint.get("minDomains") or 1,
+        spec if minds_affinity else {"tolerations": spec.get("tolerations")},
+        constraint.get("nodeTaintsPolicy") == "Honor",
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _selector(arguments: bytes) -> NeighbourSelector:
+    """Pods of one kind share it, and so what it has found."""
+    return NeighbourSelector(*orjson.loads(arguments))
 
 
 def _terms(selector: Object) -> list[Requirement]:
@@ -80,27 +168,3 @@ def _terms(selector: Object) -> list[Requirement]:
             for it in selector.get("matchExpressions", ())
         ),
     ]
-
-
-def room_of(offer: Offer, daemons: list[PodNeeds], pods: dict[str, PodNeeds]) -> NodeRoom:
-    room = NodeRoom(offer)
-    for daemon in daemons:
-        if room.fits(daemon):
-            room.add(daemon)
-    for pod in pods.values():
-        room.add(pod)
-    return room
-
-
-def needs_of_template(template: Object) -> PodNeeds:
-    """The API server takes a limit for a missing request, but only in a pod."""
-
-    def defaulted(container: Object) -> Object:
-        given = container.get("resources") or {}
-        return container | {
-            "resources": {"requests": given.get("limits", {}) | given.get("requests", {})}
-        }
-
-    spec = template["spec"]
-    lists = {it: list(map(defaulted, spec.get(it, ()))) for it in ("initContainers", "containers")}
-    return needs_of(template | {"spec": spec | lists})

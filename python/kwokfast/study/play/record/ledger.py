@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 from kwokfast.kube.client import Client
 from kwokfast.kube.objects.types import Object
-from kwokfast.study.play.changes import Changes, NodeChange, OwnerChange, PodChange
+from kwokfast.study.design.plan import Variant
+from kwokfast.study.play.changes import Changes, NodeChange, OwnerChange, PodChange, StorageChange
+from kwokfast.study.play.record.layout import Layout
 from kwokfast.study.play.record.lineage import Lineage
 from kwokfast.study.play.record.nodes import NodeLog
 from kwokfast.study.play.record.owners import Owners
@@ -16,7 +18,11 @@ class Ledger:
     """It must be the first to listen, so that it is up to date when an actor hears of a change."""
 
     def __init__(
-        self, changes: Changes, client: Client, has_run_time: Callable[[Object], bool]
+        self,
+        variant: Variant,
+        changes: Changes,
+        client: Client,
+        has_run_time: Callable[[Object], bool],
     ) -> None:
         self.pods, self.nodes, self.lineage = PodLog(has_run_time), NodeLog(), Lineage(client)
         self.owners, self.submissions = Owners(self.pods), Submissions()
@@ -25,6 +31,12 @@ class Ledger:
         changes.listen(OwnerChange, self.lineage.on_change)
         changes.listen(OwnerChange, self.owners.on_change)
         changes.listen(NodeChange, self.nodes.on_change)
+        self.layout, self.announce = Layout(variant.nodes, self.nodes), changes.announce
+        # It costs much for each pod, and only nodes that are yet to be of use need it.
+        if variant.grows or any(group.has_set_up for group in variant.nodes):
+            changes.listen(PodChange, self.layout.on_pod)
+            changes.listen(NodeChange, self.layout.on_node)
+            changes.listen(StorageChange, self.layout.on_storage)
 
     def are_waits_over(self) -> bool:
         """Whether every pod that is owed has come, and none of them or of the nodes waits."""

@@ -59,7 +59,6 @@ class PodLog:
         self._has_run_time = has_run_time
         self.pods: dict[int, SeenPod] = {}
         self.waiting: set[int] = set()
-        self.not_yet_attempted: set[int] = set()  # no scheduler has said anything of these
         self.ending: set[int] = set()  # they run, and only for a set time
         self.by_owner: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
@@ -80,8 +79,6 @@ class PodLog:
         seen.node = pod["spec"].get("nodeName", "")
         if seen.node and seen.scheduled is None:
             seen.scheduled = now
-        is_tried = seen.node or "PodScheduled" in conditions or is_terminal(pod) or deleting
-        (self.not_yet_attempted.discard if is_tried else self.not_yet_attempted.add)(key)
         is_ready = conditions.get("Ready", {}).get("status") == "True"
         if is_ready and seen.ready_alone is None:
             seen.ready_alone = now
@@ -107,7 +104,6 @@ class PodLog:
         if key in self.waiting:
             seen.why = DELETED
             self._stop_waiting(key, seen, now)
-        self.not_yet_attempted.discard(key)
         self.ending.discard(key)
         _note_end(seen, now)
         # A Job remembers the pods that have succeeded.
