@@ -48,6 +48,8 @@ FEATURES: dict[str, Feature] = {
     "image_pull_latency": Feature(fast_path=False, realistic="1s"),
     "image_layer_latency": Feature(fast_path=False, realistic="100ms"),
     "image_download_slots": Feature(fast_path=True, realistic="node"),
+    "image_unpacked_ratio": Feature(fast_path=True, realistic="2.9"),
+    "registry_qps": Feature(fast_path=False, realistic="5"),
     "image_discard_unpacked_layers": Feature(fast_path=True),
     "image_report_delay": Feature(fast_path=False, realistic="5s-40s"),
     "tick": Feature(fast_path=True, realistic="50ms"),
@@ -78,10 +80,16 @@ def enabled_features(settings: Settings) -> dict[str, Feature]:
     }
 
 
-def profile_texts(profile: str, *, runs_pods: bool) -> dict[str, str]:
-    """Return the flags that a profile stands for. Any flag, variable or file beats them."""
-    return {
+def profile_texts(settings: Settings, *, runs_pods: bool) -> dict[str, str]:
+    """Return the flags that its profile stands for. Any flag, variable or file beats them."""
+    if settings.profile != "realistic":
+        return {}
+    texts = {
         name: feature.realistic
         for name, feature in FEATURES.items()
-        if profile == "realistic" and feature.realistic and (runs_pods or feature.needs != "pods")
+        if feature.realistic and (runs_pods or feature.needs != "pods")
     }
+    # The ratio counts the blobs that stay beside what is unpacked.
+    return texts | (
+        {"image_unpacked_ratio": "1.9"} if settings.image_discard_unpacked_layers else {}
+    )

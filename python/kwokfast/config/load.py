@@ -93,7 +93,7 @@ def load_config(
     # No flag that a profile stands for changes the mode.
     settings = Settings(**chosen)
     mode = Mode.of(settings, documents.stages)
-    for name, text in profile_texts(settings.profile, runs_pods=mode.kubelet_runs_pods).items():
+    for name, text in profile_texts(settings, runs_pods=mode.kubelet_runs_pods).items():
         chosen.setdefault(name, _parse(name, [text], "--profile"))
     settings = Settings(**chosen)
     _check_together(settings, mode)
