@@ -23,6 +23,7 @@ __all__ = [
     "container_id",
     "describe_pulls",
     "join_pod",
+    "lacking_sizes",
     "parse_reference",
     "pod_key",
     "reply_status",
@@ -41,6 +42,9 @@ def selects(terms: Sequence[Requirement], values: Mapping[str, str]) -> bool:
 
 def describe_pulls(index: IndexOptions) -> dict[str, bool]:
     """Return the fields of a `PullModel`."""
+
+def lacking_sizes(index: IndexOptions, images: Sequence[str]) -> list[str]:
+    """Return those that would be pulled at a size that the catalog does not state."""
 
 def pod_key(uid: str) -> int:
     """Return the key under which the store hands a pod on."""

@@ -161,3 +161,16 @@ impl Catalog {
         self.globs.matching(key).find_map(|(size, _)| *size)
     }
 }
+
+/// Those of the references that would be pulled at a size that no entry states.
+pub(crate) fn lacking_sizes(entries: &[CatalogEntry], references: Vec<String>) -> Vec<String> {
+    let mut names = Names::default();
+    let catalog = Catalog::new(entries, &mut names);
+    let is_known = |key: &Name| {
+        let failure = catalog.traits(key).and_then(|traits| traits.failure.as_ref());
+        let never_comes = failure.is_some_and(|it| it.seconds.is_infinite() && it.rate >= 1.0);
+        never_comes
+            || catalog.group(key).and_then(|it| it.size).or(catalog.glob_size(key)).is_some()
+    };
+    references.into_iter().filter(|it| !names.intern(it).key().is_none_or(is_known)).collect()
+}

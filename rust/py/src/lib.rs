@@ -70,6 +70,11 @@ mod _core {
     }
 
     #[pyfunction]
+    fn lacking_sizes(index: &Bound<'_, PyAny>, images: Vec<String>) -> PyResult<Vec<String>> {
+        Ok(depythonize::<Options>(index)?.lacking_sizes(images))
+    }
+
+    #[pyfunction]
     fn pod_key(uid: &str) -> kwokfast_images::PodKey {
         kwokfast_images::pod_key(uid)
     }

@@ -77,6 +77,11 @@ pub struct Options {
 }
 
 impl Options {
+    /// Those of the references that would be pulled at a size that the catalog does not state.
+    pub fn lacking_sizes(&self, references: Vec<String>) -> Vec<String> {
+        crate::catalog::lacking_sizes(&self.catalog, references)
+    }
+
     /// Whether bytes take time.
     pub fn has_rates(&self) -> bool {
         let links = self.machines().map(|it| it.bandwidth);
