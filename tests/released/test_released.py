@@ -6,13 +6,9 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
-import msgspec
 import pytest
 
 import kwokfast
-from kwokfast.study.answer.results import results_document, summarise
-from kwokfast.study.design.study import read_study
-from kwokfast.study.folder import kept_run
 from tests.released.surface import surface
 from tests.support.api import Api
 from tests.support.world import cli, fetch, free_port
@@ -96,21 +92,23 @@ def holds(whole, part):
     return whole == part
 
 
-@pytest.mark.parametrize(
-    ("release", "workload", "seconds"), [(SECOND, "train", 100), (THIRD, "llm", 120)]
-)
-def test_a_study_and_its_kept_runs_give_the_results_that_they_gave(release, workload, seconds):
-    runs = [kept_run(file) for file in (release / "results/runs").glob("*.json")]
-    runs.sort(key=lambda run: run.variant)
-    results = summarise(read_study(release / "study.yaml"), runs, real_time=False)
-    stored = json.loads((release / "results/results.json").read_text())
-    last_ready = stored["variants"]["baseline"][workload]["lastReady"]["mean"]
-    assert last_ready == pytest.approx(seconds, abs=1)
-    # Notes say how a run was played, which a stored one on a component's `settle` no longer is.
-    stored["notes"] = [note for note in stored["notes"] if not note.startswith("Time jumped")]
-    notes = [note for note in results.notes if "`settle`" not in note]
-    results = msgspec.structs.replace(results, notes=notes)
-    assert holds(results_document(results), stored)
+@pytest.mark.parametrize(("release", "workload"), [(SECOND, "train"), (THIRD, "llm")])
+def test_a_study_goes_on_in_its_folder_and_gives_the_figures_that_it_gave(
+    tmp_path, release, workload
+):
+    folder = Path(shutil.copytree(release / "results", tmp_path / "results"))
+    (folder / "runs/.lock").touch()
+    stored = json.loads((folder / "results.json").read_text())
+    kept = {file: file.read_bytes() for file in folder.glob("runs/*.json")}
+    results = kwokfast.run_study(release / "study.yaml", folder, run_components=True)
+    assert results["passed"] and {file: file.read_bytes() for file in kept} == kept
+    for variant, workloads in stored["variants"].items():
+        old, new = workloads[workload], results["variants"][variant][workload]
+        for name in ("pods", "lastReady", "p90", "bytesFromRegistry"):
+            assert new[name]["mean"] == pytest.approx(old[name]["mean"], rel=0.02)
+        assert new["phases"]["pull"]["parts"]["download"]["mean"] == pytest.approx(
+            old["download"]["mean"], rel=0.02
+        )
 
 
 @pytest.mark.slow

@@ -28,7 +28,10 @@ def after(seconds, *timers, reactions=1):
 
 
 def drawn(seed, folder):
-    """Return its form's name, its fields, and the bounds of some figures of the workload `w`."""
+    """Return its form's name, its fields, and the bounds of some figures of the workload `w`.
+
+    `end` is that of the run.
+    """
     draw = random.Random(seed)
     form = FORMS[seed % len(FORMS)]
     fields, figures = form(draw, folder)
@@ -99,7 +102,7 @@ def retries(draw, folder):
     back_offs = [10 << attempt for attempt in range(limit)]
     # Each counts from a timestamp, which is cut to the second.
     least, most = after((limit + 1) * run + sum(back_offs), *back_offs)
-    figures = {"pods": exactly(limit + 1), "makespan": Within(least - limit, most)}
+    figures = {"pods": exactly(limit + 1), "end": Within(least - limit, most + 2)}
     return {"workloads": [manifest(folder, failing)]}, figures
 
 
@@ -111,8 +114,8 @@ def deadline(draw, folder):
     is_the_pods = draw.random() < 0.5
     spec = resource["spec"]["template"]["spec"] if is_the_pods else resource["spec"]
     spec["activeDeadlineSeconds"] = seconds
-    ends = after(seconds) if is_the_pods else after(seconds, seconds)
-    figures = {"pods": exactly(pods), "finished": exactly(0), "makespan": ends}
+    ends = after(seconds, 1) if is_the_pods else after(seconds, seconds)
+    figures = {"pods": exactly(pods), "failedJobs": exactly(1), "end": ends}
     return {"workloads": [manifest(folder, resource)]}, figures
 
 

@@ -1,13 +1,29 @@
 """Small studies, as dicts."""
 
 import json
+from pathlib import Path
+
+import yaml
 
 HEAD = {"apiVersion": "kwokfast.io/v1alpha1", "kind": "Study"}
+FAULTS = Path(__file__).parents[1] / "fixtures/faults"
 
 
 def study(**fields):
     nodes, workloads = [{"name": "n", "count": 2}], [{"name": "w", "pods": 2, "image": "r.io/a:1"}]
     return HEAD | {"nodes": nodes, "workloads": workloads, "repeats": 1} | fields
+
+
+def fault(name, monkeypatch, **fields):
+    """Return a study from the fixtures, with these fields, and go to its folder."""
+    file = FAULTS / (name if "/" in name else f"{name}/study.yaml")
+    monkeypatch.chdir(file.parent)
+    return yaml.safe_load(file.read_text()) | fields
+
+
+def causes_of(results, workload, variant="baseline"):
+    """Return how many of its pods were never Ready, by the words for why."""
+    return {it["text"]: it["pods"] for it in results["diagnoses"][variant][workload]["neverReady"]}
 
 
 def write(folder, name, *documents):

@@ -130,11 +130,16 @@ def curves(
     *,
     logarithmic: bool = False,
     limit: float | None = None,
+    end: float | None = None,
 ) -> str:
+    """Nothing is drawn past `end`."""
     if not (times := [at for line in lines for at, _ in line.points]):
         return paragraph("There is no data for this.", "note")
     last = max(*times, limit or 0)
     ticks = _decades(min(times), last) if logarithmic else _even_ticks(last or 1)
+    if end and ticks[-1] > end:
+        ticks = [*(tick for tick in ticks if tick < 0.9 * end), end]
+        limit = limit if limit and limit <= end else None
     scale: Callable[[float], float] = math.log10 if logarithmic else float
 
     def place(at: float) -> float:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 from tqdm import tqdm
 
-from kwokfast.study.answer.words import span
+from kwokfast.config.units import format_span as span
 from kwokfast.study.design.duration import real_seconds
 from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.run_record import Run

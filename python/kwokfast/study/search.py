@@ -1,7 +1,8 @@
 """Finds the combination of options that meets a goal at the lowest cost.
 
 Each candidate is played once, in the order of the least that it can cost. The best so far must
-then meet the goal in every repeat, and whatever cannot beat it is never played.
+then meet the goal in every repeat, and so must those that chance could yet put before it. Their
+means decide. Whatever cannot beat the best is never played.
 """
 
 import math
@@ -12,11 +13,12 @@ import msgspec
 from kwokfast.study.answer.goal import Judge
 from kwokfast.study.design.plan import RunPlan, Variant
 from kwokfast.study.design.study import Study
-from kwokfast.study.figures import hours_paid
+from kwokfast.study.figures.cluster import hours_paid
 from kwokfast.study.run_record import Run
 
 # Pods that come later than this may have waited for others, and so come sooner or later by option.
 _PROMPT_SECONDS = 60.0
+_RUNS_AGAINST_CHANCE = 5
 
 
 def search(
@@ -45,11 +47,22 @@ def search(
             left = [each for each in left if not any(each is it for it in chosen)]
             played += chosen
             turns = [(variant, 0) for variant in chosen]
-        elif best and (done := len(judge.runs_of(best))) < study.repeats:
-            turns = [(best, repeat) for repeat in range(done, study.repeats)[:jobs]]
-        else:
+        elif not (best and (turns := _more_runs(study, judge, floors, played, best)[:jobs])):
             return [each for each in played if each.name not in names]
         runs += play([study.run_of(*turn, real_time=real_time) for turn in turns])
+
+
+def _more_runs(
+    study: Study, judge: Judge, floors: "_Floors", played: list[Variant], best: Variant
+) -> list[tuple[Variant, int]]:
+    rivals = [
+        it for it in judge.contenders(played, best) if judge.could_beat(it, floors.of(it), best)
+    ]
+    is_open = rivals and any(variant.has_chance for variant in (best, *rivals))
+    repeats = max(study.repeats, _RUNS_AGAINST_CHANCE) if is_open else study.repeats
+    return [
+        (it, repeat) for it in (best, *rivals) for repeat in range(len(judge.runs_of(it)), repeats)
+    ]
 
 
 def _shape(variant: Variant) -> int:
@@ -58,9 +71,7 @@ def _shape(variant: Variant) -> int:
         (it.at, [resource for _, resource in it.objects], it.pod, it.jobs, it.stream, it.placing)
         for it in variant.workloads
     ]
-    return hash(
-        msgspec.json.encode([variant.nodes, work, variant.control_plane, variant.components])
-    )
+    return hash(msgspec.json.encode([variant.nodes, work, variant.control_plane, variant.programs]))
 
 
 class _Floors:
@@ -74,10 +85,8 @@ class _Floors:
         self._of_nodes: dict[int, float] = {}  # by shape
         for variant in played:
             # A component may make nodes by rules of its own.
-            if _needs_its_nodes(run := judge.runs_of(variant)[0]) and not variant.components:
-                paid = (
-                    self._rate(it.price) * hours_paid(it, self._horizon) for it in run.nodes or ()
-                )
+            if _needs_its_nodes(run := judge.runs_of(variant)[0]) and not variant.programs:
+                paid = (self._rate(it.price) * hours_paid(it, self._horizon) for it in run.nodes)
                 shape = shapes[variant.name]
                 self._of_nodes[shape] = min(sum(paid), self._of_nodes.get(shape, math.inf))
 
@@ -98,7 +107,7 @@ class _Floors:
 def _needs_its_nodes(run: Run) -> bool:
     """Whether a quicker start could not have saved a node: all pods came at once, and stayed."""
     pods = [pod for pod in run.pods if not pod.is_daemon]
-    return not (run.invalid or run.uncreated or any(it.deleted for it in run.nodes or ())) and all(
+    return not (run.invalid or run.uncreated or any(it.deleted for it in run.nodes)) and all(
         pod.ready is not None and pod.ended is None and pod.created - pod.asked < _PROMPT_SECONDS
         for pod in pods
     )

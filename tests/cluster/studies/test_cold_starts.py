@@ -11,8 +11,7 @@ import kwokfast
 from tests.support.studies import catalog, controller, means_of, study, write
 from tests.support.world import cli
 
-ANY_LAG = {"allowedLag": "1h"}
-EXAMPLES = Path(__file__).parents[2] / "examples/studies"
+EXAMPLES = Path(__file__).parents[3] / "examples/studies"
 GPU = "nvidia.com/gpu"
 
 
@@ -37,7 +36,6 @@ def test_a_group_grows_for_what_does_not_fit_and_is_paid_for_until_it_shrinks(tm
         settings={"image-catalog": catalog(tmp_path, *images), "image-pull-bandwidth": "300M"},
         workloads=[{"name": "driver", "manifest": "driver.yaml"}, {"name": "w", "at": "1h"} | job],
         horizon="5h",
-        **ANY_LAG,
     )
     results = kwokfast.run_study(write(tmp_path, "study.yaml", fields), tmp_path / "out")
     figures = results["variants"]["baseline"]["w"]
@@ -49,13 +47,17 @@ def test_a_group_grows_for_what_does_not_fit_and_is_paid_for_until_it_shrinks(tm
     assert {name: figures[name]["mean"] for name in times} == pytest.approx(times, rel=0.01)
     paid = 3 * (5000 + 600) / 3600
     assert means_of(results["clusters"]["baseline"]) == pytest.approx(
-        {"nodeHours": paid, "cost": 36 * paid, "gpuUtilisation": 12 * 3200 / 3600 / (8 * paid)},
+        {
+            "nodes": 3,
+            "nodeHours": paid,
+            "cost": 36 * paid,
+            "gpuUtilisation": 12 * 3200 / 3600 / (8 * paid),
+        },
         rel=0.01,
     )
-    assert results["diagnoses"]["baseline"]["w"]["longestPhase"] == "boot"
-    assert not any("Time went on" in note for note in results["notes"])
+    assert results["diagnoses"]["baseline"]["w"]["bottleneck"] == "boot"
     page = (tmp_path / "out/index.html").read_text()
-    assert "<summary>Workload driver" in page and "own model of an autoscaler" in page
+    assert "<summary>Workload driver" in page and "own model of cluster-autoscaler" in page
 
 
 def test_a_group_grows_for_pods_that_keep_apart_and_not_for_one_that_never_fits(tmp_path):
@@ -75,14 +77,14 @@ def test_a_group_grows_for_pods_that_keep_apart_and_not_for_one_that_never_fits(
         {"name": "stuck", "at": "1h", "manifest": str(write(tmp_path, "stuck.yaml", stuck))},
     ]
     nodes = [{"count": 1, "max": 20, "boot": "5m", "idleTimeout": "15m"}]
-    fields = study(nodes=nodes, workloads=workloads, timeout="2h", horizon="10h", **ANY_LAG)
+    fields = study(nodes=nodes, workloads=workloads, horizon="10h")
     results = kwokfast.run_study(fields)
     own = results["variants"]["baseline"]
     assert own["web"]["lastReady"]["mean"] == pytest.approx(300, abs=10)
     assert [own[name]["neverReady"]["mean"] for name in ("huge", "stuck")] == [1, 1]
-    # One node is tried for the stuck pod, and is given up once it has stood idle.
     assert means_of(results["clusters"]["baseline"]) == {
-        "nodeHours": pytest.approx(30 + 20 / 60, abs=0.03),
+        "nodeHours": pytest.approx(30, abs=0.001),
+        "nodes": 3,
         "cost": None,
         "gpuUtilisation": None,
     }
@@ -92,11 +94,10 @@ def test_a_group_grows_for_pods_that_keep_apart_and_not_for_one_that_never_fits(
 def test_a_goal_that_nothing_meets_exits_1(tmp_path):
     options = {"quick": {"nodes": [{"name": "n", "boot": "2m"}], "price": 1}}
     nodes = [{"name": "n", "max": 1, "boot": "5m", "price": 1}]
-    fields = study(nodes=nodes, options=options, goal={"meet": "w.lastReady < 1m"}, **ANY_LAG)
+    fields = study(nodes=nodes, options=options, goal={"meet": "w.lastReady < 1m"}, horizon="5m")
     result = cli("study", write(tmp_path, "s.yaml", fields), "-o", tmp_path / "out")
-    assert result.returncode == 1 and "The quickest is quick" in result.stdout, result
+    assert result.returncode == 1 and "the quickest is quick, at 2 min." in result.stdout, result
     results = json.loads((tmp_path / "out/results.json").read_text())
-    # Both pay until the longer run has ended.
     assert results["goal"]["best"] is None and results["horizon"] == pytest.approx(300, abs=10)
     costs = [results["clusters"][name]["cost"]["mean"] for name in ("baseline", "quick")]
     assert costs == pytest.approx([1 / 12, 2 / 12], rel=0.05)
@@ -106,7 +107,7 @@ def test_a_goal_that_nothing_meets_exits_1(tmp_path):
 def test_the_spike_gives_what_arithmetic_gives_and_names_its_cheapest_fix(tmp_path):
     """It has a quarter of the example's new nodes, and of the store that they share."""
     folder = Path(shutil.copytree(EXAMPLES / "spike", tmp_path / "spike"))
-    fields = yaml.safe_load((folder / "study.yaml").read_text()) | ANY_LAG | {"repeats": 1}
+    fields = yaml.safe_load((folder / "study.yaml").read_text()) | {"repeats": 1}
     fields["stores"][0]["bandwidth"], fields["nodes"][0]["boot"] = "3.125G", "5m"
     fields["options"] = {it: fields["options"][it] for it in ("baked", "on-disk", "warm")}
     (spike := folder / "llm-40.yaml").write_text(spike.read_text().replace(": 40", ": 13"))

@@ -25,6 +25,6 @@ def test_a_study_on_a_starved_core_is_right(seed, tmp_path):
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     results = json.loads((tmp_path / "study-results/results.json").read_text())
-    figures = means_of(results["variants"]["baseline"]["w"])
+    figures = means_of(results["variants"]["baseline"]["w"]) | {"end": results["horizon"]}
     for name, (least, most) in expected.items():
         assert least <= figures[name] <= most, (form, name, fields)

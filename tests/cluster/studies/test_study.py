@@ -16,7 +16,7 @@ import pytest
 import kwokfast
 from kwokfast.cluster.control import overview
 from tests.support.api import Api
-from tests.support.studies import catalog, controller, means_of, study, write
+from tests.support.studies import catalog, causes_of, controller, means_of, study, write
 from tests.support.waiting import eventually
 from tests.support.world import cli
 
@@ -49,7 +49,7 @@ def test_simulated_time_agrees_with_real_time(tmp_path):
     (quick,), (slow,) = skipped["runs"], real["runs"]
     assert slow["wallSeconds"] >= slow["simulatedSeconds"] and quick["lagSeconds"] == 0
     lag = slow["lagSeconds"]
-    for name, least, bottleneck in (("train", 32, "download"), ("rollout", 39, "pull queue")):
+    for name, least, bottleneck in (("train", 32, "pull.download"), ("rollout", 39, "pull.queue")):
         one, other = (means(each, "baseline", name) for each in (skipped, real))
         assert least <= one["lastReady"]
         assert abs(one["lastReady"] - other["lastReady"]) <= 0.03 * other["lastReady"] + lag
@@ -98,7 +98,7 @@ def test_time_waits_for_every_controller_and_for_the_scheduler(tmp_path):
     (tmp_path / "jobs.csv").write_text(
         "submit_time,duration,image,gpus,gang_size\n0,1000,r.io/a:1,8,3\n"
     )
-    workloads.append({"name": "queued", "csv": str(tmp_path / "jobs.csv")})
+    workloads.append({"name": "queued", "csv": str(tmp_path / "jobs.csv"), "gang": False})
     workloads.append({"name": "early", "at": "9h", "pods": 1, "image": "r.io/a:1", "gpus": 16})
     nodes = [{"name": "n", "count": 1, "gpus": 8}, {"name": "m", "count": 1}]
     nodes.append({"name": "late", "count": 1, "gpus": 16, "at": "10h"})
@@ -118,7 +118,7 @@ def test_time_waits_for_every_controller_and_for_the_scheduler(tmp_path):
     late = {name: answers[name]["lastReady"] - expected[name] for name in expected}
     assert all(0 <= seconds < 5 for seconds in late.values()), late
     assert late["slow"] >= 1
-    assert results["diagnoses"]["baseline"]["queued"]["bottleneck"] == "scheduling"
+    assert results["diagnoses"]["baseline"]["queued"]["bottleneck"] == "queue"
 
 
 def test_pods_that_never_get_there_are_counted_with_their_reasons(tmp_path):
@@ -143,12 +143,12 @@ def test_pods_that_never_get_there_are_counted_with_their_reasons(tmp_path):
     )
     assert "In baseline, 9 of the 10 pods of greedy never became Ready." in result.stdout
     results = json.loads((tmp_path / "stuck-results/results.json").read_text())
-    assert (results["kind"], results["version"], results["valid"]) == ("KwokfastStudy", 1, True)
+    assert (results["kind"], results["version"], results["valid"]) == ("KwokfastStudy", 2, True)
     assert results["variants"]["baseline"]["greedy"]["lastReady"]["runs"] == [None]
-    reasons = {name: each["neverReady"] for name, each in results["diagnoses"]["baseline"].items()}
+    reasons = {name: causes_of(results, name) for name in ("rollout", "greedy")}
     assert reasons["rollout"] == {
-        "The pull of r.io/gone:1 failed": 2,
-        "It was never created: its Deployment had not come to it": 2,
+        "A pull failed: r.io/gone:1": 2,
+        "It was never created, as its Deployment had not come to it": 2,
     }
     assert ["Insufficient nvidia.com/gpu" in why for why in reasons["greedy"]] == [True]
     with (tmp_path / "stuck-results/pods.csv").open() as file:
@@ -208,7 +208,7 @@ def test_an_interrupted_study_leaves_no_process_and_goes_on_from_its_finished_ru
     assert first.stat().st_mtime_ns == written
     results = json.loads((tmp_path / "out/results.json").read_text())
     # Kubernetes' own rates hold: after a burst of 30, the controller creates 20 pods a second.
-    assert means(results, "slow", "w")["creation"] > (108 - 30) / 20
+    assert results["variants"]["slow"]["w"]["phases"]["creation"]["mean"] > (108 - 30) / 20
     assert results["variants"]["slow"]["w"]["pods"]["ratio"]["mean"] == 60
 
 
@@ -298,6 +298,6 @@ def test_a_live_cluster_is_recorded_and_its_study_runs(world):
     assert "1 nodes in 1 groups, 3 arrivals" in recorded.stdout, recorded
     file = folder / "study.yaml"
     text = file.read_text().replace("  swarm:\n    settings:\n      image-peers: swarm\n", "")
-    file.write_text(f"{text}repeats: 1\nallowedLag: 1h\n")
+    file.write_text(f"{text}repeats: 1\n")
     own = means(kwokfast.run_study(file), "baseline", world.id)
     assert (own["pods"], own["neverReady"], own["bytesFromRegistry"]) == (3, 0, 900_000_000)

@@ -7,7 +7,7 @@ import pytest
 
 import kwokfast
 from tests.support.components import farm_kinds, operator, second_scheduler, webhook
-from tests.support.studies import HEAD, means_of, study, write
+from tests.support.studies import HEAD, causes_of, means_of, study, write
 from tests.support.world import cli
 
 IMAGE = {"image": "r.io/a:1"}
@@ -85,8 +85,7 @@ def test_a_suspended_job_waits_from_its_submission_and_any_owner_is_followed(tmp
 def test_a_job_that_stays_suspended_is_not_taken_for_finished(tmp_path):
     workload = {"name": "w", "pods": 3, "jobTemplate": [SUSPENDED]} | IMAGE
     results = play(tmp_path, workloads=[workload])
-    reasons = results["diagnoses"]["baseline"]["w"]["neverReady"]
-    assert reasons == {"It was never created: its Job was suspended": 3}
+    assert causes_of(results, "w") == {"It was never created, as its Job was suspended": 3}
 
 
 def test_nodes_that_a_component_makes_boot_cost_and_go(tmp_path):
@@ -106,7 +105,7 @@ def test_nodes_that_a_component_makes_boot_cost_and_go(tmp_path):
             600, abs=3
         )
     assert means_of(results["clusters"]["baseline"]) == pytest.approx(
-        {"nodeHours": 2, "cost": 12, "gpuUtilisation": 5 / 6}, rel=0.02
+        {"nodeHours": 2, "nodes": 1, "cost": 12, "gpuUtilisation": 5 / 6}, rel=0.02
     )
 
 
@@ -162,4 +161,4 @@ def test_a_gang_does_no_work_until_it_is_whole(tmp_path):
     figures = [own[name]["mean"] for name in ("p50", "makespan", "idleGpuHours")]
     assert figures == pytest.approx([3000, 3 * 3600, 8 * 3000 / 3600], rel=0.01)
     assert own["phases"]["queue"]["mean"] == pytest.approx(3000, rel=0.01)
-    assert results["diagnoses"]["baseline"]["stuck"]["neverReady"]["Its gang was never whole"] == 2
+    assert causes_of(results, "stuck")["Its gang was never whole"] == 2

@@ -1,16 +1,11 @@
 """What is played must be what was asked, on inputs that are easy to get wrong."""
 
-from pathlib import Path
-
 import pytest
-import yaml
 
 import kwokfast
 from kwokfast.study import folder
 from kwokfast.study.design.study import read_study
-from tests.support.studies import catalog, controller, means_of, study, write
-
-FAULTS = Path(__file__).parents[1] / "fixtures/faults"
+from tests.support.studies import catalog, controller, fault, means_of, study, write
 
 
 @pytest.fixture
@@ -18,9 +13,7 @@ def play(monkeypatch):
     """Returns a study's results, and the means of one workload in its first variant."""
 
     def run(file, workload="w", **fields):
-        given = yaml.safe_load((FAULTS / file).read_text()) if isinstance(file, str) else file
-        if isinstance(file, str):
-            monkeypatch.chdir((FAULTS / file).parent)
+        given = fault(file, monkeypatch) if isinstance(file, str) else file
         one = {"variants": {"baseline": {}}}
         results = kwokfast.run_study(given | one | fields)
         assert results["valid"], results["runs"]
@@ -74,7 +67,8 @@ def test_a_queue_of_long_jobs_is_played_out_unless_a_timeout_says_otherwise(play
 def test_a_preempted_job_is_reported(play):
     results, figures = play("preemption/preempt.yaml")
     assert (figures["pods"], figures["preempted"]) == (2, 1)
-    assert results["finding"].endswith("Pods were preempted: 1 in baseline.")
+    assert "Pods were preempted or evicted: 1 in baseline." in results["notes"]
+    assert figures["makespan"] is None
 
 
 def test_a_job_over_its_quota_waits(play):
@@ -95,7 +89,9 @@ def test_each_kind_of_owner_gives_the_servers_reason_for_a_pod_that_it_cannot_cr
         workloads.append({"name": name, "manifest": str(file)})
     results, _ = play(study(workloads=workloads), "job")
     for name, diagnosis in results["diagnoses"]["baseline"].items():
-        assert ['"absent" not found' in why for why in diagnosis["neverReady"]] == [True], name
+        assert ['"absent" not found' in why["text"] for why in diagnosis["neverReady"]] == [True], (
+            name
+        )
 
 
 def test_a_run_is_not_reused_once_a_file_in_a_flag_or_a_program_has_changed(tmp_path, monkeypatch):

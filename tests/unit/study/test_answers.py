@@ -1,10 +1,12 @@
 import csv
 import io
 import random
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
+from msgspec.structs import astuple
 
 from kwokfast.kubelet.images.ended_pull import EndedPull
 from kwokfast.study.answer.intervals import estimate, student_t
@@ -13,29 +15,45 @@ from kwokfast.study.answer.pods_csv import render_pods
 from kwokfast.study.answer.results import summarise
 from kwokfast.study.answer.table import render_text
 from kwokfast.study.design.study import parse_study
-from kwokfast.study.figures import NAMED_PHASES, figures_of
+from kwokfast.study.figures.table import FIGURES, parts_of
+from kwokfast.study.figures.workload import WorkloadRun
+from kwokfast.study.play.record.phases import Span, split
 from kwokfast.study.play.record.pulls import PullLog
-from kwokfast.study.run_record import PodRecord, PullCost, Run, Uncreated
+from kwokfast.study.reasons import Reason, WaitCause
+from kwokfast.study.run_record import Phases, PodRecord, PullCost, Run, Uncreated
 from tests.support.studies import study
 
+STUCK = Reason(WaitCause.NOT_READY)
 
-def pod(ready, why="", job="", workload="w", pulled=PullCost(1, 0, 1, 4, 2, 30, 10)):  # noqa: B008
+
+def pod(ready, why=None, job="", workload="w"):
+    times = {
+        "asked": 10,
+        "created": 11,
+        "scheduled": 13,
+        "ready": ready,
+        "waited_until": ready or 1813,
+    }
+    phases = Phases(1, 2, pull_queue=1, download=4, unpack=2, other=(ready or 20) - 20)
+    pulled = PullCost(1, 0, 30, 10)
     return PodRecord(
-        workload, "ns", "p", job, "n", 2, 10, 11, 13, ready, ready or 1813, why, pulled
+        workload=workload, job=job, gpus=2, why=why, phases=phases, pulled=pulled, **times
     )
 
 
-def run(*pods, variant="baseline", seed=1, invalid=(), uncreated=()):
-    times = {"simulated_seconds": 1, "wall_seconds": 1, "lag_seconds": 0}
-    lists = {"invalid": list(invalid), "notes": [], "uncreated": list(uncreated)}
-    return Run(variant=variant, seed=seed, pods=list(pods), versions={}, **times, **lists)
+def run(*pods, variant="baseline", seed=1, **fields):
+    return Run(variant=variant, seed=seed, pods=list(pods), simulated_seconds=1, **fields)
+
+
+def figures_of(run, workload, at):
+    return {key: kind.of(WorkloadRun(run, workload, at)) for key, kind in FIGURES.items()}
 
 
 def answer(times, **fields):
     """`times` has each variant's runs, as the moment at which their one pod was Ready."""
     design = parse_study(study(variants=dict.fromkeys(times), **fields), Path(), "s", "s")
     runs = [
-        run(pod(at, "" if at else "Stuck"), variant=name, seed=seed)
+        run(pod(at, None if at else STUCK), variant=name, seed=seed)
         for name in times
         for seed, at in enumerate(times[name])
     ]
@@ -44,61 +62,53 @@ def answer(times, **fields):
 
 def test_a_workloads_figures_leave_other_workloads_out():
     figures = figures_of(run(*map(pod, range(21, 41)), pod(999, workload="x")), "w", at=10)
-    assert figures == pytest.approx(
-        {
-            "pods": 20,
-            "neverReady": 0,
-            "preempted": 0,
-            "lastReady": 30,
-            "meanWait": 19.5,
-            "p50": 19,
-            "p90": 27,
-            "p99": 29,
-        }
-        | {"idleGpuHours": 20 * 2 * 17.5 / 3600, "cacheHitRate": 0}
-        | {"bytesFromRegistry": 600, "bytesFromPeers": 200}
-        | {
-            "creation": 1,
-            "scheduling": 2,
-            "pullQueue": 1,
-            "download": 4,
-            "unpack": 2,
-            "start": 19.5,
-        }
-        | dict.fromkeys(["finished", "makespan", "bytesFromStores"])
-        | dict(zip(NAMED_PHASES, [1, 2, 0, 0, 7, 0, 0, 19.5], strict=True))
+    counts = {"pods": 20} | dict.fromkeys(
+        ("neverReady", "preempted", "finished", "failed", "failedJobs"), 0
     )
+    times = {"lastReady": 30, "meanWait": 19.5, "p50": 19, "p90": 27, "p99": 29, "makespan": None}
+    costs = {"idleGpuHours": 20 * 2 * 17.5 / 3600, "cacheHitRate": 0}
+    costs |= {"bytesFromRegistry": 600, "bytesFromPeers": 200, "bytesFromStores": 0}
+    phases = dict(zip(parts_of("phases"), [1, 2, 0, 0, 7, 0, 0, 19.5], strict=True))
+    phases |= zip(parts_of("phases.pull"), [1, 4, 2], strict=True)
+    assert figures == pytest.approx(counts | times | costs | phases)
 
 
 def test_a_rollouts_wait_is_traced_back_through_the_pods_that_held_it_up():
     def step(created, ready, queue):
+        phases = Phases(created, pull_queue=queue, download=3)
         return PodRecord(
-            "w",
-            "ns",
-            "p",
-            "",
-            "n",
-            0,
-            0,
-            created,
-            created,
-            ready,
-            ready,
-            "",
-            PullCost(1, 0, queue, 3),
+            workload="w", asked=0, created=created, ready=ready, waited_until=ready, phases=phases
         )
 
+    names = "phases.creation", "phases.pull.queue", "phases.pull.download"
     rollout = figures_of(run(step(1, 204, 200), step(204.5, 207.5, 0), step(208, 211, 0)), "w", 0)
-    assert [rollout[name] for name in ("creation", "pullQueue", "download")] == [2, 200, 9]
+    assert [rollout[name] for name in names] == [2, 200, 9]
     waves = figures_of(run(step(1, 4, 0), step(500, 503, 0)), "w", 0)
-    assert [waves[name] for name in ("creation", "download")] == [500, 3]
+    assert [waves[name] for name in names] == [500, 0, 3]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_phases_add_up_however_their_spans_overlap(seed):
+    draw = random.Random(seed)
+    spans = [
+        Span(draw.choice(Phases.__struct_fields__), draw.uniform(0, 100), draw.uniform(0, 120))
+        for _ in range(9)
+    ]
+    phases = split(10, 90, [Span("boot", 0, 20), *spans])
+    assert sum(astuple(phases)) == pytest.approx(80, abs=0.001) and phases.boot >= 10
+
+
+def test_no_chart_runs_past_the_horizon():
+    design, runs, results = answer({"a": [4000]}, horizon="70m", expect=["a.w.lastReady < 3h"])
+    (axis,) = re.findall(r'<div class="x">(.*?)</div>', render_page(design, runs, results))
+    assert axis.endswith('<span style="left:100.0%">1 h 10 min</span>')
 
 
 def test_pods_that_never_get_there_are_never_left_out_of_a_time():
-    stuck = figures_of(run(pod(21), *[pod(None, "Stuck")] * 9), "w", at=10)
+    stuck = figures_of(run(pod(21), *[pod(None, STUCK)] * 9), "w", at=10)
     assert (stuck["neverReady"], stuck["idleGpuHours"]) == (9, pytest.approx(9, abs=0.01))
-    assert {stuck[name] for name in ("lastReady", "p50", "p90", "p99", "download")} == {None}
-    short = figures_of(run(*[pod(21)] * 9, uncreated=[Uncreated("w", 1, "Quota")]), "w", at=10)
+    assert {stuck[name] for name in ("lastReady", "p50", "p90", "p99", "phases.pull")} == {None}
+    short = figures_of(run(*[pod(21)] * 9, uncreated=[Uncreated("w", 1, STUCK)]), "w", at=10)
     assert [short[name] for name in ("pods", "p90", "p99", "lastReady")] == [10, 10, None, None]
     assert estimate({1: 5, 2: None, 3: 5}, {}).mean is None
 
@@ -152,7 +162,13 @@ def test_an_invalid_run_counts_towards_no_figure():
 def test_users_text_stays_text_on_the_page_and_in_the_csv():
     hostile = '=1+1"><script>alert(1)</script><img src=x>'
     design, runs, _ = answer({"a": [50], hostile: [30]}, title=f"</title>{hostile}")
-    runs.append(run(pod(None, why=f"\x1b[2J{hostile}", job="@SUM(A1)"), variant=hostile, seed=5))
+    runs.append(
+        run(
+            pod(None, why=Reason(WaitCause.FAILED, f"\x1b[2J{hostile}"), job="@SUM(A1)"),
+            variant=hostile,
+            seed=5,
+        )
+    )
     results, tags, texts = summarise(design, runs, real_time=False), set(), []
     page = HTMLParser()
     page.handle_starttag, page.handle_data = lambda tag, _: tags.add(tag), texts.append
@@ -175,10 +191,13 @@ def test_a_wait_behind_the_same_image_is_that_images_download():
     log.on_pull(3, 2, "node", "small")
     assert log.is_pulling(2) and not log.is_pulling(1)
     log.on_ended(EndedPull(3, (112, 112, 115), "pulled", 5, "", 114, (5, 0)))
-    assert log.cost(0, ["r.io/big:1"], 100) == PullCost(1, 0, 0, 70, 30, 700, 200)
+    assert log.cost(0, ["r.io/big:1"], 100) == PullCost(1, 0, 700, 200)
     log.background_bytes[0] = (100, 40)
-    assert log.cost(0, ["r.io/big:1"], 100) == PullCost(1, 0, 0, 70, 30, 760, 240)
-    assert log.cost(1, ["r.io/big:1"], 101) == PullCost(1, 0, 0, 71, 30, 0, 0)
-    assert log.cost(2, ["docker.io/library/small", "r.io/big:1"], 115) == PullCost(
-        2, 1, 112, 2, 1, 5, 0
-    )
+    assert log.cost(0, ["r.io/big:1"], 100) == PullCost(1, 0, 760, 240)
+    assert log.cost(1, ["r.io/big:1"], 101) == PullCost(1, 0, 0, 0)
+    assert log.cost(2, ["docker.io/library/small", "r.io/big:1"], 115) == PullCost(2, 1, 5, 0)
+    assert [split(0, end, log.spans_of(key)) for key, end in enumerate([100, 101, 115])] == [
+        Phases(download=70, unpack=30),
+        Phases(download=71, unpack=30),
+        Phases(pull_queue=112, download=2, unpack=1),
+    ]

@@ -53,7 +53,7 @@ def test_it_is_named_and_needs_consent(tmp_path, named, where):
     for name, document in files.items():
         write(tmp_path, f"{name}.yaml", document)
     layers = {"baseline": {}} if where == "variants" else {}
-    goal = {"goal": {"meet": "w.p90 < 1m", "minimise": "nodeHours"}} if where == "options" else {}
+    goal = {"goal": {"meet": "w.p90 < 1m", "minimise": "nodes"}} if where == "options" else {}
     parsed = parse_study(study(**{where: layers | {"other": HARMFUL[named]}}, **goal), tmp_path, "s", "s")  # fmt: skip
     with pytest.raises(kwokfast.ConfigError, match=f"(?s)give CONSENT:.*{named}"):
         check_consent(parsed, "CONSENT")
@@ -64,7 +64,7 @@ def test_what_only_changes_the_simulation_needs_none(tmp_path):
     given = {"kube-apiserver": ["--feature-gates", "A=true"], "kube-controller-manager": ["--kube-api-qps=5", "--concurrent-job-syncs=9"]}  # fmt: skip
     plane = {"flags": given, "schedulerConfig": {"percentageOfNodesToScore": 100}}
     settings = {"profile": "realistic", "image-peers": "swarm", "job-run-time": "1m"}
-    check_consent(parse_study(study(controlPlane=plane, settings=settings), tmp_path, "s", "s"), "CONSENT")  # fmt: skip
+    check_consent(parse_study(study(controlPlane=plane, settings=settings, workloads=[{"name": "w", "pods": 1, "image": "busybox"}]), tmp_path, "s", "s"), "CONSENT")  # fmt: skip
 
 
 def test_the_command_exits_before_anything_starts(tmp_path):

@@ -18,7 +18,12 @@ EXAMPLES = Path(__file__).parents[3] / "examples/studies"
 
 
 def parsed(folder, **fields):
-    return parse_study(study(**fields), folder, "s.yaml", "s")
+    return parse_study(
+        study(**{"workloads": [{"name": "w", "pods": 2, "image": "busybox"}]} | fields),
+        folder,
+        "s.yaml",
+        "s",
+    )
 
 
 def workload(**fields):
@@ -76,7 +81,7 @@ def test_a_bad_study_is_refused_by_its_field(tmp_path, fields, message):
 
 
 def test_a_variant_is_laid_over_the_rest(tmp_path):
-    other = {"name": "x", "pods": 1, "image": "r.io/x:1"}
+    other = {"name": "x", "pods": 1, "image": "alpine"}
     changes = {
         "nodes": [{"name": "n", "max-pods": 7}],
         "settings": {"image-peers": "swarm", "--image-pull-latency": None},
@@ -146,7 +151,11 @@ def test_arrivals_follow_their_seed_rate_and_weights(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_csv_of_jobs_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
     (tmp_path / "jobs.csv").write_bytes(text.encode(encoding))
-    own = parsed(tmp_path, workloads=[{"name": "w", "csv": "jobs.csv"}]).variants[0].workloads[0]
+    own = (
+        parsed(tmp_path, workloads=[{"name": "w", "csv": "jobs.csv", "gang": False}])
+        .variants[0]
+        .workloads[0]
+    )
     a, b = own.jobs
     assert (a.title, a.after, a.images, a.run_time, a.pods) == (
         "a",

@@ -13,8 +13,9 @@ from kwokfast.study.answer.results import results_document, summarise
 from kwokfast.study.answer.table import render_text
 from kwokfast.study.design.settings import config_of
 from kwokfast.study.design.study import parse_study
-from kwokfast.study.figures import cluster_figures
-from kwokfast.study.run_record import NodeRecord, PodRecord, PullCost, Run
+from kwokfast.study.figures.cluster import ClusterRun
+from kwokfast.study.figures.table import CLUSTER_FIGURES
+from kwokfast.study.run_record import NodeRecord, PodRecord, Run
 from kwokfast.study.search import search
 from tests.support.studies import HEAD, study, write
 
@@ -32,11 +33,17 @@ def made_up(plan, seconds, ended=None):
     created = 0 if plan.variant.nodes[0].count == 3 else 3600
     nodes = [NodeRecord(f"n-{n}", created * (n > 0), None, 8, 10) for n in range(3)]
     ready = 3600 + seconds
-    pod = PodRecord("w", "ns", "p", "", "n-1", 8, 3600, 3600, 3600, ready, ready, "", PullCost(), ended=ended, serving=[ready])  # fmt: skip
-    times = {"simulated_seconds": ready, "wall_seconds": 1, "lag_seconds": 0}
-    lists = {"invalid": [], "notes": [], "uncreated": [], "versions": {}}
+    times = dict.fromkeys(("asked", "created", "scheduled"), 3600) | {
+        "ready": ready,
+        "waited_until": ready,
+    }
+    pod = PodRecord(workload="w", node="n-1", gpus=8, ended=ended, serving=[ready], **times)
     return Run(
-        variant=plan.variant.name, seed=plan.seed, pods=[pod] * 2, nodes=nodes, **times, **lists
+        variant=plan.variant.name,
+        seed=plan.seed,
+        pods=[pod] * 2,
+        nodes=nodes,
+        simulated_seconds=ready,
     )
 
 
@@ -64,11 +71,15 @@ def test_a_cluster_is_paid_for_until_the_horizon_and_no_longer():
     plan = design().run_of(design().variants[0], 0, real_time=False)
     run = made_up(plan, 0)
     run.pods[:] = [
-        PodRecord("w", "", "", "", "", 4, 0, 0, 0, 1, 1, "", None, serving=[900, 1800, 5400])
+        PodRecord(
+            workload="w", gpus=4, asked=0, created=0, waited_until=1, serving=[900, 1800, 5400]
+        )
     ]
     run.nodes[:] = nodes
-    assert cluster_figures(run, 7200, 3) == pytest.approx(
-        {"nodeHours": 3, "cost": 20 + 2 + 6, "gpuUtilisation": 4 * 0.75 / 20}
+    assert {
+        key: kind.of(ClusterRun(run, 7200, 3)) for key, kind in CLUSTER_FIGURES.items()
+    } == pytest.approx(
+        {"nodes": 2, "nodeHours": 3, "cost": 20 + 2 + 6, "gpuUtilisation": 4 * 0.75 / 20}
     )
 
 
@@ -114,10 +125,7 @@ def test_a_winner_that_misses_in_one_repeat_gives_way():
         ("b", True),
     ]
     assert (len(runs), len(results.goal.not_played)) == (9, 13)
-    assert results.finding == (
-        "The cheapest way to meet w.lastReady < 10m is b: the last pod of w is Ready after "
-        "8 min 20 s, at a cost of 295.00 over 10 h, against 11 min 40 s and 280.00 in baseline."
-    )
+    assert results.finding == "b keeps the last pod's wait under 10 min, for 295.00."
     page = render_page(made, runs, results)
     assert "Time against cost" in page and "The dashed line is the deadline" in page
     assert results_document(results)["goal"]["best"] == ["b"]
@@ -137,6 +145,39 @@ def test_another_figure_can_be_minimised_within_a_budget():
         {"a": 1, "b": 1}, lambda it, _: 900 - 100 * len(it) - ("b" in it) * 50, goal=goal
     )
     assert results.goal.best == ["b"]
+
+
+def test_a_lucky_first_run_does_not_win():
+    def seconds(names, seed):
+        return {"": 900, "a": 100 if seed == 1 else 500, "b": 300}.get("".join(names), 999)
+
+    goal, chance = (
+        {"meet": "w.lastReady < 10m", "minimise": "w.lastReady"},
+        {"node-ready-delay": "1m-9m"},
+    )
+    assert searched({"a": 0, "b": 0}, seconds, goal=goal, settings=chance)[2].goal.best == ["b"]
+
+
+def test_a_sweep_varies_any_field():
+    swept = {
+        "nodes.count": [0, 2],
+        "workloads.w.labels.a.io/b": ["x"],
+        "controlPlane.rates": ["unlimited"],
+    }
+    _, last = design(sweep=swept | {"image-pull-latency": ["3s"]}).variants
+    ((_, job),) = last.workloads[0].objects
+    assert job["spec"]["template"]["metadata"]["labels"]["a.io/b"] == "x"
+    assert (last.nodes[0].count, last.control_plane.rates) == (2, "unlimited")
+    assert last.settings["image_pull_latency"] == ["3s"] and last.name.startswith("nodes.count=2,")
+
+
+def test_a_stored_studys_figures_of_a_wait_are_read_as_phases():
+    (expectation,) = design(
+        expect=["baseline.w.download+baseline.w.phases.creation<2*baseline.w.start"]
+    ).expectations
+    phases = [reference[-1].removeprefix("phases.") for reference in expectation.references]
+    assert phases == ["pull.download", "creation", "fetch", "warmUp", "other"]
+    assert expectation.holds(dict(zip(expectation.references, [5, 0, 1, 1, 1], strict=True)))
 
 
 def test_an_expectation_can_name_a_combination_and_is_told_in_its_units():
@@ -163,7 +204,12 @@ def test_a_groups_own_rate_leaves_its_other_rates_to_the_catalog(tmp_path):
     groups = [{"bandwidth": "3G", "price": 2}, {"boot": "1m"}]
     write(tmp_path, "catalog", HEAD | {"kind": "ImageCatalog", "nodeGroups": groups})
     nodes = [{"name": "n", "count": 1, "diskWriteRate": "250M"}]
-    (variant,) = design(tmp_path, nodes=nodes, settings={"image-catalog": "catalog"}).variants
+    (variant,) = design(
+        tmp_path,
+        nodes=nodes,
+        settings={"image-catalog": "catalog"},
+        workloads=[{"name": "w", "pods": 1, "image": "busybox"}],
+    ).variants
     rates = config_of(variant.settings, variant.catalog).index.node_groups
     assert [(it.bandwidth, it.disk_write_rate) for it in rates] == [(3e9, None), (3e9, 250e6)]
     assert variant.nodes[0].price == 2
@@ -193,6 +239,14 @@ def group(**fields):
         ({"goal": {"meet": "cost < 1", "minimize": "cost"}}, "did you mean 'minimise'"),
         ({"goal": {"meet": "w.p99 < 1m"}} | group(price=None), "nothing has a price"),
         ({"goal": {"meet": "w.p99 < 1m"}, "variants": {"a": WARM}}, "one variant must change nothing"),
+        ({"goal": {"meet": "w.p99 < 1m"}}, "a goal of cost needs a `horizon`"),
+        (group(taints=["gpu:Never"]), r"nodes\[n\].taints: .*not one of NoSchedule"),
+        (group(memory=64), "'64' counts as bytes"),
+        ({"autoscaler": "karpenter"}, "autoscaler: .*karpenter"),
+        ({"autoscaler": "cluster-autoscaler"} | group(max=None), "no group has a `max`"),
+        ({"sweep": {"nodes.m.count": [1]}}, "name one of the nodes and its field, as in nodes.n.FIELD"),
+        ({"sweep": {"nodes.n.cont": [1]}}, "did you mean 'count'"),
+        ({"sweep": {"node.n.count": [1]}}, "did you mean 'nodes'"),
         ({"horizon": "0s"}, "horizon: it is over before"),
     ],
 )  # fmt: skip

@@ -13,6 +13,14 @@ from tests.support.world import cli
 SECRET = "hunter2"
 
 
+def read_with_sizes(folder):
+    """Do as `record` asks, for the images that no node lists."""
+    catalog = yaml.safe_load((folder / "catalog.yaml").read_text())
+    catalog["images"].append({"match": "*", "size": "1M"})
+    (folder / "catalog.yaml").write_text(yaml.safe_dump(catalog))
+    return read_study(folder / "study.yaml")
+
+
 def node(name, pool, memory, **more):
     room = {"cpu": "7910m", "memory": memory, "pods": "58"} | more
     images = [{"names": ["r.io/app:1"], "sizeBytes": 123}]
@@ -69,7 +77,7 @@ def test_a_dump_becomes_a_study_with_no_secret_in_it(tmp_path):
     assert "Left out: 1 pods had not been scheduled" in result.stdout
     assert not any(SECRET in file.read_text() for file in (tmp_path / "out").iterdir())
     assert "sizeBytes: 123" in (tmp_path / "out/catalog.yaml").read_text()
-    baseline = read_study(tmp_path / "out/study.yaml").variants[0]
+    baseline = read_with_sizes(tmp_path / "out").variants[0]
     assert [(each.name, each.count) for each in baseline.nodes] == [
         ("general-purpose", 2),
         ("gpu", 1),
@@ -105,7 +113,7 @@ def recorded(folder, *paths):
     (folder := folder / "recorded").mkdir(exist_ok=True)
     for name, text in files.items():
         (folder / name).write_text(text)
-    return read_study(folder / "study.yaml").variants[0], " ".join(summary)
+    return read_with_sizes(folder).variants[0], " ".join(summary)
 
 
 def test_pods_that_were_packed_tightly_keep_their_nodes(tmp_path):

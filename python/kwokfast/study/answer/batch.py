@@ -7,7 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from kwokfast.study.answer.intervals import Figure, estimate
-from kwokfast.study.figures import served, wait_figures
+from kwokfast.study.figures.cluster import served
+from kwokfast.study.figures.workload import Waits
 from kwokfast.study.run_record import PodRecord, Run
 
 GROUPINGS = ("priority", "queue")
@@ -15,18 +16,18 @@ STRETCHES = 100  # that the horizon is cut into
 # A gang whose pods were bound further apart than this was not placed as one.
 _GANG_SECONDS = 60.0
 
-Waits = dict[str, dict[str, dict[str, Figure]]]  # by grouping, by its value, and by figure
+WaitsByGroup = dict[str, dict[str, dict[str, Figure]]]  # by grouping, by its value, and by figure
 
 
-def waits_by_group(runs: Sequence[Run]) -> Waits:
+def waits_by_group(runs: Sequence[Run]) -> WaitsByGroup:
     """The pods of all workloads count, but for DaemonSets'. The highest priority comes first."""
-    waits: Waits = {}
+    waits: WaitsByGroup = {}
     for grouping in GROUPINGS:
         by_seed = {run.seed: _grouped(run, grouping) for run in runs}
         values = sorted(
             {it for own in by_seed.values() for it in own}, reverse=grouping == "priority"
         )
-        absent = wait_figures([], 0)
+        absent = _figures([], 0)
         waits[grouping] = {
             str(value): {
                 name: estimate(
@@ -50,7 +51,13 @@ def _grouped(run: Run, grouping: str) -> dict[int | str, dict[str, float | None]
             ready[value_of(pod)].append(pod)
     for each in run.uncreated:
         never[value_of(each)] += each.pods
-    return {it: wait_figures(ready[it], never[it]) for it in {*ready, *never} - {""}}
+    return {it: _figures(ready[it], never[it]) for it in {*ready, *never} - {""}}
+
+
+def _figures(ready: Sequence[PodRecord], never: int) -> dict[str, float | None]:
+    waits = Waits(ready, never)
+    ranks = {f"p{percent}": waits.percentile(percent) for percent in (50, 90, 99)}
+    return {"pods": waits.pods, "meanWait": waits.mean} | ranks
 
 
 def utilisation_over_time(runs: Sequence[Run], horizon: float) -> list[float | None]:
@@ -59,7 +66,7 @@ def utilisation_over_time(runs: Sequence[Run], horizon: float) -> list[float | N
         ((*span, pod.gpus) for run in runs for pod in run.pods for span in served(pod, horizon)),
         horizon,
     )
-    nodes = (node for run in runs for node in run.nodes or ())
+    nodes = (node for run in runs for node in run.nodes)
     paid = _spread(((it.created, it.deleted or horizon, it.gpus) for it in nodes), horizon)
     return [round(min(a / b, 1), 4) if b > 1e-6 else None for a, b in zip(used, paid, strict=True)]
 

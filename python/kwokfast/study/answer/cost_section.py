@@ -3,11 +3,16 @@
 from collections.abc import Iterator
 from html import escape
 
+from kwokfast.config.units import format_span as span
 from kwokfast.report import charts
 from kwokfast.report.markup import html_table, paragraph, prose
-from kwokfast.study.answer import table, words
+from kwokfast.study.answer import table
 from kwokfast.study.answer.results import Results
 from kwokfast.study.design.study import Study
+from kwokfast.study.figures.table import (
+    shown,
+    title_of,
+)
 
 _OTHERS_COLOUR = "#88888877"
 
@@ -17,7 +22,7 @@ def cost_section(
 ) -> Iterator[str]:
     if not (names := table.cluster_figures_shown(study, results)) and not results.goal:
         return
-    yield f"<h2>The cluster, over {words.span(results.horizon)}</h2>"
+    yield f"<h2>The cluster, over {span(results.horizon)}</h2>"
     if results.goal or ("cost" in names and len(results.variants) > 1):
         yield from _time_against_cost(results, colours, deadline)
     if results.goal:
@@ -34,7 +39,7 @@ def cost_section(
         "Ready pods, as a share of the GPU time paid for.",
         "note",
     )
-    yield html_table(["", *map(words.title, names)], cells)
+    yield html_table(["", *map(title_of, names)], cells)
     if "gpuUtilisation" in names:
         yield from _utilisation(results, colours)
 
@@ -58,7 +63,7 @@ def _utilisation(results: Results, colours: dict[str, str]) -> Iterator[str]:
         lines.append(charts.Curve(variant, colour, [*points, (results.horizon, 0.0)]))
     yield "<h3>GPU utilisation over time</h3>"
     yield paragraph("The share of the GPUs at each time that Ready pods had.", "note")
-    yield charts.curves(lines, "The share of GPUs in use, over time", words.span)
+    yield charts.curves(lines, "The share of GPUs in use, over time", span, end=results.horizon)
 
 
 def _time_against_cost(
@@ -78,14 +83,14 @@ def _time_against_cost(
     ]
     if not dots:
         return
-    title = f"Time against {words.title(paid).lower()}"
+    title = f"Time against {title_of(paid).lower()}"
     yield f"<h3>{title}</h3>"
     line = " The dashed line is the deadline." if deadline else ""
     yield paragraph(
-        f"{words.title(focus.figure)} in {focus.workload}, for all that was played. Lower and "
+        f"{title_of(focus.figure)} in {focus.workload}, for all that was played. Lower and "
         f"further left is better.{line}",
         "note",
     )
-    yield charts.scatter(dots, title, lambda it: words.shown(paid, it), words.span, deadline)
+    yield charts.scatter(dots, title, lambda it: shown(paid, it), span, deadline)
     others = [("other combinations", _OTHERS_COLOUR)] if points.keys() - colours.keys() else []
     yield charts.legend([*((it, colours[it]) for it in colours if it in points), *others])

@@ -1,22 +1,16 @@
-"""Says in a sentence or two what a study found."""
+"""Says in one sentence what a study found."""
 
 from msgspec import Struct
 
-from kwokfast.study.answer import words
+from kwokfast.config.units import format_span as span
 from kwokfast.study.answer.goal import GoalResult
 from kwokfast.study.answer.intervals import Figure
-from kwokfast.study.design.study import Study
+from kwokfast.study.design.plan import Variant
+from kwokfast.study.design.study import Goal, Study
+from kwokfast.study.figures.table import FIGURES, money, number, shown, title_of
 
 Figures = dict[str, dict[str, dict[str, Figure]]]  # by variant, workload and name
-
-_SUBJECTS = {
-    "lastReady": "the last pod of {} is Ready after",
-    "makespan": "the last pod of {} ends after",
-    "meanWait": "the average pod of {} is Ready after",
-    "p50": "half the pods of {} are Ready within",
-    "p90": "nine in ten pods of {} are Ready within",
-    "p99": "99 in 100 pods of {} are Ready within",
-}
+Clusters = dict[str, dict[str, Figure]]  # by variant and name
 
 
 class Focus(Struct, frozen=True):
@@ -42,41 +36,59 @@ def is_incidental(study: Study, workload: str) -> bool:
 
 
 def goal_finding(
-    goal: GoalResult,
-    figures: Figures,
-    clusters: dict[str, dict[str, Figure]],
-    focus: Focus,
-    horizon: float,
+    study: Study, goal: GoalResult, figures: Figures, clusters: Clusters, focus: Focus
 ) -> str:
-    times = {
-        each.variant: figures[each.variant][focus.workload][focus.figure].mean
-        for each in goal.played
-        if focus.workload in figures[each.variant]
-    }
-
-    def outcome(variant: str) -> str:
-        time, cost = times.get(variant), clusters[variant]["cost"].mean
-        said = f"not every pod of {focus.workload} becomes Ready"
-        if time is not None:
-            said = f"{_SUBJECTS[focus.figure].format(focus.workload)} {words.span(time)}"
-        return said if cost is None else f"{said}, at a cost of {words.money(cost)}"
-
-    aim, plain = " and ".join(goal.meet), next(it.variant for it in goal.played if not it.options)
-    over = "" if clusters[plain]["cost"].mean is None else f" over {words.span(horizon)}"
+    assert study.goal
+    variants, aim = {variant.name: variant for variant in study.variants}, _aim(study.goal, study)
     if (winner := goal.winner) is None:
-        quickest = min(times, key=lambda it: (times[it] is None, times[it] or 0), default=plain)
-        return f"Nothing meets {aim}. The quickest is {quickest}: {outcome(quickest)}{over}."
-    which = (
-        "The cheapest way" if goal.minimise == "cost" else f"The way with the least {goal.minimise}"
-    )
-    if winner == plain:
-        return f"{which} to meet {aim} needs no option: {outcome(winner)}{over}."
-    before = "never" if (time := times.get(plain)) is None else words.span(time)
-    if (cost := clusters[plain]["cost"].mean) is not None:
-        before += f" and {words.money(cost)}"
-    return (
-        f"{which} to meet {aim} is {winner}: {outcome(winner)}{over}, against {before} in {plain}."
-    )
+        times = {
+            name: time
+            for name in (candidate.variant for candidate in goal.played)
+            if focus.workload in figures[name]
+            and (time := figures[name][focus.workload][focus.figure].mean) is not None
+        }
+        if (quickest := min(times, key=times.__getitem__, default=None)) is None:
+            return f"Nothing keeps {aim}."
+        name, took = _named(variants[quickest]), span(times[quickest])
+        return f"Nothing keeps {aim}; the quickest is {name}, at {took}."
+    *workload, least = study.goal.minimise
+    value = (figures[winner][workload[0]] if workload else clusters[winner])[least].mean
+    cost, tail = clusters[winner]["cost"].mean, ""
+    if least not in ("cost", "nodes") or (least == "nodes" and not variants[winner].swept_nodes):
+        tail = f", with {title_of(least).lower()} at {shown(least, value)}"
+    if cost is not None and study.horizon:
+        tail += f", for {money(cost)}"
+    verb = "keep" if (variants[winner].swept_nodes or 0) > 1 else "keeps"
+    return f"{_named(variants[winner], is_first=True)} {verb} {aim}{tail}."
+
+
+def _named(variant: Variant, *, is_first: bool = False) -> str:
+    if (nodes := variant.swept_nodes) is not None:
+        return "1 node" if nodes == 1 else f"{nodes:,} nodes"
+    if not variant.options:
+        return "The study as it is" if is_first else "the study as it is"
+    return variant.name
+
+
+def _aim(goal: Goal, study: Study) -> str:
+    """Return what the goal keeps, such as "nine in ten waits under 30 min"."""
+    workloads = {
+        it.name
+        for variant in study.variants
+        for it in variant.workloads
+        if not it.is_of_daemon_sets
+    }
+    parts = []
+    for expectation in goal.meet:
+        *workload, figure = expectation.references[0]
+        if (limit := expectation.limit) is None:
+            return "to the goal"
+        under = FIGURES[figure].within if workload else ""
+        where = f" in {workload[0]}" if workload and len(workloads) > 1 else ""
+        parts.append(
+            f"{under or title_of(figure).lower() + ' under'} {shown(figure, limit)}{where}"
+        )
+    return " and ".join(parts)
 
 
 def usual_figure(study: Study, workload: str) -> str:
@@ -87,21 +99,12 @@ def usual_figure(study: Study, workload: str) -> str:
 
 
 def finding(figures: Figures, focus: Focus) -> str:
-    """A pod that was Ready and then lost its place has no less of a time, so that is said too."""
-    counts = {
-        name: sum(each["preempted"].mean or 0 for each in own.values())
-        for name, own in figures.items()
-    }
-    where = [f"{words.number(count)} in {name}" for name, count in counts.items() if count]
-    return _of_the_waits(figures, focus) + (
-        f" Pods were preempted: {', '.join(where)}." if where else ""
-    )
-
-
-def _of_the_waits(figures: Figures, focus: Focus) -> str:
     variants = {name: own[focus.workload] for name, own in figures.items() if focus.workload in own}
     baseline, *others = variants
-    base, subject = variants[baseline][focus.figure], _SUBJECTS[focus.figure].format(focus.workload)
+    base, subject = (
+        variants[baseline][focus.figure],
+        FIGURES[focus.figure].after.format(focus.workload),
+    )
     if not base.runs:
         return f"There is no finding, as every run of {baseline} was invalid."
     if not variants[baseline]["pods"].mean:
@@ -116,20 +119,20 @@ def _of_the_waits(figures: Figures, focus: Focus) -> str:
     }
     best = min(times, key=times.__getitem__, default=None)
     if base.mean is None and not lost:
-        return f"There is no finding, as not every pod of {focus.workload} ended in {baseline}."
+        return (
+            f"There is no finding, as not all the work of {focus.workload} was done in {baseline}."
+        )
     if base.mean is None:
         stuck = f"In {baseline}, {_stuck(variants[baseline], focus)}"
-        return (
-            f"{stuck}; with {best}, {subject} {words.span(times[best])}." if best else f"{stuck}."
-        )
-    own = f"{subject} {words.span(base.mean)}"
+        return f"{stuck}; with {best}, {subject} {span(times[best])}." if best else f"{stuck}."
+    own = f"{subject} {span(base.mean)}"
     if lost:
         own += f", but {_stuck(variants[baseline], focus)}"
     if best is None:
         worse = [name for name in others if variants[name]["neverReady"].mean]
         tail = f"; with {worse[0]}, {_stuck(variants[worse[0]], focus)}" if worse else ""
         return f"In {baseline}, {own}{tail}."
-    ratio, time = variants[best][focus.figure].ratio, words.span(times[best])
+    ratio, time = variants[best][focus.figure].ratio, span(times[best])
     if ratio is None or ratio.noise is None:
         return f"In {baseline}, {own}, and with {best} it is {time}; one run cannot rule out noise."
     if ratio.noise:
@@ -138,12 +141,12 @@ def _of_the_waits(figures: Figures, focus: Focus) -> str:
         return f"In {baseline}, {own}, which no variant beats: the closest, {best}, takes {time}."
     gain = f"{min(1 - ratio.mean, 0.99):.0%}" if ratio.mean < 0.99 else "under 1%"
     saved = "time" if focus.figure == "makespan" else "waiting"
-    against = f"against {words.span(base.mean)} in {baseline}"
+    against = f"against {span(base.mean)} in {baseline}"
     left = variants[best]["neverReady"].mean
     tail = f", but {_stuck(variants[best], focus)}" if left else ""
     return f"With {best}, {subject} {time}, {against}: {gain} less {saved}{tail}."
 
 
 def _stuck(figures: dict[str, Figure], focus: Focus) -> str:
-    never, pods = (words.number(figures[name].mean or 0) for name in ("neverReady", "pods"))
+    never, pods = (number(figures[name].mean or 0) for name in ("neverReady", "pods"))
     return f"{never} of the {pods} pods of {focus.workload} never became Ready"

@@ -1,6 +1,7 @@
 """Judges runs by a study's goal: which combinations meet it, and which of those is the best."""
 
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -9,11 +10,15 @@ from msgspec import Struct
 from kwokfast.study.design.expect import Reference
 from kwokfast.study.design.plan import Variant
 from kwokfast.study.design.study import Study
-from kwokfast.study.figures import cluster_figures, figures_of
+from kwokfast.study.figures.cluster import ClusterRun
+from kwokfast.study.figures.table import CLUSTER_FIGURES, FIGURES
+from kwokfast.study.figures.workload import WorkloadRun
 from kwokfast.study.run_record import Run
 
 # Runs of one variant differ by a few seconds in when their nodes come and go.
 _NOISE_SECONDS = 5.0
+# With nothing drawn from the seed, they still differ by where the scheduler puts pods.
+_CLOSE_SHARE = 0.05
 
 
 class Candidate(Struct, frozen=True):
@@ -42,13 +47,13 @@ def price_of(study: Study, variant: Variant, runs: Sequence[Run]) -> float | Non
     """Return what the variant costs an hour besides its nodes, or None if nothing has a price."""
     variants = (*study.variants, *(study.options.variant((name,)) for name in study.options))
     is_priced = any(each.is_priced for each in variants) or any(
-        node.price is not None for run in runs for node in run.nodes or ()
+        node.price is not None for run in runs for node in run.nodes
     )
     return variant.price if is_priced else None
 
 
 class Judge:
-    """Combinations are compared by their first runs, which have the same seed."""
+    """Combinations are compared by the means of their runs, whose seeds count from the same one."""
 
     def __init__(self, study: Study, runs: Sequence[Run]) -> None:
         assert study.goal
@@ -69,18 +74,32 @@ class Judge:
         )
 
     def best(self, played: Sequence[Variant]) -> Variant | None:
-        met = [it for it in played if self.meets(it) and self._score(it) < math.inf]
-        if not met:
+        if not (met := self._meeting(played)):
             return None
-        lowest = min(met, key=self._score)
-        bar = self._score(lowest) + self._noise(lowest)
-        return min((it for it in met if self._score(it) <= bar), key=self.rank)
+        lowest = min(met, key=self.score)
+        bar = self.score(lowest) + self._noise(lowest)
+        return min((it for it in met if self.score(it) <= bar), key=self.rank)
+
+    def contenders(self, played: Sequence[Variant], best: Variant) -> list[Variant]:
+        """Return those that meet the goal, and that chance could yet put before the best."""
+        bar = self.score(best) * (1 + _CLOSE_SHARE)
+        return [
+            variant
+            for variant in self._meeting(played)
+            if variant is not best
+            and (variant.has_chance or best.has_chance or self.score(variant) <= bar)
+        ]
+
+    def _meeting(self, played: Sequence[Variant]) -> list[Variant]:
+        return [
+            variant for variant in played if self.meets(variant) and self.score(variant) < math.inf
+        ]
 
     def could_beat(self, variant: Variant, floor: float, best: Variant | None) -> bool:
         if best is None:
             return True
         noise = self._noise(best) * (1 if self.rank(variant) < self.rank(best) else -1)
-        return floor < self._score(best) + noise
+        return floor < self.score(best) + noise
 
     @staticmethod
     def rank(variant: Variant) -> tuple[float, int, str]:
@@ -98,22 +117,23 @@ class Judge:
             [list(it) for it in self._study.options.combinations() if list(it) not in known],
         )
 
-    def _score(self, variant: Variant) -> float:
-        value = self._value(variant, self.runs_of(variant)[0], self._goal.minimise)
-        return math.inf if value is None else value
+    def score(self, variant: Variant) -> float:
+        """Return the mean of the figure to be minimised, or infinity if a run lacks it."""
+        values = (self._value(variant, run, self._goal.minimise) for run in self.runs_of(variant))
+        return statistics.fmean(math.inf if value is None else value for value in values)
 
     def _noise(self, variant: Variant) -> float:
         """Return by how much the figure to be minimised can differ between equal runs."""
-        nodes = [it for it in self.runs_of(variant)[0].nodes or () if it.created or it.deleted]
+        nodes = [it for it in self.runs_of(variant)[0].nodes if it.created or it.deleted]
         hourly = {("cost",): sum(it.price or 0 for it in nodes), ("nodeHours",): len(nodes)}
         if self._goal.minimise in hourly:
             return hourly[self._goal.minimise] * _NOISE_SECONDS / 3600 + 1e-9
-        return self._score(variant) / 200
+        return self.score(variant) / 200
 
     def _value(self, variant: Variant, run: Run, reference: Reference) -> float | None:
         if len(reference) == 1:
             price = price_of(self._study, variant, [run])
-            return cluster_figures(run, self.horizon, price)[reference[0]]
+            return CLUSTER_FIGURES[reference[0]].of(ClusterRun(run, self.horizon, price))
         name, figure = reference
-        own = (figures_of(run, name, it.at)[figure] for it in variant.workloads if it.name == name)
-        return next(own, None)
+        own = (WorkloadRun(run, name, it.at) for it in variant.workloads if it.name == name)
+        return next(map(FIGURES[figure].of, own), None)

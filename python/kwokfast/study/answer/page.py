@@ -4,18 +4,27 @@ import itertools
 from collections.abc import Iterator, Sequence
 from html import escape
 
+from kwokfast.config.units import format_span as span
 from kwokfast.report import charts
 from kwokfast.report.markup import bullets, html_page, html_table, paragraph, prose
-from kwokfast.study.answer import table, words
+from kwokfast.study.answer import table
 from kwokfast.study.answer.cost_section import cost_section, waits_section
 from kwokfast.study.answer.finding import is_incidental
 from kwokfast.study.answer.intervals import Figure
-from kwokfast.study.answer.results import Results, valid_runs
+from kwokfast.study.answer.reason_words import without_names
+from kwokfast.study.answer.results import Results
 from kwokfast.study.answer.setup import NOT_MODELLED, setup_rows
-from kwokfast.study.answer.shareable import printable, reason_without_names, without_details
+from kwokfast.study.answer.shareable import printable, without_details
 from kwokfast.study.design.study import Study
-from kwokfast.study.figures import NAMED_PHASES, never_ready, pods_of
-from kwokfast.study.run_record import Run
+from kwokfast.study.figures.table import (
+    FIGURES,
+    number,
+    parts_of,
+    shown,
+    title_of,
+)
+from kwokfast.study.figures.workload import WorkloadRun
+from kwokfast.study.run_record import Run, valid_runs
 
 # None of them is a variant's colour. Most are from Paul Tol's muted scheme.
 _PHASE_COLOURS = (
@@ -60,7 +69,7 @@ def render_page(study: Study, runs: Sequence[Run], results: Results) -> str:
             parts += [
                 f"<details><summary>{title}</summary>",
                 *_never_ready(results, workload),
-                *_all_figures(own),
+                *_all_figures(study, own, figure),
                 "</details>",
             ]
             continue
@@ -76,7 +85,7 @@ def render_page(study: Study, runs: Sequence[Run], results: Results) -> str:
                 None if figure in ("meanWait", "p50", "makespan") else deadline,
             )
             parts += _over_time(study, runs, workload, colours, deadline)
-            parts += _all_figures(own)
+            parts += _all_figures(study, own, figure)
         else:
             parts.append(paragraph("It made no pods.", "note"))
         # They follow the workload of the finding, unless they have led.
@@ -86,7 +95,7 @@ def render_page(study: Study, runs: Sequence[Run], results: Results) -> str:
 
 
 def _never_ready(results: Results, workload: str) -> Iterator[str]:
-    for line in table.never_ready_lines(results, workload, reason_without_names):
+    for line in table.never_ready_lines(results, workload, without_names):
         yield paragraph(line, "problem")
 
 
@@ -99,7 +108,7 @@ def _deadline(study: Study, workload: str, figure: str) -> float | None:
 
 
 def _line_note(deadline: float | None) -> str:
-    return f" The dashed line is the deadline, {words.span(deadline)}." if deadline else ""
+    return f" The dashed line is the deadline, {span(deadline)}." if deadline else ""
 
 
 def _leading_figure(
@@ -115,7 +124,7 @@ def _leading_figure(
         rows.append(
             charts.Bar(variant, colours[variant], text, figure.mean, figure.low, figure.high)
         )
-    yield f"<h3>{words.NAMES[name][0]}</h3>"
+    yield f"<h3>{title_of(name)}</h3>"
     yield paragraph(
         "Shorter is better. Whiskers and brackets are 95 % intervals over runs. "
         "A difference marked as noise is no larger than runs differ by." + _line_note(deadline),
@@ -135,14 +144,13 @@ def _over_time(
     for variant in (it for it in study.variants if it.name in colours):
         for each in (it for it in variant.workloads if it.name == workload):
             from_creation = from_creation or each.arrives_over_time
-            valid = valid_runs(runs, variant.name)
+            valid = [WorkloadRun(run, workload, each.at) for run in valid_runs(runs, variant.name)]
             times = sorted(
-                pod.ready - (pod.submitted if from_creation else each.at)
+                pod.waited_until - (pod.submitted if from_creation else each.at)
                 for run in valid
-                for pod in pods_of(run, workload)
-                if pod.ready is not None
+                for pod in run.ready
             )
-            if pods := len(times) + sum(never_ready(run, workload).total() for run in valid):
+            if pods := sum(run.waits.pods for run in valid):
                 points = [(at, count / pods) for count, at in enumerate(times, 1)]
                 lines.append(charts.Curve(variant.name, colours[variant.name], points))
     if lines:
@@ -150,7 +158,11 @@ def _over_time(
         origin = "each pod's creation" if from_creation else "the start of the workload"
         yield paragraph(f"The share of all its pods, by the time since {origin}.", "note")
         yield charts.curves(
-            lines, "The share of pods that are Ready, over time", words.span, limit=deadline
+            lines,
+            "The share of pods that are Ready, over time",
+            span,
+            limit=deadline,
+            end=study.horizon,
         )
 
 
@@ -160,14 +172,16 @@ def _split(
     rows = []
     for variant, figures in own.items():
         if bottleneck := table.bottleneck(results, variant, workload):
-            times = [figures[phase].mean or 0.0 for phase in NAMED_PHASES]
+            times = [figures[phase].mean or 0.0 for phase in parts_of("phases")]
             segments = [
-                charts.Segment(colour, f"{words.phase_name(phase)} {words.span(seconds)}", seconds)
-                for phase, colour, seconds in zip(NAMED_PHASES, _PHASE_COLOURS, times, strict=True)
+                charts.Segment(colour, f"{title_of(phase)} {span(seconds)}", seconds)
+                for phase, colour, seconds in zip(
+                    parts_of("phases"), _PHASE_COLOURS, times, strict=True
+                )
             ]
-            if results.diagnoses[variant][workload].longest_phase == "pull":
+            if str(results.diagnoses[variant][workload].bottleneck).startswith("pull."):
                 bottleneck = f"pull, mostly its {bottleneck.removeprefix('pull ')}"
-            text = f"{words.span(sum(times))}. Bottleneck: {bottleneck}"
+            text = f"{span(sum(times))}. Bottleneck: {bottleneck}"
             rows.append(charts.StackedBar(variant, text, segments))
     if rows:
         yield "<h3>Where the time went</h3>"
@@ -176,21 +190,21 @@ def _split(
             f"and a fetch of anything else.{_line_note(deadline)}",
             "note",
         )
-        yield charts.stacked_bars(rows, words.span, deadline)
+        yield charts.stacked_bars(rows, span, deadline)
 
 
-def _all_figures(own: _ByVariant) -> Iterator[str]:
+def _all_figures(study: Study, own: _ByVariant, leading: str) -> Iterator[str]:
     def cell(name: str, figure: Figure) -> str:
-        varies = words.shown(name, figure.low) != words.shown(name, figure.high)
+        varies = shown(name, figure.low) != shown(name, figure.high)
         below = [table.interval(name, figure)] if varies else []
-        if figure.ratio and name not in ("pods", "neverReady", "preempted", "finished"):
-            times = f"{words.ratio(figure.ratio.mean)} times"
+        if figure.ratio and FIGURES[name].show is not number:
+            times = f"{table.ratio_text(figure.ratio.mean)} times"
             below.append(f"{times}, noise" if figure.ratio.noise else times)
         return table.cell(name, figure) + "".join(f"<small>{prose(each)}</small>" for each in below)
 
     rows = (
-        [words.NAMES[name][0], *(cell(name, each[name]) for each in own.values())]
-        for name in table.shown_figures(own)
+        [title_of(name), *(cell(name, each[name]) for each in own.values())]
+        for name in table.shown_figures(study, own, leading)
     )
     yield "<h3>All figures</h3>"
     yield html_table(["", *own], rows, "wraps" if len(own) > 2 else "")
@@ -198,8 +212,8 @@ def _all_figures(own: _ByVariant) -> Iterator[str]:
 
 def _background(study: Study, results: Results) -> Iterator[str]:
     yield "<h2>Settings</h2>"
-    shown = table.compared(results)
-    variants = [each for each in study.variants if each.name in shown]
+    compared = table.compared(results)
+    variants = [each for each in study.variants if each.name in compared]
     rows = (map(escape, row) for row in setup_rows(variants))
     yield html_table(["Variant", "What", "Value"], rows, "settings")
     if results.expectations:
@@ -211,8 +225,10 @@ def _background(study: Study, results: Results) -> Iterator[str]:
     versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
     lag = max((run.lag_seconds for run in results.runs if not run.invalid), default=0)
     pace = "Every program ran on one simulated clock."
+    if not any(variant.times_pulls for variant in study.variants):
+        pace += " Pulls took no time."
     if results.real_time:
-        pace = f"It ran in real time, and no pod of a valid run lagged by over {words.span(lag)}."
+        pace = f"It ran in real time, and no pod of a valid run lagged by over {span(lag)}."
     yield "<h2>How it was run</h2>"
     yield bullets(
         [

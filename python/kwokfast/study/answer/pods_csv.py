@@ -4,18 +4,31 @@ import csv
 import io
 from collections.abc import Sequence
 
+from msgspec.structs import astuple
+
+from kwokfast.study.answer.reason_words import in_full
 from kwokfast.study.answer.shareable import printable
 from kwokfast.study.design.study import Study
-from kwokfast.study.figures import named_phases_of, phases_of
 from kwokfast.study.run_record import PodRecord, Run
 
+_PHASES = (
+    "creation",
+    "queue",
+    "boot",
+    "node_setup",
+    "pull",
+    "pull_queue",
+    "download",
+    "unpack",
+    "fetch",
+    "warm_up",
+    "other",
+)
 _HEADER = (
     *("variant", "seed", "valid", "workload", "namespace", "pod", "job", "node", "gpus"),
-    *("created", "scheduled", "ready", "never_ready_because"),
-    *("creation", "scheduling", "pull_queue", "download", "unpack", "start"),
-    *("images", "cache_hits", "bytes_from_registry", "bytes_from_peers", "preempted"),
-    *("queue", "boot", "node_setup", "pull", "fetch", "warm_up", "other", "bytes_from_stores"),
-    *("ended", "priority", "queue_name"),
+    *("created", "scheduled", "ready", "ended", "never_ready_because", *_PHASES),
+    *("images", "cache_hits", "bytes_from_registry", "bytes_from_peers", "bytes_from_stores"),
+    *("preempted", "failed", "priority", "queue_name"),
 )
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -30,25 +43,28 @@ def render_pods(study: Study, runs: Sequence[Run]) -> bytes:
             writer.writerow(map(_cell, (*head, *_row(pod, starts[run.variant, pod.workload]))))
         for each in run.uncreated:
             blank = dict.fromkeys(_HEADER[len(head) :])
-            row = blank | {"workload": each.workload, "never_ready_because": each.why}
+            row = blank | {"workload": each.workload, "never_ready_because": in_full(each.why)}
             writer.writerows([list(map(_cell, (*head, *row.values())))] * each.pods)
     return text.getvalue().encode(errors="replace")
 
 
 def _row(pod: PodRecord, at: float) -> list[object]:
-    times = (None if it is None else it - at for it in (pod.created, pod.scheduled, pod.ready))
-    phases = [None] * 6 if pod.ready is None else phases_of(pod)
-    it = pod.pulled
-    costs = (it.images, it.hits, it.from_registry, it.from_peers) if it else [None] * 4
-    names = pod.workload, pod.namespace, pod.name, pod.job, pod.node
-    named = [None] * 7 if pod.ready is None else named_phases_of(pod)[1:]
-    ended = None if pod.ended is None else pod.ended - at
-    first = *names, pod.gpus, *times, pod.why, *phases, *costs, str(pod.preempted).lower()
-    return [*first, *named, pod.from_stores, ended, pod.priority, pod.queue]
+    times = (pod.created, pod.scheduled, pod.ready, pod.ended)
+    return [
+        *(pod.workload, pod.namespace, pod.name, pod.job, pod.node, pod.gpus),
+        *(None if time is None else time - at for time in times),
+        in_full(pod.why) if pod.why else "",
+        *(None if pod.ready is None else getattr(pod.phases, phase) for phase in _PHASES),
+        *(astuple(pod.pulled) if pod.pulled else [None] * 4),
+        pod.from_stores,
+        *(str(flag).lower() for flag in (pod.preempted, pod.failed)),
+        *(pod.priority, pod.queue),
+    ]
 
 
 def _cell(value: object) -> object:
     """A spreadsheet would run text that looks like a formula, unless a quote comes first."""
     if isinstance(value, str):
-        return "'" * value.lstrip(" ").startswith(_FORMULA_STARTS) + printable(value)
+        quote = "'" if value.lstrip(" ").startswith(_FORMULA_STARTS) else ""
+        return quote + printable(value)
     return round(value, 3) if isinstance(value, float) else value

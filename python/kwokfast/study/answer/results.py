@@ -1,42 +1,56 @@
 """A study's results, as `results.json` stores them. Invalid runs count towards no figure."""
 
-import math
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 
-from kwokfast.study.answer.batch import Waits, split_gangs, utilisation_over_time, waits_by_group
-from kwokfast.study.answer.finding import Figures, Focus, choose_focus, finding, goal_finding
+from kwokfast.study.answer.batch import WaitsByGroup, utilisation_over_time, waits_by_group
+from kwokfast.study.answer.finding import (
+    Clusters,
+    Figures,
+    Focus,
+    choose_focus,
+    finding,
+    goal_finding,
+)
 from kwokfast.study.answer.goal import GoalResult, Judge, horizon_of, price_of
 from kwokfast.study.answer.intervals import Figure, estimate
-from kwokfast.study.answer.words import PHASE_NAMES, number, phase_name
-from kwokfast.study.design.cautions import variant_notes
+from kwokfast.study.answer.notes import notes_on
+from kwokfast.study.answer.reason_words import in_full
 from kwokfast.study.design.expect import Reference
-from kwokfast.study.design.plan import Variant
 from kwokfast.study.design.study import Study
-from kwokfast.study.figures import (
-    CLUSTER_FIGURES,
-    FIGURES,
-    NAMED_PHASES,
-    PHASES,
-    cluster_figures,
-    figures_of,
-    never_ready,
-)
-from kwokfast.study.run_record import Run
+from kwokfast.study.figures.cluster import ClusterRun
+from kwokfast.study.figures.table import CLUSTER_FIGURES, FIGURES, FigureKind, parts_of
+from kwokfast.study.figures.workload import WorkloadRun
+from kwokfast.study.reasons import Reason, WaitCause
+from kwokfast.study.run_record import Run, valid_runs
 
-FORMAT_VERSION = 1
+R = TypeVar("R")
+
+FORMAT_VERSION = 2
 KIND = "KwokfastStudy"
 _MAX_REASONS = 10
+_TELLING_WAIT = 0.5  # seconds. A shorter one has no bottleneck to speak of
+
+
+class NeverReady(Struct, frozen=True):
+    pods: float  # in an average run
+    cause: WaitCause
+    subject: str
+    detail: str
+    text: str
+
+    @property
+    def reason(self) -> Reason:
+        return Reason(self.cause, self.detail, self.subject)
 
 
 class Diagnosis(Struct, frozen=True, rename="camel"):
-    bottleneck: str | None  # the longest part of the slowest pods' wait
-    never_ready: dict[str, float]  # pods in an average run, by their reason
-    longest_phase: str | None = None  # the same as `bottleneck`, among the named phases
+    bottleneck: str | None  # the longest phase, or if that is the pull its longest part
+    never_ready: list[NeverReady]
 
 
 class RunSummary(Struct, frozen=True, rename="camel"):
@@ -63,8 +77,8 @@ class Results(Struct, frozen=True, kw_only=True, rename="camel"):
     valid: bool
     passed: bool
     variants: Figures
-    clusters: dict[str, dict[str, Figure]]
-    waits: dict[str, Waits]
+    clusters: Clusters
+    waits: dict[str, WaitsByGroup]
     gpu_utilisation_over_time: dict[str, list[float | None]]
     horizon: float
     goal: GoalResult | None
@@ -77,23 +91,55 @@ class Results(Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 def results_document(results: Results) -> dict[str, Any]:
-    """Return what `results.json` holds, in which a workload's named phases stand together."""
+    """Return what `results.json` holds, in which the phases of a wait are a tree."""
     document: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(results))
     for figures in (it for own in document["variants"].values() for it in own.values()):
-        figures["phases"] = {name.partition(".")[2]: figures.pop(name) for name in NAMED_PHASES}
+        figures["phases"] = _taken_as_a_tree(figures, "phases")
     return document
 
 
-def valid_runs(runs: Sequence[Run], variant: str) -> list[Run]:
-    return [run for run in runs if run.variant == variant and not run.invalid]
+def _taken_as_a_tree(figures: dict[str, Any], whole: str) -> dict[str, Any]:
+    tree = {}
+    for key in parts_of(whole):
+        parts = {"parts": _taken_as_a_tree(figures, key)} if parts_of(key) else {}
+        tree[key.rpartition(".")[2]] = figures.pop(key) | parts
+    return tree
 
 
 def summarise(study: Study, runs: Sequence[Run], *, real_time: bool) -> Results:
-    figures, horizon = _figures(study, runs), horizon_of(study, runs)
-    clusters = _clusters(study, runs, horizon)
+    horizon, baseline = horizon_of(study, runs), study.variants[0].name
+    workloads = {
+        variant.name: {
+            it.name: {
+                run.seed: WorkloadRun(run, it.name, it.at) for run in valid_runs(runs, variant.name)
+            }
+            for it in variant.workloads
+        }
+        for variant in study.variants
+    }
+    figures = {
+        variant: {
+            name: _estimates(
+                FIGURES, by_seed, {} if variant == baseline else workloads[baseline].get(name, {})
+            )
+            for name, by_seed in own.items()
+        }
+        for variant, own in workloads.items()
+    }
+    paid = {
+        variant.name: {
+            run.seed: ClusterRun(run, horizon, price) for run in valid_runs(runs, variant.name)
+        }
+        for variant in study.variants
+        for price in [price_of(study, variant, runs)]
+    }
+    clusters = {
+        variant: _estimates(CLUSTER_FIGURES, by_seed, {} if variant == baseline else paid[baseline])
+        for variant, by_seed in paid.items()
+    }
     diagnoses = {
-        variant: {name: _diagnose(valid_runs(runs, variant), name, own[name]) for name in own}
-        for variant, own in figures.items()
+        variant: {name: _diagnose(by_seed, figures[variant][name]) for name, by_seed in own.items()}
+        for variant, own in workloads.items()
     }
 
     def mean_of(reference: Reference) -> float | None:
@@ -108,25 +154,9 @@ def summarise(study: Study, runs: Sequence[Run], *, real_time: bool) -> Results:
         checked.append(Checked(each.text, each.holds(means), named))
     focus = choose_focus(study, figures)
     goal = Judge(study, runs).result() if study.goal else None
-    notes = variant_notes(study.variants)
-    notes += [note for variant in study.variants for note in _notes(variant)]
-    notes += _time_notes(study, real_time)
-    notes += _cost_notes(study, runs, horizon)
-    notes += [
-        f"Gangs in {name} whose pods were bound over a minute apart: {number(count)} a run. Each "
-        "pod ran its time alone; with `gang: true` it would have held its GPUs and waited."
-        for name in figures
-        if (count := split_gangs(valid_runs(runs, name)))
-    ]
-    notes += [
-        f"The workload {name} made no pods in {variant}."
-        for variant, own in figures.items()
-        for name in own
-        if own[name]["pods"].mean == 0
-    ]
     return Results(
         title=study.title,
-        finding=goal_finding(goal, figures, clusters, focus, horizon)
+        finding=goal_finding(study, goal, figures, clusters, focus)
         if goal
         else finding(figures, focus),
         focus=focus,
@@ -147,124 +177,40 @@ def summarise(study: Study, runs: Sequence[Run], *, real_time: bool) -> Results:
             for run in runs
         ],
         real_time=real_time,
-        notes=list(dict.fromkeys([*notes, *(note for run in runs for note in run.notes)])),
+        notes=list(dict.fromkeys(notes_on(study, runs, figures, real_time=real_time))),
         versions={name: version for run in runs for name, version in run.versions.items()},
     )
 
 
-def _figures(study: Study, runs: Sequence[Run]) -> Figures:
-    by_seed = {
-        variant.name: {
-            each.name: {
-                run.seed: figures_of(run, each.name, each.at)
-                for run in valid_runs(runs, variant.name)
-            }
-            for each in variant.workloads
-        }
-        for variant in study.variants
-    }
-    baseline = study.variants[0].name
-
-    def column(variant: str, workload: str, figure: str) -> dict[int, float | None]:
-        return {seed: it[figure] for seed, it in by_seed[variant].get(workload, {}).items()}
-
+def _estimates(
+    kinds: Mapping[str, FigureKind[R]], own: Mapping[int, R], baseline: Mapping[int, R]
+) -> dict[str, Figure]:
+    """Both are by seed."""
     return {
-        variant: {
-            workload: {
-                figure: estimate(
-                    column(variant, workload, figure),
-                    {} if variant == baseline else column(baseline, workload, figure),
-                    highest=1 if figure == "cacheHitRate" else math.inf,
-                )
-                for figure in FIGURES
-            }
-            for workload in workloads
-        }
-        for variant, workloads in by_seed.items()
+        key: estimate(
+            {seed: kind.of(run) for seed, run in own.items()},
+            {seed: kind.of(run) for seed, run in baseline.items()},
+            kind.highest,
+        )
+        for key, kind in kinds.items()
     }
 
 
-def _clusters(study: Study, runs: Sequence[Run], horizon: float) -> dict[str, dict[str, Figure]]:
-    columns: dict[str, dict[str, dict[int, float | None]]] = {}
-    for variant in study.variants:
-        price = price_of(study, variant, runs)
-        own = {
-            it.seed: cluster_figures(it, horizon, price) for it in valid_runs(runs, variant.name)
-        }
-        columns[variant.name] = {
-            it: {seed: own[seed][it] for seed in own} for it in CLUSTER_FIGURES
-        }
-    baseline = study.variants[0].name
-    return {
-        variant: {
-            name: estimate(
-                column,
-                {} if variant == baseline else columns[baseline][name],
-                highest=1 if name == "gpuUtilisation" else math.inf,
-            )
-            for name, column in own.items()
-        }
-        for variant, own in columns.items()
-    }
+def _diagnose(runs: Mapping[int, WorkloadRun], figures: dict[str, Figure]) -> Diagnosis:
+    def seconds(key: str) -> float:
+        return figures[key].mean or 0.0
 
-
-def _diagnose(runs: Sequence[Run], workload: str, figures: dict[str, Figure]) -> Diagnosis:
-    reasons = sum((never_ready(run, workload) for run in runs), Counter[str]())
-    parts = {phase: mean for phase in PHASES if (mean := figures[phase].mean) is not None}
+    longest = "phases"
+    while parts := parts_of(longest):
+        longest = max(parts, key=seconds)
+    is_telling = sum(map(seconds, parts_of("phases"))) >= _TELLING_WAIT
+    reasons = sum((run.reasons for run in runs.values()), Counter[Reason]())
     return Diagnosis(
-        PHASE_NAMES[max(parts, key=parts.__getitem__)] if parts else None,
-        {why: round(count / len(runs), 2) for why, count in reasons.most_common(_MAX_REASONS)},
-        phase_name(max(NAMED_PHASES, key=lambda it: figures[it].mean or 0)) if parts else None,
+        longest.removeprefix("phases.") if is_telling else None,
+        [
+            NeverReady(
+                round(count / len(runs), 2), why.cause, why.subject, why.detail, in_full(why)
+            )
+            for why, count in reasons.most_common(_MAX_REASONS)
+        ],
     )
-
-
-def _time_notes(study: Study, real_time: bool) -> list[str]:
-    notes = []
-    if real_time and study.start:
-        notes.append("In real time a run has today's date, so `start` has no effect.")
-    if study.horizon and any(it.timeout not in (None, study.horizon) for it in study.variants):
-        notes.append("A run lasts until the horizon, so `timeout` has no effect.")
-    return notes
-
-
-def _notes(variant: Variant) -> list[str]:
-    notes: list[str] = []
-    if variant.grows:
-        notes.append(
-            "Groups with a `max` grow and shrink by kwokfast's own model of an autoscaler, which "
-            "reacts at once and never moves a pod."
-        )
-    if variant.has_late_nodes:
-        notes += [
-            f"The times of {each.name} include its DaemonSet's pods on nodes that came later."
-            for each in variant.workloads
-            if not each.is_of_daemon_sets
-            and any(it["kind"] == "DaemonSet" for _, it in each.objects)
-        ]
-    if variant.overruled:
-        names = ", ".join(name.replace("_", "-") for name in variant.overruled)
-        notes.append(f"Where a catalog has rates for a registry or for nodes, they beat {names}.")
-    if variant.instant_pulls:
-        notes.append(f"In {variant.name}, no rate is set for pulls, so their bytes take no time.")
-    if variant.control_plane.rates == "unlimited":
-        notes.append(
-            "With unlimited rates, creation and scheduling show the speed of the machine that "
-            "ran the study, and not that of a real control plane."
-        )
-    return notes
-
-
-def _cost_notes(study: Study, runs: Sequence[Run], horizon: float) -> list[str]:
-    notes = [
-        f"The options {one} and {other} both set {field}, so they were not combined."
-        for (one, other), field in study.options.rivals.items()
-        if study.goal
-    ]
-    prices = {node.price is None for run in runs for node in run.nodes or ()}
-    if len(prices) > 1 or (prices == {True} and any(it.is_priced for it in study.variants)):
-        notes.append("Nodes that have no price count as free.")
-    if study.horizon and any(
-        pod.ready is None and pod.waited_until >= horizon for run in runs for pod in run.pods
-    ):
-        notes.append("Some pods still waited at the horizon, and count as never Ready.")
-    return notes

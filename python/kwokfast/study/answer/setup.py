@@ -8,13 +8,13 @@ import orjson
 
 from kwokfast.cluster.populate.templates import GPU
 from kwokfast.config.settings import flag_name
-from kwokfast.study.answer.words import span
+from kwokfast.config.units import format_span as span
 from kwokfast.study.design.plan import Variant
 from kwokfast.study.design.settings import is_path
 
 NOT_MODELLED = (
-    "Nothing runs. A container starts, downloads and warms up in the times that it is given, and "
-    "is Ready at once if it is given none.",
+    "Nothing runs. A container follows its command, its probes and the times that it is given, "
+    "and is Ready at once if it has none.",
     "Transfers go at steady rates, with no retries or congestion, and only nodes that are set to "
     "straggle are slow. The answer is as good as the rates in the settings.",
     "The intervals show how runs differ. They do not cover errors in the model or its rates.",
@@ -62,6 +62,8 @@ def _described(variant: Variant) -> dict[str, str]:
         # Its arguments may hold a secret.
         program = Path(component.command[0]).name if component.command else "only objects"
         rows[f"Component {component.name}"] = program
+    if variant.grows:
+        rows["Autoscaler"] = variant.autoscaler.name if variant.autoscaler else "kwokfast's model"
     if variant.price:
         rows["Price"] = f"{variant.price:g} an hour"
     for each in variant.workloads:

@@ -1,18 +1,29 @@
 """The results as text for a terminal, and the wording that the page shares with it."""
 
+import itertools
+import math
 from collections.abc import Callable, Collection, Iterator
 
+from kwokfast.config.units import format_span as span
 from kwokfast.report.table import columns
-from kwokfast.study.answer import words
 from kwokfast.study.answer.batch import GROUPINGS
 from kwokfast.study.answer.finding import is_incidental, usual_figure
 from kwokfast.study.answer.intervals import Figure
+from kwokfast.study.answer.reason_words import in_full
 from kwokfast.study.answer.results import Checked, Results
 from kwokfast.study.design.study import Study
+from kwokfast.study.figures.table import (
+    CLUSTER_FIGURES,
+    FIGURES,
+    PULL_FIGURES,
+    number,
+    shown,
+    title_of,
+)
+from kwokfast.study.reasons import Reason
 
 _MOST_COMPARED = 7  # as many as have colours
 _MOST_GROUPS = 10
-_PULL_PARTS = ("pullQueue", "download", "unpack")
 
 
 def render_text(study: Study, results: Results) -> str:
@@ -21,20 +32,21 @@ def render_text(study: Study, results: Results) -> str:
         if not (own := figures_by_variant(results, workload)) or is_incidental(study, workload):
             continue
         rows = [[workload, *own]]
-        for name in shown_figures(own):
-            rows.append([words.NAMES[name][0], *(cell(name, it[name]) for it in own.values())])
+        for name in shown_figures(study, own, figure):
+            rows.append([title_of(name), *(cell(name, it[name]) for it in own.values())])
             if name == figure:
                 if study.repeats > 1:
                     bounds = (interval(name, each[name]) for each in own.values())
                     rows.append(["  95 % interval", *bounds])
                 if any(it[name].ratio for it in own.values()):
                     rows.append(["  of the baseline", *(ratio(it[name]) for it in own.values())])
-        rows.append(["Bottleneck", *(bottleneck(results, it, workload) or "-" for it in own)])
+        if any(longest := [bottleneck(results, variant, workload) for variant in own]):
+            rows.append(["Bottleneck", *(phase or "-" for phase in longest)])
         blocks.append("\n".join([columns(rows), *map(_safe, never_ready_lines(results, workload))]))
     if names := cluster_figures_shown(study, results):
         own = {variant: results.clusters[variant] for variant in compared(results)}
-        rows = [[words.title(it), *(cell(it, each[it]) for each in own.values())] for it in names]
-        blocks.append(columns([[f"Over {words.span(results.horizon)}", *own], *rows]))
+        rows = [[title_of(it), *(cell(it, each[it]) for each in own.values())] for it in names]
+        blocks.append(columns([[f"Over {span(results.horizon)}", *own], *rows]))
     blocks += map(columns, wait_tables(results))
     if results.goal:
         blocks.append(columns(candidate_rows(results)) + f"\n{not_played(results)}".rstrip())
@@ -66,14 +78,8 @@ def figures_by_variant(results: Results, workload: str) -> dict[str, dict[str, F
 
 
 def bottleneck(results: Results, variant: str, workload: str) -> str | None:
-    """Of a pull, say which part is the longest."""
-    phase, own = (
-        results.diagnoses[variant][workload].longest_phase,
-        results.variants[variant][workload],
-    )
-    if phase != "pull":
-        return phase
-    return words.PHASE_NAMES[max(_PULL_PARTS, key=lambda it: own[it].mean or 0)]
+    phase = results.diagnoses[variant][workload].bottleneck
+    return phase and title_of(f"phases.{phase}")
 
 
 def cluster_figures_shown(study: Study, results: Results) -> list[str]:
@@ -85,8 +91,11 @@ def cluster_figures_shown(study: Study, results: Results) -> list[str]:
         or any(it.grows or it.is_priced or it.components for it in study.variants)
     ):
         return []
-    every = results.clusters.values()
-    return [it for it in words.CLUSTER_NAMES if any(own[it].mean is not None for own in every)]
+    has_late_nodes = any(variant.has_late_nodes or variant.components for variant in study.variants)
+    keys = (key for key in CLUSTER_FIGURES if key != "nodes" or has_late_nodes)
+    return [
+        key for key in keys if any(own[key].mean is not None for own in results.clusters.values())
+    ]
 
 
 def wait_tables(
@@ -112,7 +121,7 @@ def wait_tables(
                 for name, title in (("meanWait", "mean"), ("p90", "p90"))
             ]
             more = len(values) - _MOST_GROUPS
-            rest = [[f"{more} more are in results.json", *[""] * len(own)]] * (more > 0)
+            rest = [[f"{more} more are in results.json", *[""] * len(own)]] if more > 0 else []
             yield [[f"Wait by {grouping}", *variants], *rows, *rest]
 
 
@@ -120,6 +129,8 @@ def trade_off(results: Results) -> tuple[str, dict[str, tuple[Figure, Figure]]]:
     """Return the figure that is paid for time, and both for each variant that has the workload."""
     is_priced = any(own["cost"].mean is not None for own in results.clusters.values())
     paid, focus = "cost" if is_priced else "nodeHours", results.focus
+    if results.goal and results.goal.minimise in CLUSTER_FIGURES:
+        paid = results.goal.minimise
     return paid, {
         variant: (results.clusters[variant][paid], own[focus.workload][focus.figure])
         for variant, own in results.variants.items()
@@ -131,7 +142,7 @@ def candidate_rows(results: Results) -> list[list[str]]:
     """Return a header, and a row for each combination that was played, the cheapest first."""
     assert results.goal
     (paid, points), name = trade_off(results), results.focus.figure
-    rows = [["Options", words.title(name), words.title(paid), "Goal"]]
+    rows = [["Choice", title_of(name), title_of(paid), "Goal"]]
     played = (each for each in results.goal.played if each.variant in points)
     for each in sorted(played, key=lambda it: points[it.variant][0].mean or 0):
         cost, time = points[each.variant]
@@ -145,49 +156,53 @@ def not_played(results: Results) -> str:
     return f"Combinations that could not have won, and were not played: {count}." if count else ""
 
 
-def shown_figures(by_variant: dict[str, dict[str, Figure]]) -> list[str]:
-    optional = (
-        "preempted",
-        "finished",
-        "makespan",
-        "idleGpuHours",
-        "bytesFromPeers",
-        "bytesFromStores",
-    )
+def shown_figures(
+    study: Study, by_variant: dict[str, dict[str, Figure]], leading: str
+) -> list[str]:
+    """Leave out those that say nothing, or no more than the leading one."""
+
+    def column(key: str) -> list[str]:
+        return [cell(key, figures[key]) for figures in by_variant.values()]
+
+    def is_telling(key: str, least: float) -> bool:
+        if key in PULL_FIGURES and not any(variant.times_pulls for variant in study.variants):
+            return False
+        if key in ("meanWait", "p50", "p90", "p99") and column(key) == column(leading):
+            return False
+        means = (figures[key].mean for figures in by_variant.values())
+        return least == -math.inf or any(mean is not None and mean >= least for mean in means)
+
     return [
-        name
-        for name in words.NAMES
-        if name not in optional or any(each[name].mean for each in by_variant.values())
+        key for key, kind in FIGURES.items() if key == leading or is_telling(key, kind.telling_from)
     ]
 
 
 def cell(name: str, figure: Figure) -> str:
-    return words.shown(name, figure.mean) if figure.runs else "invalid"
+    return shown(name, figure.mean) if figure.runs else "invalid"
 
 
 def interval(name: str, figure: Figure) -> str:
     if figure.low is None:
         return "-"
-    return f"{words.shown(name, figure.low)} to {words.shown(name, figure.high)}"
+    return f"{shown(name, figure.low)} to {shown(name, figure.high)}"
 
 
 def ratio(figure: Figure) -> str:
     if (own := figure.ratio) is None:
         return "-"
     if own.low is None or own.high is None:
-        return f"{words.ratio(own.mean)} (one run)"
-    bounds = f"{words.ratio(own.low)} to {words.ratio(own.high)}"
-    return f"{words.ratio(own.mean)} ({bounds}){', noise' if own.noise else ''}"
+        return f"{ratio_text(own.mean)} (one run)"
+    bounds = f"{ratio_text(own.low)} to {ratio_text(own.high)}"
+    return f"{ratio_text(own.mean)} ({bounds}){', noise' if own.noise else ''}"
 
 
 def never_ready_lines(
-    results: Results, workload: str, worded: Callable[[str], str] = str
+    results: Results, workload: str, worded: Callable[[Reason], str] = in_full
 ) -> Iterator[str]:
     for variant in compared(results):
         own = results.diagnoses[variant]
-        for why, count in own[workload].never_ready.items() if workload in own else ():
-            cause = worded(why).rstrip(".")
-            yield f"Never Ready in {variant}, {words.number(count)} a run. {cause}."
+        for never in own[workload].never_ready if workload in own else ():
+            yield f"Never Ready in {variant}, {number(never.pods)} a run. {worded(never.reason)}."
 
 
 def problems(results: Results) -> Iterator[str]:
@@ -200,11 +215,17 @@ def problems(results: Results) -> Iterator[str]:
 
 
 def with_values(checked: Checked) -> str:
-    values = (
-        f"{name} is {'null' if value is None else words.shown(name.rpartition('.')[2], value)}"
-        for name, value in checked.figures.items()
-    )
-    return f"{checked.expect}, as {' and '.join(values)}"
+    def said(name: str, value: float | None) -> str:
+        key = max((it for it in (*FIGURES, *CLUSTER_FIGURES) if name.endswith(f".{it}")), key=len)
+        return f"{name} is {'null' if value is None else shown(key, value)}"
+
+    return f"{checked.expect}, as {' and '.join(itertools.starmap(said, checked.figures.items()))}"
+
+
+def ratio_text(value: float) -> str:
+    if 0 < value < 0.0005:
+        return "under 0.001"
+    return f"{value:,.2f}" if value >= 0.095 or not value else f"{value:.3f}"
 
 
 def _safe_lines(text: str) -> str:

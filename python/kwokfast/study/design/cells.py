@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -26,6 +26,18 @@ _LEAST_MEMORY = 4 << 20  # that a container runtime accepts
 class SubmitTime(NamedTuple):
     seconds: float
     is_date: bool
+
+
+def is_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text))
+
+
+def may_be_day_numbers(texts: Collection[str]) -> bool:
+    """A spreadsheet counts days from 1900, and so has the years from 2000 to 2050 as these."""
+    days = [float(text) for text in texts if is_number(text)]
+    return (
+        len(days) == len(texts) and min(days) >= 36526 and max(days) < min(min(days) + 1000, 55000)
+    )
 
 
 def decimal_sign(numbers: Iterable[str]) -> str | None:

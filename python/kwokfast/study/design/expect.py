@@ -30,6 +30,14 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
 }
+_OLD_FIGURES = {
+    "creation": ["creation"],
+    "scheduling": ["queue", "boot", "nodeSetup"],
+    "pullQueue": ["pull.queue"],
+    "download": ["pull.download"],
+    "unpack": ["pull.unpack"],
+    "start": ["fetch", "warmUp", "other"],
+}
 _FORM = "write a comparison, such as VARIANT.WORKLOAD.lastReady < 2m"
 
 
@@ -72,7 +80,7 @@ def parse_expectation(text: str, known: Collection[Reference]) -> Expectation:
     form = _FORM if any(len(each) > 2 for each in known) else _FORM.replace("VARIANT.", "")
     tokens: list[str] = []
     references: list[Reference] = []
-    rest = text.strip()
+    rest = renamed_figures(text, names).strip()
     while rest:
         fitting = (it for it in names if rest.startswith(it) and not rest[len(it) :][:1].isalnum())
         if token := max(fitting, key=len, default=""):
@@ -97,6 +105,19 @@ def parse_expectation(text: str, known: Collection[Reference]) -> Expectation:
     if not all(map(_is_arithmetic, (tree.left, *tree.comparators))):
         raise ValueError(form)
     return Expectation(text, references, tree)
+
+
+def renamed_figures(text: str, known: Collection[str] = ()) -> str:
+    """Put the phases in place of the figures that split a wait in version 1 of the results."""
+
+    def renamed(found: re.Match[str]) -> str:
+        owner, phases = found[1], _OLD_FIGURES[found[2]]
+        if owner.endswith(("phases", "phases.pull")) or found[0] in known:
+            return found[0]
+        names = [f"{owner}.phases.{phase}" for phase in phases]
+        return f"({' + '.join(names)})" if names[1:] else names[0]
+
+    return re.sub(rf"([^\s<>*/()]+?)\.({'|'.join(_OLD_FIGURES)})(?![\w.-])", renamed, text)
 
 
 def _number(text: str) -> float:

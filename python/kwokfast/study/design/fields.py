@@ -14,6 +14,7 @@ from kwokfast.cluster.populate.templates import read_template
 from kwokfast.config.units import parse_span
 from kwokfast.errors import ConfigError
 from kwokfast.kube.objects.types import Object
+from kwokfast.study.design import cells
 from kwokfast.study.design.schema import NodeGroupFields, WorkloadFields
 
 T = TypeVar("T")
@@ -79,8 +80,11 @@ def requests_of(group: NodeGroupFields | WorkloadFields, place: str) -> dict[str
     given = {"cpu": group.cpu, "memory": group.memory, "ephemeralStorage": group.ephemeral_storage}
     for name, value in given.items():
         if value is not None:
-            parsed(parse_request, value, f"{place}.{name}")
-    return resources_of(msgspec.structs.asdict(group))
+            given[name] = parsed(
+                parse_request if name == "cpu" else cells.memory, value, f"{place}.{name}"
+            )
+    sizes = {"memory": given["memory"], "ephemeral_storage": given["ephemeralStorage"]}
+    return resources_of(msgspec.structs.asdict(group) | sizes)
 
 
 def template_of(

@@ -19,6 +19,8 @@ from kwokfast.study.design.plan import Job, Placing, Workload
 FOR_EVER = "876000h"
 # A pod with this label runs for this long, until the study has seen its whole gang Ready.
 GANG_LABEL, UNTIL_WHOLE = "kwokfast.io/gang", "876001h"
+# A Job's pod runs for this long if nothing says when it ends.
+UNKNOWN_LENGTH = "876002h"
 _POD = "$(POD)"
 _PLACEHOLDER = re.compile(r"\$\(([A-Z][A-Z_]*)\)")
 _NAMES = (

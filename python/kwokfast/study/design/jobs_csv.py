@@ -13,80 +13,92 @@ from kwokfast.config import values
 from kwokfast.config.files.schema import suggestion
 from kwokfast.config.files.text import read_text
 from kwokfast.errors import ConfigError
-from kwokfast.study.design import cells
-from kwokfast.study.design.fields import parsed
+from kwokfast.study.design import cells, slurm
+from kwokfast.study.design.columns import OF_BATCH, ONLY_IF_MAPPED, TIMES, find_columns
+from kwokfast.study.design.fields import located, parsed
 from kwokfast.study.design.plan import Job
-from kwokfast.study.design.schema import HIGHEST_PRIORITY, MAX_PODS
+from kwokfast.study.design.schema import HIGHEST_PRIORITY, MAX_PODS, ColumnFields
 
 T = TypeVar("T")
 
-COLUMNS = (
-    "job_id", "submit_time", "duration", "image", "gang_size", "cpu", "memory", "gpus", "priority",
-    "node_group", "queue", "namespace", "scheduler_name", "node", "resources", "image_volumes",
-)  # fmt: skip
-# Other files have columns of these names with other meanings, so they count only if mapped.
-ONLY_IF_MAPPED = COLUMNS[-3:]
-# So do these, unless the study has components or a template for each job.
-_OF_BATCH = COLUMNS[-5:-3]
-_NUMBERS = ("submit_time", "duration", "cpu", "memory", "gpus", "gang_size", "priority")
+_MOST_ROWS = 4 * MAX_PODS  # as each job of Slurm's has rows for its steps
+_NUMBERS = (*TIMES, "cpu", "memory", "gpus", "gang_size", "priority")
 
 
 class JobFile(NamedTuple):
     jobs: list[Job]  # in order of arrival, the first at 0
     ignored: list[str]  # the names of the columns that were not read
+    steps: int = 0  # the rows that were left out, as they are parts of Slurm's jobs
 
 
 def read_jobs(
     path: Path,
     default_images: list[str],
     groups: Mapping[str, int],
-    columns: Mapping[str, str],
+    columns: Mapping[str, str | ColumnFields],
     *,
     priority: int = 0,
     is_batch: bool = False,
 ) -> JobFile:
     """`groups` has the count of each group of nodes, and `columns` the file's names for ours."""
     needed = ["submit_time", *([] if default_images else ["image"])]
-    rows, ignored = _rows(
-        path, needed, columns, (*ONLY_IF_MAPPED, *(() if is_batch else _OF_BATCH))
+    every, ignored = _rows(
+        path, needed, columns, (*ONLY_IF_MAPPED, *(() if is_batch else OF_BATCH))
     )
-    if not rows:
+    if not (rows := slurm.without_steps(every)):
         raise ConfigError(f"{path}: it has no jobs")
     times = _submit_times(rows)
-    jobs, pods, first = [], 0, min(times)
-    for (place, row), at in zip(rows, times, strict=True):
-        jobs.append(_job(row, at - first, place, default_images, groups, priority))
+    jobs, pods, first = [], 0, min(time.seconds for time in times)
+    for (place, row), submitted in zip(rows, times, strict=True):
+        if row.get("end_time"):
+            row["duration"] = f"{_until_its_end(row, submitted, place):.6f}s"
+        jobs.append(_job(row, submitted.seconds - first, place, default_images, groups, priority))
         if (pods := pods + jobs[-1].pods) > MAX_PODS:
             raise ConfigError(f"{path}: it has more than the limit of {MAX_PODS:,} pods")
-    return JobFile(sorted(jobs, key=lambda job: job.after), ignored)
+    return JobFile(sorted(jobs, key=lambda job: job.after), ignored, len(every) - len(rows))
 
 
 def _rows(
-    path: Path, needed: list[str], columns: Mapping[str, str], if_mapped: tuple[str, ...]
-) -> tuple[list[tuple[str, dict[str, str]]], list[str]]:
+    path: Path,
+    needed: list[str],
+    given: Mapping[str, str | ColumnFields],
+    if_mapped: tuple[str, ...],
+) -> tuple[list[slurm.Row], list[str]]:
     """Return each row's cells with the words that locate it, and the columns that are not ours."""
     text = read_text(path)
     first = re.split(r"[\r\n]", text.lstrip("\r\n"), maxsplit=1)[0]
     hint = re.fullmatch(r"sep=(.)", first)  # Excel's
-    delimiter = hint[1] if hint else max(",;\t", key=first.count)
+    delimiter = hint[1] if hint else max(",;\t|", key=first.count)
     reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
+        io.StringIO(text, newline=""),
+        delimiter=delimiter,
+        # sacct quotes nothing, whatever a job's name has.
+        quoting=csv.QUOTE_NONE if delimiter == "|" and '"' not in first else csv.QUOTE_MINIMAL,
+        skipinitialspace=True,
+        strict=True,
     )
-    found: list[tuple[str, dict[str, str]]] = []
+    found: list[slurm.Row] = []
     try:
         rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
         if hint:
             next(rows)
         header = next(rows, [])
-        positions = _positions(list(map(_plain_name, header)), needed, columns, if_mapped, path)
+        columns = find_columns(header, needed, given, if_mapped, path)
         for row in rows:
             place = f"{path}: line {reader.line_num}"
             if any(row[len(header) :]):
                 raise ConfigError(f"{place}: it has more cells than columns")
-            if len(found) >= MAX_PODS:
+            if len(found) >= _MOST_ROWS:
                 raise ConfigError(f"{path}: it has more than the limit of {MAX_PODS:,} pods")
             found.append(
-                (place, {name: row[at] for name, at in positions.items() if at < len(row)})
+                (
+                    place,
+                    {
+                        name: row[it.position]
+                        for name, it in columns.items()
+                        if it.position < len(row)
+                    },
+                )
             )
     except csv.Error as error:
         raise ConfigError(f"{path}: line {reader.line_num}: not valid CSV: {error}") from None
@@ -95,53 +107,25 @@ def _rows(
         plain = functools.partial(cells.plain_number, sign=sign)
         for place, own in found:
             own |= {it: parsed(plain, own[it], f"{place}: {it}") for it in _NUMBERS if it in own}
-    return found, [name for at, name in enumerate(header) if name and at not in positions.values()]
+    for place, own in found:
+        with located(place):
+            own |= {name: columns[name].in_base_units(name, own[name]) for name in own}
+            own |= slurm.in_our_terms(own, columns)
+    read = {column.position for column in columns.values()}
+    return found, [name for at, name in enumerate(header) if name and at not in read]
 
 
-def _plain_name(name: str) -> str:
-    return re.sub(r"[- ]", "_", name.lower()).replace("schedulername", "scheduler_name")
-
-
-def _positions(
-    header: list[str],
-    needed: list[str],
-    columns: Mapping[str, str],
-    if_mapped: tuple[str, ...],
-    path: Path,
-) -> dict[str, int]:
-    """Other columns are passed over, unless one looks like a slip for a column of ours."""
-    for ours, theirs in columns.items():
-        if ours not in COLUMNS:
-            raise ConfigError(
-                f"columns: {ours[:64]!r} is none of ours; {suggestion(ours, COLUMNS)}"
-            )
-        if _plain_name(theirs) not in header:
-            raise ConfigError(
-                f"{path}: it has no column {theirs[:64]!r}; {suggestion(theirs, header)}"
-            )
-    mapped = {ours: _plain_name(theirs) for ours, theirs in columns.items()}
-    own = (it for it in COLUMNS if it not in if_mapped and it not in mapped.values())
-    names = {it: it for it in own if it in header} | mapped
-    for name in header:
-        if name in names.values() and header.count(name) > 1:
-            raise ConfigError(f"{path}: the column {name!r} is there twice")
-        for ours in set(COLUMNS) - names.keys() - {*if_mapped, "queue"}:
-            is_alike = name.rstrip("s").replace("_", "") == ours.rstrip("s").replace("_", "")
-            if is_alike and name not in names.values():
-                raise ConfigError(f"{path}: the column {name!r}: did you mean {ours!r}?")
-    for name in needed:
-        if name not in names:
-            remedy = f"if it has another name, say `columns: {{{name}: NAME}}`"
-            raise ConfigError(f"{path}: its first line names no column {name!r}; {remedy}")
-    return {ours: header.index(theirs) for ours, theirs in names.items()}
-
-
-def _submit_times(rows: list[tuple[str, dict[str, str]]]) -> list[float]:
+def _submit_times(rows: list[slurm.Row]) -> list[cells.SubmitTime]:
     texts = {f"{place}: submit_time": row.get("submit_time", "") for place, row in rows}
     (place, text), *_ = texts.items()
     if all(map(cells.is_compact_date, texts.values())):
         date = f"{text[:4]}-{text[4:6]}-{text[6:]}"
         raise ConfigError(f"{place}: {text!r} may be a date or seconds; write {date} or {text}s")
+    if len(set(texts.values())) > 1 and cells.may_be_day_numbers(texts.values()):
+        raise ConfigError(
+            f"{place}: {text!r} may be seconds or a spreadsheet's day number; say which, as in "
+            "`columns: {submit_time: {column: NAME, unit: d}}`, or with the unit s"
+        )
     times = {place: parsed(cells.submit_time, text, place) for place, text in texts.items()}
     kinds = {time.is_date: place for place, time in times.items()}
     if len(kinds) > 1:
@@ -149,7 +133,20 @@ def _submit_times(rows: list[tuple[str, dict[str, str]]]) -> list[float]:
         raise ConfigError(
             f"{kinds[False]}: {odd!r} is a number of seconds, but other rows have dates"
         )
-    return [time.seconds for time in times.values()]
+    return list(times.values())
+
+
+def _until_its_end(row: dict[str, str], submitted: cells.SubmitTime, place: str) -> float:
+    """A job that has no start_time counts from its submission."""
+    start, end = (
+        parsed(cells.submit_time, row[name], f"{place}: {name}") if row.get(name) else submitted
+        for name in ("start_time", "end_time")
+    )
+    if start.is_date != end.is_date or end.seconds < start.seconds:
+        raise ConfigError(
+            f"{place}: end_time: {row['end_time'][:64]!r} is not after the job's start"
+        )
+    return end.seconds - start.seconds
 
 
 def _job(

@@ -32,6 +32,19 @@ def pod_specs(value: object) -> Iterator[Object]:
     return (each for each in _maps(value) if isinstance(each.get("containers"), list))
 
 
+def images_in(value: object) -> Iterator[str]:
+    """Yield those of all pods in objects of any kind."""
+    for spec in pod_specs(value):
+        for part in _maps(
+            [spec.get(field) for field in ("initContainers", "containers", "volumes")]
+        ):
+            image = part.get("image")
+            if isinstance(
+                image := image.get("reference") if isinstance(image, dict) else image, str
+            ):
+                yield image
+
+
 def queue_of(resource: Object) -> str:
     """Return the queue that an object names, as Kueue, Volcano and KAI have it."""
     for each in _maps(resource):

@@ -1,10 +1,12 @@
 """What a run is to do, with every file read and every value checked. Times are seconds."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
 
 from kwokfast.cluster.components.spec import Component
+from kwokfast.cluster.populate.templates import ZONE_LABEL
 from kwokfast.kube.objects.types import Object
 
 DEFAULT_SCHEDULER = "default-scheduler"
@@ -29,6 +31,11 @@ class PlannedNodeGroup(Struct, frozen=True, kw_only=True):
     def delay_after_growth(self) -> float:
         """For how long none of its nodes is removed after any group has grown."""
         return min(self.idle_timeout, _DELAY_AFTER_GROWTH)
+
+    def zone_of(self, labels: Mapping[str, str]) -> int:
+        """Return the position of a node's zone among its zones."""
+        zone = labels.get(ZONE_LABEL)
+        return self.zones.index(zone) if zone in self.zones else 0
 
     def share_of(self, nodes: int, zone: int) -> int:
         """Return how many of so many nodes are in the zone at that position."""
@@ -92,7 +99,13 @@ class Workload(Struct, frozen=True, kw_only=True):
 
     @property
     def arrives_over_time(self) -> bool:
-        return bool(self.jobs or self.stream) and not self.is_one_job
+        return (bool(self.jobs or self.stream) and not self.is_one_job) or self.has_own_schedule
+
+    @property
+    def has_own_schedule(self) -> bool:
+        """Whether its objects ask for pods at times of their own."""
+        kinds = (resource["kind"] for _, resource in self.objects)
+        return any(kind in ("CronJob", "HorizontalPodAutoscaler") for kind in kinds)
 
     def pods_on(self, nodes: int) -> int:
         planned = sum(job.pods for job in self.jobs) + (self.stream.pods if self.stream else 0)
@@ -147,12 +160,14 @@ class Variant(Struct, frozen=True, kw_only=True):
     workloads: list[Workload]
     timeout: float | None
     open_ended: bool  # more pods can come at any time, so a run lasts until its timeout
-    instant_pulls: bool
+    times_pulls: bool
+    has_chance: bool  # something is drawn from the seed that can move a figure far
     changes_nodes: bool  # a manifest does, so the node controller must be as it always is
     overruled: list[str]  # its settings that a catalog has values of its own for
     catalog: dict[str, Any] = {}  # an ImageCatalog of its stores, and of what its groups say
     price: float = 0.0  # an hour, besides its nodes
-    options: list[str] | None = None  # that it is a combination of
+    options: list[str] | None = None  # that it is a combination of, if a goal may choose it
+    swept_nodes: int | None = None  # if it differs from the others only in so many
     components: list[Component] = []
     autoscaler: Component | None = None  # the real one, in place of the model
     notes: list[str] = []

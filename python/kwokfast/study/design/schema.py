@@ -57,10 +57,15 @@ class NodeGroupFields(_Group, frozen=True, kw_only=True):
     price: Price | None = None
 
 
+class ColumnFields(Model, frozen=True):
+    column: str
+    unit: str = ""  # of its bare numbers
+
+
 class WorkloadFields(_Group, frozen=True, kw_only=True):
     manifest: str = ""
     csv: str = ""
-    columns: dict[str, str] = {}
+    columns: dict[str, str | ColumnFields] = {}
     pods: Annotated[int, msgspec.Meta(ge=1, le=MAX_PODS)] | None = None
     image: str | list[str] = []
     rate: str | float | None = None
@@ -74,7 +79,7 @@ class WorkloadFields(_Group, frozen=True, kw_only=True):
     queue: str = ""
     job_template: str | list[dict[str, Any]] = ""
     requeue: bool = False
-    gang: bool = False
+    gang: bool | None = None
 
 
 class ControlPlaneFields(Model, frozen=True):

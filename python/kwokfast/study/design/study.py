@@ -1,6 +1,6 @@
 """Reads a whole study. Whatever can be found wrong without a cluster is found here."""
 
-import itertools
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from kwokfast.config.files.schema import convert, suggestion
 from kwokfast.config.kinds.catalog import API_VERSION
 from kwokfast.errors import ConfigError
 from kwokfast.study.design import fields
-from kwokfast.study.design.expect import Expectation, Reference, parse_expectation
+from kwokfast.study.design.expect import Expectation, Reference, parse_expectation, renamed_figures
 from kwokfast.study.design.options import Options, name_of
 from kwokfast.study.design.overlays import (
     checked_layer,
@@ -25,8 +25,9 @@ from kwokfast.study.design.overlays import (
 )
 from kwokfast.study.design.plan import DEFAULT_START, RunPlan, Variant
 from kwokfast.study.design.schema import KIND, MAX_RUNS, GoalFields, StudyFields
+from kwokfast.study.design.sweep import SweptValues, sweep
 from kwokfast.study.design.variants import read_variant
-from kwokfast.study.figures import CLUSTER_FIGURES, FIGURES, LEADING_TIMES
+from kwokfast.study.figures.table import CLUSTER_FIGURES, FIGURES, LEADING_TIMES
 
 _LAYERED = (
     "nodes",
@@ -46,6 +47,11 @@ _MAX_NAME = 200
 class Goal:
     meet: list[Expectation]
     minimise: Reference
+
+    @property
+    def is_of_cost(self) -> bool:
+        named = {self.minimise, *(it for each in self.meet for it in each.references)}
+        return not named.isdisjoint([("cost",), ("nodeHours",)])
 
 
 @dataclass(frozen=True)
@@ -130,6 +136,11 @@ def parse_study(document: Any, folder: Path, place: str, name: str) -> Study:
         goal = _goal(given.goal, of_any, [baseline, *singles], f"{place}: goal")
     if (horizon := fields.seconds(given.horizon, f"{place}: horizon")) == 0:
         raise ConfigError(f"{place}: horizon: it is over before anything has begun")
+    if goal and goal.is_of_cost and not horizon:
+        raise ConfigError(
+            f"{place}: a goal of cost needs a `horizon`, as what is cheapest for an hour may not "
+            "be for a day. Give one that holds the work and the quiet time round it, such as 24h"
+        )
     return Study(
         given.title or str(given.metadata.get("name") or name),
         list(variants.values()),
@@ -148,25 +159,27 @@ def parse_study(document: Any, folder: Path, place: str, name: str) -> Study:
 def _variants(
     given: StudyFields, base: dict[str, Any], folder: Path, place: str
 ) -> dict[str, Variant]:
+    """A goal chooses among a sweep's variants, or else among the options laid over a plain one."""
     variants: dict[str, Variant] = {}
-    lacks_plain = bool(given.goal)  # a goal tries the study as it is, with no option
-    for title, layers in _layers(given, base, place):
+    lacks_plain = bool(given.goal and not given.sweep)
+    if given.goal and given.sweep and given.options:
+        raise ConfigError(f"{place}: goal: it chooses among a sweep or among options, and not both")
+    for title, layer, swept in _layers(given, base, place):
         if title in variants:
             raise ConfigError(f"{place}: sweep: it makes the variant {title!r} twice")
-        merged = base
-        for layer in layers:
-            merged = overlaid(merged, layer)
+        layers = [layer, *swept.layers]
         where = f"{place}: variant {title!r}" if any(layers) else place
-        variants[title] = read_variant(title, merged, folder, where)
-        if lacks_plain and not any(layers):
-            variants[title], lacks_plain = (
-                msgspec.structs.replace(variants[title], options=[]),
-                False,
-            )
+        variant = read_variant(title, functools.reduce(overlaid, layers, base), folder, where)
+        if given.goal and given.sweep:
+            nodes = None if given.variants else swept.nodes
+            variant = msgspec.structs.replace(variant, options=[title], swept_nodes=nodes)
+        elif lacks_plain and not layer:
+            variant, lacks_plain = msgspec.structs.replace(variant, options=[]), False
+        variants[title] = variant
     if lacks_plain:
         raise ConfigError(
             f"{place}: goal: its options are laid over the study as it is, so one variant must "
-            "change nothing; add `baseline: {}`, and leave out any sweep"
+            "change nothing; add `baseline: {}`"
         )
     return variants
 
@@ -183,14 +196,15 @@ def _goal(given: GoalFields, known: list[Reference], variants: list[Variant], pl
         fields.parsed(lambda it: parse_expectation(it, known), it, f"{place}.meet") for it in texts
     ]
     names = {".".join(each): each for each in known}
-    if given.minimise not in names:
+    minimise = renamed_figures(given.minimise)
+    if minimise not in names:
         raise ConfigError(f"{place}.minimise: it is no figure; {suggestion(given.minimise, names)}")
     if given.minimise == "cost" and not any(it.is_priced or it.components for it in variants):
         raise ConfigError(
             f"{place}.minimise: nothing has a price; give nodes or options one, "
             "or minimise nodeHours"
         )
-    return Goal(meet, names[given.minimise])
+    return Goal(meet, names[minimise])
 
 
 def _focus_of(goal: Goal | None, baseline: Variant) -> str:
@@ -203,7 +217,7 @@ def _focus_of(goal: Goal | None, baseline: Variant) -> str:
 
 def _layers(
     given: StudyFields, base: dict[str, Any], place: str
-) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+) -> Iterator[tuple[str, dict[str, Any], SweptValues]]:
     """Yield each variant's name and what it lays over the rest. A sweep multiplies them."""
     for name, own in (given.variants or {"baseline": None}).items():
         if not 0 < len(name) <= _MAX_NAME or not name.isprintable():
@@ -211,17 +225,9 @@ def _layers(
                 f"{place}: variants: a name needs 1 to {_MAX_NAME} printable characters"
             )
         layer = checked_layer(own, base, f"{place}: variants.{name}")
-        for values in itertools.product(*given.sweep.values()):
-            swept = dict(zip(given.sweep, values, strict=True))
-            words = [f"{key}={_shown(value)}" for key, value in swept.items()]
-            title = ",".join([name, *words] if given.variants or not words else words)
-            yield title, [layer, respelt({"settings": swept}, f"{place}: sweep") if swept else {}]
-
-
-def _shown(value: object) -> str:
-    if isinstance(value, list):
-        return "+".join(map(_shown, value))
-    return "default" if value is None else fields.text_of(value)
+        for swept in sweep(given.sweep, overlaid(base, layer), f"{place}: sweep"):
+            words = [name, *swept.words] if given.variants or not swept.words else swept.words
+            yield ",".join(words), layer, swept
 
 
 def _focus(text: str, baseline: Variant, place: str) -> tuple[str, str]:

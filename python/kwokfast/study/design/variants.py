@@ -18,9 +18,10 @@ from kwokfast.study.design import fields
 from kwokfast.study.design.autoscaler import PROGRAM, real_autoscaler
 from kwokfast.study.design.cautions import component_notes, gang_notes
 from kwokfast.study.design.fields import beside, located
+from kwokfast.study.design.images import images_of, known_images, refuse_made_up_sizes
 from kwokfast.study.design.manifests import OPEN_ENDED, allow_pulls, has_claims
 from kwokfast.study.design.node_groups import catalog_entry, read_group, with_life
-from kwokfast.study.design.plan import ControlPlane, PlannedNodeGroup, Variant
+from kwokfast.study.design.plan import ControlPlane, PlannedNodeGroup, Variant, Workload
 from kwokfast.study.design.schema import (
     MAX_NODES,
     ControlPlaneFields,
@@ -67,7 +68,9 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
     pods += (resource for each in workloads for _, resource in each.job_template)
     if any(map(has_claims, pods)) and not any(it["kind"] == "PersistentVolume" for it in objects):
         settings.setdefault("provision_volumes", ["true"])
-    config, catalog = _configured(given, settings, listed, nodes, place)
+    images = images_of(workloads)
+    config, catalog = _configured(given, settings, listed, nodes, images, place)
+    refuse_made_up_sizes(images, config.index, place)
     if not config.index.pulls.has_limits:
         # The policy plays no part in instant pulls, but a run gives them 1 ms to count their bytes.
         for resource in pods:
@@ -84,7 +87,8 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
         workloads=workloads,
         timeout=timeout,
         open_ended=any(each["kind"] in OPEN_ENDED for each in objects),
-        instant_pulls=not config.index.pulls.has_rates,
+        times_pulls=config.index.pulls.has_limits,
+        has_chance=_has_chance(config, workloads),
         overruled=[name for name in _of_the_catalog(config.index) if name in settings],
         changes_nodes=any(each["kind"] == "Node" for each in objects),
         catalog=catalog,
@@ -102,6 +106,7 @@ def _configured(
     settings: dict[str, list[str]],
     listed: dict[str, NodeGroupFields],
     nodes: list[PlannedNodeGroup],
+    images: list[str],
     place: str,
 ) -> tuple[Config, dict[str, Any]]:
     """Return the kubelet's configuration, and the catalog that the variant itself adds to it."""
@@ -115,10 +120,29 @@ def _configured(
         for (where, each), group in zip(listed.items(), nodes, strict=True)
         if (entry := catalog_entry(each, group, config.index, where))
     ]
-    if not entries:
+    added = known_images(images, nodes, config.index) | ({"nodeGroups": entries} if entries else {})
+    if not added:
         return config, catalog
-    catalog = head | catalog | {"nodeGroups": entries}
+    catalog = head | catalog | added
     return check_settings(settings, catalog, f"{place}: settings"), catalog
+
+
+def _has_chance(config: Config, workloads: list[Workload]) -> bool:
+    """Whether anything is drawn from the seed that can move a figure far."""
+    index, settings = config.index, config.settings
+    delays = [
+        settings.node_ready_delay,
+        settings.pod_start_delay,
+        *(it.boot for it in index.node_lives),
+    ]
+    shares = [rule.fraction for rule in index.preloads]
+    shares += [image.failure.rate for image in index.catalog if image.failure]
+    return (
+        any(delay.low < delay.high for delay in delays if delay)
+        or any(0 < share < 1 for share in shares)
+        or any(workload.stream for workload in workloads)
+        or bool(index.stragglers)
+    )
 
 
 def _of_the_catalog(index: IndexOptions) -> list[str]:

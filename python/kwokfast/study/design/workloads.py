@@ -16,10 +16,10 @@ from kwokfast.kube.objects.types import Object
 from kwokfast.study.design import cells, fields
 from kwokfast.study.design.fields import beside, located, parsed
 from kwokfast.study.design.jobs import FOR_EVER, check_template, makes_pods, placed
-from kwokfast.study.design.jobs_csv import read_jobs
+from kwokfast.study.design.jobs_csv import JobFile, read_jobs
 from kwokfast.study.design.manifests import pod_specs
 from kwokfast.study.design.plan import ArrivalStream, Job, Placing, Workload
-from kwokfast.study.design.schema import WorkloadFields
+from kwokfast.study.design.schema import MAX_PODS, WorkloadFields
 
 _OF_MANIFESTS = ("name", "at", "manifest", "namespace", "scheduler_name", "priority", "queue")
 _PER = {"s": 1, "m": 60, "h": 3600}
@@ -42,14 +42,19 @@ def read_workload(
         placing=placing,
         job_template=template,
         requeues=given.requeue,
-        has_gangs=given.gang,
+        has_gangs=bool(given.gang),
     )
     if given.manifest:
         _refuse_others(given, "manifest", place, allowed=_OF_MANIFESTS)
         with located(f"{place}.manifest"):
             objects = read_manifests(beside(folder, given.manifest))
         objects = [(where, placed(resource, placing)) for where, resource in objects]
-        return workload(summary=f"applies {given.manifest}", objects=objects)
+        applying = workload(summary=f"applies {given.manifest}", objects=objects)
+        if (pods := applying.pods_on(nodes=0)) > MAX_PODS:
+            raise ConfigError(
+                f"{place}.manifest: its {pods:,} pods are over the limit of {MAX_PODS:,}"
+            )
+        return applying
 
     listed = [given.image] if isinstance(given.image, str) else given.image
     images = parsed(cells.images, " ".join(listed), f"{place}.image")
@@ -63,7 +68,7 @@ def read_workload(
     if given.csv:
         _refuse_others(given, "csv", place, refused=("pods", "rate", "images", "run_time"))
         with located(f"{place}.csv"):
-            jobs, ignored = read_jobs(
+            read = read_jobs(
                 beside(folder, given.csv),
                 defaults,
                 groups,
@@ -71,9 +76,18 @@ def read_workload(
                 priority=placing.priority,
                 is_batch=has_components or bool(template),
             )
-        summary = f"{sum(job.pods for job in jobs):,} pods from {given.csv}"
-        notes = list(_csv_notes(given.csv, jobs, ignored))
-        return workload(summary=summary, pod=pod, jobs=jobs, notes=notes, source=given.csv)
+        summary = f"{sum(job.pods for job in read.jobs):,} pods from {given.csv}"
+        notes = list(_csv_notes(given.csv, read))
+        # The pods of a template's own cannot be told when their gang is whole.
+        has_gangs = not has_own_pods if given.gang is None else given.gang
+        return workload(
+            summary=summary,
+            pod=pod,
+            jobs=read.jobs,
+            notes=notes,
+            source=given.csv,
+            has_gangs=has_gangs,
+        )
     if given.columns:
         raise ConfigError(f"{place}.columns: it goes only with csv")
     if given.pods is None:
@@ -128,12 +142,16 @@ def _job_template(given: WorkloadFields, folder: Path, place: str) -> list[tuple
     return template
 
 
-def _csv_notes(file: str, jobs: list[Job], ignored: list[str]) -> Iterator[str]:
-    if ignored:
-        names = ", ".join(repr(name[:64]) for name in ignored)
+def _csv_notes(file: str, read: JobFile) -> Iterator[str]:
+    if read.steps:
+        yield f"Rows of {file} that are steps of its jobs, and are left out: {read.steps:,}."
+    if read.ignored:
+        names = ", ".join(repr(name[:64]) for name in read.ignored)
         yield f"These columns of {file} were not read: {names}. To read one, map it in `columns`."
-    if all(job.run_time is None for job in jobs):
+    if (endless := sum(job.run_time is None for job in read.jobs)) == len(read.jobs):
         yield f"No job of {file} has a duration, so none ever ends."
+    elif endless:
+        yield f"Jobs of {file} that have no duration, and so never end: {endless:,}."
 
 
 def _pod(
@@ -182,6 +200,9 @@ def _job_object(name: str, pods: int, pod: Object, run_time: float | None) -> Ob
         "spec": pod["spec"] | {"restartPolicy": "Never"},
     }
     spec = {"parallelism": pods, "completions": pods, "template": template}
+    # A pod that is preempted or evicted is not to blame, and must not use up the Job's retries.
+    disrupted = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
+    spec["podFailurePolicy"] = {"rules": [disrupted]}
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}
 
 

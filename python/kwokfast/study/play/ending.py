@@ -7,10 +7,11 @@ from kwokfast.kubelet import Kubelet
 from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.play.changes import Changes
 from kwokfast.study.play.record.ledger import Ledger
+from kwokfast.study.play.record.pods import LONGEST_RUN
 from kwokfast.study.play.record.remarks import rounded_span
 
 DEFAULT_TIMEOUT = 3600.0  # after the last thing that the study does
-_EXTENSION, LONGEST_RUN = 1800.0, 90 * 86400.0
+_EXTENSION = 1800.0
 # A controller may be waiting for its client's rate, or gathering changes, when all seems over.
 _CONFIRMATION_SECONDS = 2.0
 _SCALE_DOWN_SECONDS = 3600.0  # for which a component gets to remove the next of its nodes

@@ -40,14 +40,8 @@ def launch(plan: RunPlan, tell: Callable[[float, int, int], None]) -> Run:
         return Run(
             variant=plan.variant.name,
             seed=plan.seed,
-            simulated_seconds=0,
-            wall_seconds=0,
-            lag_seconds=0,
             invalid=[str(failure).rstrip()],
-            notes=[],
             versions={"kwokfast": VERSION},
-            pods=[],
-            uncreated=[],
         )
 
 

@@ -8,17 +8,15 @@ from typing import Any, Protocol
 from kwokfast._core import VERSION
 from kwokfast.clock import WALL, Clocks
 from kwokfast.cluster.names import API_SERVER, CONTROLLER_MANAGER, SCHEDULER
-from kwokfast.config.load import Config
 from kwokfast.errors import StartupError
 from kwokfast.followed_clock import clocks_beside
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect
-from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import patiently
 from kwokfast.kube.reflector import list_objects
 from kwokfast.kubelet import Kubelet
+from kwokfast.study.design.images import refuse_made_up_sizes
 from kwokfast.study.design.plan import RunPlan
-from kwokfast.study.design.settings import config_of
 from kwokfast.study.play.actors.adoption import Adoption
 from kwokfast.study.play.actors.autoscaler import ModelAutoscaler
 from kwokfast.study.play.actors.daemons import DaemonPreviews
@@ -36,7 +34,8 @@ from kwokfast.study.play.changes import (
     PodChange,
     QuotaChange,
 )
-from kwokfast.study.play.ending import LONGEST_RUN, RunEnding
+from kwokfast.study.play.ending import RunEnding
+from kwokfast.study.play.kubelet_config import kubelet_config
 from kwokfast.study.play.messages import RunRequest
 from kwokfast.study.play.record.lag import LagMeter
 from kwokfast.study.play.record.ledger import Ledger
@@ -50,19 +49,6 @@ Tell = Callable[[float, int, int], None]
 
 _TELL_SECONDS = 0.5
 _LONGEST_REAL_SET_UP = 86400.0
-
-
-def kubelet_config(plan: RunPlan) -> Config:
-    """Leases only cost CPU where no node ever fails. A pull must take some time to be counted."""
-    given = {} if plan.variant.changes_nodes else {"node_lease_duration_seconds": ["0"]}
-    if plan.variant.components and not any(
-        it.startswith("manage_") for it in plan.variant.settings
-    ):
-        given["manage_all_nodes"] = ["true"]
-    given |= plan.variant.settings | {"seed": [str(plan.seed)]}
-    if (config := config_of(given, plan.variant.catalog)).index.pulls.has_limits:
-        return config
-    return config_of(given | {"image_pull_latency": ["1ms"]}, plan.variant.catalog)
 
 
 async def play(order: RunRequest, tell: Tell) -> Run:
@@ -109,7 +95,7 @@ class _Player:
             heartbeats=variant.changes_nodes,
         )
         self._changes = changes = Changes(client, clock)
-        self._ledger = ledger = Ledger(variant, changes, client, self._has_run_time)
+        self._ledger = ledger = Ledger(variant, changes, client, kubelet.run_time_of)
         self._meter = None
         if plan.real_time:
             self._meter = LagMeter(clock, clients, variant.control_plane, self._backlog)
@@ -152,7 +138,7 @@ class _Player:
         return [part.run() for part in parts if part]
 
     async def play(self) -> Run:
-        plan, ledger, ending = self._plan, self._ledger, self._ending
+        plan, ledger, ending, index = self._plan, self._ledger, self._ending, self._config.index
         server = await patiently(self._client.server_version)
         ledger.submissions.start, began = await self._set_up(), self._client.steady.now()
         async with asyncio.TaskGroup() as group:
@@ -163,12 +149,15 @@ class _Player:
         await self._note_refusals()
         if self._pulls:
             self._pulls.background_bytes.update(self._kubelet.finish_background_bytes())
-        outcome = RunOutcome(ledger, self._pulls, end)
-        pods, uncreated = (
-            list(outcome.pods()),
-            list(outcome.uncreated(counts_unsent=not plan.horizon)),
+            refuse_made_up_sizes(
+                sorted(self._pulls.pulled_images()), index, f"variant {plan.variant.name!r}"
+            )
+        outcome = RunOutcome(plan, index, ledger, self._pulls, end)
+        pods, uncreated = list(outcome.pods()), list(outcome.uncreated())
+        failed, lags = (
+            list(outcome.failed_jobs()),
+            list(outcome.lags(self._meter)) if self._meter else [],
         )
-        lags = list(outcome.lags(self._meter, plan)) if self._meter else []
         notes = [*ending.notes(end), *failed_jobs(ledger, plan.variant.name)]
         if plan.variant.components and outcome.unowned:
             notes.append(
@@ -186,7 +175,8 @@ class _Player:
             versions={"kwokfast": VERSION, "Kubernetes": server or "unknown"},
             pods=pods,
             uncreated=uncreated,
-            nodes=list(outcome.nodes(self._config.index.node_lives)),
+            failed_jobs=failed,
+            nodes=list(outcome.nodes()),
         )
 
     async def tell(self, tell: Tell) -> None:
@@ -216,9 +206,6 @@ class _Player:
     async def _act(self) -> None:
         await self._driver.play()
         self._changes.announce()
-
-    def _has_run_time(self, pod: Object) -> bool:
-        return self._kubelet.run_time_of(pod) < LONGEST_RUN
 
     async def _note_refusals(self) -> None:
         """Most controllers tell only in an Event why they cannot create a pod."""

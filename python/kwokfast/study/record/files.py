@@ -14,7 +14,7 @@ from kwokfast.config.kinds.catalog import API_VERSION
 from kwokfast.errors import ConfigError
 from kwokfast.kube.objects.images import image_key
 from kwokfast.kube.objects.types import Object
-from kwokfast.study.design.jobs_csv import ONLY_IF_MAPPED
+from kwokfast.study.design.columns import ONLY_IF_MAPPED
 from kwokfast.study.design.schema import KIND, MAX_PODS
 from kwokfast.study.record.cluster import Amounts, RecordedCluster, RecordedPod
 from kwokfast.study.record.placement import GONE, Placement, RecordedGroup, place, unique_names
@@ -98,7 +98,7 @@ def _guesses(placement: Placement, images: list[Object]) -> Iterator[str]:
     if unknown := {it for it in used if image_key(it) not in listed}:
         yield (
             f"No node lists {len(unknown):,} of the pods' images, such as {min(unknown)}, "
-            "so their sizes are made up until `kwokfast catalog resolve` finds them."
+            "so add their sizes to its catalog, which `kwokfast catalog resolve` can find."
         )
     for group in placement.groups:
         if group.name == GONE:
@@ -167,7 +167,7 @@ def _csv(pods: list[RecordedPod], groups: _Groups) -> tuple[str, Object]:
                 "image_volumes": " ".join(pod.image_volumes),
             }
         )
-    needed = [name for name in ONLY_IF_MAPPED if any(row[name] for row in rows)]
+    needed = [name for name in ONLY_IF_MAPPED if any(row.get(name) for row in rows)]
     names = [name for name in rows[0] if name in needed or name not in ONLY_IF_MAPPED]
     writer = csv.DictWriter(
         text := io.StringIO(), names, extrasaction="ignore", lineterminator="\n"

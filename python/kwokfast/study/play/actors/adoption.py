@@ -12,7 +12,7 @@ from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.accessors import annotations
 from kwokfast.study.design.autoscaler import POOL, UNADOPTED, marks_of
 from kwokfast.study.play.changes import NodeChange
-from kwokfast.study.play.record.layout import Layout, zone_of
+from kwokfast.study.play.record.layout import Layout
 
 
 class Adoption:
@@ -39,7 +39,7 @@ class Adoption:
         resource, path = node.resource, f"/api/v1/nodes/{node.seen.name}"
         taints = resource["spec"].get("taints") or []
         if POOL not in annotations(resource):
-            metadata = marks_of(group, zone_of(group, node.offer))
+            metadata = marks_of(group, group.zone_of(node.offer.labels))
             patch = {"metadata": metadata, "spec": {"providerID": f"kwok:{node.seen.name}"}}
         elif UNADOPTED not in taints:
             return

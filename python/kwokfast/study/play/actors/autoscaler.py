@@ -1,15 +1,15 @@
-"""A model of cluster-autoscaler that needs no scans: it decides as soon as anything has changed.
+"""A model of cluster-autoscaler. It decides as soon as anything changes, and buys once a scan.
 
 It checks itself against the real scheduler, and refuses to go on where that disagrees.
 """
 
 import asyncio
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator
 
 from kwokfast.clock import Alarm, Clock
-from kwokfast.cluster.populate.templates import GROUP_LABEL
 from kwokfast.errors import ConfigError
 from kwokfast.kube.commands import for_each
 from kwokfast.study.design.plan import PlannedNodeGroup
@@ -17,13 +17,15 @@ from kwokfast.study.play.actors.shrinking import Shrinking
 from kwokfast.study.play.actors.writer import ObjectWriter
 from kwokfast.study.play.changes import ObjectChange
 from kwokfast.study.play.fit.fleet import Fleet, Room
-from kwokfast.study.play.fit.purchase import buy_rooms, promise_rooms
-from kwokfast.study.play.record.layout import LivePod, planned_node, zone_of
+from kwokfast.study.play.fit.purchase import choose_purchase, free_places, promise_rooms
+from kwokfast.study.play.record.layout import LivePod, planned_node
 from kwokfast.study.play.record.ledger import Ledger
 
 _GATHER_SECONDS = 0.1  # so that pods which come together are packed together
 # kube-scheduler tries every pod again within five and a half minutes, whatever it has missed.
 _LONGEST_PROMISE = 360.0
+_SCAN_SECONDS = 10.0
+_TRIAL_NUMBERS = 10**6  # for the names of nodes that are only counted
 
 
 class ModelAutoscaler:
@@ -37,6 +39,7 @@ class ModelAutoscaler:
         self._promises: dict[
             str, tuple[str, float]
         ] = {}  # by a pod's uid: its node, and since when
+        self._bought, self._next_scan = Counter[tuple[str, int]](), 0.0  # by group and zone
         self._is_due, self._version = asyncio.Event(), -1
         self._alarm = Alarm(clock, self._is_due.set)
 
@@ -55,6 +58,7 @@ class ModelAutoscaler:
             self._version, fleet = self._layout.version, self._fleet()
             if bought := self._grow(fleet):
                 self._shrinking.note_growth()
+                self._next_scan = self._clock.now() + _SCAN_SECONDS
             await for_each(bought, lambda it: self._writer.create_node(it[0], planned_node(*it)))
             if (due := min(await self._shrinking.shrink(fleet), *self._times())) < math.inf:
                 self._alarm.set(max(due, self._clock.now() + _GATHER_SECONDS))
@@ -65,7 +69,7 @@ class ModelAutoscaler:
         fleet = self._layout.fleet()
         for name, (group, index) in self._ordered.items():
             if name not in self._ledger.nodes.by_name:
-                (fleet.rooms[name],) = self._layout.new_rooms(group, [index])
+                fleet.rooms[name] = self._layout.new_room(group, index)
         return fleet
 
     def _grow(self, fleet: Fleet) -> list[tuple[PlannedNodeGroup, int]]:
@@ -75,37 +79,25 @@ class ModelAutoscaler:
         for needs, pod in pending.items():
             if needs.beyond_the_model:
                 raise _refusal(pod, f"it has {needs.beyond_the_model}")
-        promised, known = promise_rooms(fleet, pending), set(fleet.rooms)
+        promised = promise_rooms(fleet, pending)
         self._check({pending[needs].uid: room for needs, room in promised.items()}, fleet)
-        left = (needs for needs in pending if needs not in promised)
-        buy_rooms(fleet, left, self._by_price, lambda group: self._next_rooms(group, fleet))
-        groups, bought = {group.name: group for group in self._by_price}, []
-        for name in (name for name in fleet.rooms if name not in known):
-            group_name, _, index = name.rpartition("-")
-            bought.append(self._ordered.setdefault(name, (groups[group_name], int(index))))
-        return bought
+        left, now = [needs for needs in pending if needs not in promised], self._clock.now()
+        if not left or now < self._next_scan:
+            return []
+        numbers, start = itertools.count(_TRIAL_NUMBERS), self._ledger.submissions.start
 
-    def _next_rooms(self, group: PlannedNodeGroup, fleet: Fleet) -> Iterator[Room]:
-        """The zone with the fewest nodes comes first. A name is never used twice."""
-        own = [
-            it.offer
-            for it in fleet.rooms.values()
-            if it.offer.labels.get(GROUP_LABEL) == group.name
-        ]
-        start = self._ledger.submissions.start
-        if len(own) >= group.most or not start or self._clock.now() < start + (group.at or 0):
-            return iter(())
-        sizes, zones = Counter(zone_of(group, offer) for offer in own), len(group.zones) or 1
+        def on_trial(group: PlannedNodeGroup, zone: int) -> Room:
+            return self._layout.new_room(group, zone + (len(group.zones) or 1) * next(numbers))
 
-        def is_free(index: int) -> bool:
-            name = f"{group.name}-{index}"
-            return index >= group.count and name not in fleet.rooms and name not in self._ordered
+        begun = [group for group in self._by_price if start and now >= start + (group.at or 0)]
+        return list(itertools.starmap(self._order, choose_purchase(fleet, left, begun, on_trial)))
 
-        indexes = [
-            next(filter(is_free, range(zone + zones * sizes[zone], 2**62, zones)))
-            for zone in sorted(range(zones), key=sizes.__getitem__)
-        ]
-        return self._layout.new_rooms(group, indexes)
+    def _order(self, group: PlannedNodeGroup, zone: int) -> tuple[PlannedNodeGroup, int]:
+        """A node's index decides its zone, and none is used twice."""
+        zones = len(group.zones) or 1
+        index = zone + zones * (group.share_of(group.count, zone) + self._bought[group.name, zone])
+        self._bought[group.name, zone] += 1
+        return self._ordered.setdefault(f"{group.name}-{index}", (group, index))
 
     def _check(self, promised: dict[str, Room], fleet: Fleet) -> None:
         """A pod that is left waiting beside room that fits it has a need that is unknown here."""
@@ -116,7 +108,7 @@ class ModelAutoscaler:
             if (name := room.offer.name) in working:
                 since = before[uid][1] if uid in before and before[uid][0] == name else now
                 self._promises[uid] = name, since
-                may_grow = (any(self._next_rooms(group, fleet)) for group in self._by_price)
+                may_grow = (free_places(fleet, group) for group in self._by_price)
                 if now >= since + _LONGEST_PROMISE and any(may_grow):
                     why = f"it seems to fit {name}, but its scheduler leaves it waiting"
                     raise _refusal(self._layout.pods[uid], why)
@@ -126,7 +118,7 @@ class ModelAutoscaler:
         now, start = self._clock.now(), self._ledger.submissions.start
         times = [since + _LONGEST_PROMISE for _, since in self._promises.values()]
         times += [start + group.at for group in self._by_price if group.at and start]
-        yield from (at for at in times if at > now)
+        yield from (at for at in (*times, self._next_scan) if at > now)
         yield math.inf
 
 

@@ -51,6 +51,7 @@ class Preemptions:
             while self._to_requeue:
                 job = self._to_requeue[0]
                 uids, job.pod_uids = job.pod_uids, []
+                self._ledger.submissions.requeued.update(uids)
                 await for_each(self._still_there(uids), self._delete)
                 self._to_requeue.pop(0)
                 await self._driver.requeue(job)

@@ -9,7 +9,7 @@ from kwokfast.study.design.plan import PlannedNodeGroup
 from kwokfast.study.play.actors.writer import ObjectWriter
 from kwokfast.study.play.fit.fleet import Fleet
 from kwokfast.study.play.fit.removal import unneeded_rooms
-from kwokfast.study.play.record.layout import LiveNode, LivePod, zone_of
+from kwokfast.study.play.record.layout import LiveNode, LivePod
 from kwokfast.study.play.record.ledger import Ledger
 
 # These are cluster-autoscaler's.
@@ -111,4 +111,4 @@ class Shrinking:
 
 def _pool(node: LiveNode) -> tuple[str, int]:
     assert node.group
-    return node.group.name, zone_of(node.group, node.offer)
+    return node.group.name, node.group.zone_of(node.offer.labels)

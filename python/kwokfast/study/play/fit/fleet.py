@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet import Demand, Offer, rejection
-from kwokfast.study.play.fit.needs import Affinity, PodNeeds, Spread
+from kwokfast.study.play.fit.needs import Affinity, PodNeeds, SpreadRule
 from kwokfast.study.play.fit.volumes import NodeTerms, Volumes
 
 _NOTHING = Demand(Counter(), Counter())
@@ -105,7 +105,7 @@ class Fleet:
             return lambda room: all(key in room.offer.labels for key, _ in wanted)
         return lambda room: all(room.offer.labels.get(key) in found for key, found in wanted)
 
-    def _spreading(self, pod: PodNeeds, spread: Spread) -> Test:
+    def _spreading(self, pod: PodNeeds, spread: SpreadRule) -> Test:
         counts, key = dict[str, int](), spread.topology_key
         for room in self.rooms.values():
             offer = room.offer if spread.minds_taints else room.offer._replace(taints=[])

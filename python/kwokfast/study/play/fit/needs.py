@@ -42,7 +42,7 @@ class Affinity(NamedTuple):
     topology_key: str
 
 
-class Spread(NamedTuple):
+class SpreadRule(NamedTuple):
     pods: NeighbourSelector
     topology_key: str
     max_skew: int
@@ -60,7 +60,7 @@ class PodNeeds:
     demand: Demand
     together: list[Affinity]
     apart: list[Affinity]
-    spread: list[Spread]
+    spread: list[SpreadRule]
     claims: list[str]
     shape: bytes  # the same for pods that fit the same nodes
     priority: int
@@ -139,12 +139,12 @@ def _affinity(term: Object, namespace: str) -> Affinity:
     )
 
 
-def _spread(constraint: Object, namespace: str, labels: dict[str, str], spec: Object) -> Spread:
+def _spread(constraint: Object, namespace: str, labels: dict[str, str], spec: Object) -> SpreadRule:
     if (selector := constraint.get("labelSelector")) is not None:
         own = {key: labels[key] for key in constraint.get("matchLabelKeys") or () if key in labels}
         selector = selector | {"matchLabels": selector.get("matchLabels", {}) | own}
     minds_affinity = constraint.get("nodeAffinityPolicy") != "Ignore"
-    return Spread(
+    return SpreadRule(
         _selector(orjson.dumps([selector, [namespace]])),
         constraint["topologyKey"],
         constraint["maxSkew"],

@@ -1,13 +1,16 @@
 """Which nodes to buy for pods that have none, as cluster-autoscaler would choose them."""
 
+import functools
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
+from kwokfast.cluster.populate.templates import GROUP_LABEL
 from kwokfast.study.design.plan import PlannedNodeGroup
 from kwokfast.study.play.fit.fleet import Fleet, Room
 from kwokfast.study.play.fit.needs import PodNeeds
 
-# Yields the next node that a group could add in each of its zones, the preferred one first.
-NextRooms = Callable[[PlannedNodeGroup], Iterable[Room]]
+# Returns a new node of a group, in the zone at that position. Each has a name of its own.
+NewRoom = Callable[[PlannedNodeGroup, int], Room]
 
 
 def promise_rooms(fleet: Fleet, pods: Iterable[PodNeeds]) -> dict[PodNeeds, Room]:
@@ -17,29 +20,58 @@ def promise_rooms(fleet: Fleet, pods: Iterable[PodNeeds]) -> dict[PodNeeds, Room
     return {pod: room for pod in ordered if (room := packing.place(pod, lambda: ()))}
 
 
-def buy_rooms(
-    fleet: Fleet,
-    pods: Iterable[PodNeeds],
-    by_price: Sequence[PlannedNodeGroup],
-    next_rooms: NextRooms,
-) -> None:
-    """Add nodes to the fleet. The cheapest group takes all that it can, and then the next one.
+def choose_purchase(
+    fleet: Fleet, pods: Iterable[PodNeeds], by_price: Sequence[PlannedNodeGroup], new_room: NewRoom
+) -> list[tuple[PlannedNodeGroup, int]]:
+    """Return the group and the zone of each node that one scan buys.
 
-    One group's nodes can make room in another's, as when pods are spread over zones.
+    It takes the cheapest group that any of the pods fits. The nodes are counted in one zone, and
+    then dealt out over all the zones that would do as well.
     """
-    left = sorted(
+    ordered = sorted(
         pods, key=lambda pod: (-pod.demand.resources["cpu"], -pod.demand.resources["memory"])
     )
-    before = len(left) + 1
-    while 0 < len(left) < before:
-        before = len(left)
-        for group in by_price:
-            packing = _Packing(fleet, [])
-            rest = [pod for pod in left if not packing.place(pod, lambda: next_rooms(group))]  # noqa: B023
-            if len(rest) < len(left):
-                promised = promise_rooms(fleet, rest)
-                left = [pod for pod in rest if pod not in promised]
-                break
+    tests = {pod: fleet.test_for(pod) for pod in ordered}
+    for group in by_price:
+        sizes, free = zone_sizes(fleet, group), free_places(fleet, group)
+        fitting = {
+            zone: [pod for pod in ordered if tests[pod](room)]
+            for zone in free
+            for room in [new_room(group, zone)]
+        }
+        if (first := min(filter(fitting.get, free), key=sizes.__getitem__, default=None)) is None:
+            continue
+        similar = {zone: free[zone] for zone in free if set(fitting[first]) <= set(fitting[zone])}
+        count = _pack(
+            fleet, fitting[first], functools.partial(new_room, group, first), sum(similar.values())
+        )
+        places = sorted(
+            (sizes[zone] + more, zone != first, zone)
+            for zone in similar
+            for more in range(min(similar[zone], count))
+        )
+        return [(group, zone) for *_, zone in places[:count]]
+    return []
+
+
+def zone_sizes(fleet: Fleet, group: PlannedNodeGroup) -> Counter[int]:
+    labels = (room.offer.labels for room in fleet.rooms.values())
+    return Counter(group.zone_of(own) for own in labels if own.get(GROUP_LABEL) == group.name)
+
+
+def free_places(fleet: Fleet, group: PlannedNodeGroup) -> dict[int, int]:
+    """Return by how many nodes each of its zones can still grow, if by any."""
+    sizes, zones = zone_sizes(fleet, group), range(len(group.zones) or 1)
+    return +Counter({zone: group.share_of(group.most, zone) - sizes[zone] for zone in zones})
+
+
+def _pack(fleet: Fleet, pods: list[PodNeeds], new_room: Callable[[], Room], most: int) -> int:
+    """Return how many new nodes the pods fill. The fleet has them afterwards."""
+    rooms: list[Room] = []
+    packing = _Packing(fleet, rooms)
+    for pod in pods:
+        packing.place(pod, lambda: [new_room()] if len(rooms) < most else [])
+    return len(rooms)
 
 
 class _Packing:

@@ -34,13 +34,17 @@ class Volumes:
         for name in pod.claims:
             if not (claim := self._objects.get(("PersistentVolumeClaim", pod.namespace, name))):
                 return None
-            if (own := self._of_claim(claim["spec"])) is None:
+            if (own := self._of_claim(claim)) is None:
                 return None
             limits += filter(None, own)
         return limits
 
-    def _of_claim(self, spec: Object) -> list[NodeTerms] | None:
-        if volume := self._objects.get(("PersistentVolume", "", spec.get("volumeName", ""))):
+    def _of_claim(self, claim: Object) -> list[NodeTerms] | None:
+        spec = claim["spec"]
+        if name := spec.get("volumeName"):
+            volume = self._objects.get(("PersistentVolume", "", name))
+            if not volume or claim["status"].get("phase") != "Bound":
+                return None
             required = (volume["spec"].get("nodeAffinity") or {}).get("required") or {}
             labels = volume["metadata"].get("labels") or {}
             zones = [_within(key, labels[key].split("__")) for key in _ZONE_LABELS if key in labels]

@@ -1,9 +1,8 @@
 """Which pods are on which nodes just now, and which have found none."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kwokfast.cluster.populate.templates import GROUP_LABEL, ZONE_LABEL, ObjectTemplate
+from kwokfast.cluster.populate.templates import GROUP_LABEL, ObjectTemplate
 from kwokfast.kube.objects.accessors import conditions_by_type, is_terminal
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet import Offer, offer_of
@@ -96,9 +95,8 @@ class Layout:
                 rooms[pod.node].add(pod.needs)
         return Fleet(rooms.values(), self.volumes)
 
-    def new_rooms(self, group: PlannedNodeGroup, indexes: list[int]) -> Iterator[Room]:
-        for index in indexes:
-            yield Room(planned_offer(group, index)).add_daemons(self.daemons.values())
+    def new_room(self, group: PlannedNodeGroup, index: int) -> Room:
+        return Room(planned_offer(group, index)).add_daemons(self.daemons.values())
 
 
 def planned_node(group: PlannedNodeGroup, index: int) -> Object:
@@ -113,12 +111,6 @@ def planned_offer(group: PlannedNodeGroup, index: int) -> Offer:
     return offer._replace(
         taints=[it for it in offer.taints if it["key"] not in group.startup_taints]
     )
-
-
-def zone_of(group: PlannedNodeGroup, offer: Offer) -> int:
-    """Return the position of a node's zone among its group's."""
-    zone = offer.labels.get(ZONE_LABEL)
-    return group.zones.index(zone) if zone in group.zones else 0
 
 
 def _offer(node: Object) -> Offer:

@@ -22,9 +22,9 @@ class Ledger:
         variant: Variant,
         changes: Changes,
         client: Client,
-        has_run_time: Callable[[Object], bool],
+        run_time_of: Callable[[Object], float],
     ) -> None:
-        self.pods, self.nodes, self.lineage = PodLog(has_run_time), NodeLog(), Lineage(client)
+        self.pods, self.nodes, self.lineage = PodLog(run_time_of), NodeLog(), Lineage(client)
         self.owners, self.submissions = Owners(self.pods), Submissions()
         changes.listen(PodChange, self.lineage.on_change)
         changes.listen(PodChange, self.pods.on_change)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kwokfast.kube.objects.types import Object
 from kwokfast.study.play.changes import OwnerChange
 from kwokfast.study.play.record.pods import PodLog, controller_of
+from kwokfast.study.reasons import Reason, WaitCause
 
 _JOB_FAILURES = {"Failed", "FailureTarget"}
 _JOB_ENDS = {"Complete", "SuccessCriteriaMet", *_JOB_FAILURES}
@@ -50,17 +51,19 @@ class Owners:
         if resource["spec"].get("activeDeadlineSeconds"):
             self.with_deadlines.add(uid)
 
-    def uncreated(self) -> Iterator[tuple[str, int, str]]:
+    def uncreated(self) -> Iterator[tuple[str, int, Reason]]:
         """Yield the uid of each object that lacks pods, how many, and why."""
         for uid, resource in self.objects.items():
             by_deployment = (
                 resource["kind"] == "ReplicaSet" and controller_of(resource) in self.objects
             )
             if not by_deployment and (count := _lacking(resource, self._pods[uid])) > 0:
-                why = _refusal(resource) or self.refusals.get(uid)
-                why = why or f"its {resource['kind']} had not come to it"
-                why = "its Job was suspended" if uid in self.suspended else why
-                yield uid, count, f"It was never created: {why}"
+                if uid in self.suspended:
+                    yield uid, count, Reason(WaitCause.SUSPENDED)
+                elif refusal := _refusal(resource) or self.refusals.get(uid):
+                    yield uid, count, Reason(WaitCause.REFUSED, refusal)
+                else:
+                    yield uid, count, Reason(WaitCause.OWNER_BEHIND, subject=resource["kind"])
 
 
 def _completions_left(job: Object, pods: Counter[str]) -> int:

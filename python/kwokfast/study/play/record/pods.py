@@ -6,22 +6,22 @@ from dataclasses import dataclass, field
 
 from kwokfast._core import pod_key
 from kwokfast.cluster.populate.templates import GPU
+from kwokfast.config.units import parse_duration
 from kwokfast.kube.objects.accessors import (
     MIRROR_ANNOTATION,
     by_container,
     conditions_by_type,
     is_terminal,
-    scheduler_verdict,
 )
 from kwokfast.kube.objects.resources import wanted_requests
 from kwokfast.kube.objects.types import Object
-from kwokfast.study.design.jobs import awaits_its_gang
+from kwokfast.study.design.jobs import UNKNOWN_LENGTH, awaits_its_gang
 from kwokfast.study.play.changes import PodChange
+from kwokfast.study.play.record.causes import why_not_ready
+from kwokfast.study.reasons import Reason, WaitCause
 
-CREATING = "Its containers were still being created"
-DELETED = "It was deleted before it was Ready"
-_ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
-_MAX_REASON = 300
+LONGEST_RUN = 90 * 86400.0  # a pod that runs for longer counts as running for ever
+_UNKNOWN_SECONDS = parse_duration(UNKNOWN_LENGTH)
 
 
 @dataclass(slots=True)
@@ -47,16 +47,19 @@ class SeenPod:
     ended: float | None = None
     has_finished: bool = False  # it ran to its own end
     waited_until: float | None = None  # None while it may yet become Ready
-    why: str = ""
+    why: Reason | None = None
+    has_failed: bool = False
+    is_of_unknown_length: bool = False
+    leaving_since: float | None = None  # it has ended, or is being deleted
     is_preempted: bool = False
     counts_as: str = ""  # for its owner: "active", "Succeeded", or neither
 
 
 class PodLog:
-    """`has_run_time` says whether a pod's containers end by themselves."""
+    """`run_time_of` says for how long a pod's longest container runs."""
 
-    def __init__(self, has_run_time: Callable[[Object], bool]) -> None:
-        self._has_run_time = has_run_time
+    def __init__(self, run_time_of: Callable[[Object], float]) -> None:
+        self._run_time_of = run_time_of
         self.pods: dict[int, SeenPod] = {}
         self.waiting: set[int] = set()
         self.ending: set[int] = set()  # they run, and only for a set time
@@ -85,27 +88,33 @@ class PodLog:
         serves = is_ready and not awaits_its_gang(pod)
         if key in self.waiting:
             if serves or (phase == "Succeeded" and not deleting):
-                seen.ready, seen.why = now, ""
+                seen.ready, seen.why = now, None
             else:
-                seen.why = _why_not_ready(pod, conditions)[:_MAX_REASON]
+                seen.why = why_not_ready(pod)
             if seen.ready is not None or deleting or phase == "Failed":
                 self._stop_waiting(key, seen, now)
         reasons = conditions.get("DisruptionTarget", {}).get("reason"), status.get("reason")
         seen.is_preempted |= "PreemptionByScheduler" in reasons or "Preempting" in reasons
         _note_progress(seen, pod, now, is_ready=serves)
         if phase == "Running":
-            seen.has_run_time = _stops_restarting(pod) and self._has_run_time(pod)
+            run_time = self._run_time_of(pod)
+            seen.has_run_time = _stops_restarting(pod) and run_time < LONGEST_RUN
+            seen.is_of_unknown_length = run_time == _UNKNOWN_SECONDS
+        seen.has_failed = phase == "Failed"
         is_limited = deleting or seen.has_run_time or "activeDeadlineSeconds" in pod["spec"]
         (self.ending.add if phase == "Running" and is_limited else self.ending.discard)(key)
         is_active = not (is_terminal(pod) or deleting)
+        if not is_active and seen.leaving_since is None:
+            seen.leaving_since = now
         self._count(seen, "active" if is_active else "Succeeded" if phase == "Succeeded" else "")
 
     def _on_gone(self, key: int, seen: SeenPod, now: float) -> None:
         if key in self.waiting:
-            seen.why = DELETED
+            seen.why = Reason(WaitCause.DELETED)
             self._stop_waiting(key, seen, now)
         self.ending.discard(key)
         _note_end(seen, now)
+        seen.leaving_since = seen.leaving_since or now
         # A Job remembers the pods that have succeeded.
         if seen.counts_as == "active":
             self._count(seen, "")
@@ -180,27 +189,3 @@ def _stops_restarting(pod: Object) -> bool:
     restarts = any(container.get("restartCount") for container in containers)
     is_of_a_job = parent_of(pod).get("kind") == "Job"
     return pod["spec"]["restartPolicy"] != "Always" and (is_of_a_job or not restarts)
-
-
-def _why_not_ready(pod: Object, conditions: dict[str, Object]) -> str:
-    status = pod.get("status") or {}
-    if "deletionTimestamp" in pod["metadata"]:
-        return DELETED
-    if status.get("phase") == "Failed":
-        return f"It failed: {status.get('reason') or 'a container exited with an error'}"
-    if not pod["spec"].get("nodeName"):
-        if not (verdict := conditions.get("PodScheduled")):
-            return "No scheduler took it"
-        return f"{verdict.get('reason')}: {scheduler_verdict(verdict)}"
-    containers = by_container(status, "Statuses").values()
-    for container in containers:
-        reason = (container.get("state") or {}).get("waiting", {}).get("reason")
-        if reason in ("ErrImagePull", "ImagePullBackOff"):
-            return f"The pull of {container['image']} failed"
-        if reason and reason not in _ORDINARY_WAITS:
-            return f"Container {container['name']}: {reason}"
-    if status.get("phase") == "Running":
-        return "Its gang was never whole" if awaits_its_gang(pod) else "It ran, but was not Ready"
-    if not containers:
-        return "Its node never took it on"
-    return CREATING if status.get("podIP") else "It waited for its volumes or an address"

@@ -1,12 +1,14 @@
 """Notes every pull and every download, and works out what they cost each pod."""
 
 import itertools
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from kwokfast.kube.objects.images import image_key
 from kwokfast.kubelet import EndedPull
+from kwokfast.study.play.record.phases import Span
 from kwokfast.study.run_record import PullCost
 
 
@@ -54,19 +56,14 @@ class PullLog:
         pulls = self._by_pod.get(pod_key, [])
         before = [pull for pull in pulls if ready_at is None or pull.asked <= ready_at]
         needed = {pull.image for pull in before} if ready_at is None else set(map(_key, images))
-        missed, queue, download, unpack = set(), 0.0, 0.0, 0.0
-        for pull, following in itertools.zip_longest(before, before[1:]):
-            if pull.ended is None or pull.ended.outcome != "pulled":
-                missed.add(pull.image)
-                # A failed attempt and its back-off are a wait for the pull that succeeds.
-                queue += following.asked - pull.asked if following else 0.0
-                continue
-            phases, shared = pull.ended.phases, self._shared(pull, pull.ended)
-            if pull.has_bytes or any(shared):
-                missed.add(pull.image)
-            queue += max(phases["queue"] - sum(shared), 0.0)
-            download += phases["download"] + shared[0]
-            unpack += phases["unpack"] + shared[1]
+        missed = {
+            pull.image
+            for pull in before
+            if pull.ended is None
+            or pull.ended.outcome != "pulled"
+            or pull.has_bytes
+            or any(self._shared(pull, pull.ended))
+        }
         fetched = [pull.ended.fetched for pull in pulls if pull.ended and pull.has_bytes]
         fetched += [
             self.background_bytes[pull.number]
@@ -74,20 +71,33 @@ class PullLog:
             if pull.number in self.background_bytes
         ]
         total, from_peers = sum(it[0] for it in fetched), sum(it[1] for it in fetched)
-        hits = len(needed - missed)
-        return PullCost(len(needed), hits, queue, download, unpack, total - from_peers, from_peers)
+        return PullCost(len(needed), len(needed - missed), total - from_peers, from_peers)
 
-    def downloads_of(self, pod_key: int, ready_at: float) -> tuple[float, float, int]:
-        """Return how long a pod waited for downloads alone, the end of the last, and all bytes."""
-        every = self._downloads.get(pod_key, [])
-        spans = [(began, ended) for began, ended, _ in every if ended <= ready_at]
-        pulls = [
-            (pull.asked, min(pull.ended.times[2], ready_at))
-            for pull in self._by_pod.get(pod_key, ())
-            if spans and pull.ended and pull.asked <= ready_at
-        ]
-        last = max((ended for _, ended in spans), default=0.0)
-        return _covered(spans + pulls) - _covered(pulls), last, sum(it[2] for it in every)
+    def spans_of(self, pod_key: int) -> Iterator[Span]:
+        """Yield what a pod waited for in its pulls, and then in its downloads."""
+        pulls = self._by_pod.get(pod_key, [])
+        for pull, following in itertools.zip_longest(pulls, pulls[1:]):
+            if pull.ended is None or pull.ended.outcome != "pulled":
+                # A failed attempt and its back-off are a wait for the pull that succeeds.
+                yield Span("pull_queue", pull.asked, following.asked if following else math.inf)
+                continue
+            (queued_at, started_at, ended_at), shared = (
+                pull.ended.times,
+                self._shared(pull, pull.ended),
+            )
+            yield Span("download", started_at, pull.ended.downloaded_at)
+            yield Span("unpack", pull.ended.downloaded_at, ended_at)
+            yield Span("download", queued_at, queued_at + shared[0])
+            yield Span("unpack", queued_at + shared[0], queued_at + sum(shared))
+            yield Span("pull_queue", queued_at, started_at)
+        for began, ended, _ in self._downloads.get(pod_key, ()):
+            yield Span("fetch", began, ended)
+
+    def downloaded_bytes(self, pod_key: int) -> int:
+        return sum(fetched for _, _, fetched in self._downloads.get(pod_key, ()))
+
+    def pulled_images(self) -> set[str]:
+        return {pull.image for pulls in self._by_pod.values() for pull in pulls if pull.has_bytes}
 
     def _shared(self, pull: _Pull, ended: EndedPull) -> tuple[float, float]:
         """A pod that queues behind a pull of its own image waits for that download and unpacking.
@@ -102,14 +112,6 @@ class PullLog:
         others = [it for it in self._fetches.get((pull.node, pull.image), ()) if it is not ended]
         download = sum(overlap(each.times[1], each.downloaded_at) for each in others)
         return download, sum(overlap(each.downloaded_at, each.times[2]) for each in others)
-
-
-def _covered(spans: list[tuple[float, float]]) -> float:
-    """Return for how long at least one of them lasts."""
-    total = reached = 0.0
-    for began, ended in sorted(spans):
-        total, reached = total + max(ended - max(began, reached), 0.0), max(reached, ended)
-    return total
 
 
 def _key(reference: str) -> str:

@@ -36,5 +36,6 @@ class Submissions:
     applied: defaultdict[str, list[Applied]] = field(default_factory=lambda: defaultdict(list))
     # The kind of each object that only a component can make pods of, by its uid.
     awaiting_pods: dict[str, str] = field(default_factory=dict)
+    requeued: set[str] = field(default_factory=set)  # the uids of pods that were submitted again
     # By namespace.
     held: defaultdict[str, deque[HeldPod]] = field(default_factory=lambda: defaultdict(deque))

@@ -1,0 +1,1 @@
+"""The figures of a run. One that the run cannot support is None."""
