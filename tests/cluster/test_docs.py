@@ -22,7 +22,7 @@ PRINTS = {
     "architecture": r"\d passed",
     "cold-starts": r"downloading llama .*Ready in 5 min \d\d s",
     "components": r"pod/web condition met.*second +\d+ +- +ok",
-    "goals": r"is quick-boot: .* at a cost of 2,36[78] over 8 h",
+    "goals": r"quick-boot keeps the last pod's wait under 2 min, for 2,36[78]",
     "recording": "Run it with: kwokfast study from-a-dump",
     "study-file": "In baseline, the last pod of web is Ready",
     "study-results": r"'boot': \{'mean': 28[345]",

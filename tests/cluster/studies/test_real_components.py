@@ -1,6 +1,6 @@
 """The example studies on the real programs, which are found by variable.
 
-Each example is cut down to at most 24 minutes, and played in simulated and in real time.
+Each example is cut down to at most 22 minutes, and played in simulated and in real time.
 None of the programs' timers is shortened.
 """
 
@@ -17,7 +17,7 @@ import yaml
 
 from tests.support.studies import means_of, write
 
-EXAMPLES = Path(__file__).parents[2] / "examples/studies"
+EXAMPLES = Path(__file__).parents[3] / "examples/studies"
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 OWN_NETWORK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up; "$@"', "sh"]
 
@@ -104,12 +104,11 @@ def test_kueue_takes_back_what_was_borrowed(example):
 
 def test_the_real_autoscaler_grows_within_a_scan_and_shrinks_after_ten_minutes(example):
     folder, fields = example("autoscaler", "cluster-autoscaler", "CLUSTER_AUTOSCALER_BIN")
-    give_boot(folder, "6m")
-    fields |= {"horizon": "24m", "workloads": [fields["workloads"][0] | {"runTime": "2m"}]}
+    fields["nodes"][-1]["boot"] = "6m"
+    fields |= {"horizon": "22m", "workloads": [fields["workloads"][0] | {"runTime": "2m"}]}
     figures = both_ways(folder, fields, "real")
     assert 360 < figures["lastReady"] < 375
-    # It looks again at a node that was in use only after five minutes.
-    assert 6 + 2 + 10 < (60 * figures["nodeHours"] - 24) / 3 < 6 + 2 + 15.5
+    assert figures["nodeHours"] == pytest.approx((22 + 3 * (6 + 2 + 10)) / 60, rel=0.03)
 
 
 def test_karpenter_buys_nodes_and_gives_them_back(example):
