@@ -61,7 +61,7 @@ class Suite:
         self._race_kwok("churn", (100, 0), racers, workload)
 
     def realistic(self) -> None:
-        racers = [ours("kwokfast", "--profile=realistic", "--event-qps=100000")]
+        racers = [ours("kwokfast", "--profile=realistic")]
         self._race_kwok("realistic", (1000, 5000), racers, races.cold_start_with_events)
 
     def up(self) -> None:

@@ -308,6 +308,16 @@ def test_resize_is_admitted_deferred_retried_and_refused(running):
     assert "PodResizePending" not in [each["type"] for each in allocated("3")["conditions"]]
 
 
+def test_an_event_in_a_namespace_that_is_going_is_no_cause_for_a_warning(world):
+    world.add_node("a")
+    pod = world.add_pod("r.io/app:1")
+    world.api.delete(f"/api/v1/namespaces/{world.id}")
+    controller = world.start("--enable-events")
+    world.await_phase(pod)
+    eventually(lambda: sum(it.status == 403 for it in world.proxy.writes("/events", False)) >= 6)
+    assert not logged(controller, "Events") and not logged(controller, "permission")
+
+
 def test_events_have_the_kubelets_reasons_and_are_limited_per_object(world):
     world.add_node()
     world.start("--enable-events")

@@ -153,22 +153,6 @@ def test_a_forgotten_key_does_not_run_and_one_added_again_runs_once():
     assert sorted(runs) == list("bcde")
 
 
-def test_a_spare_queue_waits_for_all_other_work():
-    order = []
-
-    async def reconcile(key):
-        order.append(key)
-
-    async def scenario(pool, queue):
-        pool.queue("events", reconcile, spare=True).add("event")
-        for key in "abc":
-            queue.add(key)
-        await until(lambda: len(order) == 4)
-
-    drive(1, reconcile, scenario)
-    assert order == ["a", "b", "c", "event"]
-
-
 def test_backoff_is_jittered_and_stops_at_five_seconds_unless_asked():
     late = {backoff(10_000) for _ in range(50)}
     assert len(late) > 40 and min(late) >= 2.5 and max(late) <= 5

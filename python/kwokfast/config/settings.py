@@ -235,7 +235,7 @@ class Settings:
     )
     enable_events: bool = _switch("false", "Record the kubelet's Events. Each one is a write.")
     event_qps: float = _flag(
-        "100", values.rate, "N", "Events a second, over all nodes; 0 is unlimited."
+        "50", values.rate, "N", "Events a second from each node. More wait; 0 is unlimited."
     )
     seed: int | None = _flag(
         "", values.seed, "N", "Makes Stages' weights and jitter repeatable, and varies delays."

@@ -63,7 +63,12 @@ class ApiError(Exception):
         """Whether the same request may work later, as when a role or a token is renewed."""
         if self.status >= 500:
             return not self._says("request is too large", "larger than")
-        return self.status in (0, 401, 403, 429)
+        return self.status in (0, 401, 403, 429) and not self.is_in_ending_namespace
+
+    @property
+    def is_in_ending_namespace(self) -> bool:
+        """Whether nothing can be created there, whatever the user's permissions."""
+        return any(reason == "NamespaceTerminating" for reason, _ in self.causes)
 
     @property
     def is_outdated(self) -> bool:

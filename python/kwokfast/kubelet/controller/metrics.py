@@ -71,9 +71,7 @@ class Metrics(Collector):
             "skipped_objects", "Objects that could not be read.", [], [([], stats.skipped)]
         )
         yield _counter("internal_errors", "Faults of kwokfast's own.", [], [([], stats.faults)])
-        yield _counter(
-            "dropped_events", "Events that were not recorded.", [], [([], stats.dropped_events)]
-        )
+        yield _counter("dropped_events", "Events that were lost.", [], [([], stats.dropped_events)])
         pulls = [((), parts.shared.store.pulls_under_way())]
         yield _gauge("image_pulls_under_way", "Pulls that are queued or active.", [], pulls)
         tally = parts.shared.store.tally()

@@ -1,28 +1,27 @@
-"""Records Events. They wait behind all other work, are never retried, and are dropped first."""
+"""Records Events as kubelets do: each node at its own pace, and again after a failure."""
 
-import itertools
 from typing import NamedTuple
 
 import orjson
 
 from kwokfast._core import pod_key
-from kwokfast.clock import Alarm, Clocks
+from kwokfast.clock import Clocks
 from kwokfast.kube.client import JSON, METADATA_ONLY, Client, Request
 from kwokfast.kube.errors import ApiError
+from kwokfast.kube.http import Response
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import TokenBucket
 from kwokfast.kubelet.rules.event import Event
 from kwokfast.kubelet.work.pool import WorkerPool
 from kwokfast.kubelet.work.stats import Stats
+from kwokfast.logs import warn_sparingly
 from kwokfast.timestamps import stamp_of
 
-# As many as may come in a burst can wait, within these bounds.
-_FEWEST_WAITING, _MOST_WAITING = 4096, 100_000
-_MAX_AGE_SECONDS = 60.0
-_BURST_SECONDS = 10
-# client-go's spam filter: a burst of 25 per object, then one every five minutes.
+_MOST_WAITING = 250_000
+_PATIENCE_SECONDS = 600.0  # with a server that fails
+_NODE_BURST = 100  # a kubelet's
+# client-go's spam filter: a burst of 25 of each type for an object, then one every five minutes.
 _OBJECT_RATE, _OBJECT_BURST, _MAX_OBJECTS = 1 / 300, 25, 4096
-_CONNECTIONS = 8
 
 
 class _Recorded(NamedTuple):
@@ -40,42 +39,31 @@ class EventRecorder:
     def __init__(
         self, client: Client, pool: WorkerPool, stats: Stats, clocks: Clocks, qps: float
     ) -> None:
-        self._client, self._stats, self._clock = client, stats, clocks.date
-        self._waiting: dict[int, _Recorded] = {}
-        self._queue = pool.batches(
-            pool.queue("events", self._send_one, spare=True),
-            self._send,
-            self._waiting.__contains__,
-            most_runs=_CONNECTIONS,
-            spare=True,
-        )
-        burst = int(_BURST_SECONDS * qps)
-        self._overall = TokenBucket(clocks.steady, qps, burst) if qps else None
-        self._room = min(max(burst if qps else _MOST_WAITING, _FEWEST_WAITING), _MOST_WAITING)
-        self._per_object: dict[int, TokenBucket] = {}  # by the key of the object's uid
-        self._expiry = Alarm(self._clock, self._drop_old)
-        self._numbers = itertools.count(int(clocks.date.now() * 1e9))
+        self._client, self._stats = client, stats
+        self._clock, self._steady = clocks.date, clocks.steady
+        self._waiting: dict[int, _Recorded] = {}  # by their times in nanoseconds, which all differ
+        self._retries = pool.queue("events", self._send_again)
+        self._queue = pool.batches(self._retries, self._send, self._waiting.__contains__)
+        self._gap, self._latest = 1 / qps if qps else 0.0, 0
+        self._paid_off_at: dict[str, float] = {}  # when each node has its whole burst again
+        self._per_object: dict[int, dict[str, TokenBucket]] = {}  # by its uid's key and the type
 
     def record(
         self, api_version: str, kind: str, metadata: Object, host: str, event: Event
     ) -> None:
-        uid = metadata["uid"]
-        key = pod_key(uid)
-        bucket = self._per_object.pop(key, None) or TokenBucket(
-            self._clock, _OBJECT_RATE, _OBJECT_BURST
-        )
-        self._per_object[key] = bucket
-        if len(self._per_object) > _MAX_OBJECTS:
-            del self._per_object[next(iter(self._per_object))]
-        allowed = bucket.try_take() and (self._overall is None or self._overall.try_take())
-        if not allowed or len(self._waiting) >= self._room:
-            self._stats.dropped_events += 1
+        if self._is_spam(metadata["uid"], event.type):
             return
-        number, now = next(self._numbers), self._clock.now()
-        names = metadata.get("namespace", ""), metadata["name"], uid
+        if len(self._waiting) >= _MOST_WAITING:
+            self._lose(f"{_MOST_WAITING:,} are waiting to be sent already")
+            return
+        now = self._clock.now()
+        self._latest = number = max(int(now * 1e9), self._latest + 1)
+        names = metadata.get("namespace", ""), metadata["name"], metadata["uid"]
         self._waiting[number] = _Recorded(now, api_version, kind, *names, host, event)
-        self._queue.add(number)
-        self._expiry.set(now + _MAX_AGE_SECONDS)
+        if turn := self._later_turn(host):
+            self._queue.add_at(number, turn)
+        else:
+            self._queue.add(number)
 
     def forget(self, key: int) -> None:
         """Drop the allowance of a pod that has gone."""
@@ -85,36 +73,62 @@ class EventRecorder:
         # A kubelet gives its node's name as the uid, and `kubectl describe` looks for that.
         self.record("v1", "Node", {"name": name, "uid": name}, name, event)
 
-    def _drop_old(self) -> None:
-        oldest = self._clock.now() - _MAX_AGE_SECONDS
-        waiting = self._waiting
-        for number in list(itertools.takewhile(lambda it: waiting[it].at <= oldest, waiting)):
-            del waiting[number]
-            self._queue.note_unwanted()
-            self._stats.dropped_events += 1
-        if waiting:
-            self._expiry.set(next(iter(waiting.values())).at + _MAX_AGE_SECONDS)
+    def _is_spam(self, uid: str, event_type: str) -> bool:
+        key, recent = pod_key(uid), self._per_object
+        buckets = recent[key] = recent.pop(key, {})
+        if len(recent) > _MAX_OBJECTS:
+            del recent[next(iter(recent))]
+        if event_type not in buckets:
+            buckets[event_type] = TokenBucket(self._clock, _OBJECT_RATE, _OBJECT_BURST)
+        return not buckets[event_type].try_take()
 
-    async def _send_one(self, number: int) -> bool:
-        return bool(await self._send([number]))
+    def _later_turn(self, host: str) -> float | None:
+        """Take the node's next turn, and return when that is unless it is now."""
+        if not self._gap:
+            return None
+        now, paid_off_at = self._steady.now(), self._paid_off_at
+        paid_off_at[host] = until = max(paid_off_at.pop(host, now), now) + self._gap
+        while paid_off_at[oldest := next(iter(paid_off_at))] < now:
+            del paid_off_at[oldest]
+        turn = until - _NODE_BURST * self._gap
+        return turn if turn > now else None
 
     async def _send(self, numbers: list[int]) -> int:
         """An Event's name is its own, so one whose fate is unknown may be sent again."""
-        taken = {it: self._waiting.pop(it) for it in numbers if it in self._waiting}
-        requests = list(itertools.starmap(self._request, taken.items()))
-        outcomes = await self._client.send_batch(requests) if requests else []
+        outcomes = await self._client.send_batch(list(map(self._request, numbers)))
         sent = 0
-        for request, outcome in zip(requests, outcomes, strict=True):
-            known = outcome or (await self._client.send_batch([request]))[0]
-            if isinstance(known, ApiError):
-                known.report("write events")
-            elif known:
-                sent += known.status < 300 or known.status == 409
-        self._stats.dropped_events += len(requests) - sent
+        for number, outcome in zip(numbers, outcomes, strict=True):
+            if isinstance(outcome, Response) and _is_stored(outcome):
+                del self._waiting[number]
+                sent += 1
+            else:
+                self._retries.add(number)
         return sent
 
-    def _request(self, number: int, recorded: _Recorded) -> Request:
-        at, api_version, kind, namespace, name, uid, host, event = recorded
+    async def _send_again(self, number: int) -> bool:
+        try:
+            response = await self._client.send(self._request(number))
+            if not _is_stored(response):
+                raise ApiError.from_response(response)
+        except ApiError as error:
+            is_young = self._clock.now() - self._waiting[number].at < _PATIENCE_SECONDS
+            if error.is_retryable and error.status != 403 and is_young:
+                raise
+            del self._waiting[number]
+            # Nobody could have read it in a namespace that is going or gone.
+            if not (error.is_in_ending_namespace or error.status == 404):
+                self._lose(str(error))
+            return False
+        del self._waiting[number]
+        return True
+
+    def _lose(self, cause: str) -> None:
+        self._stats.dropped_events += 1
+        lost = self._stats.dropped_events
+        warn_sparingly("lost Events", "Events are being lost", so_far=lost, cause=cause)
+
+    def _request(self, number: int) -> Request:
+        at, api_version, kind, namespace, name, uid, host, event = self._waiting[number]
         stamp = stamp_of(at)
         body = {
             "apiVersion": "v1",
@@ -140,3 +154,7 @@ class EventRecorder:
         }
         path = f"/api/v1/namespaces/{namespace or 'default'}/events"
         return Request("POST", path, "events", orjson.dumps(body), JSON, METADATA_ONLY)
+
+
+def _is_stored(response: Response) -> bool:
+    return response.status < 300 or response.status == 409

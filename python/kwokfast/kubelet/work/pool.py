@@ -48,8 +48,6 @@ class WorkerPool:
         self.queues: list[_AnyQueue] = []
         self.concurrency, self.congestion = float(workers), Congestion(steady)
         self._workers, self._stats, self._limiter = workers, stats, limiter
-        self._regular: list[_AnyQueue] = []
-        self._spare: list[_AnyQueue] = []
         self._idle: list[asyncio.Future[None]] = []
         self._busy = self._turn = 0
         self._throttled_until = -math.inf
@@ -59,17 +57,14 @@ class WorkerPool:
         name: str,
         reconcile: Callable[[K], Awaitable[bool | None]],
         clock: Clock | None = None,
-        *,
-        spare: bool = False,
     ) -> WorkQueue[K]:
-        """Add a queue. Regular ones take turns; a spare one runs only when they are empty.
+        """Add a queue. All take turns.
 
         `reconcile` decides from the latest state and sends. It returns True if it wrote, and raises
         ApiError to be retried. The queue's deadlines are on `clock`, or else the steady one.
         """
         queue = WorkQueue(name, reconcile, self._wake, clock or self._steady, self._steady)
         self.queues.append(queue)
-        (self._spare if spare else self._regular).append(queue)
         return queue
 
     def batches(
@@ -80,7 +75,6 @@ class WorkerPool:
         *,
         spread: float = 1,
         most_runs: float = math.inf,
-        spare: bool = False,
     ) -> BatchQueue[T]:
         """Add a batch queue. `reconcile` returns how many writes landed, and retries nothing."""
         source = BatchQueue(
@@ -93,7 +87,6 @@ class WorkerPool:
             most_runs=most_runs,
         )
         self.queues.append(source)
-        (self._spare if spare else self._regular).append(source)
         return source
 
     def back_off(self, queue: WorkQueue[K], key: K, error: ApiError) -> None:
@@ -126,12 +119,9 @@ class WorkerPool:
     def _take(self) -> _Turn | None:
         if self.is_full:
             return None
-        for _ in self._regular:
-            self._turn = (self._turn + 1) % len(self._regular)
-            if turn := self._take_from(self._regular[self._turn]):
-                return turn
-        for source in self._spare:
-            if turn := self._take_from(source):
+        for _ in self.queues:
+            self._turn = (self._turn + 1) % len(self.queues)
+            if turn := self._take_from(self.queues[self._turn]):
                 return turn
         return None
 

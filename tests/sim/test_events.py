@@ -1,0 +1,73 @@
+"""No Event that a kubelet would send is lost unsaid."""
+
+import asyncio
+import itertools
+from collections import Counter
+
+from kwokfast.kubelet.work import events
+from kwokfast.timestamps import stamp_of
+from tests.sim.loop import until
+from tests.sim.server import Fate
+from tests.sim.world import simulated
+
+
+def reasons(world):
+    return Counter(event["reason"] for event in world.objects.all("events"))
+
+
+async def start_pods(world, count, *flags, nodes=1):
+    for number in range(nodes):
+        world.add_node(f"n{number}")
+    await world.start("--enable-events", *flags)
+    await until(lambda: reasons(world)["NodeReady"] == nodes)
+    await asyncio.sleep(10)
+    pods = [world.add_pod(node=f"n{number % nodes}") for number in range(count)]
+    await world.await_phase(*pods)
+
+
+def seconds_of_sending(world):
+    times = [it.at for it in world.server.writes("events") if it.body["reason"] != "NodeReady"]
+    return max(times) - min(times)
+
+
+@simulated
+async def test_a_burst_over_many_nodes_is_sent_whole_and_at_once(world):
+    await start_pods(world, 600, nodes=30)
+    await until(lambda: reasons(world)["Started"] == 600, 2)
+
+
+@simulated
+async def test_one_node_sends_its_burst_and_then_keeps_to_its_rate(world):
+    await start_pods(world, 200)
+    await until(lambda: reasons(world)["Started"] == 200)
+    sent = reasons(world).total() - 1
+    assert sent >= 600 and abs(seconds_of_sending(world) - (sent - 100) / 50) < 0.2
+
+
+@simulated
+async def test_each_outlasts_a_failing_server_and_is_named_by_its_own_time(world):
+    world.add_node()
+    await world.start("--enable-events")
+    await asyncio.sleep(100)
+    fates = itertools.cycle([Fate(status=503), Fate(status=429), Fate(cut="before")])
+    world.server.fate = lambda call: next(fates) if call.resource == "events" else None
+    await world.await_phase(*(world.add_pod() for _ in range(10)))
+    await asyncio.sleep(120)
+    world.server.fate = lambda call: None
+    await until(lambda: reasons(world)["Started"] == reasons(world)["Created"] == 10)
+    for event in world.objects.all("events"):
+        nanoseconds = int(event["metadata"]["name"].rpartition(".")[2], 16)
+        assert stamp_of(nanoseconds / 1e9) == event["firstTimestamp"]
+
+
+@simulated
+async def test_those_that_cannot_be_kept_are_counted(world, monkeypatch):
+    monkeypatch.setattr(events, "_MOST_WAITING", 5)
+    world.add_node()
+    stats = (await world.start("--enable-events")).parts.shared.stats
+    await asyncio.sleep(5)
+    world.server.fate = lambda call: Fate(status=503) if call.resource == "events" else None
+    await world.await_phase(*(world.add_pod("r.io/app:1") for _ in range(10)))
+    beyond_the_room = stats.dropped_events
+    await asyncio.sleep(700)
+    assert beyond_the_room >= 25 and stats.dropped_events == beyond_the_room + 5
