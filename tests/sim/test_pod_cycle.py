@@ -296,3 +296,23 @@ async def test_a_pod_that_a_restore_brings_back_outlives_the_retry_of_its_old_wr
             link.abort()
     await asyncio.sleep(30)
     assert world.phase(pod) == "Running"
+
+
+@pytest.mark.parametrize("profile", ["instant", "realistic"])
+@simulated
+async def test_a_pause_image_never_exits(world, profile):
+    world.add_node()
+    await world.start(f"--profile={profile}")
+    job = {"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": "j"}
+
+    def add_some(image):
+        of_job = {"metadata": {"ownerReferences": [job]}, "restartPolicy": "Never"}
+        init = {"initContainers": [{"name": "i", "image": image}]}
+        return [[world.add_pod(image, **spec) for _ in range(3)] for spec in (of_job, init)]
+
+    ending, after_init = add_some("r.io/app:1")
+    await world.await_phase(*ending, phase="Succeeded", seconds=600)
+    await world.await_phase(*after_init, seconds=600)
+    lasting, in_init = add_some("registry.k8s.io/pause:3.10")
+    await asyncio.sleep(600)
+    assert list(map(world.phase, lasting + in_init)) == ["Running"] * 3 + ["Pending"] * 3

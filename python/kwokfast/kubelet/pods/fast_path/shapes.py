@@ -115,6 +115,9 @@ class Shapes:
 
     def find(self, text: bytes, own: bytes) -> Shape | None:
         """Return the shape of a new pod, unless the rules must look at the pod itself."""
+        # An init container of that image never ends, which no placeholder would show.
+        if b"pause" in own and b'"initContainers"' in text:
+            return None
         if text in self._shapes:
             return self._shapes[text]
         for table in (self._shapes, self._seen_once):

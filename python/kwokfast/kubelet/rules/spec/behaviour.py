@@ -93,18 +93,19 @@ class Behaviours:
 
     def of(self, role: Role, container: Object, run: int) -> Behaviour:
         own = self._default if role is Role.REGULAR else _BRIEF if role is Role.INIT else _LASTING
+        if is_pause := "command" not in container and _is_pause(container["image"]):
+            own = _LASTING
         if self._of_image and (override := self._of_image(container["image"])):
             own = _overridden(own, override, run)
         if self._reads:
-            own = self._by_command(own, container)
+            own = self._by_command(own, container, is_pause)
         if self._of_pod and role is Role.REGULAR:
             own = own._replace(is_oom=False, **self._of_pod)  # type: ignore[arg-type]
         if self._overrides and (override := self._overrides.get(container["name"])):
             own = _overridden(own, override, run)
         return own
 
-    def _by_command(self, own: Behaviour, container: Object) -> Behaviour:
-        is_pause = "command" not in container and _is_pause(container["image"])
+    def _by_command(self, own: Behaviour, container: Object, is_pause: bool) -> Behaviour:
         if (script := script_of(container, ["pause"] if is_pause else None)) is None:
             return own
         own = own._replace(
