@@ -39,7 +39,7 @@ def evicted(world):
 
 @simulated
 async def test_memory_is_reclaimed_in_the_kubelets_order_and_no_further(world):
-    world.add_node(capacity={"memory": "10Gi"})
+    world.add_node(capacity={"memory": "10Gi"}, allocatable={"memory": "10140Mi"})
     process = await world.start(REALISTIC)
     await world.await_phase(
         add(world, "within", "2Gi", "3Gi", priority=-5),
@@ -72,6 +72,7 @@ async def test_a_full_disk_loses_unused_images_first_and_then_pods_with_theirs(w
         "c", {"apiVersion": "kwokfast.io/v1alpha1", "kind": "ImageCatalog", "images": images}
     )
     flags = REALISTIC, f"--image-catalog={catalog}", "--eviction-pressure-transition-period=20s"
+    flags += ("--image-unpacked-ratio=0",)
     world.add_node(capacity={"ephemeral-storage": "10Gi"})
     process = await world.start(*flags)
 
@@ -199,3 +200,15 @@ async def test_a_pull_that_fills_the_disk_is_noticed_though_no_pod_changes(world
     world.add_pod("r.io/big:1", "r.io/gone:1")
     await until(lambda: world.node()["status"].get("images") or shows(world, "DiskPressure"), 7000)
     await until(lambda: shows(world, "DiskPressure"), 5)
+
+
+@pytest.mark.parametrize("capacity", ["1Gi", "8Gi", "9Gi"])
+@simulated
+async def test_pods_may_use_all_that_is_allocatable_whatever_the_capacity(world, capacity):
+    world.add_node(capacity={"memory": capacity}, allocatable={"memory": "8Gi"})
+    await world.start(REALISTIC)
+    await world.await_phase(add(world, "fits", "8Gi", "8Gi"))
+    await asyncio.sleep(120)
+    assert evicted(world) == [] and not shows(world, "MemoryPressure")
+    add(world, "more", "1Gi")
+    await until(lambda: evicted(world) == ["more"], 120)

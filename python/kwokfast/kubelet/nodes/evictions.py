@@ -179,8 +179,8 @@ class Evictions:
             threshold = self._settings.eviction_hard.bytes_of(kind, capacity)
             available = capacity - used
             if kind == "memory" and facts.allocatable.memory:
-                # What is reserved for the system is not the pods' to use.
-                available = min(available, facts.allocatable.memory + threshold - used)
+                # A kubelet keeps the threshold and the system's share out of what is allocatable.
+                available = facts.allocatable.memory + threshold - used
             if capacity and threshold and available < threshold:
                 found.append(Shortage(kind, threshold, max(available, 0)))
             elif kind in facts.pressures_asked:

@@ -101,7 +101,7 @@ class NodeRules:
         ]
         own_ips = (a["address"] for a in status.get("addresses") or () if a["type"] == "InternalIP")
         shutting_down = state == SHUTDOWN and _value_of(ready) == _SHUTTING_DOWN
-        storage = status.get("capacity", {}).get("ephemeral-storage", "0")
+        storage = _capacity(status, "ephemeral-storage")
         life = self._life_of(node)
         steps = startup.steps_left(node, life.setup) if life.setup else ()
         return NodeFacts(
@@ -116,7 +116,7 @@ class NodeRules:
             tuple(status.get("volumesInUse") or ()),
             (self.settings.disregards(node["metadata"]))
             or bool(self.is_staged and self.is_staged(node)),
-            amount_of("memory", status.get("capacity", {}).get("memory", "0")),
+            amount_of("memory", _capacity(status, "memory")),
             pressure.read_pressures(given[PRESSURE][:200])[0] if PRESSURE in given else NO_PRESSURE,
             frozenset(shown) if shown else NO_PRESSURE,
             tuple(name for step in steps for name in step.resources),
@@ -270,3 +270,9 @@ def registered(node: Object, settings: Settings, version: str, now: float) -> Ob
             else:
                 part[name] = [each for each in value if "$patch" not in each]
     return node | {"metadata": metadata, "status": status}
+
+
+def _capacity(status: Object, resource: str) -> str:
+    """Karpenter's nodes claim less of it than is allocatable, which no machine can have."""
+    given = (status.get(part, {}).get(resource) for part in ("capacity", "allocatable"))
+    return max(filter(None, given), key=lambda it: amount_of(resource, it), default="0")
