@@ -105,7 +105,9 @@ def test_kueue_takes_back_what_was_borrowed(example):
 def test_the_real_autoscaler_grows_within_a_scan_and_shrinks_after_ten_minutes(example):
     folder, fields = example("autoscaler", "cluster-autoscaler", "CLUSTER_AUTOSCALER_BIN")
     fields["nodes"][-1]["boot"] = "6m"
-    fields |= {"horizon": "22m", "workloads": [fields["workloads"][0] | {"runTime": "2m"}]}
+    # They fill three nodes. With fewer, which node is Ready some milliseconds first would matter.
+    workload = fields["workloads"][0] | {"pods": 12, "runTime": "2m"}
+    fields |= {"horizon": "22m", "workloads": [workload]}
     figures = both_ways(folder, fields, "real")
     assert 360 < figures["lastReady"] < 375
     assert figures["nodeHours"] == pytest.approx((22 + 3 * (6 + 2 + 10)) / 60, rel=0.03)
