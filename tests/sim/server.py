@@ -60,7 +60,7 @@ class Server:
     def __init__(self):
         self.objects, self.calls, self.links = Objects(), [], []
         self.fate, self.watch_lag = lambda call: None, lambda resource: 0.001
-        self.page_size = 1000
+        self.page_size, self.version = 1000, "v1.34.3"
         self.pipelining = "served"  # or, as by some proxy, "ignored", "cut" or "refused"
         self._pages, self._tokens = {}, itertools.count()
 
@@ -80,7 +80,7 @@ class Server:
     def answer(self, call, *, halfway=False):
         objects, resource, key = self.objects, call.resource, call.key
         if call.path == "/version":
-            return {"gitVersion": "v1.34.3"}
+            return {"gitVersion": self.version}
         if call.path in _DISCOVERY:
             listed = dict(zip(("kind", "name", "namespaced"), _DISCOVERY[call.path], strict=True))
             return {"resources": [listed]}

@@ -3,6 +3,7 @@
 An older server drops them. Writing one again because it is missing would never end.
 """
 
+import functools
 import re
 from dataclasses import dataclass
 
@@ -16,13 +17,15 @@ class ServerFields:
     observed_generation: bool = True
     version: str = "v1.34.0"  # the server's own once that is known, which nodes claim to run
 
+    def is_from(self, minor: int) -> bool:
+        """Whether a kubelet of the server's version has the changes of Kubernetes 1.`minor`."""
+        return _release_of(self.version) >= (1, minor)
+
     def assume_version(self, version: str) -> None:
         """Go by the feature gates' defaults, until a write of ours shows better."""
         self.version = version
-        if found := re.match(r"v?(\d+)\.(\d+)", version):
-            release = int(found[1]), int(found[2])
-            self.container_resources = release >= (1, 33)
-            self.observed_generation = release >= (1, 34)
+        if _release_of(version):
+            self.container_resources, self.observed_generation = self.is_from(33), self.is_from(34)
 
     def learn(self, pod: Object) -> None:
         """Take a pod just as one of our writes has left it."""
@@ -34,3 +37,9 @@ class ServerFields:
                 # Seeing them proves nothing: before 1.33 they go only at the pod's next update.
                 self.container_resources &= "resources" in container
                 return
+
+
+@functools.cache
+def _release_of(version: str) -> tuple[int, ...]:
+    found = re.match(r"v?(\d+)\.(\d+)", version)
+    return tuple(map(int, found.groups())) if found else ()

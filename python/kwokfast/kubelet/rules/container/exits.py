@@ -9,6 +9,7 @@ from kwokfast.kubelet.rules.spec.behaviour import Behaviour, Role
 
 SIGKILL_EXIT = 137
 OOM_KILLED = "OOMKilled"
+RESTART_ALL = "RestartAllContainers"  # a rule's action
 # However little grace is left, a process gets this long after SIGTERM.
 _LEAST_GRACE = 2.0
 _DEFAULT_GRACE = 30
@@ -66,10 +67,17 @@ def restarts_after(exit_code: int, role: Role, container: Object, pod_spec: Obje
         return role is Role.SIDECAR
     if role is Role.INIT and not exit_code:
         return False
+    if matching_rule(exit_code, container):
+        return True
+    policy = container.get("restartPolicy") or pod_spec.get("restartPolicy", "Always")
+    return bool(policy == "Always" or (exit_code and policy == "OnFailure"))
+
+
+def matching_rule(exit_code: int, container: Object) -> Object | None:
+    rule: Object
     for rule in container.get("restartPolicyRules", ()):
         codes = rule.get("exitCodes") or {}
         is_listed = exit_code in codes.get("values", ())
         if codes.get("operator") == ("In" if is_listed else "NotIn"):
-            return True
-    policy = container.get("restartPolicy") or pod_spec.get("restartPolicy", "Always")
-    return bool(policy == "Always" or (exit_code and policy == "OnFailure"))
+            return rule
+    return None

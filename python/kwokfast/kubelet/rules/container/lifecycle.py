@@ -9,7 +9,14 @@ from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.container.back_off import restart_delay
 from kwokfast.kubelet.rules.container.details import mounts_shown, user_of
 from kwokfast.kubelet.rules.container.downloads import download_time, note_download
-from kwokfast.kubelet.rules.container.exits import OOM_KILLED, SIGKILL_EXIT, End, restarts_after
+from kwokfast.kubelet.rules.container.exits import (
+    OOM_KILLED,
+    RESTART_ALL,
+    SIGKILL_EXIT,
+    End,
+    matching_rule,
+    restarts_after,
+)
 from kwokfast.kubelet.rules.container.prerequisites import missing_for_container
 from kwokfast.kubelet.rules.container.probes import hook_of
 from kwokfast.kubelet.rules.container.pulls import acquire
@@ -34,6 +41,10 @@ _UNKNOWN_END = {
     "exitCode": SIGKILL_EXIT,
     "reason": "ContainerStatusUnknown",
     "message": "The container could not be located when the pod was terminated",
+}
+_REMOVED = {
+    "reason": "RestartingAllContainers",
+    "message": "The container is removed because RestartAllContainers in place",
 }
 
 
@@ -93,7 +104,20 @@ class ContainerLifecycle:
 
     @property
     def is_over(self) -> bool:
-        return (code := self.exit_code) is not None and not self._restarts_after(code)
+        code = self.exit_code
+        return code is not None and not (self._restarts_after(code) or self.restarts_all)
+
+    @property
+    def restarts_all(self) -> bool:
+        """Whether it has ended in a way after which the whole pod begins again."""
+        return (code := self.exit_code) is not None and self._restarts_all_after(code)
+
+    @property
+    def is_removed(self) -> bool:
+        """Whether it waits for its turn in such a new beginning."""
+        last = (self.status.get("lastState") or {}).get("terminated") or {}
+        is_waiting = "waiting" in self.status["state"] and not self.run
+        return is_waiting and last.get("reason") == _REMOVED["reason"]
 
     @property
     def has_run(self) -> bool:
@@ -102,7 +126,9 @@ class ContainerLifecycle:
     @property
     def lets_others_start(self) -> bool:
         """For an init container or a sidecar."""
-        return self.exit_code == 0 if self.role is Role.INIT else bool(self.status.get("started"))
+        if self.role is Role.INIT:
+            return self.exit_code == 0 and not self.restarts_all
+        return bool(self.status.get("started"))
 
     @property
     def wanted_resources(self) -> Object:
@@ -130,6 +156,16 @@ class ContainerLifecycle:
         self._event("Normal", "Killing", f"Container {self.name} {why}")
         self._terminate(End(self.context.now))
         self._wait_again({"reason": "ContainerCreating"})
+
+    def remove(self) -> None:
+        """Kill it with no grace, if it runs, and have it wait to start again."""
+        if self.run:
+            self._terminate(End(self.context.now))
+        if self.has_run:
+            ended = self.status["state"].get("terminated") or self.status["lastState"]["terminated"]
+            self.status["state"] = {"terminated": ended | _REMOVED | {"exitCode": SIGKILL_EXIT}}
+            self._wait_again(_REMOVED)
+        self.set_readiness()
 
     def stop(self, end: End | None, *, was_reached: bool) -> None:
         """End the container for good, as its pod is ending. Without an `end`, it goes at once."""
@@ -193,7 +229,7 @@ class ContainerLifecycle:
             return self._step_running(self.run)
         state = self.status["state"]
         if "terminated" in state:
-            if not self.is_over:
+            if not (self.is_over or self.restarts_all):
                 self._note_restart()
                 self._wait_again({"reason": "CrashLoopBackOff"})
             return "waiting" in self.status["state"]
@@ -217,6 +253,7 @@ class ContainerLifecycle:
             end, was_killed = End(context.now, SIGKILL_EXIT, OOM_KILLED), False
         # Whatever its code, what the kubelet has killed counts as having failed.
         is_restarted = was_killed and self._restarts_after(end.exit_code or 1)
+        is_restarted = is_restarted and not self._restarts_all_after(end.exit_code)
         noticed_at = end.at
         # An end that has only just been decided on would be put off anew at each pass.
         if context.sync and not is_restarted and (was_killed or end.at != context.now):
@@ -326,8 +363,12 @@ class ContainerLifecycle:
         self._find_run()
         if self.run and (self.run.hook.seconds or self.run.hook.fails):
             status["state"] = {"waiting": context.creating}
-        self._event("Normal", "Created", f"Created container: {self.name}")
-        self._event("Normal", "Started", f"Started container {self.name}")
+        if context.view.server_fields.is_from(35):
+            self._event("Normal", "Created", "Container created")
+            self._event("Normal", "Started", "Container started")
+        else:
+            self._event("Normal", "Created", f"Created container: {self.name}")
+            self._event("Normal", "Started", f"Started container {self.name}")
 
     def _note_restart(self) -> None:
         if self.context.sync:
@@ -399,6 +440,9 @@ class ContainerLifecycle:
 
     def _restarts_after(self, exit_code: int) -> bool:
         return restarts_after(exit_code, self.role, self.spec, self.context.pod["spec"])
+
+    def _restarts_all_after(self, exit_code: int) -> bool:
+        return (matching_rule(exit_code, self.spec) or {}).get("action") == RESTART_ALL
 
     def _terminate(self, end: End) -> None:
         assert self.run

@@ -43,6 +43,8 @@ def acquire(context: Context, pull_key: PullKey, policy: str | None, shown: Obje
         return image if pull.ended_at is not None else _pulling(context, pull, shown)
     if availability == "instant" or (availability == "present" and policy != "Always"):
         message = f'Container image "{reference}" already present on machine'
+        if view.server_fields.is_from(35):
+            message += " and can be accessed by the pod"
         context.event("Normal", "Pulled", message, pull_key.field_path)
         return image
     if policy == "Never":

@@ -165,6 +165,10 @@ class NodeRules:
             patch["conditions"] = [
                 _condition(kind, wanted[kind], old, stamp_of(now)) for kind in wanted
             ]
+        # Only beside another change, as a server without the field would have it sent for ever.
+        if patch and self.server_fields.is_from(36):
+            declared = (node.get("status") or {}).get("declaredFeatures") or ()
+            patch["declaredFeatures"] = sorted({*declared, "RestartAllContainersOnContainerExits"})
         event = _NODE_EVENTS.get(ready) if ready != was else None
         events: tuple[Event, ...] = (
             (event._replace(message=event.message.format(name)),) if event else ()

@@ -28,6 +28,12 @@ from kwokfast.kubelet.rules.pod.conditions import (
     lifecycle_conditions,
 )
 from kwokfast.kubelet.rules.pod.resize import resize
+from kwokfast.kubelet.rules.pod.restart_all import (
+    RESTARTING,
+    could_restart_all,
+    hold_for_restart,
+    restarting_condition,
+)
 from kwokfast.kubelet.rules.pod.stopping import AT_ONCE, Cause, stop_containers
 from kwokfast.kubelet.rules.spec.admission import rejection_under_pressure
 from kwokfast.kubelet.rules.spec.behaviour import Behaviours, Role, is_of_job
@@ -98,11 +104,13 @@ def _plan_status(context: Context, deleting: bool) -> None:
     if not (ended_by_others or verdict or deleting or _is_finished(containers)):
         if pending := resize(context, containers, conditions.get(RESIZE_PENDING, {})):
             extra[RESIZE_PENDING] = pending
-        if sandbox := _open_sandbox(context, started_at, status):
+        sandbox, shown = _open_sandbox(context, started_at, status), conditions.get(RESTARTING)
+        if sandbox and not (shown and hold_for_restart(context, containers, shown)):
             _run(containers, _mount_images(context, containers))
         if sandbox and not plan.shows_addresses:
             # The worker wrote this status before it made the sandbox, and so before any failure.
-            sandbox = False
+            # A later kubelet tells of the sandbox before it pulls.
+            sandbox = bool(plan.pulls) and view.server_fields.is_from(36)
             for container in containers:
                 if not container.run and not container.has_run:
                     container.wait(context.creating)
@@ -138,6 +146,8 @@ def _plan_status(context: Context, deleting: bool) -> None:
     if context.sync and deleting and not verdict and live_phase == "Pending":
         # A kubelet fails such a pod only after it has last worked out its conditions.
         phase, sandbox = live_phase, sandbox and not plan.has_ended
+    if could_restart_all(containers):
+        extra[RESTARTING] = restarting_condition(context, containers, phase)
     wanted = lifecycle_conditions(pod, conditions, containers, phase, sandbox) | extra
     if patch := conditions_patch(context, conditions, wanted):
         plan.status["conditions"] = patch
@@ -307,7 +317,8 @@ def _run(containers: list[ContainerLifecycle], mounted: bool) -> None:
     """Init containers go one at a time and hold up the regular ones. Debug ones never wait."""
     blocked = not mounted
     for container in containers:
-        if not blocked or container.has_run or container.run or container.role is Role.EPHEMERAL:
+        has_had_its_turn = container.run or (container.has_run and not container.is_removed)
+        if not blocked or has_had_its_turn or container.role is Role.EPHEMERAL:
             container.advance()
         initialising = container.role is Role.INIT or container.role is Role.SIDECAR
         blocked |= container.holds_others or (initialising and not container.lets_others_start)
