@@ -1,4 +1,4 @@
-"""Finds the control plane's programs, or installs them from conda-forge."""
+"""Finds the control plane's programs, or installs them from conda-forge or their releases."""
 
 import asyncio
 import contextlib
@@ -10,14 +10,16 @@ import shutil
 import subprocess
 import sys
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from kwokfast.errors import StartupError
+from kwokfast.cluster.names import API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER
+from kwokfast.errors import ConfigError, StartupError
 
 DEFAULT_VERSION = "1.34"
 _INSTALL_SECONDS = 600
+_CLIENTS = (SCHEDULER, CONTROLLER_MANAGER)
 
 
 def minor_of(version: str) -> str:
@@ -32,21 +34,51 @@ def search_path() -> str:
     return os.pathsep.join(filter(None, map(os.environ.get, ("KUBEBUILDER_ASSETS", "PATH"))))
 
 
-def find_binaries(names: Iterable[str], version: str | None = None) -> dict[str, str]:
-    """Look in KUBEBUILDER_ASSETS, then on PATH, then in our cache, which is filled if need be.
+def find_binaries(
+    names: Iterable[str], version: str | None = None, own: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """Take the user's `own`. Then look in KUBEBUILDER_ASSETS, on PATH, and in our cache.
 
-    Kubernetes' programs of a chosen `version` come only from the cache.
+    That is filled if need be. Kubernetes' programs of a chosen `version` come only from there.
     """
-    search = search_path()
-    found = {
-        it: None if version and it != "etcd" else shutil.which(it, path=search) for it in names
-    }
+
+    def at_hand(name: str) -> str | None:
+        if own and name in own:
+            return own[name]
+        return None if version and name != ETCD else shutil.which(name, path=search_path())
+
+    found = {name: at_hand(name) for name in names}
     missing = [name for name, path in found.items() if path is None]
     chosen = version or DEFAULT_VERSION
+    # envtest has an API server alone, and the others must fit it.
+    if not version and {*_CLIENTS} & {*missing} and (server := found.get(API_SERVER)):
+        chosen = minor_of(_release_of(server))
     cached = Path()
     if missing:
         cached = installed_directory(missing, f"kubernetes-{chosen}", packages_of(chosen))
-    return {name: str(Path(path or cached / name).absolute()) for name, path in found.items()}
+    binaries = {name: str(Path(path or cached / name).absolute()) for name, path in found.items()}
+    if API_SERVER in binaries:
+        _check_skew(binaries)
+    return binaries
+
+
+def _check_skew(binaries: Mapping[str, str]) -> None:
+    """A build from a checkout, or one with plug-ins, may not know its version, and is trusted."""
+    server = _release_of(binaries[API_SERVER])
+    for name in filter(binaries.__contains__, _CLIENTS):
+        major, minor, _ = version_of(binaries[name])
+        if major == 1 and not 0 <= version_of(binaries[API_SERVER])[1] - minor <= 1:
+            raise ConfigError(
+                f"{binaries[name]} is of Kubernetes 1.{minor}, and {binaries[API_SERVER]} of "
+                f"{server}; {name} may trail the API server by one minor version and never lead "
+                "it, so choose a Kubernetes version that fits"
+            )
+
+
+def _release_of(server: str) -> str:
+    if version_of(server)[0] != 1:
+        raise ConfigError(f"{server} does not know its version; build it with Kubernetes' `make`")
+    return version_text(server)
 
 
 def kubectl_folder(version: str | None) -> Path:
@@ -95,7 +127,7 @@ def installed_directory(
             with (cache / "install.lock").open("w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 if not marker.exists():
-                    _install(prefix, cache / "downloads", packages or packages_of(DEFAULT_VERSION))
+                    _fill(prefix, cache / "downloads", packages or packages_of(DEFAULT_VERSION))
                     os.sync()
                     marker.touch()
         if absent := [name for name in needed if not (prefix / "bin" / name).exists()]:
@@ -110,9 +142,25 @@ def installed_directory(
         if name != f"kubernetes-{DEFAULT_VERSION}":
             remedy += ", and choose no version"
         raise StartupError(
-            f"cannot install {', '.join(needed)} from conda-forge: {cause.strip()}. {remedy}"
+            f"cannot install {', '.join(needed)}: {cause.strip()}. {remedy}"
         ) from None
     return prefix / "bin"
+
+
+def _fill(prefix: Path, downloads: Path, packages: Sequence[str]) -> None:
+    from rattler.exceptions import SolverError
+
+    from kwokfast.cluster.runtime.releases import install_release
+
+    try:
+        _install(prefix, downloads, packages)
+    except SolverError:
+        product, _, version = prefix.name.partition("-")
+        if product != "kubernetes":
+            raise
+        print("conda-forge lacks it, so it comes from its official release", file=sys.stderr)
+        install_release(version, prefix / "bin")
+    shutil.rmtree(downloads, ignore_errors=True)
 
 
 def _install(prefix: Path, downloads: Path, packages: Sequence[str]) -> None:
@@ -136,4 +184,3 @@ def _install(prefix: Path, downloads: Path, packages: Sequence[str]) -> None:
         pool.submit(asyncio.run, install()).result()
     finally:
         pool.shutdown(wait=False)
-    shutil.rmtree(downloads, ignore_errors=True)
