@@ -35,9 +35,7 @@ def signal_if_we_die(signal_name: str, pid: int) -> Iterator[None]:
 def scratch_directory() -> Iterator[Path]:
     """Yield a private temporary directory. Those that dead processes have left go first."""
     for other in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
-        with contextlib.suppress(OSError), locked(other):
-            if other.lstat().st_uid == os.geteuid():
-                shutil.rmtree(other)
+        remove_if_abandoned(other)
     with contextlib.ExitStack() as stack:
         while True:
             path = Path(tempfile.mkdtemp(prefix=_PREFIX))
@@ -48,6 +46,13 @@ def scratch_directory() -> Iterator[Path]:
                     break
         stack.callback(shutil.rmtree, path, ignore_errors=True)
         yield path
+
+
+def remove_if_abandoned(directory: Path) -> None:
+    """Do nothing unless it is a scratch directory of this user's, whose process has died."""
+    with contextlib.suppress(OSError), locked(directory):
+        if directory.name.startswith(_PREFIX) and directory.lstat().st_uid == os.geteuid():
+            shutil.rmtree(directory)
 
 
 @contextlib.contextmanager

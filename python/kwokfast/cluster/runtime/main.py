@@ -22,6 +22,7 @@ from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.errors import ConfigError, ProgramFailure, StartupError
 from kwokfast.kube.commands import connect
 from kwokfast.kube.errors import ApiError
+from kwokfast.leftovers import remove_if_abandoned
 from kwokfast.unix_sockets import short_address
 
 
@@ -76,7 +77,8 @@ def _answer(outcome: StartOutcome) -> None:
 
 def main() -> None:
     order = msgspec.json.decode(sys.stdin.buffer.readline(), type=SupervisorOrder)
-    asyncio.run(_run(ClusterDirectory(Path(sys.argv[1])), order))
+    asyncio.run(_run(directory := ClusterDirectory(Path(sys.argv[1])), order))
+    remove_if_abandoned(directory.path.parent)
 
 
 if __name__ == "__main__":
