@@ -7,6 +7,7 @@ image:
 # kubelet: be the whole kubelet. images-only: run beside kwok. stages: play Stages from the cluster.
 mode: kubelet
 profile: instant  # or realistic
+events: true  # kube-burner needs them. They are most of a pod's writes
 # Lets pods wait for ConfigMaps and Secrets. kwokfast asks only for their metadata, but RBAC cannot
 # grant less than reading them whole.
 watchConfig: false

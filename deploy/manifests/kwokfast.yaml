@@ -149,6 +149,7 @@ spec:
         - --shard-count=1
         - --leader-elect=false
         - --leader-elect-resource-namespace=kwokfast
+        - --enable-events=true
         env:
         - name: KWOKFAST_SHARD_INDEX
           valueFrom:

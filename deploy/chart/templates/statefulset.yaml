@@ -53,6 +53,8 @@ spec:
         - --images-only
         {{- else if eq .Values.mode "stages" }}
         - --enable-crds=Stage
+        {{- else }}
+        - --enable-events={{ .Values.events }}
         {{- end }}
         {{- if eq .Values.profile "realistic" }}
         - --profile=realistic

@@ -20,6 +20,7 @@ class KubeletTraits(Struct, frozen=True, kw_only=True):
     has_all_nodes: bool = True  # as the user has made no choice of nodes
     serves_metrics: bool = False
     provisions_volumes: bool = False
+    sends_events: bool = False
     lease_seconds: int = 0
     boots_nodes: bool = False  # a new node has a delay, a boot or a set-up to go through
     readies_new_nodes: bool = False  # those of `scale nodes`, unless they have a boot
@@ -57,6 +58,7 @@ def traits_of(flags: Sequence[str], environ: Mapping[str, str]) -> KubeletTraits
         has_all_nodes=has_all_nodes,
         serves_metrics=is_wanted("metrics_api") and not is_port_moved,
         provisions_volumes=is_wanted("provision_volumes"),
+        sends_events=is_wanted("enable_events"),
         lease_seconds=mode.lease_seconds,
         boots_nodes=config.boots_nodes,
         readies_new_nodes=runs_new_nodes and not is_delayed,

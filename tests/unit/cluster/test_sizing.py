@@ -12,19 +12,25 @@ REPORT, MARK = "--node-status-report-frequency", "--mark-silent-nodes-after=40s"
 NO_TTL = "--controllers=*,-ttl"
 
 
-def chosen(nodes, kubelet=("--manage-all-nodes",), manager=(), environ=()):
+def chosen(nodes, kubelet=("--manage-all-nodes",), manager=(), environ=(), events=False):
     flags = {"kwokfast": kubelet, "kube-controller-manager": manager}
     flags = {name: own for name, own in flags.items() if own is not None}
     with mock.patch.dict(os.environ, environ):
         spec = resolve_spec(flags=flags, kubelet=kubelet is not None, controller_manager=manager is not None)  # fmt: skip
     found = choose_sizing(nodes, spec).flags
-    return [flag for own in found.values() for flag in own]
+    return [it for own in found.values() for it in own if ("--enable-events" in it) == events]
 
 
 def test_a_small_cluster_stays_as_it_is_and_a_large_one_renews_forty_leases_a_second():
     assert chosen(2000) == []
     assert chosen(2001) == [f"{LEASE}=400", f"{REPORT}=3000s", MARK, f"{GRACE}=500s", NO_TTL]
     assert chosen(30_000)[0] == f"{LEASE}=3200" and 32_000 / (3200 / 4) == 40
+
+
+def test_only_a_large_cluster_does_without_events_and_only_unless_told():
+    assert chosen(2001, events=True) == ["--enable-events=false"]
+    assert chosen(2000, events=True) == chosen(2001, ["--enable-events"], events=True) == []
+    assert chosen(2001, ["--profile=realistic"], events=True) == []
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Chooses leases, heartbeats, a grace period and controllers for a cluster's number of nodes.
+"""Chooses leases, heartbeats, Events, a grace period and controllers for a cluster's size.
 
 With Kubernetes' own settings, 20,000 nodes need 2,000 writes a second merely to stay alive.
 """
@@ -28,6 +28,8 @@ def choose_sizing(nodes: int, spec: ClusterSpec) -> Sizing:
     # Doubling keeps restarts rare while a cluster grows.
     size = LARGEST_USUAL_SIZE << math.ceil(math.log2(nodes / LARGEST_USUAL_SIZE))
     own, grace = _for_leases(size, spec)
+    if spec.kubelet and spec.kubelet.sends_events and "enable_events" not in spec.kubelet.chosen:
+        own.append("--enable-events=false")  # they would be three in four of all writes
     for_manager = [f"{GRACE}={grace}s"] if grace else []
     period = min(size // _LOOKS_A_SECOND, _LONGEST_PERIOD)
     if grace and period > _USUAL_PERIOD and spec.flag(CONTROLLER_MANAGER, _PERIOD) is None:
