@@ -22,7 +22,8 @@ class Cluster:
     `directory` keeps the cluster's data for a later start; without it, nothing is left behind.
     `kubelet` also runs kwokfast for all nodes, with metrics and a StorageClass. `flags` adds flags
     by program name, as in `{"kube-apiserver": ["--feature-gates=ImageVolume=true"]}`.
-    `kubernetes_version`, such as "1.33", is installed from conda-forge. With `client_rates` of
+    `kubernetes_version`, such as "1.33", is installed on first use, and `binaries` has your own
+    builds by program name. With `client_rates` of
     "default", the scheduler and the controllers send no more than Kubernetes ships them to.
     `components` are your own programs, as a list of dicts or as a file that has one. With a
     `clock` of "simulated", time runs at its real pace and `advance` can move it on.
@@ -38,6 +39,7 @@ class Cluster:
         scheduler_config: str | os.PathLike[str] | None = None,
         flags: Mapping[str, Sequence[str]] | None = None,
         kubernetes_version: str | None = None,
+        binaries: Mapping[str, str | os.PathLike[str]] | None = None,
         client_rates: str = "raised",
         components: ComponentList = (),
         clock: str = "real",
@@ -49,6 +51,7 @@ class Cluster:
             scheduler_config=scheduler_config,
             flags=flags,
             kubernetes_version=kubernetes_version,
+            binaries=binaries,
             client_rates=client_rates,
             components=components,
             clock=clock,

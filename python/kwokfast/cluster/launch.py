@@ -10,7 +10,7 @@ from typing import IO, Self
 import msgspec
 
 from kwokfast.cluster.addons import install_addons
-from kwokfast.cluster.names import API_SERVER, ETCD, KUBELET, NODE_PORT, SUPERVISOR
+from kwokfast.cluster.names import API_SERVER, ETCD, ETCD_METRICS, KUBELET, NODE_PORT, SUPERVISOR
 from kwokfast.cluster.processes import end_all, log_tail
 from kwokfast.cluster.runtime.binaries import find_binaries, version_of, version_text
 from kwokfast.cluster.runtime.component_programs import find_program, install, port_names
@@ -111,15 +111,15 @@ class Launch:
                 "objects would seem to be from the future; start it with a simulated clock"
             )
         self._make_keys()
-        binaries = find_binaries(
-            (it for it in spec.flags if it != KUBELET), spec.kubernetes_version
-        )
+        names = (it for it in spec.flags if it != KUBELET)
+        binaries = find_binaries(names, spec.kubernetes_version, spec.binaries)
         for component in spec.components:
             if component.command:
                 find_program(component, binaries.values())
         port_owners = [
             *(it for it in spec.flags if it != ETCD),
             NODE_PORT,
+            ETCD_METRICS,
             *port_names(spec.components),
         ]
         for attempts_left in reversed(range(_PORT_ATTEMPTS)):

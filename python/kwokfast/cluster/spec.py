@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,7 @@ class ClusterSpec(Struct, frozen=True, kw_only=True):
     kubelet: KubeletTraits | None
     scheduler_config: dict[str, Any]
     kubernetes_version: str | None
+    binaries: dict[str, str] = {}  # the user's own builds, by program
     client_rates: str
     components: list[Component]
     # Whether etcd waits for the disk. It need not for data that is thrown away or synced later.
@@ -101,6 +103,7 @@ def resolve_spec(
     scheduler_config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     flags: Mapping[str, Sequence[str]] | None = None,
     kubernetes_version: str | None = None,
+    binaries: Mapping[str, str | os.PathLike[str]] | None = None,
     client_rates: str = CLIENT_RATES[0],
     components: ComponentList = (),
     clock: str = CLOCKS[0],
@@ -131,10 +134,24 @@ def resolve_spec(
         boots_nodes=bool(traits and traits.boots_nodes),
         scheduler_config=dict(scheduler_config) if isinstance(scheduler_config, Mapping) else {},
         kubernetes_version=version,
+        binaries=own_binaries(binaries or {}, [it for it in names if it != KUBELET], Path.cwd()),
         client_rates=client_rates,
         components=components_of(components),
         clock=ClockSpec() if clock == "simulated" else None,
     )
+
+
+def own_binaries(
+    given: Mapping[str, str | os.PathLike[str]], programs: Sequence[str], folder: Path
+) -> dict[str, str]:
+    found = {name: str(folder / Path(path).expanduser()) for name, path in given.items()}
+    for name, path in found.items():
+        if name not in programs:
+            hint = suggestion(name, programs)
+            raise ConfigError(f"a binary for {name[:64]!r}, which does not run; {hint}")
+        if not shutil.which(path):
+            raise ConfigError(f"the binary for {name}: {path} is not a program that can be run")
+    return found
 
 
 def parse_version(text: str) -> str:

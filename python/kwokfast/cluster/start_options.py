@@ -31,6 +31,9 @@ def with_earlier(
     if earlier.client_rates and not given.client_rates:
         say(f"Using the last start's client rates, {earlier.client_rates}.")
         used = msgspec.structs.replace(used, client_rates=earlier.client_rates)
+    if earlier.binaries and not given.binaries:
+        say(f"Using the last start's own {', '.join(earlier.binaries)}; --forget-flags drops that.")
+        used = msgspec.structs.replace(used, binaries=earlier.binaries)
     if earlier.scheduler_config and not given.scheduler_config:
         say(f"Using the last start's scheduler configuration, {earlier.scheduler_config}.")
         used = msgspec.structs.replace(used, scheduler_config=earlier.scheduler_config)

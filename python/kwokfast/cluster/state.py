@@ -15,6 +15,7 @@ class StartOptions(Struct, frozen=True, rename="camel"):
     scheduler_config: str = ""
     directory: str = ""  # where relative paths in the flags begin
     kubernetes_version: str = ""
+    binaries: dict[str, str] = {}  # by program
     client_rates: str = ""
     components: str = ""  # their file
     clock: str = ""

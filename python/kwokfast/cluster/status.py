@@ -72,7 +72,7 @@ async def full(directory: ClusterDirectory) -> dict[str, Any]:
 
 
 async def _answers(directory: ClusterDirectory, name: str, ports: dict[str, int]) -> bool:
-    """etcd has no port, so the API server speaks for it."""
+    """The API server speaks for etcd, as its only client."""
     path = {ETCD: "/readyz/etcd", API_SERVER: "/readyz", KUBELET: "/readyz"}.get(name, "/healthz")
     port = ports.get(API_SERVER if name == ETCD else name)
     server = f"{'http' if name == KUBELET else 'https'}://127.0.0.1:{port}"

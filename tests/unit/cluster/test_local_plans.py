@@ -4,6 +4,7 @@ from kwokfast.cluster import machine
 from kwokfast.cluster.kubelet_traits import traits_of
 from kwokfast.cluster.populate.templates import node_template
 from kwokfast.cluster.runtime import go_memory
+from kwokfast.cluster.runtime.flag_paths import with_absolute_paths
 from kwokfast.config.settings import Settings
 from kwokfast.kubelet.rules.node.status import NodeRules
 
@@ -47,3 +48,11 @@ def test_gos_collector_is_tuned_within_a_containers_limit_unless_the_user_has_tu
     monkeypatch.setattr(machine, "_LIMITS", [tmp_path / name for name in ("v2", "v1", "absent")])
     assert go_memory.go_settings(0.25, {}) == {"GOGC": "400", "GOMEMLIMIT": "256MiB"}
     assert go_memory.go_settings(0.25, {"GOGC": "100"}) == {}
+
+
+def test_only_paths_in_flags_are_made_absolute():
+    same = ["--runtime-config=api/all=true", "--audit-log-path=-", "--v", "4", "--cert-dir=/etc"]
+    given = ["--token-auth-file", "t.csv", "--log-outputs=stderr,a.log", "--etcd-cafile=ca", *same]
+    assert list(with_absolute_paths(given, "/me")) == [
+        "--token-auth-file", "/me/t.csv", "--log-outputs=stderr,/me/a.log", "--etcd-cafile=/me/ca", *same
+    ]  # fmt: skip

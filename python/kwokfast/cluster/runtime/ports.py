@@ -5,7 +5,7 @@ import re
 import socket
 from collections.abc import Mapping, Sequence
 
-from kwokfast.cluster.names import NODE_PORT
+from kwokfast.cluster.names import ETCD_METRICS, NODE_PORT
 
 
 def chosen_ports(flags: Mapping[str, Sequence[str]]) -> dict[str, int]:
@@ -14,6 +14,7 @@ def chosen_ports(flags: Mapping[str, Sequence[str]]) -> dict[str, int]:
     for program, own in flags.items():
         line = "\n".join(own)
         names = {"--secure-port": program, "--server-address": program, "--node-port": NODE_PORT}
+        names["--listen-metrics-urls"] = ETCD_METRICS
         for flag, port in re.findall(r"^(--[-a-z]+)[=\n](?:.*:)?([1-9][0-9]{0,4})$", line, re.M):
             if flag in names:
                 chosen[names[flag]] = int(port)

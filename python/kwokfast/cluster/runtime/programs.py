@@ -14,12 +14,15 @@ from kwokfast.cluster.names import (
     API_SERVER,
     CONTROLLER_MANAGER,
     ETCD,
+    ETCD_METRICS,
     KUBELET,
     NODE_PORT,
     SCHEDULER,
 )
 from kwokfast.cluster.runtime.binaries import version_of
+from kwokfast.cluster.runtime.flag_paths import with_absolute_paths
 from kwokfast.cluster.runtime.go_memory import go_settings
+from kwokfast.cluster.runtime.identities import KUBELET_BINDING, write_own_kubeconfig
 from kwokfast.cluster.spec import ClusterSpec
 from kwokfast.cluster.store import etcd
 from kwokfast.cluster.store.directory import ClusterDirectory
@@ -28,6 +31,13 @@ from kwokfast.cluster.store.directory import ClusterDirectory
 _GATES = {"ImageVolume": range(31, 35), "ContainerRestartRules": range(34, 35)}
 _MEMORY_SHARES = {API_SERVER: 0.35, ETCD: 0.1, SCHEDULER: 0.15, CONTROLLER_MANAGER: 0.15}
 _COMPONENT_SHARE = 0.15
+# Who asked for what and when, without any body, and so without any Secret.
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [{"level": "Metadata"}],
+}
 
 
 class Program(Struct, frozen=True):
@@ -37,9 +47,9 @@ class Program(Struct, frozen=True):
     ready_urls: list[str] = []  # it is up once each of these answers 200
     leftovers: list[str] = []  # files that a crash leaves, and that would stop the next start
     environment: dict[str, str] = {}
+    objects: list[tuple[str, dict[str, Any]]] = []  # that it needs
     # The rest is for one of the user's own. Without a command, it is only its objects.
     is_component: bool = False
-    objects: list[tuple[str, dict[str, Any]]] = []
     services: dict[str, int] = {}
     has_timers: bool = True  # that matter, and so must be on any simulated clock
 
@@ -54,6 +64,8 @@ class ProgramPlanner:
     ) -> None:
         self._spec, self._directory, self._ports, self._binaries = spec, directory, ports, binaries
         self._pki = directory.pki
+        # A simulated clock stands still while a request queues, so fairness could show nothing.
+        self._has_identities = not spec.clock
 
     def programs(self, components: Iterable[Program] = ()) -> list[Program]:
         """Return them in the order of their starts, with the user's flags after ours."""
@@ -83,9 +95,12 @@ class ProgramPlanner:
         environment = go_settings(share, os.environ) if share else {}
         if program.name in (SCHEDULER, CONTROLLER_MANAGER):
             environment |= self._on_the_clock(program)
+        flags = self._spec.flags[program.name]
+        if program.directory:
+            flags = list(with_absolute_paths(flags, self._spec.folder))
         return msgspec.structs.replace(
             program,
-            command=program.command + self._spec.flags[program.name],
+            command=program.command + flags,
             directory=program.directory or self._spec.folder,
             environment=environment,
         )
@@ -93,6 +108,7 @@ class ProgramPlanner:
     def _etcd(self) -> Program:
         binary, run = self._binaries[ETCD], self._directory.run
         command = etcd.etcd_command(binary, self._directory.data)
+        command.append(f"--listen-metrics-urls=http://127.0.0.1:{self._ports[ETCD_METRICS]}")
         # Before this release the flag also kept writes from the file, so a kill would lose them.
         if not self._spec.is_durable and version_of(binary) >= (3, 4, 16):
             command.append("--unsafe-no-fsync")
@@ -123,6 +139,10 @@ class ProgramPlanner:
             # Without these the server drops fields that the kubelet acts on, and says nothing.
             *(f"--feature-gates={gate}=true" for gate in _GATES if minor in _GATES[gate]),
         ]
+        if self._spec.flag(API_SERVER, "--audit-log-path"):
+            (policy := self._directory.run / "audit.json").write_bytes(orjson.dumps(_AUDIT_POLICY))
+            # It would begin another file after every 100 MB.
+            command += [f"--audit-policy-file={policy}", "--audit-log-maxsize=1000000"]
         if self._spec.guards_boots:
             command += boot_guard.server_flags(minor)
         if not self._spec.runs(CONTROLLER_MANAGER):
@@ -144,19 +164,21 @@ class ProgramPlanner:
             "leaderElection": {"leaderElect": False},
         } | self._spec.scheduler_config
         rate = dict(zip(("qps", "burst"), self._spec.rate_of(SCHEDULER), strict=True))
-        own = {"kubeconfig": str(self._directory.kubeconfig)}
+        own = {"kubeconfig": (kubeconfig := self._kubeconfig(SCHEDULER))}
         config["clientConnection"] = rate | (config.get("clientConnection") or {}) | own
         (file := self._directory.run / "scheduler.json").write_bytes(orjson.dumps(config))
         path = "/readyz" if version_of(self._binaries[SCHEDULER]) >= (1, 31) else "/healthz"
-        command = [*self._serving(SCHEDULER), *self._delegated(), f"--config={file}"]
+        command = [*self._serving(SCHEDULER), *_delegated(kubeconfig), f"--config={file}"]
         return Program(SCHEDULER, command, ready_urls=[self._url(SCHEDULER, path)])
 
     def _controller_manager(self) -> Program:
         qps, burst = self._spec.rate_of(CONTROLLER_MANAGER)
+        kubeconfig = self._kubeconfig(CONTROLLER_MANAGER)
         command = [
             *self._serving(CONTROLLER_MANAGER),
-            *self._delegated(),
-            f"--kubeconfig={self._directory.kubeconfig}",
+            *_delegated(kubeconfig),
+            f"--kubeconfig={kubeconfig}",
+            *(["--use-service-account-credentials"] if self._has_identities else []),
             f"--service-account-private-key-file={self._pki}/service-account.key",
             f"--root-ca-file={self._pki}/ca.crt",
             f"--flex-volume-plugin-dir={self._directory.run}/volume-plugins",
@@ -180,17 +202,24 @@ class ProgramPlanner:
             "--manage-all-nodes": traits.has_all_nodes,
             "--metrics-api": traits.serves_metrics,
             "--provision-volumes": traits.provisions_volumes,
+            "--enable-events": traits.sends_events,
         }
         command = [
             *(sys.executable, "-P", "-m", "kwokfast"),
-            f"--kubeconfig={self._directory.kubeconfig}",
+            f"--kubeconfig={self._kubeconfig(KUBELET)}",
             f"--server-address={address}",
             f"--node-port={self._ports[NODE_PORT]}",
             f"--client-ca-file={self._pki}/ca.crt",
             "--authentication-token-webhook",
             *filter(switches.get, switches),
         ]
-        return Program(KUBELET, command, ready_urls=[f"http://{address}/readyz"])
+        objects = [("the kubelet's rights", KUBELET_BINDING)] if self._has_identities else []
+        return Program(KUBELET, command, ready_urls=[f"http://{address}/readyz"], objects=objects)
+
+    def _kubeconfig(self, name: str) -> str:
+        if not self._has_identities:
+            return str(self._directory.kubeconfig)
+        return str(write_own_kubeconfig(name, self._directory, self._url(API_SERVER, "")))
 
     def _url(self, name: str, path: str) -> str:
         return f"https://127.0.0.1:{self._ports[name]}{path}"
@@ -205,12 +234,13 @@ class ProgramPlanner:
             f"--client-ca-file={self._pki}/ca.crt",
         ]
 
-    def _delegated(self) -> list[str]:
-        return [
-            f"--authentication-kubeconfig={self._directory.kubeconfig}",
-            f"--authorization-kubeconfig={self._directory.kubeconfig}",
-            "--authentication-skip-lookup=true",
-        ]
+
+def _delegated(kubeconfig: str) -> list[str]:
+    return [
+        f"--authentication-kubeconfig={kubeconfig}",
+        f"--authorization-kubeconfig={kubeconfig}",
+        "--authentication-skip-lookup=true",
+    ]
 
 
 def _notifies_progress(etcd_version: tuple[int, ...]) -> bool:

@@ -63,6 +63,7 @@ class Supervisor:
             self._timekeeper.start(tasks)
         own = [each for each in self._programs.values() if not each.is_component]
         for program in own:
+            await Applier(self._client, self._routes).once_ready(program.objects)
             self._spawn(program)
             if program.name == API_SERVER:
                 await self._await_ready(program)

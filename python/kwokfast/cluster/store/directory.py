@@ -122,24 +122,29 @@ class ClusterDirectory:
         return False
 
     def write_kubeconfig(self, server: str) -> None:
-        def inline(name: str) -> str:
-            return base64.b64encode((self.pki / name).read_bytes()).decode()
+        """Write the administrator's."""
+        pair = ((self.pki / f"admin.{part}").read_bytes() for part in ("crt", "key"))
+        self.write_kubeconfig_of("admin", self.kubeconfig, server, *pair)
 
-        cluster = {"server": server, "certificate-authority-data": inline("ca.crt")}
-        user = {
-            "client-certificate-data": inline("admin.crt"),
-            "client-key-data": inline("admin.key"),
-        }
+    def write_kubeconfig_of(
+        self, user: str, file: Path, server: str, certificate: bytes, key: bytes
+    ) -> None:
+        def inline(content: bytes) -> str:
+            return base64.b64encode(content).decode()
+
+        authority = inline((self.pki / "ca.crt").read_bytes())
+        cluster = {"server": server, "certificate-authority-data": authority}
+        pair = {"client-certificate-data": inline(certificate), "client-key-data": inline(key)}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "kwokfast",
-            "contexts": [{"name": "kwokfast", "context": {"cluster": "kwokfast", "user": "admin"}}],
+            "contexts": [{"name": "kwokfast", "context": {"cluster": "kwokfast", "user": user}}],
             "clusters": [{"name": "kwokfast", "cluster": cluster}],
-            "users": [{"name": "admin", "user": user}],
+            "users": [{"name": user, "user": pair}],
         }
-        self.kubeconfig.touch(mode=0o600)
-        self.kubeconfig.write_text(to_yaml(config))
+        file.touch(mode=0o600)
+        file.write_text(to_yaml(config))
 
     def running(self) -> bool:
         try:
