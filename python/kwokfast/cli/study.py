@@ -56,6 +56,9 @@ def command() -> None:
     help="Run the programs that the study names, and allow all else that can reach this machine.",
 )
 @click.option(
+    "--keep-logs", is_flag=True, help="Keep the logs of each run's programs, in DIR/logs."
+)
+@click.option(
     "-j",
     "--jobs",
     type=click.IntRange(1, MOST_JOBS),
@@ -63,7 +66,12 @@ def command() -> None:
     help="Runs that go side by side. Default: one for each two cores, up to 8.",
 )
 def run(
-    file: Path, output: Path | None, real_time: bool, run_components: bool, jobs: int | None
+    file: Path,
+    output: Path | None,
+    real_time: bool,
+    run_components: bool,
+    keep_logs: bool,
+    jobs: int | None,
 ) -> None:
     """Run a study.
 
@@ -73,7 +81,9 @@ def run(
     try:
         with plain_failures():
             check_consent(study, "" if run_components else "--run-components")
-            study, results = conduct(study, output, real_time=real_time, is_shown=True, jobs=jobs)
+            study, results = conduct(
+                study, output, real_time=real_time, is_shown=True, jobs=jobs, keep_logs=keep_logs
+            )
     except KeyboardInterrupt:
         click.echo("Stopped. The same command goes on from the runs that have finished.", err=True)
         raise

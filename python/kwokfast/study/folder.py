@@ -9,11 +9,12 @@ import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import quote
 
 import msgspec
 
 from kwokfast.cluster.names import API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER
-from kwokfast.cluster.runtime.binaries import find_binaries, version_of
+from kwokfast.cluster.runtime.binaries import find_binaries
 from kwokfast.cluster.runtime.component_programs import find_program
 from kwokfast.config.files.text import replace_file
 from kwokfast.errors import ConfigError
@@ -28,6 +29,10 @@ _RUNS = "runs"
 class OutputFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+
+    def logs_of(self, plan: RunPlan) -> Path:
+        """A variant's name may be any text, and is quoted."""
+        return self.path / "logs" / f"{quote(plan.variant.name, safe='=,+')[:200]}-seed-{plan.seed}"
 
     @contextlib.contextmanager
     def taken(self) -> Iterator[None]:
@@ -50,13 +55,17 @@ class OutputFolder:
 
     def place_of(self, plan: RunPlan) -> Path:
         """The name depends on all that can change the run's outcome."""
-        digest = hashlib.sha256(_programs() + msgspec.json.encode(plan))
+        digest = hashlib.sha256(_own_code() + msgspec.json.encode(plan))
+        plane, names = plan.variant.control_plane, (ETCD, API_SERVER, SCHEDULER, CONTROLLER_MANAGER)
+        binaries = find_binaries(names, plane.kubernetes_version, plane.binaries).values()
+        for about in map(os.stat, binaries):
+            digest.update(repr((about.st_size, about.st_mtime_ns)).encode())
         for path in _files_named_in(plan):
             with contextlib.suppress(OSError, ValueError):
                 for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
                     digest.update(file.read_bytes() if file.is_file() else b"")
         for component in (each for each in plan.variant.programs if each.command):
-            program = find_program(component, find_binaries([API_SERVER]).values())
+            program = find_program(component, binaries)
             for word in (program, *component.command[1:]):
                 with contextlib.suppress(OSError, ValueError):
                     about = (Path(component.folder) / word.rpartition("=")[2]).stat()
@@ -76,13 +85,12 @@ def _files_named_in(plan: RunPlan) -> Iterator[Path]:
 
 
 @functools.cache
-def _programs() -> bytes:
-    """Sum up kwokfast's own code, which can change within one version, and Kubernetes' versions."""
+def _own_code() -> bytes:
+    """Sum up kwokfast's own code, which can change within one version."""
     digest = hashlib.sha256()
     for file in sorted(Path(__file__).parents[1].rglob("*")):
         digest.update(file.read_bytes() if file.suffix in (".py", ".so") else b"")
-    binaries = find_binaries((ETCD, API_SERVER, SCHEDULER, CONTROLLER_MANAGER))
-    return digest.digest() + repr(list(map(version_of, binaries.values()))).encode()
+    return digest.digest()
 
 
 def kept_run(file: Path) -> Run | None:

@@ -95,6 +95,7 @@ class Run(Struct, frozen=True, kw_only=True, rename="camel"):
     version: int = FORMAT_VERSION
     variant: str
     seed: int
+    real_time: bool = False
     simulated_seconds: float = 0.0
     wall_seconds: float = 0.0
     lag_seconds: float = 0.0  # the most that any pod can have been held up, in real time

@@ -75,7 +75,13 @@ def check_consent(study: Study, lacking_consent: str) -> None:
 
 
 def conduct(
-    study: Study, output: Path, *, real_time: bool, is_shown: bool, jobs: int | None = None
+    study: Study,
+    output: Path,
+    *,
+    real_time: bool,
+    is_shown: bool,
+    jobs: int | None = None,
+    keep_logs: bool = False,
 ) -> tuple[Study, Results]:
     """The study comes back with the variants that the search for its goal has added."""
     folder, plans = OutputFolder(output), list(study.runs(real_time=real_time))
@@ -83,7 +89,7 @@ def conduct(
         jobs = jobs or jobs_for(study)
         with Progress(is_shown, jobs, is_open_ended=bool(study.goal)) as progress:
             progress.say(variant_notes([plan.variant for plan in plans]))
-            schedule = RunSchedule(folder, progress, jobs)
+            schedule = RunSchedule(folder, progress, jobs, keep_logs=keep_logs)
             runs = schedule.play(plans)
             if not any(run.pods or run.uncreated or run.invalid for run in runs):
                 raise ConfigError(

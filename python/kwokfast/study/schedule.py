@@ -36,7 +36,10 @@ def jobs_for(study: Study) -> int:
 
 
 class RunSchedule:
-    def __init__(self, folder: OutputFolder, progress: Progress, jobs: int) -> None:
+    def __init__(
+        self, folder: OutputFolder, progress: Progress, jobs: int, *, keep_logs: bool
+    ) -> None:
+        self._keeps_logs = keep_logs
         self._folder, self._progress, self.jobs = folder, progress, jobs
         self._is_stopped = threading.Event()
         self._files: dict[int, Path] = {}  # by the id of the plan
@@ -46,6 +49,8 @@ class RunSchedule:
         # Named now, as a run must not be kept under files that were edited while it was played.
         self._files = {id(plan): self._folder.place_of(plan) for plan in plans}
         runs = {number: kept_run(self._files[id(it)]) for number, it in enumerate(plans)}
+        if self._keeps_logs:
+            runs |= {n: None for n, it in enumerate(plans) if not self._folder.logs_of(it).exists()}
         left = [number for number, run in runs.items() if run is None]
         self._progress.expect([plans[it] for it in left], kept=len(plans) - len(left))
         if self.jobs > 1 and len(left) > 1:
@@ -83,7 +88,7 @@ class RunSchedule:
                 raise _Stopped
             self._progress.tell(plan, seconds, done, pods)
 
-        return launch(plan, tell)
+        return launch(plan, tell, self._folder.logs_of(plan) if self._keeps_logs else None)
 
     def _keep(self, plan: RunPlan, run: Run) -> Run:
         keep_run(self._files[id(plan)], run)

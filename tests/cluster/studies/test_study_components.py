@@ -6,6 +6,7 @@ import json
 import pytest
 
 import kwokfast
+from kwokfast.cluster.runtime.binaries import find_binaries
 from tests.support.components import farm_kinds, operator, second_scheduler, webhook
 from tests.support.studies import HEAD, causes_of, means_of, study, write
 from tests.support.world import cli
@@ -162,3 +163,16 @@ def test_a_gang_does_no_work_until_it_is_whole(tmp_path):
     assert figures == pytest.approx([3000, 3 * 3600, 8 * 3000 / 3600], rel=0.01)
     assert own["phases"]["queue"]["mean"] == pytest.approx(3000, rel=0.01)
     assert causes_of(results, "stuck")["Its gang was never whole"] == 2
+
+
+def test_another_build_of_the_scheduler_gets_its_own_run_and_logs(tmp_path):
+    real, build = find_binaries(["kube-scheduler"])["kube-scheduler"], tmp_path / "build"
+    plane = {"binaries": {"kube-scheduler": "build"}}
+    file = write(tmp_path, "s.yaml", study(controlPlane=plane))
+    command = "study", file, "-o", tmp_path / "out", "--keep-logs"
+    for name in ("one build", "another"):
+        build.write_text(f'#!/bin/sh\necho {name} >&2\nexec {real} "$@"\n')
+        build.chmod(0o755)
+        assert "build as kube-scheduler" in cli(*command).stderr
+        assert cli(*command, "--run-components").returncode == 0
+        assert name in (tmp_path / "out/logs/baseline-seed-1/kube-scheduler.log").read_text()

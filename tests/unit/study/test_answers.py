@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from kwokfast.kubelet.images.ended_pull import EndedPull
 from kwokfast.study.answer.intervals import estimate, student_t
@@ -71,6 +71,12 @@ def test_a_workloads_figures_leave_other_workloads_out():
     phases = dict(zip(parts_of("phases"), [1, 2, 0, 0, 7, 0, 0, 19.5], strict=True))
     phases |= zip(parts_of("phases.pull"), [1, 4, 2], strict=True)
     assert figures == pytest.approx(counts | times | costs | phases)
+
+
+def test_pods_bound_a_second_are_given_in_real_time_only():
+    pods = [replace(pod(30), scheduled=13 + number / 4) for number in range(9)]
+    assert figures_of(run(*pods, real_time=True), "w", 0)["bindRate"] == 4
+    assert figures_of(run(*pods), "w", 0)["bindRate"] is None
 
 
 def test_a_rollouts_wait_is_traced_back_through_the_pods_that_held_it_up():

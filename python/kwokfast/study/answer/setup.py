@@ -75,6 +75,10 @@ def _described(variant: Variant) -> dict[str, str]:
         rows[flag_name(name)[2:]] = ", ".join(shown)
     plane = variant.control_plane
     rows["Control plane rates"] = plane.rates
+    if plane.kubernetes_version:
+        rows["Kubernetes"] = plane.kubernetes_version
+    for program, path in plane.binaries.items():
+        rows[f"Build of {program}"] = Path(path).name
     if profiles := plane.scheduler_config.get("profiles"):
         rows["Scheduler profiles"] = orjson.dumps(profiles).decode()[:600]
     for program, flags in plane.flags.items():

@@ -64,6 +64,8 @@ def needing_consent(variant: Variant) -> Iterator[str]:
     # Its files may have options too, which another variant or option no longer overrules.
     if files := variant.settings.get("config"):
         yield from _options_in(files)
+    for program, path in variant.control_plane.binaries.items():
+        yield f"the program {path} as {program}"
     for program, flags in variant.control_plane.flags.items():
         # A word without a dash is the value of the flag before it, or is refused by the program.
         for flag in (each for each in flags if each.startswith("-")):

@@ -75,7 +75,7 @@ def _refuse_idle_removals(under: dict[str, Any], over: dict[str, Any], place: st
                 raise ConfigError(f"{where}: there is none to omit; {_nearest(name, known)}")
             for each in _FREE_MAPS:
                 _refuse_idle_nulls(known.get(name, {}).get(each), item.get(each), f"{where}.{each}")
-    for each in ("flags", "schedulerConfig"):
+    for each in ("flags", "binaries", "schedulerConfig"):
         below, above = ((part.get("controlPlane") or {}).get(each) for part in (under, over))
         _refuse_idle_nulls(below, above, f"{place}: controlPlane.{each}")
 

@@ -143,6 +143,8 @@ class ControlPlane(Struct, frozen=True, kw_only=True):
     rates: str
     scheduler_config: dict[str, Any]
     flags: dict[str, list[str]]
+    kubernetes_version: str | None = None
+    binaries: dict[str, str] = {}
 
     @property
     def scheduler_names(self) -> set[str]:

@@ -86,6 +86,8 @@ class ControlPlaneFields(Model, frozen=True):
     rates: Literal["default", "unlimited"] = "default"
     scheduler_config: str | dict[str, Any] = ""
     flags: dict[str, list[str]] = {}
+    kubernetes_version: str = ""
+    binaries: dict[str, str] = {}
 
 
 class LayeredFields(Model, frozen=True):

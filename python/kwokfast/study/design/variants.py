@@ -7,7 +7,7 @@ import msgspec
 
 from kwokfast.cluster.components.spec import read_components
 from kwokfast.cluster.names import API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER
-from kwokfast.cluster.spec import DEFAULT_RATES, read_scheduler_config
+from kwokfast.cluster.spec import DEFAULT_RATES, own_binaries, parse_version, read_scheduler_config
 from kwokfast.config.files.schema import convert, suggestion
 from kwokfast.config.index import IndexOptions
 from kwokfast.config.kinds.catalog import API_VERSION
@@ -173,4 +173,14 @@ def _control_plane(given: ControlPlaneFields, folder: Path, place: str) -> Contr
     config = {"kind": "KubeSchedulerConfiguration"} | config
     if given.rates == "default":
         config["clientConnection"] = _SCHEDULER_RATE | connection
-    return ControlPlane(rates=given.rates, scheduler_config=config, flags=given.flags)
+    with located(f"{place}.kubernetesVersion"):
+        version = parse_version(given.kubernetes_version) if given.kubernetes_version else None
+    with located(f"{place}.binaries"):
+        binaries = own_binaries(given.binaries, _PROGRAMS, folder.absolute())
+    return ControlPlane(
+        rates=given.rates,
+        scheduler_config=config,
+        flags=given.flags,
+        kubernetes_version=version,
+        binaries=binaries,
+    )

@@ -88,6 +88,7 @@ FIGURES: dict[str, FigureKind[WorkloadRun]] = {
         "the last pod of {} ends after",
         "the whole of the work under",
     ),
+    "bindRate": FigureKind("Pods bound a second", number, lambda run: run.bind_rate, 0),
     "idleGpuHours": FigureKind("Idle GPU-hours", number, lambda run: run.idle_gpu_hours, 0.005),
     "bytesFromRegistry": FigureKind(
         "Pulled from registries",

@@ -39,6 +39,7 @@ class WorkloadRun:
 
     def __init__(self, run: Run, name: str, at: float) -> None:
         self._at, self.failed_jobs = at, run.failed_jobs.count(name)
+        self._is_real_time = run.real_time
         self.every_pod = [pod for pod in run.pods if pod.workload == name]
         # A pod that was replaced has handed its wait on to its successor.
         self.pods = [pod for pod in self.every_pod if not pod.was_replaced]
@@ -62,6 +63,13 @@ class WorkloadRun:
         ends = [pod.ended for pod in self.pods if pod.ended is not None and not pod.is_lost]
         is_done = ends and len(ends) == self.waits.pods and not self.failed_jobs
         return max(ends) - self._at if is_done else None
+
+    @property
+    def bind_rate(self) -> float | None:
+        """From its first binding to its last. On a simulated clock, scheduling takes no time."""
+        times = sorted(pod.scheduled for pod in self.every_pod if pod.scheduled is not None)
+        is_known = self._is_real_time and times and times[-1] > times[0]
+        return (len(times) - 1) / (times[-1] - times[0]) if is_known else None
 
     @property
     def idle_gpu_hours(self) -> float:

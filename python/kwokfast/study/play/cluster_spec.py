@@ -22,6 +22,8 @@ def cluster_spec(plan: RunPlan) -> ClusterSpec:
     spec = resolve_spec(
         flags=given.flags | {CONTROLLER_MANAGER: for_manager},
         scheduler_config=given.scheduler_config,
+        kubernetes_version=given.kubernetes_version,
+        binaries=given.binaries,
         client_rates="default" if given.rates == "default" else "raised",
         components=variant.programs,
     )

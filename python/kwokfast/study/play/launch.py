@@ -1,10 +1,11 @@
 """Starts a clean cluster and a worker for one run, and ends both whatever happens."""
 
 import contextlib
+import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import IO
 
 import msgspec
@@ -14,7 +15,7 @@ from kwokfast._core import VERSION
 from kwokfast.cluster.addons import install_storage_class
 from kwokfast.cluster.control import overview
 from kwokfast.cluster.launch import Launch
-from kwokfast.cluster.names import ETCD, SCHEDULER
+from kwokfast.cluster.names import ETCD, KUBELET, SCHEDULER
 from kwokfast.cluster.processes import end_all
 from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.errors import ClockUnavailable, ConfigError, ProgramFailure, StartupError
@@ -27,10 +28,15 @@ from kwokfast.study.run_record import Run
 _MAX_WARNINGS = 5
 
 
-def launch(plan: RunPlan, tell: Callable[[float, int, int], None]) -> Run:
+def launch(plan: RunPlan, tell: Callable[[float, int, int], None], logs: Path | None) -> Run:
+    """`logs` is where to keep those of its programs."""
     try:
         with Launch(cluster_spec(plan), None) as cluster:
-            return _run_on(cluster.directory, plan, tell)
+            try:
+                return _run_on(cluster.directory, plan, tell)
+            finally:
+                if logs:
+                    shutil.copytree(cluster.directory.log("").parent, logs, dirs_exist_ok=True)
     except ProgramFailure as failure:
         variant = plan.variant
         if failure.program == SCHEDULER or failure.program in variant.control_plane.flags:
@@ -68,7 +74,7 @@ def _run_on(
         tell(seconds, done, pods)
 
     order = RunRequest(plan, str(directory.kubeconfig), state.ports)
-    with tempfile.TemporaryFile() as log:
+    with directory.log(KUBELET).open("w+b") as log:
         try:
             run = _work(order, log, watch_and_tell)
         finally:

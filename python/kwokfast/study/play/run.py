@@ -167,6 +167,7 @@ class _Player:
         return Run(
             variant=plan.variant.name,
             seed=plan.seed,
+            real_time=plan.real_time,
             simulated_seconds=round(end - ledger.submissions.start, 3),
             wall_seconds=round(wall_seconds, 3),
             lag_seconds=round(max((lag.seconds for lag, _ in lags), default=0.0), 3),
