@@ -5,7 +5,7 @@ import dataclasses
 import os
 import time
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 import msgspec
 
@@ -54,7 +54,11 @@ class _RegisteredNodes(ObjectTemplate):
 
 
 def store_ready_nodes(
-    directory: ClusterDirectory, spec: ClusterSpec, count: int, progress: ShowProgress
+    directory: ClusterDirectory,
+    spec: ClusterSpec,
+    count: int,
+    labels: Mapping[str, str],
+    progress: ShowProgress,
 ) -> None:
     """Fill a new cluster while it is only etcd and an API server, and stop it again.
 
@@ -67,7 +71,7 @@ def store_ready_nodes(
         assert config
         async with connect(str(directory.kubeconfig)) as client:
             version = await patiently(client.server_version) or ""
-            plain = node_template({}, {}, {}).resource
+            plain = node_template({}, labels, {}).resource
             template = _RegisteredNodes(plain, settings=config.settings, version=version)
             await scale(client, NODES, GROUP, count, template, progress)
 
@@ -82,8 +86,10 @@ def store_ready_nodes(
         asyncio.run(store())
 
 
-async def add_nodes(client: Client, count: int, progress: ShowProgress) -> None:
-    await scale(client, NODES, GROUP, count, node_template({}, {}, {}), progress)
+async def add_nodes(
+    client: Client, count: int, labels: Mapping[str, str], progress: ShowProgress
+) -> None:
+    await scale(client, NODES, GROUP, count, node_template({}, labels, {}), progress)
 
 
 async def await_leases(client: Client, count: int, progress: ShowProgress) -> None:

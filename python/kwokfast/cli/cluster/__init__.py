@@ -2,7 +2,7 @@
 
 import click
 
-from kwokfast.cli.cluster import clock, inspection, life, snapshots
+from kwokfast.cli.cluster import clock, inspection, life, run, snapshots
 
 command = click.Group(
     "cluster",
@@ -10,6 +10,7 @@ command = click.Group(
     commands=[
         life.up,
         life.down,
+        run.run,
         clock.advance,
         snapshots.snapshot,
         inspection.kubeconfig,

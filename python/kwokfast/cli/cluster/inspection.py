@@ -11,10 +11,13 @@ import orjson
 
 from kwokfast.cli.cluster.location import directory_of, existing, location
 from kwokfast.cli.common import plain_failures
+from kwokfast.cluster.activity import follow as follow_activity
 from kwokfast.cluster.control import Sizing
 from kwokfast.cluster.names import KUBELET
+from kwokfast.cluster.scraping import scrape_config
 from kwokfast.cluster.status import brief, full
-from kwokfast.cluster.store.directory import named_directories
+from kwokfast.cluster.store.directory import ClusterDirectory, named_directories
+from kwokfast.config.files.documents import to_yaml
 from kwokfast.config.files.schema import suggestion
 from kwokfast.errors import ConfigError
 from kwokfast.report.table import columns
@@ -29,11 +32,7 @@ _output = click.option(
 @click.option("--path", "only_path", is_flag=True, help="Print the file's path, not its content.")
 def kubeconfig(name: str, path: Path | None, only_path: bool) -> None:
     """Print a running cluster's kubeconfig."""
-    directory = directory_of(name, path)
-    if directory.read_state() is None or not directory.running():
-        raise ConfigError(
-            f"no cluster is running in {directory.path}; start one with `kwokfast cluster up`"
-        )
+    directory = _running(name, path)
     click.echo(directory.kubeconfig if only_path else directory.kubeconfig.read_text().rstrip())
 
 
@@ -54,9 +53,25 @@ def list_clusters(output: str) -> None:
 
 @click.command()
 @location
-@_output
-def status(name: str, path: Path | None, output: str) -> None:
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json", "prometheus"]),
+    default="table",
+    help="The format. The last is a configuration that scrapes every program.",
+)
+@click.option("-w", "--watch", is_flag=True, help="Show nodes and pods until the cluster stops.")
+def status(name: str, path: Path | None, output: str, watch: bool) -> None:
     """Show a cluster's programs, nodes and pods. Exits 1 unless all its programs are healthy."""
+    if output == "prometheus" and watch:
+        raise ConfigError("a Prometheus configuration does not change; leave --watch out")
+    if output == "prometheus":
+        click.echo(to_yaml(scrape_config(_running(name, path))), nl=False)
+        return
+    if watch:
+        with plain_failures():
+            asyncio.run(_watch(_running(name, path), output))
+        return
     with plain_failures():
         found = asyncio.run(full(existing(name, path)))
     if output == "json":
@@ -78,8 +93,7 @@ def status(name: str, path: Path | None, output: str) -> None:
         ]
         click.echo(columns([["PROGRAM", "PID", "PORT", "HEALTH"], *rows]))
         for kind in filter(found.__contains__, ("nodes", "pods")):
-            counts = ", ".join(f"{count:,} {state}" for state, count in found[kind].items())
-            click.echo(f"{kind.title()}: {counts or 'none'}")
+            click.echo(_counted(kind, found[kind]))
         if "simulatedDate" in found:
             click.echo(f"Simulated date: {found['simulatedDate']}")
         if "sizing" in found:
@@ -107,3 +121,29 @@ def logs(name: str, path: Path | None, program: str, follow: bool, tail: int | N
             time.sleep(0.1)
             follow = directory.running()
             out.writelines(file)
+
+
+def _running(name: str, path: Path | None) -> ClusterDirectory:
+    directory = directory_of(name, path)
+    if directory.read_state() is None or not directory.running():
+        raise ConfigError(
+            f"no cluster is running in {directory.path}; start one with `kwokfast cluster up`"
+        )
+    return directory
+
+
+def _counted(kind: str, counts: dict[str, int]) -> str:
+    words = ", ".join(f"{count:,} {state}" for state, count in counts.items())
+    return f"{kind.title()}: {words or 'none'}"
+
+
+async def _watch(directory: ClusterDirectory, output: str) -> None:
+    async for now in follow_activity(directory):
+        if output == "json":
+            click.echo(orjson.dumps(now))
+            continue
+        parts = [_counted(kind, now[kind]) for kind in ("nodes", "pods")]
+        starts = f"Starts a second: {now['startsPerSecond']:g}"
+        click.echo("  ".join([time.strftime("%H:%M:%S"), *parts, starts]))
+        for reason, count in now["waiting"].items():
+            click.echo(f"{count:>12,} waiting: {reason}")

@@ -1,142 +1,43 @@
 """`kwokfast cluster up` and `down`."""
 
-import asyncio
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 
 from kwokfast.cli.cluster.location import directory_of, location
+from kwokfast.cli.cluster.nodes import FirstNodes
 from kwokfast.cli.cluster.shell import EvaluatedCommand, export_line
-from kwokfast.cli.common import ParsedParam, plain_failures
-from kwokfast.cli.progress import progress
-from kwokfast.cluster import first_nodes
+from kwokfast.cli.cluster.wishes import PROGRAMS, wish_options, wishes_of
+from kwokfast.cli.common import plain_failures
 from kwokfast.cluster.control import overview
-from kwokfast.cluster.kubelet_traits import KubeletTraits
 from kwokfast.cluster.launch import Launch
-from kwokfast.cluster.names import CONTROLLER_MANAGER, KUBELET, SCHEDULER
-from kwokfast.cluster.sizing.choice import LARGEST_USUAL_SIZE
-from kwokfast.cluster.sizing.resize import prepare_for
-from kwokfast.cluster.spec import CLIENT_RATES, CLOCKS, ClusterSpec, parse_version, resolve_spec
+from kwokfast.cluster.spec import CLIENT_RATES, CLOCKS, ClusterSpec, resolve_spec
 from kwokfast.cluster.start_options import remember, with_earlier
 from kwokfast.cluster.state import StartOptions
 from kwokfast.cluster.store.directory import ClusterDirectory
-from kwokfast.kube.commands import connect
-
-PROGRAMS = {"scheduler": SCHEDULER, "controller_manager": CONTROLLER_MANAGER, "kubelet": KUBELET}
-_MAX_NODES = 1_000_000
-
-
-def _component_flag(text: str) -> tuple[str, str]:
-    program, _, flag = text.partition("=")
-    if not flag.startswith("-"):
-        raise ValueError("write PROGRAM=--flag=value, as in kube-scheduler=--v=4")
-    return program, flag
 
 
 @click.command(cls=EvaluatedCommand)
 @location
-@click.option(
-    "--nodes", type=click.IntRange(0, _MAX_NODES), metavar="N", help="Have this many Ready nodes."
-)
-@click.option(
-    "--kubernetes-version",
-    type=ParsedParam("VERSION", parse_version),
-    help="Such as 1.33 or 1.33.4, from conda-forge. Default: the programs on PATH, else 1.34.",
-)
-@click.option(
-    "--client-rates",
-    type=click.Choice(CLIENT_RATES),
-    help="The requests a second of the scheduler and the controllers: raised to 5,000, "
-    "which is the default here, or Kubernetes' own default of 50 and 20.",
-)
-@click.option(
-    "--clock",
-    type=click.Choice(CLOCKS),
-    help="With a simulated one, `cluster advance` can move time on. Default: real.",
-)
-@click.option("--scheduler/--no-scheduler", default=True, help="Leave it out to bring your own.")
-@click.option(
-    "--controller-manager/--no-controller-manager", default=True, help="Run the controllers."
-)
-@click.option("--kubelet/--no-kubelet", default=True, help="Run kwokfast for all nodes.")
-@click.option(
-    "--profile",
-    type=click.Choice(["instant", "realistic"]),
-    help="The kubelet's profile. Short for --flag kwokfast=--profile=NAME.",
-)
-@click.option("--scheduler-config", type=Path, metavar="FILE", help="A KubeSchedulerConfiguration.")
-@click.option(
-    "--components", type=Path, metavar="FILE", help="Your own programs, such as a scheduler."
-)
-@click.option(
-    "--flag",
-    "flags",
-    type=ParsedParam("PROGRAM=FLAG", _component_flag),
-    multiple=True,
-    help="An extra flag for etcd, kube-apiserver, kube-scheduler, "
-    "kube-controller-manager or kwokfast. Repeatable.",
-)
+@wish_options
 @click.option(
     "--forget-flags", is_flag=True, help="Do not use the flags of a kept cluster's last start."
 )
-def up(
-    name: str,
-    path: Path | None,
-    nodes: int | None,
-    kubernetes_version: str | None,
-    client_rates: str | None,
-    clock: str | None,
-    profile: str | None,
-    scheduler_config: Path | None,
-    components: Path | None,
-    flags: list[tuple[str, str]],
-    forget_flags: bool,
-    **parts: bool,
-) -> None:
+def up(name: str, path: Path | None, forget_flags: bool, **given: Any) -> None:
     """Start a cluster and leave it running. Prints the line that points kubectl at it."""
-    directory = directory_of(name, path)
-    given = StartOptions(
-        flags=[*([(KUBELET, f"--profile={profile}")] if profile else []), *flags],
-        scheduler_config=str(scheduler_config.absolute()) if scheduler_config else "",
-        directory=str(Path.cwd()),
-        kubernetes_version=kubernetes_version or "",
-        client_rates=client_rates or "",
-        components=str(components.absolute()) if components else "",
-        clock=clock or "",
-    )
+    directory, wishes = directory_of(name, path), wishes_of(given)
     with plain_failures():
-        spec, used = resolve(directory, given, parts, forget=forget_flags)
-        is_large = directory.read_state() is None and (nodes or 0) > LARGEST_USUAL_SIZE
-        kubelet = spec.kubelet or KubeletTraits()
-        # A component may want to see each node come.
-        are_stored = is_large and kubelet.only_registers_nodes and not spec.components
-        with _removed_on_failure(directory) if are_stored else contextlib.nullcontext():
-            if are_stored and nodes:
-                with progress("Storing nodes") as show:
-                    first_nodes.store_ready_nodes(directory, spec, nodes, show)
+        spec, used = resolve(directory, wishes.start, wishes.parts, forget=forget_flags)
+        nodes = FirstNodes(directory, spec, wishes)
+        with _removed_on_failure(directory) if nodes.come_first else contextlib.nullcontext():
+            nodes.before_start()
             start(directory, spec, used)
         click.echo(export_line(directory.kubeconfig, spec.kubernetes_version))
-        if nodes is not None:
-            wait = kubelet.readies_new_nodes
-            asyncio.run(_fill(directory, nodes, are_stored=are_stored, wait=wait))
-
-
-async def _fill(directory: ClusterDirectory, count: int, *, are_stored: bool, wait: bool) -> None:
-    async with connect(str(directory.kubeconfig)) as client:
-        if are_stored:
-            with progress("Taking leases") as show:
-                await first_nodes.await_leases(client, count, show)
-            return
-        if words := await prepare_for(client, directory, first_nodes.GROUP, count):
-            click.echo(words, err=True)
-        with progress("Creating nodes") as show:
-            await first_nodes.add_nodes(client, count, show)
-        if wait:
-            with progress("Ready") as show:
-                await first_nodes.await_ready(client, count, show)
+        nodes.after_start()
 
 
 def resolve(
@@ -155,6 +56,11 @@ def resolve(
             scheduler_config=(used if parts["scheduler"] else given).scheduler_config or None,
             flags=by_program,
             kubernetes_version=used.kubernetes_version or None,
+            binaries={
+                program: file
+                for program, file in used.binaries.items()
+                if given.binaries or program not in left_out
+            },
             client_rates=used.client_rates or CLIENT_RATES[0],
             components=used.components or (),
             clock=used.clock or CLOCKS[0],

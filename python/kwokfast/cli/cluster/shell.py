@@ -32,13 +32,17 @@ class EvaluatedCommand(click.Command):
 def export_line(kubeconfig: Path, kubernetes_version: str | None = None) -> str:
     """It also puts our kubectl on PATH, if there is none."""
     line = f"export KUBECONFIG={shlex.quote(str(kubeconfig))}"
-    if shutil.which("kubectl"):
-        return line
+    folder = spare_kubectl(kubernetes_version)
+    return f'{line} PATH="$PATH":{shlex.quote(folder)}' if folder else line
+
+
+def spare_kubectl(kubernetes_version: str | None) -> str:
+    """Return the folder to add to PATH, if that needs one."""
     try:
-        return f'{line} PATH="$PATH":{shlex.quote(str(kubectl_folder(kubernetes_version)))}'
+        return "" if shutil.which("kubectl") else str(kubectl_folder(kubernetes_version))
     except (StartupError, OSError) as error:
         click.echo(f"There is no kubectl on PATH, and kwokfast has none to add: {error}", err=True)
-        return line
+        return ""
 
 
 @contextlib.contextmanager

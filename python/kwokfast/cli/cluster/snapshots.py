@@ -5,9 +5,10 @@ from pathlib import Path
 
 import click
 
-from kwokfast.cli.cluster.life import PROGRAMS, resolve, start
+from kwokfast.cli.cluster.life import resolve, start
 from kwokfast.cli.cluster.location import directory_of, existing, location
 from kwokfast.cli.cluster.shell import EvaluatedCommand, export_line
+from kwokfast.cli.cluster.wishes import PROGRAMS
 from kwokfast.cli.common import plain_failures
 from kwokfast.cluster.names import ETCD
 from kwokfast.cluster.runtime.binaries import DEFAULT_VERSION, find_binaries, minor_of, version_text
@@ -59,7 +60,7 @@ def restore(name: str, path: Path | None, file: Path) -> None:
             options = _options_for(description, directory, file, is_new=state is None)
             spec, options = resolve(directory, options, parts, forget=False)
             if state is not None:
-                etcd = find_binaries([ETCD], spec.kubernetes_version)[ETCD]
+                etcd = find_binaries([ETCD], spec.kubernetes_version, spec.binaries)[ETCD]
                 revision = bump_revision(etcd, unpacked, state.restored_at_revision)
                 directory.write_state(restored_at_revision=revision)
             if directory.running():
@@ -78,16 +79,15 @@ def _options_for(
     description: archive.Description, directory: ClusterDirectory, file: Path, *, is_new: bool
 ) -> StartOptions:
     """Neither etcd nor Kubernetes can be trusted with the data of another minor version."""
-    own = {ETCD: version_text(find_binaries([ETCD])[ETCD])}
-    own |= directory.state.versions
+    minor = minor_of(description.kubernetes)
+    version = minor if is_new and minor != DEFAULT_VERSION else ""
+    own = directory.state.versions or {ETCD: version_text(find_binaries([ETCD], version)[ETCD])}
     for program, saved in ((ETCD, description.etcd), ("kubernetes", description.kubernetes)):
         if saved and minor_of(own.get(program, saved)) != minor_of(saved):
             remedy = "put that etcd on PATH" if program == ETCD else "restore it under a new --name"
             raise ConfigError(
                 f"{file} is from {program} {saved}, and this cluster has {own[program]}; {remedy}"
             )
-    minor = minor_of(description.kubernetes)
-    version = minor if is_new and minor != DEFAULT_VERSION else ""
     clock = "simulated" if description.clock_ahead else ""
     return StartOptions(directory=str(Path.cwd()), kubernetes_version=version, clock=clock)
 
