@@ -20,6 +20,7 @@ PRINTS = {
     "README": "node/node-7 condition met.docker.io/library/nginx:1.27",
     "accuracy": "Spegel",
     "architecture": r"\d passed",
+    "benchmarks": r"condition met\n20\n$",
     "cold-starts": r"downloading llama .*Ready in 5 min \d\d s",
     "components": r"pod/web condition met.*second +\d+ +- +ok",
     "goals": r"quick-boot keeps the last pod's wait under 2 min, for 2,36[78]",
