@@ -316,3 +316,24 @@ async def test_a_pause_image_never_exits(world, profile):
     lasting, in_init = add_some("registry.k8s.io/pause:3.10")
     await asyncio.sleep(600)
     assert list(map(world.phase, lasting + in_init)) == ["Running"] * 3 + ["Pending"] * 3
+
+
+@simulated
+async def test_a_pod_goes_on_if_the_status_before_a_restarts_pull_is_lost(world):
+    world.add_node()
+    await world.start("--profile=realistic")
+    lost = []
+
+    def fate(call):
+        if call.resource == "pods" and "containerID" in str(call.body) and not lost:
+            lost.append(call)
+            return Fate(status=503)
+        return None
+
+    world.server.fate = fate
+    told = {"annotations": {"kwokfast.io/containers": "c: {exitCode: 3, times: 1}"}}
+    containers = [{"name": "c", "image": "r.io/app:1", "imagePullPolicy": "Always"}]
+    name = world.add_pod(metadata=told, containers=containers)
+    await until(lambda: world.pod(name)["status"]["containerStatuses"][0]["ready"], 300)
+    pulls = [it for it in world.objects.all("events") if it["reason"] == "Pulling"]
+    assert lost and len(pulls) == 2

@@ -55,7 +55,12 @@ class PullTracker:
 
     def last(self, pod_key: int, pull_key: PullKey) -> Pull | None:
         tracked = self._by_pod.get(pod_key, {}).get(pull_key.owner)
-        return tracked.pull if tracked and tracked.pull_key == pull_key else None
+        if tracked is None or tracked.pull_key.reference != pull_key.reference:
+            return None
+        # The status that showed an earlier run may have been lost, but that run had its image.
+        if tracked.pull_key.run > pull_key.run:
+            return Pull(ended_at=0.0)
+        return tracked.pull if tracked.pull_key == pull_key else None
 
     def is_pulling(self, pod_key: int) -> bool:
         return any(it.pull.ended_at is None for it in self._by_pod.get(pod_key, {}).values())
