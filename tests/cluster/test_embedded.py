@@ -195,6 +195,7 @@ def test_somebody_elses_directory_is_left_alone(tmp_path, description):
     assert {name: (tmp_path / name).read_text() for name in files} == files
 
 
+@pytest.mark.slow
 def test_only_a_cluster_that_is_thrown_away_does_without_syncs(directory):
     def syncs(*place):
         with kwokfast.Cluster(*place, scheduler=False, controller_manager=False) as cluster:
@@ -213,7 +214,7 @@ def test_binaries_come_from_the_assets_first_and_a_failed_install_says_which_to_
     monkeypatch.setitem(sys.modules, "rattler", None)
     assert find_binaries(["etcd"]) == {"etcd": str(tmp_path / "etcd")}
     with pytest.raises(
-        kwokfast.StartupError, match=r"cannot install kube-apiserver from.*KUBEBUILDER_ASSETS"
+        kwokfast.StartupError, match=r"cannot install kube-apiserver: .*KUBEBUILDER_ASSETS"
     ):
         find_binaries(["etcd", "kube-apiserver"])
 

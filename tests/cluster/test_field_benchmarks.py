@@ -10,11 +10,14 @@ import sys
 from pathlib import Path
 
 import pytest
-
-from tests.support.studies import write
+import yaml
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 WORKER = "node-role.kubernetes.io/worker"
+
+
+def write(folder, name, document):
+    (folder / name).write_text(yaml.safe_dump(document))
 
 
 def given(variable):

@@ -22,7 +22,8 @@ def lines(name):
 
 @pytest.mark.parametrize("release", [FIRST, SECOND, THIRD])
 def test_no_public_name_argument_command_flag_or_default_has_gone(release):
-    assert sorted(set((release / "surface.txt").read_text().splitlines()) - set(surface())) == []
+    released = set((release / "surface.txt").read_text().splitlines())
+    assert released - set(surface()) == {"default event_qps=100"}  # as CHANGELOG.md says
 
 
 def test_no_route_or_metric_has_gone(world):

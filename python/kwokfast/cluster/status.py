@@ -56,6 +56,7 @@ async def full(directory: ClusterDirectory) -> dict[str, Any]:
     health = await asyncio.gather(*map(is_healthy, pids))
     # A component shows the first of its ports, which is the one that says it is ready.
     shown = {name.partition("/")[0]: port for name, port in reversed(ports.items())}
+    shown.pop(ETCD, None)  # it has one only for its metrics
     status["healthy"] = bool(health) and all(health)
     status["programs"] = {
         name: {"pid": pid, "port": shown.get(name), "healthy": is_up}

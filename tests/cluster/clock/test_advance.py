@@ -119,6 +119,7 @@ def test_what_is_no_step_forward_is_refused(cluster, duration, words):
         cluster.advance(duration)
 
 
+@pytest.mark.slow
 def test_time_never_goes_back_for_a_kept_cluster_or_its_snapshot(tmp_path):
     def run(*words, name="first", code=0):
         result = cli("cluster", *words, "--dir", tmp_path / name)

@@ -26,6 +26,7 @@ def cost_of(results, variant="baseline"):
     return results["clusters"][variant]["cost"]["mean"]
 
 
+@pytest.mark.slow
 def test_containers_follow_their_commands_and_probes(play):
     results, means = play("specs-ignored", variants={"baseline": {}})
     assert means["batch"]["makespan"] == pytest.approx(7200, abs=3)
@@ -33,12 +34,14 @@ def test_containers_follow_their_commands_and_probes(play):
     assert cost_of(results) == pytest.approx(20, abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_job_of_unknown_length_has_no_makespan_and_no_cost(play):
     results, means = play("specs-ignored/unknown-command.yaml")
     assert (means["batch"]["makespan"], cost_of(results), results["passed"]) == (None, None, False)
     assert any("kwokfast.io/run-time" in note for note in results["notes"])
 
 
+@pytest.mark.slow
 def test_a_pause_image_is_on_every_node():
     workloads = [{"name": "w", "pods": 2, "image": "registry.k8s.io/pause:3.9"}]
     results = kwokfast.run_study(
@@ -48,18 +51,21 @@ def test_a_pause_image_is_on_every_node():
     assert (means["cacheHitRate"], means["bytesFromRegistry"]) == (1, 0) and means["lastReady"] < 1
 
 
+@pytest.mark.slow
 def test_a_gang_that_is_too_large_never_becomes_whole(play):
     results, means = play("gang", variants={"baseline": {}})
     assert means["jobs"]["makespan"] is None
     assert causes_of(results, "jobs")["Its gang was never whole"] == 2
 
 
+@pytest.mark.slow
 def test_preempted_pods_use_up_no_retry(play):
     _, means = play("job-gives-up")
     assert [means["low"][name] for name in ("preempted", "failed", "failedJobs")] == [7, 0, 0]
     assert means["low"]["makespan"] == pytest.approx(80 * 60, abs=15)
 
 
+@pytest.mark.slow
 def test_a_job_that_is_retried_until_it_fails_is_reported(play):
     results, means = play("retries")
     figures = [means["flaky"][name] for name in ("pods", "failed", "failedJobs", "makespan")]
@@ -73,30 +79,36 @@ def test_a_job_fails_at_its_deadline(play):
     assert any("at their activeDeadlineSeconds" in note for note in results["notes"])
 
 
+@pytest.mark.slow
 def test_a_bought_node_has_no_image_of_its_template(play):
     assert play("warm-template")[1]["llm"]["lastReady"] == pytest.approx(120 + 100, abs=1)
 
 
+@pytest.mark.slow
 def test_a_template_may_have_bare_numbers(play):
     assert play("unquoted-cpu")[1]["app"]["lastReady"] == pytest.approx(120, abs=1)
 
 
+@pytest.mark.slow
 def test_many_pods_at_once_get_past_a_quota(play):
     means = play("quota-conflict")[1]["w"]
     assert means["finished"] == means["pods"] > 40
 
 
+@pytest.mark.slow
 def test_groups_grow_in_the_zones_that_pods_must_spread_over(play):
     results, means = play("zone-groups")
     # One group grows at once, and the other a scan later.
     assert (means["web"]["lastReady"], cost_of(results)) == pytest.approx((130, 4), rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_daemon_sets_room_counts_as_admission_leaves_it(play):
     results, means = play("limit-range")
     assert (means["app"]["lastReady"], cost_of(results)) == pytest.approx((120, 2), rel=0.01)
 
 
+@pytest.mark.slow
 def test_nothing_is_bought_for_a_claim_that_cannot_be_bound(play):
     results, _ = play("unbound-claim")
     (never,) = results["diagnoses"]["baseline"]["llm"]["neverReady"]
@@ -104,6 +116,7 @@ def test_nothing_is_bought_for_a_claim_that_cannot_be_bound(play):
     assert never["text"] == "A claim of its volumes cannot be bound: weights"
 
 
+@pytest.mark.slow
 def test_a_node_that_has_shut_down_is_replaced(play):
     means = play("spot")[1]["web"]
     assert (means["pods"], means["neverReady"]) == (16, 0)
@@ -118,6 +131,7 @@ def test_a_pod_that_never_starts_is_told_the_studys_own_cause(play):
     }
 
 
+@pytest.mark.slow
 def test_a_half_empty_node_is_drained_unless_its_pod_is_marked(tmp_path):
     def node_hours(**annotations):
         pod = {

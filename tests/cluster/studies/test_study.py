@@ -262,6 +262,7 @@ def freeze_the_scheduler(tmp_path, workload, *options):
     return process.returncode, printed, means(results, "baseline", "w")
 
 
+@pytest.mark.slow
 def test_a_frozen_scheduler_spoils_a_run_in_real_time(tmp_path):
     code, printed, figures = freeze_the_scheduler(tmp_path, {"pods": 160}, "--real-time")
     assert code == 3 and "is invalid and left out: kube-scheduler" in printed

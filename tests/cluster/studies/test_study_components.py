@@ -165,6 +165,7 @@ def test_a_gang_does_no_work_until_it_is_whole(tmp_path):
     assert causes_of(results, "stuck")["Its gang was never whole"] == 2
 
 
+@pytest.mark.slow
 def test_another_build_of_the_scheduler_gets_its_own_run_and_logs(tmp_path):
     real, build = find_binaries(["kube-scheduler"])["kube-scheduler"], tmp_path / "build"
     plane = {"binaries": {"kube-scheduler": "build"}}

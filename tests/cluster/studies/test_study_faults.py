@@ -96,7 +96,7 @@ def test_each_kind_of_owner_gives_the_servers_reason_for_a_pod_that_it_cannot_cr
 
 def test_a_run_is_not_reused_once_a_file_in_a_flag_or_a_program_has_changed(tmp_path, monkeypatch):
     def name():
-        folder._programs.cache_clear()
+        folder._own_code.cache_clear()
         return folder.OutputFolder(tmp_path).place_of(next(iter(parsed.runs(real_time=False))))
 
     (file := tmp_path / "admission.yaml").write_text("one")
@@ -106,7 +106,8 @@ def test_a_run_is_not_reused_once_a_file_in_a_flag_or_a_program_has_changed(tmp_
     file.write_text("two")
     names.append(name())
     with monkeypatch.context() as patch:
-        patch.setattr(folder, "version_of", lambda _: (1, 99, 0))
+        (build := tmp_path / "etcd").touch(0o755)
+        patch.setenv("KUBEBUILDER_ASSETS", str(build.parent))
         names.append(name())
     with monkeypatch.context() as patch:
         patch.setattr(folder, "__file__", str(tmp_path / "study/folder.py"))
@@ -114,7 +115,7 @@ def test_a_run_is_not_reused_once_a_file_in_a_flag_or_a_program_has_changed(tmp_
             (tmp_path / "rule.py").write_text(code)
             names.append(name())
     assert names[0] == names[1] and len(set(names)) == 5
-    folder._programs.cache_clear()
+    folder._own_code.cache_clear()
 
 
 def test_the_page_has_no_name_from_a_manifest(tmp_path):

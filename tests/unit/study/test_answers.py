@@ -66,7 +66,7 @@ def test_a_workloads_figures_leave_other_workloads_out():
         ("neverReady", "preempted", "finished", "failed", "failedJobs"), 0
     )
     times = {"lastReady": 30, "meanWait": 19.5, "p50": 19, "p90": 27, "p99": 29, "makespan": None}
-    costs = {"idleGpuHours": 20 * 2 * 17.5 / 3600, "cacheHitRate": 0}
+    costs = {"idleGpuHours": 20 * 2 * 17.5 / 3600, "cacheHitRate": 0, "bindRate": None}
     costs |= {"bytesFromRegistry": 600, "bytesFromPeers": 200, "bytesFromStores": 0}
     phases = dict(zip(parts_of("phases"), [1, 2, 0, 0, 7, 0, 0, 19.5], strict=True))
     phases |= zip(parts_of("phases.pull"), [1, 4, 2], strict=True)
