@@ -45,8 +45,9 @@ def test_benchmark(name, tmp_path):
         command, cwd=Path(__file__).parents[2], env=env, capture_output=True, text=True, timeout=400
     )
     assert result.returncode == 0, result.stderr
-    (table,) = json.loads((tmp_path / "out.json").read_text())["results"].values()
-    assert table and all(runs[0] for runs in table.values())
+    *others, table = json.loads((tmp_path / "out.json").read_text())["results"].values()
+    assert len(others) == (name == "study")
+    assert all(each and all(runs[0] for runs in each.values()) for each in (*others, table))
     assert ("Running without kwok" in result.stdout) == (
         name in ("cold-start", "idle", "churn", "realistic")
     )

@@ -66,7 +66,13 @@ def shell(tmp_path):
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     env |= {"XDG_STATE_HOME": str(tmp_path), "KUBECONFIG": str(tmp_path / "none")}
     # `cluster up` must bring its own kubectl.
-    others = (it for it in env["PATH"].split(os.pathsep) if not Path(it, "kubectl").exists())
+    others = []
+    for number, folder in enumerate(map(Path, env["PATH"].split(os.pathsep))):
+        if (folder / "kubectl").exists():
+            (copy := tmp_path / f"path-{number}").mkdir()
+            for name in {it.name for it in folder.iterdir()} - {"kubectl"}:
+                (copy / name).symlink_to(folder / name)
+        others.append(str(copy if (folder / "kubectl").exists() else folder))
     env |= {"PATH": os.pathsep.join([*map(str, programs), *others]), "no_proxy": "127.0.0.1"}
     env["KUBECACHEDIR"] = str(tmp_path / "cache")
 

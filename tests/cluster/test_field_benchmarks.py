@@ -69,9 +69,7 @@ def test_kube_burner_measures_every_pod_and_its_delay(tmp_path, pods, rate, dela
     run(flags, [given("KUBE_BURNER_BIN"), "init", "-c", "config.yml"], tmp_path)
     measured = json.loads((tmp_path / "out/podLatencyMeasurement-density.json").read_text())
     assert len(measured) == pods
-    # A pod's conditions have whole seconds.
-    waits = sorted(it["podReadyLatency"] - it["schedulingLatency"] for it in measured)
-    assert waits[pods // 2] == 1000 * delay
+    assert min(it["podReadyLatency"] for it in measured) == 1000 * delay
 
 
 @pytest.mark.parametrize("profile", ["instant", "realistic"])

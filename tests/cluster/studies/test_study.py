@@ -189,7 +189,7 @@ def cluster_in(scratch):
 @pytest.mark.slow
 def test_an_interrupted_study_leaves_no_process_and_goes_on_from_its_finished_runs(tmp_path):
     # Creating these takes the Job controller a few seconds.
-    slow = {"workloads": [{"name": "w", "pods": 120}], "settings": {"image-pull-latency": "9s"}}
+    slow = {"workloads": [{"name": "w", "pods": 120}]}
     fields = study(variants={"baseline": {}, "slow": slow}, allowedLag="1h")
     file, scratch = write(tmp_path, "study.yaml", fields), tmp_path / "scratch"
     with start(file, scratch, "--real-time") as process:
