@@ -22,6 +22,8 @@ from kwokfast.testing.api import absent_is_fine
 from kwokfast.testing.handles import Handle, Node, Pod
 from kwokfast.testing.objects import CRD, ClusterObjects, served_collections
 
+# Kubernetes evicts nothing once all nodes are down, which would depend on the other tests.
+_ALWAYS_EVICTED = {"node.kubernetes.io/exclude-disruption": ""}
 _NODES = "/api/v1/nodes"
 
 
@@ -74,7 +76,7 @@ class Sandbox(ClusterObjects):
         __tracebackhide__ = True
         sizes = {"cpu": cpu, "memory": memory, "ephemeral_storage": ephemeral_storage}
         resources = resources_of(sizes | {"gpus": gpus, "max_pods": max_pods})
-        template, made = node_template({}, labels or {}, resources), []
+        template, made = node_template({}, {**_ALWAYS_EVICTED, **(labels or {})}, resources), []
         for index in range(len(self.nodes), len(self.nodes) + count):
             self._api.call("POST", _NODES, template.render(self.namespace, index))
             made.append(Node(self._api, f"{_NODES}/{self.namespace}-{index}"))
