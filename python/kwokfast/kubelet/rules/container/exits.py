@@ -74,8 +74,8 @@ def restarts_after(exit_code: int, role: Role, container: Object, pod_spec: Obje
 
 
 def matching_rule(exit_code: int, container: Object) -> Object | None:
-    rule: Object
-    for rule in container.get("restartPolicyRules", ()):
+    rules: list[Object] = container.get("restartPolicyRules", [])
+    for rule in rules:
         codes = rule.get("exitCodes") or {}
         is_listed = exit_code in codes.get("values", ())
         if codes.get("operator") == ("In" if is_listed else "NotIn"):
