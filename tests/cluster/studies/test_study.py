@@ -269,6 +269,7 @@ def test_a_frozen_scheduler_spoils_a_run_in_real_time(tmp_path):
     assert figures["lastReady"] is None
 
 
+@pytest.mark.slow
 def test_a_frozen_scheduler_holds_simulated_time_back(tmp_path):
     code, _, figures = freeze_the_scheduler(tmp_path, {"pods": 150, "rate": "1/m"})
     assert code == 0 and figures["p99"] < 1

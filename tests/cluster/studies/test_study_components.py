@@ -58,6 +58,7 @@ def test_two_schedulers_are_compared_in_one_file(tmp_path):
     assert "Time does not wait for operator" in (tmp_path / "out/index.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_suspended_job_waits_from_its_submission_and_any_owner_is_followed(tmp_path):
     write(tmp_path, "kinds.yaml", *farm_kinds())
     farm = {"apiVersion": "farm.example/v1", "kind": "Farm", "metadata": {"name": "$(JOB)"}}
@@ -89,6 +90,7 @@ def test_a_job_that_stays_suspended_is_not_taken_for_finished(tmp_path):
     assert causes_of(results, "w") == {"It was never created, as its Job was suspended": 3}
 
 
+@pytest.mark.slow
 def test_nodes_that_a_component_makes_boot_cost_and_go(tmp_path):
     groups = [{"nodeSelector": "pool=made", "boot": "10m", "price": 6}]
     write(tmp_path, "catalog.yaml", HEAD | {"kind": "ImageCatalog", "nodeGroups": groups})
@@ -136,6 +138,7 @@ def test_a_study_runs_nothing_unasked_and_a_dead_component_spoils_the_run(tmp_pa
     assert "operator exited 1" in page and "panic" not in page
 
 
+@pytest.mark.slow
 def test_a_component_whose_timers_cannot_be_moved_needs_real_time(tmp_path):
     slow = operator("admit", "--delay=3", timers="a delay of 3 s", settle="5s")
     workload = jobs(tmp_path, "submit_time,duration\n0,2s\n") | {"jobTemplate": [SUSPENDED]}
