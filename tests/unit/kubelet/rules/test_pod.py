@@ -205,7 +205,8 @@ def test_a_shutdown_fails_the_pod_and_keeps_an_earlier_disruption():
     )
     for pod in pods:
         pod.facts = pod.facts._replace(shutdown_at=T0 + 1)
-        assert (pod.at(1).phase, pod.pod["status"]["reason"]) == ("Failed", "Terminated")
+        assert (pod.at(2).phase, pod.plan.wake_at) == ("Running", T0 + 2.5)
+        assert (pod.at(2.5).phase, pod.pod["status"]["reason"]) == ("Failed", "Terminated")
     assert [pod.condition("DisruptionTarget")[1] for pod in pods] == [
         "TerminationByKubelet",
         "Theirs",

@@ -50,6 +50,9 @@ _STATUS_FIELDS = {
 _SHUTDOWN = "Pod was terminated in response to imminent node shutdown."
 _DEADLINE = "Pod was active on the node longer than the specified deadline"
 _EVICTION_GRACE = 1.0
+# Stopping containers takes a moment, in which the node controller closes the node to the pods
+# that will replace them. This counts from a stamp that is cut to the second.
+_SHUTDOWN_SECONDS = 1.5
 
 
 class _Verdict(NamedTuple):
@@ -68,6 +71,8 @@ def plan_pod(pod: Object, view: NodeView, settings: Settings, now: float) -> Pod
         return PodPlan()
     deleting = "deletionTimestamp" in metadata
     plan = PodPlan(delete=awaits_final_delete(metadata), notes=dict(view.notes))
+    if now < (stopped_at := view.facts.shutdown_at + _SHUTDOWN_SECONDS):
+        return PodPlan(wake_at=stopped_at, notes=plan.notes)
     is_paced = settings.simulate_sync_loop and not view.facts.shutdown_at
     if is_paced and is_worker_busy(view, plan, now):
         plan.delete = False
