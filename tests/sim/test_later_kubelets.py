@@ -37,6 +37,26 @@ async def test_it_follows_the_servers_version(world, version, started, features,
     assert condition(first, "PodReadyToStartContainers")["status"] == str(is_early)
 
 
+@pytest.mark.parametrize("version", ["v1.35.0", "v1.36.0"])
+@simulated
+async def test_a_pod_shows_the_sum_of_its_resources(world, version):
+    def container(name, cpu):
+        resources = {"requests": {"cpu": cpu, "memory": "1Mi"}, "limits": {"memory": "2Mi"}}
+        return {"name": name, "image": "r.io/a:1", "resources": resources}
+
+    world.server.version = version
+    world.add_node()
+    await world.start()
+    spec = {"containers": [container("a", "1"), container("b", "250m")], "overhead": {"cpu": "5m"}}
+    requests = {"cpu": "1255m", "memory": "2048Ki"}
+    sums = [{"requests": requests, "limits": {"memory": "4096Ki"}}, requests]
+    for _ in range(3):  # the later ones start from a template
+        await world.await_phase(name := world.add_pod(**spec))
+        status = world.pod(name)["status"]
+        shown = [status.get("resources"), status.get("allocatedResources")]
+        assert shown == (sums if version == "v1.36.0" else [None, None])
+
+
 @pytest.mark.parametrize("profile", ["instant", "realistic"])
 @pytest.mark.parametrize("policy", ["Never", "Always"])
 @simulated

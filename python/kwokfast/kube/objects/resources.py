@@ -55,6 +55,31 @@ def granted_requests(pod: Object) -> Requests:
     return _requests(pod["spec"], granted)
 
 
+def limits_of(spec: Object) -> Mapping[str, int]:
+    """Return a pod's limits. Its overhead adds only to those that it has."""
+    containers = tuple(
+        (lasts, tuple(((each.get("resources") or {}).get("limits") or {}).items()))
+        for lasts, each in _lasting_or_not(spec)
+    )
+    whole = tuple(((spec.get("resources") or {}).get("limits") or {}).items())
+    overhead = amounts_of((spec.get("overhead") or {}).items())
+    return {
+        name: amount + overhead[name]
+        for name, amount in _sum(containers, whole, ()).amounts.items()
+    }
+
+
+def quantities_of(amounts: Mapping[str, int]) -> dict[str, str]:
+    """The API server puts each into its shortest form."""
+    return {name: _quantity_of(name, amount) for name, amount in amounts.items()}
+
+
+def _quantity_of(resource: str, amount: int) -> str:
+    if resource == "cpu":
+        return f"{amount}m"
+    return str(amount) if amount % 1024 or "/" in resource else f"{amount // 1024}Ki"
+
+
 def amounts_of(quantities: Iterable[tuple[str, str]]) -> Counter[str]:
     return Counter({name: amount_of(name, text) for name, text in quantities})
 
@@ -70,17 +95,21 @@ def amount_of(resource: str, quantity: str) -> int:
 
 def _requests(spec: Object, granted: dict[str, Object | None]) -> Requests:
     containers = []
-    for field in ("initContainers", "containers"):
-        for each in spec.get(field, ()):
-            asked = granted.get(each["name"], (each.get("resources") or {}).get("requests"))
-            lasts = field == "containers" or each.get("restartPolicy") == "Always"
-            containers.append((lasts, tuple(asked.items()) if asked else ()))
+    for lasts, each in _lasting_or_not(spec):
+        asked = granted.get(each["name"], (each.get("resources") or {}).get("requests"))
+        containers.append((lasts, tuple(asked.items()) if asked else ()))
     whole, overhead = (spec.get("resources") or {}).get("requests"), spec.get("overhead")
     return _sum(
         tuple(containers),
         tuple(whole.items()) if whole else (),
         tuple(overhead.items()) if overhead else (),
     )
+
+
+def _lasting_or_not(spec: Object) -> list[tuple[bool, Object]]:
+    """Return each container, and whether it runs for as long as the pod does."""
+    first = [(it.get("restartPolicy") == "Always", it) for it in spec.get("initContainers", ())]
+    return first + [(True, it) for it in spec.get("containers", ())]
 
 
 @functools.lru_cache(maxsize=4096)

@@ -92,7 +92,8 @@ def test_both_paths_give_the_same_write(seed, switch):
         hosts = (f"127.0.0.{number % 200}", "::1")[: draw.randint(1, 2)]
         node.facts = NodeFacts(host_ips=hosts)
         node.addresses = [f"100.64.0.{number % 200}", f"fd00::{number}"][: draw.randint(1, 2)]
-        node.server_fields, whole = ServerFields(*[number % 7 > 0] * 2), draw.random() < 0.5
+        server = *[number % 7 > 0] * 2, draw.choice(["v1.34.0", "v1.36.0"])
+        node.server_fields, whole = ServerFields(*server), draw.random() < 0.5
 
         node_name, text, values, carried = parts_of(store, pod)
         assert orjson.loads(join_pod(text, values))["status"] == status
@@ -100,7 +101,7 @@ def test_both_paths_give_the_same_write(seed, switch):
             continue
         assert shape.requests == granted_requests(pod)
         ips = node.addresses if shape.needs_address else []
-        template = shape.template((len(hosts), len(ips), *[number % 7 > 0] * 2, whole))
+        template = shape.template((len(hosts), len(ips), *server, whole))
         given = given_values(now, node.seen_at, carried, hosts, ips)
         if not (write := template and template.fill(store, node_name, values, given, now)):
             continue
@@ -129,7 +130,7 @@ def test_a_pod_as_the_scheduler_leaves_it_gets_a_form_from_the_second_on():
         }
         pod["status"] = {"phase": "Pending", "qosClass": "BestEffort", "conditions": [bound]}
         shape = shapes.find(*parts_of(store, pod)[1:3])
-        found.append(bool(shape and shape.template((1, 1, True, True, True))))
+        found.append(bool(shape and shape.template((1, 1, True, True, "v1.34.0", True))))
     assert found == [False, True, True]
 
 

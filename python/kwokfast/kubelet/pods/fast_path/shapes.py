@@ -37,6 +37,7 @@ _UNTOUCHED_STATUS = {"phase", "qosClass", "conditions"}
 _SLOW_PATH_FIELDS = {"activeDeadlineSeconds", "volumes", "ephemeralContainers"}
 
 _Piece = tuple[str, int, str]
+_PlainKey = tuple[int, int, bool, bool, str, bool]  # a TemplateKey, which is slower to make
 
 
 class TemplateKey(NamedTuple):
@@ -46,6 +47,7 @@ class TemplateKey(NamedTuple):
     pod_ips: int
     container_resources: bool
     observed_generation: bool
+    server_version: str
     whole: bool  # the write is an update, and no patch
 
 
@@ -68,9 +70,9 @@ class Shape:
         self.text, self._settings = text, settings
         self.requests = granted_requests(model)
         self.needs_address = not model["spec"].get("hostNetwork")
-        self._templates: dict[tuple[int, int, bool, bool, bool], StatusTemplate | None] = {}
+        self._templates: dict[_PlainKey, StatusTemplate | None] = {}
 
-    def template(self, key: tuple[int, int, bool, bool, bool]) -> StatusTemplate | None:
+    def template(self, key: _PlainKey) -> StatusTemplate | None:
         """Return None unless such a pod runs after one write, with no timer and no Event."""
         if key not in self._templates:
             one, other = (self._pieces(_PlaceholderNode(n, TemplateKey(*key))) for n in (1, 2))
@@ -161,7 +163,9 @@ class _PlaceholderNode:
         self.full_range, self.is_pulling = None, False
         self.notes: dict[str, float] = {}
         self.pressures, self.eviction, self.image_overrides = NO_PRESSURE, "", ImageOverrides(())
-        self.server_fields = ServerFields(key.container_resources, key.observed_generation)
+        self.server_fields = ServerFields(
+            key.container_resources, key.observed_generation, key.server_version
+        )
         self.seen_at = 1e9 + number * 1e6
         self.now = self.seen_at + number * 1.5
         hosts = tuple(f"host-{number}-{n}-" for n in range(key.host_ips))

@@ -121,7 +121,7 @@ class FastStarter:
         node, (shape, metadata) = record.node, work.workload
         facts = node.facts
         dependencies = self._dependencies
-        server_fields = self._dependencies.server_fields
+        server = dependencies.server_fields
         if not node.up or facts.ready_at > now or record.seen_at > now:
             return None
         try:
@@ -129,7 +129,7 @@ class FastStarter:
             ips = dependencies.pod_ips.assign(key, record) if shape.needs_address else []
         except RangeFull:
             return None
-        fields = server_fields.container_resources, server_fields.observed_generation
+        fields = server.container_resources, server.observed_generation, server.version
         template = shape.template((len(facts.host_ips), len(ips), *fields, as_update))
         given = given_values(now, record.seen_at, metadata, facts.host_ips, ips)
         if not (

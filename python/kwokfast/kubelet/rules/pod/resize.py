@@ -1,6 +1,12 @@
 """In-place resize. An admitted resize takes effect at once, so it is never seen in progress."""
 
-from kwokfast.kube.objects.resources import Load, granted_requests, wanted_requests
+from kwokfast.kube.objects.resources import (
+    Load,
+    granted_requests,
+    limits_of,
+    quantities_of,
+    wanted_requests,
+)
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.container.lifecycle import ContainerLifecycle
 from kwokfast.kubelet.rules.context import Context
@@ -52,6 +58,14 @@ def resize(
         container.grant_resources()
     context.event("Normal", "ResizeCompleted", "Pod resize completed")
     return None
+
+
+def pod_resources(pod: Object) -> Object:
+    """Return the status fields in which a kubelet of 1.36 adds up a pod's resources."""
+    requests = quantities_of(wanted_requests(pod).amounts)
+    parts = {"limits": quantities_of(limits_of(pod["spec"])), "requests": requests}
+    resources = {part: given for part, given in parts.items() if given}
+    return {"resources": resources} | ({"allocatedResources": requests} if requests else {})
 
 
 def _refusal(context: Context, wanted: Load) -> ConditionValue | None:

@@ -27,7 +27,7 @@ from kwokfast.kubelet.rules.pod.conditions import (
     conditions_patch,
     lifecycle_conditions,
 )
-from kwokfast.kubelet.rules.pod.resize import resize
+from kwokfast.kubelet.rules.pod.resize import pod_resources, resize
 from kwokfast.kubelet.rules.pod.restart_all import (
     RESTARTING,
     could_restart_all,
@@ -145,6 +145,8 @@ def _plan_status(context: Context, deleting: bool) -> None:
         return
     status |= _container_statuses(containers)
     status |= {"phase": phase, "observedGeneration": context.generation}
+    if (plan.granted or "startTime" not in old) and view.server_fields.is_from(36):
+        status |= pod_resources(pod)
     if not old.get("hostIP"):
         status |= _ip_fields("host", list(view.facts.host_ips))
     plan.status = {name: value for name, value in status.items() if old.get(name) != value}
