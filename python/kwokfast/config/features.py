@@ -36,7 +36,7 @@ FEATURES: dict[str, Feature] = {
     "wait_for_config": _READS_THE_SPEC,
     "wait_for_devices": _READS_THE_SPEC,
     "enable_eviction": _READS_THE_SPEC,
-    "enable_events": Feature(fast_path=False, realistic="true"),
+    "enable_events": Feature(fast_path=True, realistic="true"),
     "pod_start_delay": Feature(fast_path=False),
     "skip_terminal_status": Feature(fast_path=True),
     "disregard_status_with_label_selector": _READS_METADATA,

@@ -62,7 +62,16 @@ class PodRunner:
         self._warned: dict[int, tuple[str, ...]] = {}
         self._queue = pool.queue("pods", self._reconcile, clock)
         self._starter = FastStarter(
-            settings, client, pool, self._queue, clock, table, waiters, dependencies, is_followed
+            settings,
+            client,
+            pool,
+            self._queue,
+            clock,
+            table,
+            waiters,
+            dependencies,
+            events,
+            is_followed,
         )
 
     def on_new_pod(
@@ -292,8 +301,8 @@ class PodRunner:
         return "landed", written
 
     def _announce(self, metadata: Object, node: TrackedNode, events: list[Event]) -> None:
-        for event in events:
-            self._events.record("v1", "Pod", metadata, node.name, event)
+        if events:
+            self._events.record("v1", "Pod", metadata, node.name, *events)
 
 
 def _may_act(node: TrackedNode, pod: Object) -> bool:

@@ -1,5 +1,6 @@
 """Records Events as kubelets do: each node at its own pace, and again after a failure."""
 
+from collections import OrderedDict
 from typing import NamedTuple
 
 import orjson
@@ -10,7 +11,6 @@ from kwokfast.kube.client import JSON, METADATA_ONLY, Client, Request
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.http import Response
 from kwokfast.kube.objects.types import Object
-from kwokfast.kube.pacing import TokenBucket
 from kwokfast.kubelet.rules.event import Event
 from kwokfast.kubelet.work.pool import WorkerPool
 from kwokfast.kubelet.work.stats import Stats
@@ -21,10 +21,12 @@ _MOST_WAITING = 250_000
 _PATIENCE_SECONDS = 600.0  # with a server that fails
 _NODE_BURST = 100  # a kubelet's
 # client-go's spam filter: a burst of 25 of each type for an object, then one every five minutes.
-_OBJECT_RATE, _OBJECT_BURST, _MAX_OBJECTS = 1 / 300, 25, 4096
+_OBJECT_GAP, _OBJECT_BURST, _MAX_OBJECTS = 300.0, 25, 4096
 
 
-class _Recorded(NamedTuple):
+class _Subject(NamedTuple):
+    """What some Events are about, and when they were recorded."""
+
     at: float
     api_version: str
     kind: str
@@ -32,7 +34,6 @@ class _Recorded(NamedTuple):
     name: str
     uid: str
     host: str
-    event: Event
 
 
 class EventRecorder:
@@ -41,29 +42,35 @@ class EventRecorder:
     ) -> None:
         self._client, self._stats = client, stats
         self._clock, self._steady = clocks.date, clocks.steady
-        self._waiting: dict[int, _Recorded] = {}  # by their times in nanoseconds, which all differ
+        # By their times in nanoseconds, which all differ.
+        self._waiting: dict[int, tuple[_Subject, Event]] = {}
         self._retries = pool.queue("events", self._send_again)
         self._queue = pool.batches(self._retries, self._send, self._waiting.__contains__)
         self._gap, self._latest = 1 / qps if qps else 0.0, 0
-        self._paid_off_at: dict[str, float] = {}  # when each node has its whole burst again
-        self._per_object: dict[int, dict[str, TokenBucket]] = {}  # by its uid's key and the type
+        self._paid_off_at = OrderedDict[str, float]()  # when each node has its whole burst again
+        self._per_object = OrderedDict[int, dict[str, float]]()  # by its uid's key
 
     def record(
-        self, api_version: str, kind: str, metadata: Object, host: str, event: Event
+        self, api_version: str, kind: str, metadata: Object, host: str, *events: Event
     ) -> None:
-        if self._is_spam(metadata["uid"], event.type):
-            return
-        if len(self._waiting) >= _MOST_WAITING:
-            self._lose(f"{_MOST_WAITING:,} are waiting to be sent already")
-            return
-        now = self._clock.now()
-        self._latest = number = max(int(now * 1e9), self._latest + 1)
-        names = metadata.get("namespace", ""), metadata["name"], metadata["uid"]
-        self._waiting[number] = _Recorded(now, api_version, kind, *names, host, event)
-        if turn := self._later_turn(host):
-            self._queue.add_at(number, turn)
-        else:
-            self._queue.add(number)
+        now, waiting, uid = self._clock.now(), self._waiting, metadata["uid"]
+        namespace, allowances = metadata.get("namespace", ""), self._allowances_of(uid)
+        subject = _Subject(now, api_version, kind, namespace, metadata["name"], uid, host)
+        self._latest = max(int(now * 1e9) - 1, self._latest)
+        for event in events:
+            whole_at = max(allowances.get(event.type, now), now) + _OBJECT_GAP
+            if whole_at - now > _OBJECT_BURST * _OBJECT_GAP:
+                continue
+            allowances[event.type] = whole_at
+            if len(waiting) >= _MOST_WAITING:
+                self._lose(f"{_MOST_WAITING:,} are waiting to be sent already")
+                continue
+            self._latest = number = self._latest + 1
+            waiting[number] = subject, event
+            if turn := self._later_turn(host):
+                self._queue.add_at(number, turn)
+            else:
+                self._queue.add(number)
 
     def forget(self, key: int) -> None:
         """Drop the allowance of a pod that has gone."""
@@ -73,14 +80,13 @@ class EventRecorder:
         # A kubelet gives its node's name as the uid, and `kubectl describe` looks for that.
         self.record("v1", "Node", {"name": name, "uid": name}, name, event)
 
-    def _is_spam(self, uid: str, event_type: str) -> bool:
+    def _allowances_of(self, uid: str) -> dict[str, float]:
+        """Return when the object has its whole burst again, for each type of Event."""
         key, recent = pod_key(uid), self._per_object
-        buckets = recent[key] = recent.pop(key, {})
+        allowances = recent[key] = recent.pop(key, {})
         if len(recent) > _MAX_OBJECTS:
-            del recent[next(iter(recent))]
-        if event_type not in buckets:
-            buckets[event_type] = TokenBucket(self._clock, _OBJECT_RATE, _OBJECT_BURST)
-        return not buckets[event_type].try_take()
+            recent.popitem(last=False)
+        return allowances
 
     def _later_turn(self, host: str) -> float | None:
         """Take the node's next turn, and return when that is unless it is now."""
@@ -111,7 +117,7 @@ class EventRecorder:
             if not _is_stored(response):
                 raise ApiError.from_response(response)
         except ApiError as error:
-            is_young = self._clock.now() - self._waiting[number].at < _PATIENCE_SECONDS
+            is_young = self._clock.now() - self._waiting[number][0].at < _PATIENCE_SECONDS
             if error.is_retryable and error.status != 403 and is_young:
                 raise
             del self._waiting[number]
@@ -128,7 +134,7 @@ class EventRecorder:
         warn_sparingly("lost Events", "Events are being lost", so_far=lost, cause=cause)
 
     def _request(self, number: int) -> Request:
-        at, api_version, kind, namespace, name, uid, host, event = self._waiting[number]
+        (at, api_version, kind, namespace, name, uid, host), event = self._waiting[number]
         stamp = stamp_of(at)
         body = {
             "apiVersion": "v1",

@@ -103,10 +103,15 @@ def test_both_paths_give_the_same_write(seed, switch):
         ips = node.addresses if shape.needs_address else []
         template = shape.template((len(hosts), len(ips), *server, whole))
         given = given_values(now, node.seen_at, carried, hosts, ips)
-        if not (write := template and template.fill(store, node_name, values, given, now)):
+        if not (write := template and template.write.fill(store, node_name, values, given, now)):
             continue
         plan, body, filled = node.decide(settings, now), orjson.loads(write[1]), filled + 1
-        assert not (plan.waits or plan.delete or plan.events or plan.warnings)
+        assert not (plan.waits or plan.delete or plan.alerts or plan.warnings)
+        assert template.events_for(values) == (
+            {"name": f"p{number}", "namespace": "ns", "uid": f"u{number}"},
+            plan.events,
+        )
+        assert bool(plan.events) == settings.enable_events
         assert write[0] == f"/api/v1/namespaces/ns/pods/p{number}/status"
         if whole:
             del pod["metadata"]["managedFields"], pod["metadata"]["creationTimestamp"]

@@ -19,6 +19,7 @@ from kwokfast.kube.objects.resources import Load, granted_requests
 from kwokfast.kube.objects.schemas import read_pod
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.writes import pod_path
+from kwokfast.kubelet.rules.event import Event
 from kwokfast.kubelet.rules.node.pressure import NO_PRESSURE
 from kwokfast.kubelet.rules.node.status import NodeFacts
 from kwokfast.kubelet.rules.node_view import DownloadKey, Image, Pull, PullKey
@@ -51,6 +52,22 @@ class TemplateKey(NamedTuple):
     whole: bool  # the write is an update, and no patch
 
 
+class StartTemplate(NamedTuple):
+    """The write that starts a pod, and the Events that go with it."""
+
+    write: StatusTemplate
+    events: list[Event]  # each message is a format, whose fields are the pod's own values
+    identity: dict[str, int]  # the positions of its name, namespace and uid among those
+
+    def events_for(self, own: bytes) -> tuple[Object, list[Event]]:
+        """Return the pod's metadata, as far as Events need it, and its Events."""
+        values = own.decode().split("\n")
+        return {field: values[at] for field, at in self.identity.items()}, [
+            Event(kind, reason, message.format(*values), field_path)
+            for kind, reason, message, field_path in self.events
+        ]
+
+
 def given_values(
     now: float,
     seen_at: float,
@@ -70,27 +87,31 @@ class Shape:
         self.text, self._settings = text, settings
         self.requests = granted_requests(model)
         self.needs_address = not model["spec"].get("hostNetwork")
-        self._templates: dict[_PlainKey, StatusTemplate | None] = {}
+        self._templates: dict[_PlainKey, StartTemplate | None] = {}
 
-    def template(self, key: _PlainKey) -> StatusTemplate | None:
-        """Return None unless such a pod runs after one write, with no timer and no Event."""
+    def template(self, key: _PlainKey) -> StartTemplate | None:
+        """Return None unless such a pod runs after one write, with no timer."""
         if key not in self._templates:
             one, other = (self._pieces(_PlaceholderNode(n, TemplateKey(*key))) for n in (1, 2))
-            self._templates[key] = StatusTemplate(one) if one and one == other else None
+            self._templates[key] = None
+            if one and one == other:
+                self._templates[key] = StartTemplate(StatusTemplate(one[0]), *one[1:])
         return self._templates[key]
 
-    def _pieces(self, probe: "_PlaceholderNode") -> list[_Piece]:
+    def _pieces(
+        self, probe: "_PlaceholderNode"
+    ) -> tuple[list[_Piece], list[Event], dict[str, int]] | None:
         own = [f"own-{probe.number}-{position}-" for position in range(self.text.count(1))]
         pod = orjson.loads(join_pod(self.text, "\n".join([*own, ""]).encode()))
         try:
             plan = plan_pod(pod, probe, self._settings, probe.now)
         except MalformedObject:
-            return []
+            return None
         if plan.takes_addresses:
             plan.show_addresses(probe.ips)
         runs = plan.status.get("phase") == "Running"
-        if plan.waits or plan.events or plan.warnings or plan.granted or not runs:
-            return []
+        if plan.waits or plan.alerts or plan.warnings or plan.granted or not runs:
+            return None
         carried = f"carried-{probe.number}-"
         given = given_values(probe.now, probe.seen_at, carried, probe.facts.host_ips, probe.ips)
         places = {text: ("own", position, "") for position, text in enumerate(own)}
@@ -104,7 +125,12 @@ class Shape:
             places[identity] = "containerID", position, name
         text = _write(pod, plan.status, carried if probe.whole else None)
         parts = re.split(f"({'|'.join(map(re.escape, places))})", text)
-        return [places[part] if n % 2 else ("text", 0, part) for n, part in enumerate(parts)]
+        pieces = [places[part] if n % 2 else ("text", 0, part) for n, part in enumerate(parts)]
+        events = [event._replace(message=_format_of(event.message, own)) for event in plan.events]
+        identity = {
+            field: own.index(pod["metadata"][field]) for field in ("name", "namespace", "uid")
+        }
+        return pieces, events, identity
 
 
 class Shapes:
@@ -142,6 +168,13 @@ def _is_plain(pod: Object) -> bool:
         and "deletionTimestamp" not in pod["metadata"]
         and MIRROR_ANNOTATION not in annotations(pod)
     )
+
+
+def _format_of(message: str, placeholders: list[str]) -> str:
+    message = message.replace("{", "{{").replace("}", "}}")
+    for position, placeholder in enumerate(placeholders):
+        message = message.replace(placeholder, f"{{{position}}}")
+    return message
 
 
 def _write(pod: Object, patch: Object, carried: str | None) -> str:

@@ -6,7 +6,7 @@ A pod for which anything goes differently is handed to the pod runner, which use
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from kwokfast._core import join_pod, reply_version
 from kwokfast.clock import Clock
@@ -15,11 +15,12 @@ from kwokfast.kube.client import JSON, METADATA_ONLY, STRATEGIC_PATCH, BatchOutc
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.http import Response
 from kwokfast.kubelet.pods import transitions
-from kwokfast.kubelet.pods.fast_path.shapes import Shape, given_values
+from kwokfast.kubelet.pods.fast_path.shapes import Shape, StartTemplate, given_values
 from kwokfast.kubelet.pods.node_view import PodDependencies
 from kwokfast.kubelet.rules.node_view import RangeFull
 from kwokfast.kubelet.state.pod_table import PodTable, PodWork, TrackedPod
 from kwokfast.kubelet.state.waiters import WaitingPods, for_node
+from kwokfast.kubelet.work.events import EventRecorder
 from kwokfast.kubelet.work.pool import WorkerPool
 from kwokfast.kubelet.work.queue import WorkQueue
 from kwokfast.logs import log
@@ -36,6 +37,14 @@ class _Workload(NamedTuple):
     metadata: str
 
 
+class _Start(NamedTuple):
+    key: int
+    record: TrackedPod
+    request: Request
+    template: StartTemplate
+    own: bytes
+
+
 class FastStarter:
     """`queue` is the runner's. `is_followed` says whether another part wants each pod's events."""
 
@@ -49,11 +58,12 @@ class FastStarter:
         table: PodTable,
         waiters: WaitingPods,
         dependencies: PodDependencies,
+        events: EventRecorder,
         is_followed: Callable[[], bool],
     ) -> None:
         self._client, self._pool, self._queue, self._clock = client, pool, queue, clock
         self._table, self._waiters, self._dependencies = table, waiters, dependencies
-        self._is_followed = is_followed
+        self._events, self._is_followed = events, is_followed
         self._patch_until = -math.inf if settings.pod_start_write == "update" else math.inf
         self._workloads: dict[tuple[Shape, str], _Workload] = {}
         self.batch_queue = pool.batches(queue, self._start, self._is_new, spread=math.inf)
@@ -74,8 +84,7 @@ class FastStarter:
 
     async def _start(self, keys: list[int]) -> int:
         store, pods, now = self._dependencies.images, self._table.pods, self._clock.now()
-        sent: list[tuple[int, TrackedPod]] = []
-        requests: list[Request] = []
+        sent: list[_Start] = []
         started = done = 0
         as_update = self._client.steady.now() >= self._patch_until
         try:
@@ -85,22 +94,24 @@ class FastStarter:
                     continue
                 if record.node.uid and not record.node.held:
                     self._waiters.wait(key, [for_node(record.node)])
-                elif request := self._request(key, record, work, now, as_update):
+                elif start := self._prepare(key, record, work, now, as_update):
                     transitions.step(record, "send")
                     store.hold_pod(key)
-                    sent.append((key, record))
-                    requests.append(request)
+                    sent.append(start)
                 else:
                     self._hand_over(key, record)
-            outcomes = await self._send(requests) if requests else []
+            outcomes = await self._client.send_batch([it.request for it in sent]) if sent else []
             now, quietly = self._clock.now(), not self._is_followed()
-            for (key, record), request, outcome in zip(sent, requests, outcomes, strict=True):
-                if pods.get(key) is record:
-                    started += self._finish(key, record, request, outcome, now, quietly)
+            for start, outcome in zip(sent, outcomes, strict=True):
+                if start.template.events and _has_landed(outcome):
+                    metadata, events = start.template.events_for(start.own)
+                    self._events.record("v1", "Pod", metadata, start.record.node.name, *events)
+                if pods.get(start.key) is start.record:
+                    started += self._finish(start, outcome, now, quietly)
                 done += 1
         except Exception:
             unsent = [(key, pods[key]) for key in keys if self._is_new(key)]
-            for key, record in unsent + sent[done:]:
+            for key, record in unsent + [(it.key, it.record) for it in sent[done:]]:
                 if pods.get(key) is record:
                     self._hand_over(key, record)
             raise
@@ -108,16 +119,9 @@ class FastStarter:
             self._dependencies.notify()
         return started
 
-    async def _send(self, requests: list[Request]) -> list[BatchOutcome]:
-        began = self._client.steady.now()
-        outcomes = await self._client.send_batch(requests)
-        if isinstance(outcomes[-1], Response):
-            self._pool.congestion.note_reply((self._client.steady.now() - began) / len(requests))
-        return outcomes
-
-    def _request(
+    def _prepare(
         self, key: int, record: TrackedPod, work: PodWork, now: float, as_update: bool
-    ) -> Request | None:
+    ) -> _Start | None:
         node, (shape, metadata) = record.node, work.workload
         facts = node.facts
         dependencies = self._dependencies
@@ -132,25 +136,19 @@ class FastStarter:
         fields = server.container_resources, server.observed_generation, server.version
         template = shape.template((len(facts.host_ips), len(ips), *fields, as_update))
         given = given_values(now, record.seen_at, metadata, facts.host_ips, ips)
+        if template is None:
+            return None
         if not (
-            filled := template
-            and template.fill(dependencies.images, node.name, work.body, given, now)
+            filled := template.write.fill(dependencies.images, node.name, work.body, given, now)
         ):
             return None
         method, content_type = ("PUT", JSON) if as_update else ("PATCH", STRATEGIC_PATCH)
-        return Request(method, filled[0], "pods/status", filled[1], content_type, METADATA_ONLY)
+        request = Request(method, filled[0], "pods/status", filled[1], content_type, METADATA_ONLY)
+        return _Start(key, record, request, template, work.body)
 
-    def _finish(
-        self,
-        key: int,
-        record: TrackedPod,
-        request: Request,
-        outcome: BatchOutcome,
-        now: float,
-        quietly: bool,
-    ) -> bool:
-        landed = isinstance(outcome, Response) and outcome.status < 300 and outcome
-        written = landed and reply_version(landed.body)
+    def _finish(self, start: _Start, outcome: BatchOutcome, now: float, quietly: bool) -> bool:
+        key, record, request, *_ = start
+        written = _has_landed(outcome) and reply_version(outcome.body)
         if written and record.work and record.work.state == "starting":
             if quietly and not record.node.facts.state:
                 transitions.step(record, "echo")
@@ -167,7 +165,7 @@ class FastStarter:
             self._patch_until = self._client.steady.now() + _PATCHING_SECONDS
         elif isinstance(outcome, ApiError):
             self._pool.back_off(self._queue, key, outcome)
-        return bool(landed)
+        return _has_landed(outcome)
 
     def _hand_over(self, key: int, record: TrackedPod) -> None:
         self._dependencies.images.release_pod(key)
@@ -175,6 +173,10 @@ class FastStarter:
             body = join_pod(work.workload.shape.text, work.body) if work.workload else b""
             transitions.step(record, "hand over", body)
             self._queue.add(key)
+
+
+def _has_landed(outcome: BatchOutcome) -> TypeGuard[Response]:
+    return isinstance(outcome, Response) and outcome.status < 300
 
 
 def _forbids_updates(outcome: BatchOutcome) -> bool:
