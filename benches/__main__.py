@@ -45,7 +45,7 @@ class Suite:
         )
 
     def cold_start(self) -> None:
-        racers = [ours("kwokfast"), contenders.floor(self._light)]
+        racers = [ours("kwokfast"), contenders.floor()]
         if stages := contenders.fast_stage_flags():
             racers.append(ours("kwokfast, kwok's Stages", *stages))
         self._race_kwok("cold-start", (5000, 20_000), racers, races.cold_start)
@@ -56,13 +56,12 @@ class Suite:
 
     def churn(self) -> None:
         workload = functools.partial(races.churn, rate=50, seconds=1 if self._tiny else 30)
-        racers = [ours("kwokfast"), ours("kwokfast, in ticks", "--tick=10ms")]
-        racers.append(contenders.floor(self._light))
+        racers = [ours("kwokfast"), contenders.floor()]
         self._race_kwok("churn", (100, 0), racers, workload)
 
-    def realistic(self) -> None:
-        racers = [ours("kwokfast", "--profile=realistic")]
-        self._race_kwok("realistic", (1000, 5000), racers, races.cold_start_with_events)
+    def events(self) -> None:
+        racers = [ours("kwokfast", "--enable-events"), ours(races.REALISTIC, "--profile=realistic")]
+        self._race_kwok("events", (1000, 5000), racers, races.cold_start_with_events)
 
     def up(self) -> None:
         nodes, _ = self._size(30_000, 0)
@@ -217,7 +216,7 @@ NAMES = [name.replace("_", "-") for name in vars(Suite) if not name.startswith("
 )
 @click.option("--only", multiple=True, metavar="CONTENDER", help="Run just these contenders.")
 @click.option(
-    "--light-pods", is_flag=True, help="On the real server, use pods of one bare container."
+    "--light-pods", is_flag=True, help="On the real server, use pods of two bare containers."
 )
 @click.option("--tiny", is_flag=True, help="Run at a size that only checks correctness.")
 @click.option("--output", type=Path, help="Also write every run's figures here, as JSON.")

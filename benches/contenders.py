@@ -60,10 +60,9 @@ def typed_client() -> Contender:
     return Contender("typed client", command, runs_pods=False, lists_images=True)
 
 
-def floor(light: bool = True) -> Contender:
+def floor() -> Contender:
     def command(kubeconfig: Path, _lease_seconds: int) -> list[str]:
-        containers = ["app"] if light else ["app", "proxy"]
-        return [sys.executable, "-m", "benches.floor", str(kubeconfig), *containers]
+        return [sys.executable, "-m", "benches.floor", str(kubeconfig)]
 
     return Contender("floor", command)
 

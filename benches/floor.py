@@ -46,7 +46,7 @@ def _conditions(kinds: tuple[str, ...], status: str) -> list[dict[str, str]]:
     return [{"type": kind, "status": status, "lastTransitionTime": _TIME} for kind in kinds]
 
 
-def _pod_status(phase: str, state: dict[str, object], names: list[str]) -> bytes:
+def _pod_status(phase: str, state: dict[str, object]) -> bytes:
     identity = {"image": SIDECAR, "imageID": "i" * 100, "containerID": "containerd://" + "c" * 64}
     status = {
         "phase": phase,
@@ -55,7 +55,9 @@ def _pod_status(phase: str, state: dict[str, object], names: list[str]) -> bytes
         "hostIP": "127.0.0.1",
         "startTime": _TIME,
         "conditions": _conditions(_POD_CONDITIONS, str(phase == "Running")),
-        "containerStatuses": [{"name": name, "state": state} | identity for name in names],
+        "containerStatuses": [
+            {"name": name, "state": state} | identity for name in ("app", "proxy")
+        ],
     }
     return _request("PATCH", f"{_PODS}/pod-%d/status", {"status": status})
 
@@ -100,13 +102,13 @@ class _PodWatch(_Link):
 
 
 class _Floor:
-    def __init__(self, containers: list[str]) -> None:
+    def __init__(self) -> None:
         self.idle: list[_Link] = []
         self.waiting: deque[bytes] = deque()
         self.nodes = 0
         self._ending: set[int] = set()
-        self._running = _pod_status("Running", {"running": {"startedAt": _TIME}}, containers)
-        self._ended = _pod_status("Succeeded", {"terminated": {"exitCode": 0}}, containers)
+        self._running = _pod_status("Running", {"running": {"startedAt": _TIME}})
+        self._ended = _pod_status("Succeeded", {"terminated": {"exitCode": 0}})
         self._delete = _request("DELETE", f"{_PODS}/pod-%d", {"gracePeriodSeconds": 0})
         images = [{"names": ["d" * 100, SIDECAR], "sizeBytes": 111_111_111}] * 3
         self._images = _request(
@@ -138,8 +140,8 @@ class _Floor:
         self.waiting.append(self._delete % number if seen else _for_pod(self._ended, number))
 
 
-async def _run(kubeconfig: str, containers: list[str]) -> None:
-    credentials, floor = await find_credentials(kubeconfig, "", "", {}), _Floor(containers)
+async def _run(kubeconfig: str) -> None:
+    credentials, floor = await find_credentials(kubeconfig, "", "", {}), _Floor()
     client, endpoint, loop = Client(credentials), credentials.endpoint, asyncio.get_running_loop()
 
     async def connect(kind: type[_Link]) -> _Link:
@@ -162,4 +164,4 @@ async def _run(kubeconfig: str, containers: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    uvloop.run(_run(sys.argv[1], sys.argv[2:]))
+    uvloop.run(_run(sys.argv[1]))

@@ -13,9 +13,9 @@ def image_of(pod_number: int, nodes: int) -> str:
     )
 
 
-def images_on(node_number: int, nodes: int, pods: int, light: bool = False) -> set[str]:
+def images_on(node_number: int, nodes: int, pods: int) -> set[str]:
     own = {image_of(number, nodes) for number in range(node_number, pods, nodes)}
-    return own | {SIDECAR} if own and not light else own
+    return own | {SIDECAR} if own else own
 
 
 def node(name: str) -> dict[str, Any]:
@@ -59,12 +59,13 @@ def pod(name: str, node_name: str, image: str) -> dict[str, Any]:
 
 
 def light_pod(name: str, node_name: str, image: str) -> dict[str, Any]:
-    """The least that a server accepts. kwok gains more from so small a pod than we do."""
+    """A pod of two bare containers. kwok gains more from so small a pod than we do."""
+    containers = [{"name": "app", "image": image}, {"name": "proxy", "image": SIDECAR}]
     return {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {"name": name, "namespace": "default"},
-        "spec": {"nodeName": node_name, "containers": [{"name": "app", "image": image}]},
+        "spec": {"nodeName": node_name, "containers": containers},
     }
 
 

@@ -57,9 +57,7 @@ class Observer:
         if self._contender.lists_images:
             images = status.get("images", [])
             sizes = [image["sizeBytes"] for image in images]
-            expected = objects.images_on(
-                int(name.removeprefix("node-")), plane.nodes, plane.pods, plane.light
-            )
+            expected = objects.images_on(int(name.removeprefix("node-")), plane.nodes, plane.pods)
             good &= sorted(image["names"][-1] for image in images) == sorted(expected)
             good &= sizes == sorted(sizes, reverse=True)
         (self.good_nodes.add if good else self.good_nodes.discard)(name)

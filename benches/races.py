@@ -25,6 +25,7 @@ from kwokfast.timestamps import parse_stamp
 
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _STALL_SECONDS = 90
+REALISTIC = "kwokfast, realistic"
 
 
 @dataclass
@@ -114,9 +115,9 @@ async def cold_start_with_events(race: Race) -> None:
             if not (await writes(race.client) - before)["writes: POST events"]:
                 break
     if race.contender.name != "kwok":
-        # A node is Ready, and each container is Pulling, Pulled, Created and Started.
-        plane = race.plane
-        due = plane.nodes + 4 * plane.pods * (1 if plane.light else 2)
+        # A node is Ready, and each container is Pulled, Created and Started, and perhaps Pulling.
+        each = 4 if race.contender.name == REALISTIC else 3
+        due = race.plane.nodes + 2 * each * race.plane.pods
         check(race.figures["writes: POST events"] == due, f"not all of {due} Events were sent")
 
 

@@ -22,7 +22,7 @@ from benches import floor, plot
             "cold-start",
             "idle",
             "churn",
-            "realistic",
+            "events",
             "up",
             "large",
             "study",
@@ -49,7 +49,7 @@ def test_benchmark(name, tmp_path):
     assert len(others) == (name == "study")
     assert all(each and all(runs[0] for runs in each.values()) for each in (*others, table))
     assert ("Running without kwok" in result.stdout) == (
-        name in ("cold-start", "idle", "churn", "realistic")
+        name in ("cold-start", "idle", "churn", "events")
     )
 
 
@@ -59,7 +59,7 @@ def test_the_floor_sees_each_event_wherever_the_chunks_end(size):
         b'{"type":"ADDED","object":{"metadata":{"name":"pod-%d"}}}\n' % number
         for number in range(5)
     )
-    writer = floor._Floor(["app"])
+    writer = floor._Floor()
     writer.nodes = 1
     watch = floor._PodWatch(writer)
     watch.data_received(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
@@ -75,7 +75,7 @@ def test_the_floor_goes_on_where_the_server_ended_its_watch():
         b'{"type":"MODIFIED","object":{"metadata":{"resourceVersion":"%d"}}}\n' % version
         for version in (7, 9)
     )
-    watch, sent = floor._PodWatch(floor._Floor(["app"])), []
+    watch, sent = floor._PodWatch(floor._Floor()), []
     watch.write = sent.append
     watch.data_received(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
     watch.data_received(b"%x\r\n%s\r\n0\r\n\r\n" % (len(events), events))
