@@ -20,9 +20,8 @@ from benches.objects import SIDECAR
 from kwokfast.kube.auth.credentials import find_credentials
 from kwokfast.kube.client import METADATA_ONLY, STRATEGIC_PATCH, Client
 from kwokfast.kube.reflector import list_objects
-from kwokfast.kube.ticks import FIRST_TICK
 
-_CONNECTIONS = 32
+_CONNECTIONS, _TICK = 32, 0.01
 _PODS = "/api/v1/namespaces/default/pods"
 _EVENT = re.compile(rb'\{"type":"(ADDED|MODIFIED)".{0,80}?"name":"pod-(\d+)"(.{0,260})')
 _VERSION = re.compile(rb'"resourceVersion":"(\d+)"')
@@ -159,7 +158,7 @@ async def _run(kubeconfig: str) -> None:
     floor.send()
     while True:
         if floor.waiting:
-            time.sleep(FIRST_TICK)  # noqa: ASYNC251
+            time.sleep(_TICK)  # noqa: ASYNC251
         await asyncio.sleep(0 if floor.waiting else 0.25)
 
 

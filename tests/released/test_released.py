@@ -9,8 +9,13 @@ from pathlib import Path
 import pytest
 
 import kwokfast
+from kwokfast.cluster.start_options import remember, with_earlier
+from kwokfast.cluster.state import StartOptions
+from kwokfast.cluster.store.directory import ClusterDirectory
+from kwokfast.study.design.study import parse_study
 from tests.released.surface import surface
 from tests.support.api import Api
+from tests.support.studies import study
 from tests.support.world import cli, fetch, free_port
 
 FIRST, SECOND, THIRD = (Path(__file__).parent / it for it in ("93f2417", "e94c5a7", "a7f3c23"))
@@ -23,7 +28,22 @@ def lines(name):
 @pytest.mark.parametrize("release", [FIRST, SECOND, THIRD])
 def test_no_public_name_argument_command_flag_or_default_has_gone(release):
     released = set((release / "surface.txt").read_text().splitlines())
-    assert released - set(surface()) == {"default event_qps=100"}  # as CHANGELOG.md says
+    tick = {"default tick=", "flag kwokfast --tick", "variable KWOKFAST_TICK"}
+    assert released - tick - set(surface()) == {"default event_qps=100"}  # as CHANGELOG.md says
+
+
+@pytest.mark.parametrize("words", [["--tick=10ms"], ["--tick", "10ms"]])
+def test_a_clusters_remembered_tick_is_dropped(tmp_path, words):
+    others = [("kwokfast", "--admit-pods"), ("kube-scheduler", "--v=2")]
+    cluster, said = ClusterDirectory(tmp_path), []
+    remember(StartOptions(flags=[*(("kwokfast", word) for word in words), *others]), cluster)
+    assert with_earlier(StartOptions(), cluster, said.append, forget=False).flags == others
+    assert "--tick is dropped" in said[0]
+
+
+def test_a_study_that_sets_a_tick_opens(tmp_path):
+    (variant,) = parse_study(study(settings={"tick": "50ms"}), tmp_path, "old", "old").variants
+    assert variant.settings == {} and "tick has no effect" in variant.notes[0]
 
 
 def test_no_route_or_metric_has_gone(world):

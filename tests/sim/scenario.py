@@ -167,13 +167,15 @@ class Scenario:
             # Limits that all nodes share are refused under shards.
             self.features -= {"shards"} if self.random.random() < 0.6 else set()
             self.features -= {"peers", "quota", "bandwidth"} if "shards" in self.features else set()
+        if seed % 2 and "jumps" not in self.features:
+            self.features.add("rounds")
         self._numbers, self._backup = itertools.count(), None
 
     def __repr__(self):
         return f"{self.mode} with {', '.join(sorted(self.features))}"
 
     async def begin(self):
-        self.world.server.page_size = 3
+        self.world.server.page_size, self.world.in_rounds = 3, "rounds" in self.features
         if "jumps" in self.features:
             self.world.skip_time()
         if "odd proxy" in self.features:

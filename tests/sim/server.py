@@ -169,7 +169,7 @@ class Link(asyncio.Transport):
         self._loop, self._parser = asyncio.get_running_loop(), httptools.HttpRequestParser(self)
         self._url, self._body, self._type = b"", b"", ""
         self._listener, self._last_arrival = None, 0.0
-        self._unanswered = deque()
+        self._unanswered, self.muffled = deque(), None
         server.links.append(self)
 
     def write(self, data):
@@ -275,8 +275,40 @@ class Link(asyncio.Transport):
         self._loop.call_at(self._last_arrival, self._deliver, data)
 
     def _deliver(self, data):
-        if self in self.server.links:
-            self._client.data_received(data)
+        if self.muffled is not None:
+            self.muffled.append(data)
+        elif self in self.server.links:
+            for start in range(0, len(data), size := len(buffer := self._client.get_buffer(-1))):
+                piece = data[start : start + size]
+                buffer[: len(piece)] = piece
+                self._client.buffer_updated(len(piece))
+
+    def hand_on(self):
+        """Deliver what came while it was muffled, as one read."""
+        kept, self.muffled = self.muffled, None
+        if kept:
+            self._deliver(b"".join(kept))
+
+
+class LinkMuffler:
+    """Does for a Link what the kernel does for a muffled socket."""
+
+    def __init__(self, link):
+        self._link, self._is_on, self.is_urgent = link, False, False
+
+    def set(self, *, is_on):
+        self._is_on = is_on
+        if not is_on:
+            asyncio.get_running_loop().call_soon(lambda: self._is_on or self._link.hand_on())
+        elif self._link.muffled is None:
+            self._link.muffled = []
+
+    @property
+    def has_news(self):
+        return bool(self._link.muffled)
+
+    def close(self):
+        """It holds nothing open."""
 
 
 def _encoded(value):

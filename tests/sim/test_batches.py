@@ -138,22 +138,18 @@ async def test_a_webhook_that_fails_on_updates_has_pods_started_by_patches_for_a
     assert world.server.writes("pods")[-1].method == "PUT"
 
 
-@pytest.mark.parametrize(
-    ("network", "queueing", "gap"), [(0.001, 0, 1), (0.08, 0, 1), (0.001, 0.08, 10)]
-)
+@pytest.mark.parametrize(("nodes", "gap"), [(1, 1), (40, 10)])
 @simulated
-async def test_image_lists_make_room_only_while_starts_queue_in_the_server(
-    world, network, queueing, gap
-):
-    world.add_node()
-    world.server.fate = lambda call: Fate(to_server=network)
+async def test_only_a_few_image_lists_come_sooner_than_a_kubelets(world, nodes, gap):
+    for number in range(nodes):
+        world.add_node(f"n{number}")
     await world.start("--node-status-max-images=-1")
-    for _ in range(3):
-        await world.await_phase(world.add_pod("r.io/app:1"))
-    world.server.fate, began = lambda call: Fate(to_server=network + queueing), now()
-    for number in range(200):
-        world.add_pod(f"r.io/app-{number}:1")
-        await asyncio.sleep(0.2)
-    times = [call.at for call in world.server.writes("nodes", began + 10)]
-    assert times[-1] - times[-2] == pytest.approx(gap, abs=0.3)
-    await until(lambda: len(world.node()["status"]["images"]) == 201, 3)
+    began = now()
+    for second in range(60):
+        for number in range(nodes):
+            world.add_pod(f"r.io/app-{second}:1", node=f"n{number}")
+        await asyncio.sleep(1)
+    writes = len(world.server.writes("nodes", began + 20))
+    assert 0.9 * 40 * nodes / gap <= writes <= 40 * nodes / gap + 2 * 40
+    await asyncio.sleep(gap + 0.1)
+    assert {len(node["status"]["images"]) for node in world.objects.all("nodes")} == {60}

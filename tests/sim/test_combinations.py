@@ -18,7 +18,8 @@ FIRST, LAST = map(int, os.environ.get("SIM_SEEDS", "0-59").split("-"))
 
 @pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
 @simulated
-async def test_features_combine(world, seed):
+async def test_features_combine(world, seed, monkeypatch):
+    monkeypatch.setattr("kwokfast.kube.rounds._LOADED_WRITES", 2)
     print(scenario := Scenario(world, seed))
     await scenario.begin()
     for _ in range(2):

@@ -14,12 +14,13 @@ from aiohttp.test_utils import make_mocked_request
 
 from kwokfast.config.load import load_config
 from kwokfast.kube.client import Client
+from kwokfast.kube.rounds import Rounds
 from kwokfast.kubelet.controller.start import run_parts
 from kwokfast.kubelet.controller.wiring import wire
 from kwokfast.kubelet.server.listener import _TURNS
 from tests.sim.jumping import JumpingClock
 from tests.sim.loop import clocks, run_paused, until
-from tests.sim.server import Access, Server
+from tests.sim.server import Access, LinkMuffler, Server
 
 FAKE = {"kwok.x-k8s.io/node": "fake"}
 NAMESPACE = "default"
@@ -33,7 +34,8 @@ def simulated(test):
             random.seed(arguments.get("seed", 0))
             world = World(tmp_path)
             try:
-                await test(world, **arguments)
+                with mock.patch("kwokfast.kube.http.Muffler", LinkMuffler):
+                    await test(world, **arguments)
             finally:
                 await world.close()
 
@@ -47,7 +49,7 @@ def simulated(test):
 
 
 class Process:
-    def __init__(self, server, name, flags, skew, skipping):
+    def __init__(self, server, name, flags, skew, skipping, in_rounds):
         self.flags, self.skew, self.access = flags, skew, Access(server, name)
         given = {}
         for flag in flags:
@@ -59,6 +61,8 @@ class Process:
             self.access, settings.kube_api_qps, settings.kube_api_burst, steady=own.steady
         )
         self.parts = wire(config, client, own, name, heartbeats=skipping is None)
+        if in_rounds:
+            client.rounds = Rounds(own.steady, lambda: self.parts.shared.status_pool.is_full)
         self.task = asyncio.create_task(run_parts(self.parts))
 
     async def get(self, path):
@@ -88,7 +92,7 @@ class World:
         self.folder, self.server, self.processes = folder, Server(), []
         self.objects = self.server.objects
         self._numbers = itertools.count()
-        self.skipping = None
+        self.skipping, self.in_rounds = None, False
 
     def skip_time(self):
         """Give all later processes one simulated clock that can jump, and return it."""
@@ -97,7 +101,9 @@ class World:
 
     def launch(self, *flags, skew=0.0):
         name = f"process-{next(self._numbers)}"
-        self.processes.append(Process(self.server, name, flags, skew, self.skipping))
+        self.processes.append(
+            Process(self.server, name, flags, skew, self.skipping, self.in_rounds)
+        )
         return self.processes[-1]
 
     async def start(self, *flags, skew=0.0):

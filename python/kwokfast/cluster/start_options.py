@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from kwokfast.cluster.names import KUBELET
 from kwokfast.cluster.state import StartOptions
 from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.errors import ConfigError
@@ -40,6 +41,9 @@ def with_earlier(
     if earlier.components and not given.components:
         say(f"Using the last start's components, {earlier.components}; --forget-flags drops them.")
         used = msgspec.structs.replace(used, components=earlier.components)
+    if (kept := _without_tick(earlier.flags)) != earlier.flags:
+        say("The last start's --tick is dropped, as kwokfast no longer has that flag.")
+        earlier = msgspec.structs.replace(earlier, flags=kept)
     if earlier.flags and not given.flags:
         say(f"Using the last start's flags ({_names(earlier.flags)}); --forget-flags drops them.")
         start = earlier.directory if Path(earlier.directory).is_dir() else given.directory
@@ -54,6 +58,17 @@ def remember(options: StartOptions, cluster: ClusterDirectory) -> None:
         cluster.write_state(options=options)
     except OSError as error:
         raise ConfigError(f"{cluster.path}: cannot keep a cluster here: {error.strerror}") from None
+
+
+def _without_tick(flags: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Migrate the flags that an earlier release stored. A value may be the kubelet's next word."""
+    kept, is_its_value = [], False
+    for program, flag in flags:
+        if program != KUBELET or not (is_its_value or flag.partition("=")[0] == "--tick"):
+            kept.append((program, flag))
+        if program == KUBELET:
+            is_its_value = flag == "--tick"
+    return kept
 
 
 def _refuse_downgrade(wanted: str, last: str) -> None:

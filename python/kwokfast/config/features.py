@@ -52,7 +52,6 @@ FEATURES: dict[str, Feature] = {
     "registry_qps": Feature(fast_path=False, realistic="5"),
     "image_discard_unpacked_layers": Feature(fast_path=True),
     "image_report_delay": Feature(fast_path=False, realistic="5s-40s"),
-    "tick": Feature(fast_path=True, realistic="50ms"),
     "pod_manifest_path": _OF_NODES,
     "mark_silent_nodes_after": _OF_NODES,
     "provision_volumes": _OF_NODES,

@@ -388,13 +388,6 @@ class Settings:
     )
     dry_run: bool = _switch("false", "Print each write as JSON, and send none.")
 
-    tick: float | None = _flag(
-        "",
-        values.optional(values.tick),
-        "DURATION",
-        "Under load, sleep this long between rounds of work, which saves CPU and delays pods. "
-        "0 never sleeps. Default: only under a backlog, or 50ms with --profile realistic.",
-    )
     kube_api_qps: float = _flag("0", values.rate, "N", "Requests a second; 0 is unlimited.")
     kube_api_burst: int = _flag(
         "0", values.whole_number(0), "N", "Requests allowed at once; 0 is one second's worth."

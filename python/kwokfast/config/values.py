@@ -81,13 +81,6 @@ def period(text: str) -> float:
     return seconds
 
 
-def tick(text: str) -> float:
-    """Leases wait through a tick too."""
-    if (seconds := parse_duration(text)) > 0.25:
-        raise ValueError("the most is 250ms")
-    return seconds
-
-
 def positive_size(text: str) -> int:
     if not (size := parse_size(text)):
         raise ValueError(f"{text!r} is no size; write one like 100Gi")

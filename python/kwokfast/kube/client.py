@@ -19,9 +19,11 @@ from kwokfast.kube.dry_run import print_write
 from kwokfast.kube.endpoint import Endpoint
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.fence import LeaderFence
-from kwokfast.kube.http import Connection, Response
+from kwokfast.kube.gathering import Gathering
+from kwokfast.kube.http import Connection, Patience, Response
 from kwokfast.kube.pacing import TokenBucket
 from kwokfast.kube.pipelining import PATIENCE_SECONDS, Pipelining
+from kwokfast.kube.rounds import Rounds
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -38,6 +40,7 @@ _CONNECT_SECONDS = 10.0
 # Load balancers drop idle connections without a word.
 _MAX_IDLE_SECONDS = 50.0
 _MAX_REDIRECTS = 10
+_LEAST_PATIENT_SECONDS, _NEW_POD = 3.0, b'"ADDED"'
 # The others would turn a write into a read.
 _REDIRECTS = (307, 308)
 _READ_REDIRECTS = (301, 302, 303, *_REDIRECTS)
@@ -83,7 +86,8 @@ class Client:
         self.fence = LeaderFence(steady)
         self.limiter = TokenBucket(paced_by or steady, qps, burst) if qps else None
         self.pipelining = Pipelining(steady, allowed=not qps and not dry_run)
-        self.replies = self.in_flight = 0  # of requests that are not exempt: no watch, and no lease
+        self.rounds: Rounds | None = None  # without them, every answer is read at once
+        self._gathering = Gathering[Request, Response | ApiError](self.send_batch)
         self.requests: Counter[tuple[str, str, int]] = Counter()  # by method, resource and code
         self.latency: defaultdict[tuple[str, str], Histogram] = defaultdict(Histogram)
         # By their Host header. Only a redirect leads to another than the server's own.
@@ -120,6 +124,16 @@ class Client:
         if response.status >= 300:
             self.raise_if_retryable(request, response)
         return response
+
+    async def send_unhurried(self, request: Request) -> Response:
+        """As `send`, for a write that may go behind others, and does no harm if it is repeated."""
+        if self.rounds and self.rounds.has_time and (depth := self.pipelining.depth) > 1:
+            outcome = await self._gathering.send((request.method, request.resource), request, depth)
+            if isinstance(outcome, ApiError):
+                raise outcome
+            if outcome:
+                return outcome
+        return await self.send(request)
 
     async def send_batch(self, requests: list[Request]) -> list[BatchOutcome]:
         """Send writes to one resource together, on one connection. None may harm if it is repeated.
@@ -178,7 +192,9 @@ class Client:
             parts += (head.encode(), body)
         tls, idle, started = credentials.tls, self._idle[addressing], self.steady.now()
         count = len(requests)
-        counted = 0 if first.exempt else count
+        patience = self._patience(first, count, is_watch=bool(consume))
+        # Leases have workers and a rhythm of their own.
+        paced_by = patience.rounds if patience and not first.exempt else None
         # Only a watch may stay open while simulated time moves on.
         waits = 0 if consume else 1
         REAL_WAITS.tally.real_waits += waits
@@ -192,11 +208,15 @@ class Client:
                 connection.close()
                 problem = "this process is no longer the leader"
                 raise ApiError(0, "its term ran out", problem=problem, remedy="none; it stands by")
-            self.in_flight += counted
+            if paced_by:
+                paced_by.note_sent(count)
             try:
-                await connection.exchange(b"".join(parts), replies, count, timeout, consume)
+                await connection.exchange(
+                    b"".join(parts), replies, count, timeout, consume, patience
+                )
             finally:
-                self.in_flight -= counted
+                if paced_by:
+                    paced_by.note_answered()
                 for request, reply in zip(requests, replies, strict=False):
                     self.requests[request.method, request.resource, reply.status] += 1
         except OSError as error:
@@ -208,13 +228,22 @@ class Client:
         finally:
             REAL_WAITS.tally.real_waits -= waits
         finished = self.steady.now()
-        self.replies += counted
         if consume is None:
             self.latency[first.method, first.resource].observe((finished - started) / count, count)
         if connection.reusable:
             idle.append((connection, tls, finished))
         else:
             connection.close()
+
+    def _patience(self, request: Request, count: int, *, is_watch: bool) -> Patience | None:
+        """Only writes and the two busy watches wait for a round, and none that is short of time."""
+        if not self.rounds or request.timeout < _LEAST_PATIENT_SECONDS or not request.fenced:
+            return None
+        if request.method == "GET":
+            is_busy = is_watch and request.resource in ("pods", "nodes")
+            urgent = _NEW_POD if request.resource == "pods" else b""
+            return Patience(self.rounds, urgent) if is_busy else None
+        return Patience(self.rounds, is_routine=request.exempt and count > 1)
 
     async def call(
         self,

@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 import httptools
 
 from kwokfast.clock import Alarm, Clock
+from kwokfast.kube.rounds import Muffler, Rounds
 
 MAX_BODY_BYTES = 1 << 30
 _PIECE_BYTES = 128 << 10
@@ -31,6 +32,14 @@ class Response(NamedTuple):
     location: bytes = b""
 
 
+class Patience(NamedTuple):
+    """How the answer to one exchange may be left for a round."""
+
+    rounds: Rounds
+    urgent: bytes = b""  # a line of a watch that has these waits only under a backlog
+    is_routine: bool = False  # even with no load
+
+
 class Connection(asyncio.BufferedProtocol):
     """Carries one exchange or batch at a time. Any fault closes it and raises an OSError."""
 
@@ -47,6 +56,10 @@ class Connection(asyncio.BufferedProtocol):
         self._alarm = Alarm(Clock(self._loop.time), self._check_time)
         self._timeout = self._last_read = 0.0
         self._parts: list[bytes] = []
+        self._patience: Patience | None = None
+        self._muffler: Muffler | None = None
+        self._unread: list[bytes] = []  # of a watch, with nothing urgent in it
+        self._is_in_urgent_line = False
         self._begin()
 
     async def exchange(
@@ -56,6 +69,7 @@ class Connection(asyncio.BufferedProtocol):
         count: int,
         timeout: float,
         consume: Callable[[bytes], None] | None = None,
+        patience: Patience | None = None,
     ) -> None:
         """Send `count` requests, and add each response to the list within `timeout` of the last.
 
@@ -67,20 +81,36 @@ class Connection(asyncio.BufferedProtocol):
         self._reply = self._loop.create_future()
         self._timeout, self._last_read = timeout, self._loop.time()
         self._alarm.set(self._last_read + timeout)
-        self.transport.write(requests)
+        self._patience = patience
         try:
+            self._muffle()
+            self.transport.write(requests)
             await self._reply
         except BaseException:
             self.close()
             raise
         finally:
-            self._reply = self._consume = None
+            self._unmuffle()
+            self._reply = self._consume = self._patience = None
             self._responses, self._parts = [], []
 
     def close(self) -> None:
         self.reusable = False
+        self._unmuffle()
+        if self._muffler:
+            self._muffler.close()
         self._alarm.cancel()
         self.transport.abort()
+
+    def _unmuffle(self) -> None:
+        if self._patience and self._muffler:
+            self._patience.rounds.release(self._muffler)
+
+    def _muffle(self) -> None:
+        if (patience := self._patience) and self.reusable:
+            self._muffler = self._muffler or Muffler(self.transport)
+            self._muffler.is_urgent = bool(patience.urgent)
+            patience.rounds.muffle(self._muffler, is_routine=patience.is_routine)
 
     def _begin(self) -> None:
         self._status = self._size = 0
@@ -112,6 +142,7 @@ class Connection(asyncio.BufferedProtocol):
         self.transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, error: Exception | None) -> None:
+        self._read_on()
         if self._status and not self._delimited and error is None:
             self._end_response()
             if not self._due and self._reply and not self._reply.done():
@@ -122,9 +153,28 @@ class Connection(asyncio.BufferedProtocol):
         return _BUFFERS.view
 
     def buffer_updated(self, size: int) -> None:
+        patience = self._patience
+        if patience and patience.urgent and size < _PIECE_BYTES and patience.rounds.has_time:
+            self._unread.append(data := bytes(_BUFFERS.view[:size]))
+            if self._is_in_urgent_line or patience.urgent in data:
+                self._is_in_urgent_line = not data.endswith(b"\n\r\n")
+                self._read_on()
+                if not self._is_in_urgent_line and self.reusable and self._muffler:
+                    patience.rounds.rest_after(self._muffler, data.count(patience.urgent))
+            elif len(self._unread) == 1:
+                patience.rounds.put_off(self._read_on)
+            return
+        self._read_on()
         # The heap serves copies of this size. Larger ones would each get fresh pages.
         for start in range(0, size, _PIECE_BYTES):
             self.data_received(_BUFFERS.view[start : min(start + _PIECE_BYTES, size)])
+        if self._due:
+            self._muffle()
+
+    def _read_on(self) -> None:
+        if unread := self._unread:
+            self._unread = []
+            self.data_received(b"".join(unread))
 
     def data_received(self, data: bytes | memoryview) -> None:
         if (reply := self._reply) is None or reply.done():

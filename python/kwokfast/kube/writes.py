@@ -13,14 +13,18 @@ def pod_path(namespace: str, name: str) -> str:
     return f"/api/v1/namespaces/{namespace}/pods/{name}"
 
 
-async def patch_status(client: Client, path: str, resource: str, patch: bytes) -> str | None:
-    return await patch_object(client, f"{path}/status", resource, patch)
+async def patch_status(
+    client: Client, path: str, resource: str, patch: bytes, *, is_urgent: bool = True
+) -> str | None:
+    return await patch_object(client, f"{path}/status", resource, patch, is_urgent=is_urgent)
 
 
-async def patch_object(client: Client, path: str, resource: str, patch: bytes) -> str | None:
+async def patch_object(
+    client: Client, path: str, resource: str, patch: bytes, *, is_urgent: bool = True
+) -> str | None:
     """Return the object's new version, or None if the patch was outdated."""
     request = Request("PATCH", path, resource, patch, STRATEGIC_PATCH, METADATA_ONLY)
-    response = await client.send(request)
+    response = await (client.send if is_urgent else client.send_unhurried)(request)
     if response.status < 300:
         return reply_version(response.body) or ""
     if (error := ApiError.from_response(response)).is_outdated:
@@ -42,6 +46,7 @@ async def create_if_absent(client: Client, path: str, resource: Object) -> bool:
 async def delete_now(client: Client, path: str, resource: str, uid: str) -> None:
     """Delete with no grace period. The uid keeps a slow request from hitting a namesake."""
     options = orjson.dumps({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
-    response = await client.send(Request("DELETE", path, resource, options, accept=METADATA_ONLY))
+    request = Request("DELETE", path, resource, options, accept=METADATA_ONLY)
+    response = await client.send_unhurried(request)
     if response.status >= 300 and not (error := ApiError.from_response(response)).is_outdated:
         raise error

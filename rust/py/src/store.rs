@@ -134,14 +134,11 @@ impl Store {
     }
 
     fn take_pods(&mut self) -> Vec<(PodKey, Option<PodRow>)> {
-        let row = |change| match change {
-            PodChange::New { split_pod, node, metadata } => {
-                Some(PodRow::New(node, split_pod.shape, split_pod.own, metadata))
-            }
-            PodChange::Present(body) => Some(PodRow::Present(body)),
-            PodChange::Gone => None,
-        };
-        self.0.pods.take_changes().into_iter().map(|(key, change)| (key, row(change))).collect()
+        self.0.pods.take_changes().into_iter().map(pod_row).collect()
+    }
+
+    fn take_new_pods(&mut self) -> Vec<(PodKey, Option<PodRow>)> {
+        self.0.pods.take_new().into_iter().map(pod_row).collect()
     }
 
     fn hold_pod(&mut self, key: PodKey) {
@@ -351,4 +348,15 @@ impl Store {
             ("downloads", counts.downloads),
         ])
     }
+}
+
+fn pod_row((key, change): (PodKey, PodChange)) -> (PodKey, Option<PodRow>) {
+    let row = match change {
+        PodChange::New { split_pod, node, metadata } => {
+            Some(PodRow::New(node, split_pod.shape, split_pod.own, metadata))
+        }
+        PodChange::Present(body) => Some(PodRow::Present(body)),
+        PodChange::Gone => None,
+    };
+    (key, row)
 }

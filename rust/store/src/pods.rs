@@ -154,6 +154,11 @@ impl Pods {
         std::mem::take(&mut self.changes)
     }
 
+    /// Those of the changes that are new pods. The others stay.
+    pub fn take_new(&mut self) -> Vec<(PodKey, PodChange)> {
+        self.changes.extract_if(.., |(_, change)| matches!(change, PodChange::New { .. })).collect()
+    }
+
     /// Has other shards' pods reported if they have an address in one of these ranges.
     pub fn watch_foreign_pod_ips(&mut self, ranges: Vec<RangeInclusive<IpAddr>>) {
         self.foreign_pod_ips.ranges = ranges;

@@ -58,7 +58,20 @@ class Dispatcher:
         before: Sequence[Callable[[], None]],
         after: Sequence[Callable[[], None]],
     ) -> "StoreSink":
-        return StoreSink(self._store, resource, self._clock, self.drain, before, after)
+        after_events = (
+            self._start_new_pods if resource == "pods" and self._shared.splits_pods else self.drain
+        )
+        return StoreSink(
+            self._store, resource, self._clock, self.drain, after_events, before, after
+        )
+
+    def _start_new_pods(self) -> None:
+        """Under load, all other changes stay in the store until the next round."""
+        if not ((rounds := self._shared.client.rounds) and rounds.is_loaded):
+            return self.drain()
+        for key, pod in self._store.take_new_pods():
+            self._shared.retrier.apply("a Pod", key, self._pod_came, key, self._clock.now(), *pod)
+        return rounds.put_off(self.drain)
 
     def drain(self) -> None:
         shared, on = self._shared, self._on
@@ -158,6 +171,7 @@ class StoreSink:
     resource: str
     clock: Clock
     drain: Callable[[], None]
+    after_events: Callable[[], None]
     before_list: Sequence[Callable[[], None]] = ()
     after_list: Sequence[Callable[[], None]] = ()
 
@@ -184,5 +198,5 @@ class StoreSink:
     def feed(self, chunk: bytes) -> tuple[str, str | None]:
         self.store.advance(self.clock.now())
         progress = self.store.feed(self.resource, chunk)
-        self.drain()
+        self.after_events()
         return progress

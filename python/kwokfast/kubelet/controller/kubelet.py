@@ -4,17 +4,18 @@ import asyncio
 import contextlib
 import secrets
 import socket
+import sys
 from collections.abc import Coroutine, Iterator
 from typing import Any
 
-from kwokfast.clock import WALL, Clocks
+from kwokfast.clock import REAL_WAITS, WALL, Clocks
 from kwokfast.config.kinds.behaviour import ImageOverrides
 from kwokfast.config.load import Config
 from kwokfast.errors import ConfigError
 from kwokfast.kube.auth.credentials import Credentials
 from kwokfast.kube.client import Client
 from kwokfast.kube.objects.types import Object
-from kwokfast.kube.ticks import Ticks
+from kwokfast.kube.rounds import Rounds
 from kwokfast.kubelet.controller import heap
 from kwokfast.kubelet.controller.progress import report_progress
 from kwokfast.kubelet.controller.report_writer import ReportWriter
@@ -57,9 +58,10 @@ class Kubelet:
             if owns_process:
                 heap.tune()
                 work += [report_progress(parts), heap.trim()]
-                if (tick := self._shared.settings.tick) != 0:
+                # A simulated clock would take a process with unread news for one at rest.
+                if sys.platform == "linux" and not REAL_WAITS.are_heeded:
                     pool = self._shared.status_pool
-                    work.append(Ticks(client, lambda: pool.is_full, tick or 0).run())
+                    client.rounds = Rounds(client.steady, lambda: pool.is_full)
             async with asyncio.TaskGroup() as group:
                 for each in (*work, run_parts(parts)):
                     group.create_task(each)

@@ -32,7 +32,16 @@ class SharedParts:
         settings, mode, steady = config.settings, config.mode, clocks.steady
         self.config, self.settings, self.mode = config, settings, mode
         self.client, self.clocks, self.clock = client, clocks, clocks.date
-        self.store, self.stats = _store(config), Stats()
+        node_detail, pod_detail = _details(config)
+        self.store = Store(
+            config.index,
+            settings.selection,
+            nodes=node_detail,
+            pods=pod_detail,
+            sync_images=settings.sync_node_images,
+            shard=(settings.shard_index, settings.shard_count),
+        )
+        self.splits_pods, self.stats = pod_detail == "split", Stats()
         self.retrier = HandlerRetrier(self.stats, steady)
         self.synced, self.notified = asyncio.Event(), asyncio.Event()
         self.notify = self.notified.set
@@ -73,8 +82,8 @@ class SharedParts:
         self.pod_ips = PodIps(settings, self.waiters, runs_on=not mode.kubelet_runs_pods)
 
 
-def _store(config: Config) -> Store:
-    """The store hands on no more of each object than some feature reads."""
+def _details(config: Config) -> tuple[str, str]:
+    """Return how much of a node and of a pod the store hands on, which some feature must read."""
     settings, mode = config.settings, config.mode
     features = enabled_features(settings).values()
     reads_managed_fields = any(stage.reads_managed_fields for stage in config.stages)
@@ -103,11 +112,4 @@ def _store(config: Config) -> Store:
             pods = whole
         elif all(it.fast_path for it in features) and not differs_by_image:
             pods = "split"
-    return Store(
-        config.index,
-        settings.selection,
-        nodes=nodes,
-        pods=pods,
-        sync_images=settings.sync_node_images,
-        shard=(settings.shard_index, settings.shard_count),
-    )
+    return nodes, pods

@@ -317,7 +317,7 @@ def _add_node_writers(
     on.node_changed.append(status.on_node)
     on.node_woken.append(status.wake)
     if shared.settings.sync_node_images:
-        on.images_changed.append(status.wake)
+        on.images_changed.append(status.on_images)
     if stages:
         on.node_changed.append(stages.on_node)
         on.before_node_list.append(stages.before_relist)

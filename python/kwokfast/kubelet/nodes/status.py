@@ -12,6 +12,7 @@ from kwokfast.config.settings import Settings
 from kwokfast.config.values import stable_fraction
 from kwokfast.kube.client import Client
 from kwokfast.kube.objects.types import Object
+from kwokfast.kube.pacing import TokenBucket
 from kwokfast.kube.writes import patch_object, patch_status
 from kwokfast.kubelet.rules.node.status import NodePlan, NodeRules
 from kwokfast.kubelet.rules.schedule import next_turn
@@ -24,9 +25,8 @@ from kwokfast.kubelet.work.pool import WorkerPool
 
 # All of a node's annotations may have 256 KiB.
 _MOST_DOWNLOADS_NOTED = 500
-# While the starts of pods queue in the server for longer, image lists make room by coming less
-# often, though no less often than a kubelet's.
-_HARMLESS_QUEUEING, _KUBELETS_GAP = 0.002, 10.0
+# A kubelet writes its node no more often than this. Ours do, but all together at a modest rate.
+_KUBELETS_GAP, _EARLY_WRITES_A_SECOND, _EARLY_BURST = 10.0, 2.0, 100
 
 
 class NodeStatus:
@@ -51,15 +51,20 @@ class NodeStatus:
         self._client, self._clock, self._store, self._nodes = client, clock, store, nodes
         self._rules, self._mounts, self._events = rules, mounts, events
         self._pressures, self._setup_pods = pressures, setup_pods
-        self._image_gap, self._congestion = settings.node_status_update_frequency, pool.congestion
+        self._image_gap = settings.node_status_update_frequency
+        self._early_writes = TokenBucket(clock, _EARLY_WRITES_A_SECOND, _EARLY_BURST)
         self._queue = pool.queue("nodes", self._reconcile, clock)
         self._unsettled: dict[str, bytes] = {}  # nodes whose status is not what the rules want
         self._written_at: dict[str, float] = {}
 
     def wake(self, name: str) -> None:
-        """Look at a node whose images, downloads, volumes or set-up pods have changed."""
+        """Look at a node whose downloads, volumes or set-up pods have changed."""
         if (node := self._nodes.nodes.get(name)) and node.held:
             self._queue.add(name)
+
+    def on_images(self, name: str) -> None:
+        if not self._throttled(name, self._clock.now()):
+            self.wake(name)
 
     def on_node(self, node: TrackedNode, resource: Object | None, body: bytes) -> None:
         name = node.name
@@ -108,7 +113,11 @@ class NodeStatus:
             return False
         patch, version = prepared
         uid = node.uid
-        written = await patch_status(self._client, f"/api/v1/nodes/{name}", "nodes/status", patch)
+        if not (status or metadata) and now < self._written_at.get(name, -math.inf) + _KUBELETS_GAP:
+            self._early_writes.try_take()
+        written = await patch_status(
+            self._client, f"/api/v1/nodes/{name}", "nodes/status", patch, is_urgent=bool(status)
+        )
         if written != version:
             self._store.spend_version(name, version)
         if written is None or node.uid != uid:
@@ -159,8 +168,7 @@ class NodeStatus:
 
     def _throttled(self, name: str, now: float) -> bool:
         last = self._written_at.get(name, -math.inf)
-        gap = self._image_gap * max(self._congestion.seconds / _HARMLESS_QUEUEING, 1)
-        gap = min(gap, max(self._image_gap, _KUBELETS_GAP))
+        gap = max(self._image_gap, _KUBELETS_GAP if self._early_writes.delay() > 0 else 0)
         if throttled := last <= now < last + gap:
-            self._queue.add_at(name, min(last + gap, now + self._image_gap))
+            self._queue.add_at(name, last + gap)
         return throttled

@@ -283,7 +283,10 @@ class PodRunner:
             if plan.annotations:
                 guard["annotations"] = plan.annotations
             patch = orjson.dumps({"metadata": guard, "status": plan.status})
-            if (written := await patch_status(self._client, path, "pods/status", patch)) is None:
+            written = await patch_status(
+                self._client, path, "pods/status", patch, is_urgent=not plan.has_ended
+            )
+            if written is None:
                 if record.work:
                     self._queue.add_at(key, self._clock.now() + _CONFLICT_SECONDS)
                 return "held back", ""

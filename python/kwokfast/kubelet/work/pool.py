@@ -15,7 +15,6 @@ from kwokfast.kube.fence import LeaderFence
 from kwokfast.kube.pacing import TokenBucket
 from kwokfast.kube.pipelining import Pipelining
 from kwokfast.kubelet.work.batches import BatchQueue, T
-from kwokfast.kubelet.work.congestion import Congestion
 from kwokfast.kubelet.work.queue import WorkQueue
 from kwokfast.kubelet.work.stats import Stats
 from kwokfast.kubelet.work.timers import K
@@ -46,7 +45,7 @@ class WorkerPool:
     ) -> None:
         self._steady, self._fence, self._pipelining = steady, fence, pipelining
         self.queues: list[_AnyQueue] = []
-        self.concurrency, self.congestion = float(workers), Congestion(steady)
+        self.concurrency = float(workers)
         self._workers, self._stats, self._limiter = workers, stats, limiter
         self._idle: list[asyncio.Future[None]] = []
         self._busy = self._turn = 0

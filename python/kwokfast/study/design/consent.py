@@ -25,7 +25,7 @@ _SETTINGS = """
     mark_silent_nodes_after cidr cluster_dns cluster_domain usage_fraction admit_pods read_commands
     simulate_* wait_for_* enable_eviction eviction_* enable_events event_qps job_run_time
     max_container_restart_period skip_terminal_status pod_start_* pod_manifest_path
-    file_check_frequency provision_volumes tick kube_api_qps kube_api_burst log_format log_level
+    file_check_frequency provision_volumes kube_api_qps kube_api_burst log_format log_level
 """
 _OF_KUBERNETES = "v vmodule feature-gates emulated-version disabled-metrics "
 _OF_A_CLIENT = _OF_KUBERNETES + "kube-api-qps kube-api-burst kube-api-content-type leader-elect "

@@ -21,10 +21,11 @@ _REFUSED = {
     **dict.fromkeys(("images_only", "dry_run"), _NO_PODS),
     "seed": "each run's seed comes from the study's own `seed`",
 }
+RETIRED = "tick"  # which a stored study may have, and which never had a bearing on one
 
 
 def setting_name(key: str, place: str) -> str:
-    if (name := key.lstrip("-").replace("-", "_")) not in FLAGS:
+    if (name := key.lstrip("-").replace("-", "_")) not in (*FLAGS, RETIRED):
         known = (flag_name(each)[2:] for each in FLAGS)
         raise ConfigError(f"{place}.{key[:64]}: unknown setting; {suggestion(key, known)}")
     return name
@@ -36,7 +37,7 @@ def read_settings(given: dict[str, Any], folder: Path, place: str) -> dict[str, 
         where, name = f"{place}.{key[:64]}", setting_name(key, place)
         if name in _REFUSED:
             raise ConfigError(f"{where}: leave it out, as {_REFUSED[name]}")
-        if value is None:
+        if value is None or name == RETIRED:
             continue
         items = value if isinstance(value, list) and FLAGS[name].repeatable else [value]
         if any(isinstance(item, dict | list | None) for item in items):

@@ -28,7 +28,7 @@ from kwokfast.study.design.schema import (
     NodeGroupFields,
     VariantFields,
 )
-from kwokfast.study.design.settings import check_settings, read_settings
+from kwokfast.study.design.settings import RETIRED, check_settings, read_settings
 from kwokfast.study.design.workloads import read_workload
 
 _PROGRAMS = (ETCD, API_SERVER, SCHEDULER, CONTROLLER_MANAGER)
@@ -97,6 +97,10 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
         notes=[
             *(note for each in workloads for note in (*each.notes, *gang_notes(each, plane))),
             *component_notes(given.components),
+            *(
+                f"The setting {name} has no effect, and can be left out."
+                for name in given.settings.keys() & {RETIRED}
+            ),
         ],
     )
 

@@ -101,7 +101,7 @@ class FastStarter:
                 else:
                     self._hand_over(key, record)
             outcomes = await self._client.send_batch([it.request for it in sent]) if sent else []
-            now, quietly = self._clock.now(), not self._is_followed()
+            quietly = not self._is_followed()
             for start, outcome in zip(sent, outcomes, strict=True):
                 if start.template.events and _has_landed(outcome):
                     metadata, events = start.template.events_for(start.own)

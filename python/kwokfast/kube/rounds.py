@@ -1,0 +1,127 @@
+"""Gathers what is not urgent into rounds, so that a busy process seldom wakes.
+
+Waking costs several times as much as the work that follows, as the processor's caches are cold.
+So under load a connection is muffled: the kernel keeps what it receives, and wakes nobody. Each
+round then reads all that has come. A new pod is still heard of at once, unless there is a backlog.
+"""
+
+import asyncio
+import fcntl
+import socket
+import termios
+from collections import deque
+from collections.abc import Callable
+
+from kwokfast.clock import Alarm, Clock
+
+LONGEST_ROUND, SHORTEST_ROUND = 0.1, 0.001
+_LOOK_SECONDS, _LOADED_WRITES = 0.5, 20
+_WAKING_BYTES = 128 << 10  # so much is read at once even from a muffled connection
+_GAPS_KEPT, _RESTING_SHARE, _SHORTEST_REST, _LONGEST_REST = 16, 0.9, 0.003, 0.02
+_NOTHING = bytes(4)
+# A round is to find no more requests answered than this, or it would set the server's pace.
+_LEAST_ROOM, _ANSWERED_SHARE = 12, 1 / 3
+
+
+class Muffler:
+    """Keeps one socket from waking the process."""
+
+    def __init__(self, transport: asyncio.BaseTransport) -> None:
+        # The transport's own stand-in would make a new object for each call.
+        self._socket: socket.socket = transport.get_extra_info("socket").dup()
+        self.is_urgent = False
+
+    def set(self, *, is_on: bool) -> None:
+        self._socket.setsockopt(
+            socket.SOL_SOCKET, socket.SO_RCVLOWAT, _WAKING_BYTES if is_on else 1
+        )
+
+    @property
+    def has_news(self) -> bool:
+        return fcntl.ioctl(self._socket, termios.FIONREAD, _NOTHING) != _NOTHING
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+class Rounds:
+    """`is_backlogged` says whether work waits for a worker anyway."""
+
+    def __init__(self, steady: Clock, is_backlogged: Callable[[], bool]) -> None:
+        self._steady, self._is_backlogged = steady, is_backlogged
+        self._alarm, self._seconds = Alarm(steady, self._round), LONGEST_ROUND
+        self._muffled: set[Muffler] = set()
+        self._put_off: dict[Callable[[], None], None] = {}
+        self.is_loaded = self._is_due = self._has_backlog = False
+        self._writes, self._look_at = 0, 0.0
+        self._gaps, self._news_at = deque([0.0] * _GAPS_KEPT, _GAPS_KEPT), 0.0
+        self._out = self._answered = 0  # of requests that go together, each batch counts once
+
+    @property
+    def has_time(self) -> bool:
+        """Whether there is a load, and the server keeps up with it."""
+        return self.is_loaded and not self._has_backlog
+
+    def note_sent(self, writes: int) -> None:
+        self._look_at_the_load()
+        self._writes, self._out = self._writes + writes, self._out + 1
+        self.is_loaded = self.is_loaded or self._writes >= _LOADED_WRITES
+
+    def note_answered(self) -> None:
+        self._out, self._answered = self._out - 1, self._answered + 1
+
+    def muffle(self, muffler: Muffler, *, is_routine: bool) -> None:
+        """Have the next round read it, if that is worth the delay. `is_routine` says that it is."""
+        may_wait = self._has_backlog if muffler.is_urgent else is_routine or self.is_loaded
+        if may_wait and muffler not in self._muffled:
+            muffler.set(is_on=True)
+            self._muffled.add(muffler)
+            self._expect_a_round()
+
+    def rest_after(self, muffler: Muffler, news: int) -> None:
+        """Muffle a watch that has just had urgent news, until shortly before more is likely."""
+        now = self._steady.now()
+        self._gaps += [now - self._news_at, *[0.0] * min(news - 1, _GAPS_KEPT)]
+        self._news_at, rest = now, _RESTING_SHARE * sorted(self._gaps)[len(self._gaps) // 4]
+        if rest > _SHORTEST_REST and muffler not in self._muffled:
+            muffler.set(is_on=True)
+            self._muffled.add(muffler)
+            self._steady.call_at(now + min(rest, _LONGEST_REST), lambda: self.release(muffler))
+
+    def release(self, muffler: Muffler) -> None:
+        if muffler in self._muffled:
+            self._muffled.remove(muffler)
+            muffler.set(is_on=False)
+
+    def put_off(self, work: Callable[[], None]) -> None:
+        """Have the next round do this, once."""
+        self._put_off[work] = None
+        self._expect_a_round()
+
+    def _expect_a_round(self) -> None:
+        if not self._is_due:
+            self._is_due = True
+            self._alarm.set(self._steady.now() + self._seconds)
+
+    def _look_at_the_load(self) -> None:
+        if (now := self._steady.now()) >= self._look_at:
+            is_recent = now < self._look_at + _LOOK_SECONDS
+            self.is_loaded = is_recent and self._writes >= _LOADED_WRITES
+            self._writes, self._look_at = 0, now + _LOOK_SECONDS
+
+    def _round(self) -> None:
+        self._look_at_the_load()
+        self._is_due, self._has_backlog = False, self.is_loaded and self._is_backlogged()
+        if self._answered > max(_LEAST_ROOM, _ANSWERED_SHARE * self._out):
+            self._seconds = max(self._seconds * 0.7, SHORTEST_ROUND)
+        else:
+            self._seconds = min(self._seconds * 1.1, LONGEST_ROUND)
+        self._answered = 0
+        for muffler in list(self._muffled):
+            may_wait = self._has_backlog if muffler.is_urgent else self.is_loaded
+            if not may_wait or muffler.has_news:
+                self.release(muffler)
+        if self._muffled:
+            self._expect_a_round()
+        while self._put_off:
+            self._put_off.popitem()[0]()
