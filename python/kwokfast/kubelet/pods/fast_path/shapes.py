@@ -127,10 +127,10 @@ class Shape:
         parts = re.split(f"({'|'.join(map(re.escape, places))})", text)
         pieces = [places[part] if n % 2 else ("text", 0, part) for n, part in enumerate(parts)]
         events = [event._replace(message=_format_of(event.message, own)) for event in plan.events]
-        identity = {
+        positions = {
             field: own.index(pod["metadata"][field]) for field in ("name", "namespace", "uid")
         }
-        return pieces, events, identity
+        return pieces, events, positions
 
 
 class Shapes:
