@@ -1,9 +1,6 @@
 """Reads a CSV of jobs, as a scheduler exports it or a spreadsheet saves it."""
 
-import csv
 import functools
-import io
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -11,10 +8,10 @@ from typing import NamedTuple, TypeVar
 from kwokfast.cluster.populate.options import parse_request, resources_of
 from kwokfast.config import values
 from kwokfast.config.files.schema import suggestion
-from kwokfast.config.files.text import read_text
 from kwokfast.errors import ConfigError
 from kwokfast.study.design import cells, slurm
 from kwokfast.study.design.columns import OF_BATCH, ONLY_IF_MAPPED, TIMES, find_columns
+from kwokfast.study.design.csv_rows import CsvRows
 from kwokfast.study.design.fields import located, parsed
 from kwokfast.study.design.plan import Job
 from kwokfast.study.design.schema import HIGHEST_PRIORITY, MAX_PODS, ColumnFields
@@ -65,44 +62,14 @@ def _rows(
     if_mapped: tuple[str, ...],
 ) -> tuple[list[slurm.Row], list[str]]:
     """Return each row's cells with the words that locate it, and the columns that are not ours."""
-    text = read_text(path)
-    first = re.split(r"[\r\n]", text.lstrip("\r\n"), maxsplit=1)[0]
-    hint = re.fullmatch(r"sep=(.)", first)  # Excel's
-    delimiter = hint[1] if hint else max(",;\t|", key=first.count)
-    reader = csv.reader(
-        io.StringIO(text, newline=""),
-        delimiter=delimiter,
-        # sacct quotes nothing, whatever a job's name has.
-        quoting=csv.QUOTE_NONE if delimiter == "|" and '"' not in first else csv.QUOTE_MINIMAL,
-        skipinitialspace=True,
-        strict=True,
-    )
-    found: list[slurm.Row] = []
-    try:
-        rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
-        if hint:
-            next(rows)
-        header = next(rows, [])
-        columns = find_columns(header, needed, given, if_mapped, path)
-        for row in rows:
-            place = f"{path}: line {reader.line_num}"
-            if any(row[len(header) :]):
-                raise ConfigError(f"{place}: it has more cells than columns")
-            if len(found) >= _MOST_ROWS:
-                raise ConfigError(f"{path}: it has more than the limit of {MAX_PODS:,} pods")
-            found.append(
-                (
-                    place,
-                    {
-                        name: row[it.position]
-                        for name, it in columns.items()
-                        if it.position < len(row)
-                    },
-                )
-            )
-    except csv.Error as error:
-        raise ConfigError(f"{path}: line {reader.line_num}: not valid CSV: {error}") from None
-    if delimiter == ";":
+    rows, found = CsvRows(path), list[slurm.Row]()
+    columns = find_columns(rows.header, needed, given, if_mapped, path)
+    for place, row in rows:
+        if len(found) >= _MOST_ROWS:
+            raise ConfigError(f"{path}: it has more than the limit of {MAX_PODS:,} pods")
+        present = ((name, it.position) for name, it in columns.items() if it.position < len(row))
+        found.append((place, {name: row[position] for name, position in present}))
+    if rows.delimiter == ";":
         sign = cells.decimal_sign(row.get(name, "") for _, row in found for name in _NUMBERS)
         plain = functools.partial(cells.plain_number, sign=sign)
         for place, own in found:
@@ -112,7 +79,7 @@ def _rows(
             own |= {name: columns[name].in_base_units(name, own[name]) for name in own}
             own |= slurm.in_our_terms(own, columns)
     read = {column.position for column in columns.values()}
-    return found, [name for at, name in enumerate(header) if name and at not in read]
+    return found, [name for at, name in enumerate(rows.header) if name and at not in read]
 
 
 def _submit_times(rows: list[slurm.Row]) -> list[cells.SubmitTime]:
