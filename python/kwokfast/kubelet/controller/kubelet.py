@@ -22,6 +22,7 @@ from kwokfast.kubelet.controller.report_writer import ReportWriter
 from kwokfast.kubelet.controller.start import run_parts
 from kwokfast.kubelet.controller.wiring import Parts, TransferListener, wire
 from kwokfast.kubelet.rules.spec.behaviour import Behaviours, Role
+from kwokfast.kubelet.state.usage_meter import CoresOf
 from kwokfast.logs import log
 from kwokfast.report.file import own_report_file
 
@@ -37,6 +38,7 @@ class Kubelet:
         *,
         listener: TransferListener | None = None,
         heartbeats: bool = True,
+        cores_of: CoresOf | None = None,
     ) -> None:
         settings, identity = config.settings, f"{socket.gethostname()}_{secrets.token_hex(4)}"
         client = Client(
@@ -46,7 +48,9 @@ class Kubelet:
             dry_run=settings.dry_run,
             paced_by=None if clocks.date is WALL else clocks.date,
         )
-        self._parts = wire(config, client, clocks, identity, listener, heartbeats=heartbeats)
+        self._parts = wire(
+            config, client, clocks, identity, listener, heartbeats=heartbeats, cores_of=cores_of
+        )
         self._shared = self._parts.shared
         self._overrides = ImageOverrides(config.index.overrides, config.index.stores)
 

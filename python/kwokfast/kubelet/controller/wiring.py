@@ -41,6 +41,7 @@ from kwokfast.kubelet.state.admissions import Admissions
 from kwokfast.kubelet.state.node_table import TrackedNode
 from kwokfast.kubelet.state.pod_table import TrackedPod
 from kwokfast.kubelet.state.setup_pods import SetupPods
+from kwokfast.kubelet.state.usage_meter import CoresOf
 from kwokfast.kubelet.state.waiters import WaitingPods
 from kwokfast.kubelet.storage.mounts import Mounts
 from kwokfast.kubelet.storage.provisioner import Provisioner
@@ -78,10 +79,11 @@ def wire(
     listener: TransferListener | None = None,
     *,
     heartbeats: bool = True,
+    cores_of: CoresOf | None = None,
 ) -> Parts:
     """`identity` names this process, among others that serve the same nodes."""
     shared, on = SharedParts(config, client, clocks, heartbeats=heartbeats), Handlers()
-    server = _server(shared)
+    server = _server(shared, cores_of)
     relister = PodRelister(client, shared.status_pool, shared.store, shared.notify)
     usage = SimulatedUsage(config.usage, config.settings.usage_fraction, config.settings.seed)
 
@@ -388,7 +390,7 @@ def _add_static_pods(shared: SharedParts, on: Handlers) -> StaticPods | None:
     return static_pods
 
 
-def _server(shared: SharedParts) -> "KubeletApi | None":
+def _server(shared: SharedParts, cores_of: CoresOf | None) -> "KubeletApi | None":
     if not shared.mode.serves_kubelet_port:
         return None
     # The web framework is large, so it is loaded only when it is needed.
@@ -396,7 +398,7 @@ def _server(shared: SharedParts) -> "KubeletApi | None":
     from kwokfast.kubelet.server.routes import KubeletApi
 
     lookup = ObjectLookup(shared.client, shared.clock, shared.nodes, shared.pods, shared.synced)
-    return KubeletApi(shared.config, lookup, shared.retrier, shared.store.disk_usage)
+    return KubeletApi(shared.config, lookup, shared.retrier, shared.store.disk_usage, cores_of)
 
 
 def _add_server(server: "KubeletApi", on: Handlers) -> None:

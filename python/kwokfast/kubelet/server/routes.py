@@ -15,6 +15,7 @@ from kwokfast.kubelet.server.metric_pages import MetricPages
 from kwokfast.kubelet.server.sessions.routes import Sessions
 from kwokfast.kubelet.server.usage import UsageKeeper
 from kwokfast.kubelet.state.node_table import TrackedNode
+from kwokfast.kubelet.state.usage_meter import CoresOf
 from kwokfast.kubelet.work.retrier import HandlerRetrier
 
 
@@ -25,9 +26,10 @@ class KubeletApi:
         lookup: ObjectLookup,
         retrier: HandlerRetrier,
         disk_usage: Callable[[str], int | None],
+        cores_of: CoresOf | None,
     ) -> None:
         settings = config.settings
-        self.usage = usage = UsageKeeper(config, lookup, retrier)
+        self.usage = usage = UsageKeeper(config, lookup, retrier, cores_of)
         self.authorizer = authorizer = Authorizer(settings, lookup.client)
         self._access = access = Access(config, lookup.client, retrier)
         self._followers = followers = Followers()

@@ -24,7 +24,7 @@ from kwokfast.kubelet.rules.spec.usage import SimulatedUsage
 from kwokfast.kubelet.server.listener import take_turn
 from kwokfast.kubelet.server.lookup import ObjectLookup
 from kwokfast.kubelet.server.replies import HttpError
-from kwokfast.kubelet.state.usage_meter import PodReading, Reading, UsageMeter
+from kwokfast.kubelet.state.usage_meter import CoresOf, PodReading, Reading, UsageMeter
 from kwokfast.kubelet.work.retrier import HandlerRetrier
 from kwokfast.logs import warn_sparingly
 
@@ -42,11 +42,17 @@ class NodeReading(NamedTuple):
 
 
 class UsageKeeper:
-    def __init__(self, config: Config, lookup: ObjectLookup, retrier: HandlerRetrier) -> None:
+    def __init__(
+        self,
+        config: Config,
+        lookup: ObjectLookup,
+        retrier: HandlerRetrier,
+        cores_of: CoresOf | None,
+    ) -> None:
         self._config, self._lookup, self._retrier = config, lookup, retrier
         self._rules = LiveDocuments("usage rule", config.usage, parse_usage, self._on_rules_changed)
         self._source, self._rules_changed = self._new_source(), False
-        self._meter = UsageMeter(self._source, lazy=config.has_usage_rules)
+        self._meter = UsageMeter(self._source, lazy=config.has_usage_rules, cores_of=cores_of)
         self._wanted, self._loaded = asyncio.Event(), asyncio.Event()
         self._newer_than_list: set[int] = set()
         self._large_replies = asyncio.Semaphore(_LARGE_REPLIES)

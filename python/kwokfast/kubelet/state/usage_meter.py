@@ -1,5 +1,6 @@
 """Adds usage up over time, into counters that never run backwards. It has no clock."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,6 +16,9 @@ from kwokfast.kubelet.rules.spec.usage import (
     running_containers,
 )
 from kwokfast.logs import warn_sparingly
+
+# Gets a pod's uid, and returns the cores that it uses in all, or None to leave that to the rules.
+CoresOf = Callable[[str], float | None]
 
 
 class Reading(NamedTuple):
@@ -68,8 +72,8 @@ class _MeteredPod:
 class UsageMeter:
     """With `lazy`, a pod's usage is found as it is read, which takes keeping the pod."""
 
-    def __init__(self, source: UsageSource, *, lazy: bool) -> None:
-        self.source, self._lazy = source, lazy
+    def __init__(self, source: UsageSource, *, lazy: bool, cores_of: CoresOf | None = None) -> None:
+        self.source, self._lazy, self._cores_of = source, lazy, cores_of
         self._pods: dict[int, _MeteredPod] = {}
         self._nodes: dict[str, _MeteredNode] = {}
 
@@ -128,9 +132,12 @@ class UsageMeter:
         if self._lazy and record.priced_by is not self.source:
             self._price(record, orjson.loads(record.body), node, now)
         _count(record, now)
+        cores = [container.usage.cpu for container in record.containers.values()]
+        if self._cores_of and (whole := self._cores_of(record.uid)) is not None:
+            cores = [whole * (it / sum(cores) if any(cores) else 1 / len(cores)) for it in cores]
         containers = [
-            ContainerReading(name, each.run[1], Reading(*each.usage[:2], each.cpu_seconds))
-            for name, each in record.containers.items()
+            ContainerReading(name, each.run[1], Reading(cpu, each.usage.memory, each.cpu_seconds))
+            for cpu, (name, each) in zip(cores, record.containers.items(), strict=True)
         ]
         total = Reading(
             sum(each.reading.cpu for each in containers),
