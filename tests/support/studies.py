@@ -52,3 +52,21 @@ def controller(kind, name, image, pod=None, **spec):
 
 def means_of(figures):
     return {name: each["mean"] for name, each in figures.items() if name != "phases"}
+
+
+def autoscaler(name, percent, **spec):
+    """Return a HorizontalPodAutoscaler that keeps a Deployment's pods at that share of their CPU."""
+    target = {"type": "Utilization", "averageUtilization": percent}
+    usual = {
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
+        "maxReplicas": 50,
+        "metrics": [{"type": "Resource", "resource": {"name": "cpu", "target": target}}],
+    }
+    head = {"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler"}
+    return head | {"metadata": {"name": name}, "spec": usual | spec}
+
+
+def service(name, replicas, image="r.io/a:1"):
+    """Return a Deployment whose pods each ask for one core."""
+    containers = [{"name": "c", "image": image, "resources": {"requests": {"cpu": "1"}}}]
+    return controller("Deployment", name, image, {"containers": containers}, replicas=replicas)

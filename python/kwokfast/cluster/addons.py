@@ -42,7 +42,7 @@ _STORAGE_CLASS = {
 def install_addons(kubeconfig: Path, spec: ClusterSpec, node_port: int, minor: int) -> None:
     kubelet = spec.kubelet or KubeletTraits()
     metrics_port = node_port if kubelet.serves_metrics else None
-    _install(kubeconfig, lambda client: _register_metrics(client, metrics_port))
+    _install(kubeconfig, lambda client: register_metrics(client, metrics_port))
     _install(kubeconfig, lambda client: set_boot_guard(client, minor, is_on=spec.guards_boots))
     if kubelet.provisions_volumes:
         install_storage_class(kubeconfig)
@@ -70,7 +70,8 @@ def _install(kubeconfig: Path, act: Callable[[Client], Awaitable[object]]) -> No
             ) from None
 
 
-async def _register_metrics(client: Client, port: int | None) -> None:
+async def register_metrics(client: Client, port: int | None) -> None:
+    """Lead metrics.k8s.io to that port on loopback, or with None to nowhere."""
     # One left from an earlier start has a dead port, and would stall discovery. Others' stay.
     selector = "labelSelector=" + "%3D".join(*_OURS.items())
     await client.call("DELETE", f"{_API_SERVICES}?{selector}", "apiservices")

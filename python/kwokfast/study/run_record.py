@@ -58,7 +58,7 @@ class PodRecord(Struct, frozen=True, kw_only=True):
     serving: list[float] = []  # when it became Ready, stopped being so, became so again, and so on
     preempted: bool = False
     finished: bool = False  # it ran to its own end
-    failed: bool = False  # and not by being preempted
+    failed: bool = False  # or died with its node, but not by being preempted
     is_lost: bool = False  # its work was never done, by it or by another
     is_of_unknown_length: bool = False  # it is a Job's, and nothing says when it ends
     was_held: bool = False  # a quota or a queue kept it from being created
@@ -80,6 +80,24 @@ class NodeRecord(Struct, frozen=True, array_like=True):
     deleted: float | None
     gpus: int
     price: float | None  # an hour
+    up: list[tuple[float, float]] = []  # the stretches of the run in which it took pods
+
+
+class ServiceStep(Struct, frozen=True, array_like=True):
+    """How a service stands from `at` until its next step."""
+
+    at: float
+    serving: int
+    wanted: int
+    capacity: float  # the cores that the serving pods request
+    load: float
+
+
+class EventRecord(Struct, frozen=True, array_like=True):
+    action: str
+    at: float
+    nodes: int
+    ended: float | None  # None if it outlasted the run
 
 
 class Uncreated(Struct, frozen=True, array_like=True):
@@ -106,6 +124,8 @@ class Run(Struct, frozen=True, kw_only=True, rename="camel"):
     uncreated: list[Uncreated] = []
     failed_jobs: list[str] = []  # the workload of each
     nodes: list[NodeRecord] = []
+    services: dict[str, list[ServiceStep]] = {}  # by workload
+    events: list[EventRecord] = []
 
 
 def valid_runs(runs: Iterable[Run], variant: str) -> list[Run]:

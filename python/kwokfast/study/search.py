@@ -84,8 +84,9 @@ class _Floors:
         self._horizon, self._shapes = judge.horizon, shapes
         self._of_nodes: dict[int, float] = {}  # by shape
         for variant in played:
-            # A component may make nodes by rules of its own.
-            if _needs_its_nodes(run := judge.runs_of(variant)[0]) and not variant.programs:
+            # A component, an autoscaler of pods or an event may lead to other nodes in each.
+            is_open = variant.programs or variant.serves_metrics or variant.events
+            if _needs_its_nodes(run := judge.runs_of(variant)[0]) and not is_open:
                 paid = (self._rate(it.price) * hours_paid(it, self._horizon) for it in run.nodes)
                 shape = shapes[variant.name]
                 self._of_nodes[shape] = min(sum(paid), self._of_nodes.get(shape, math.inf))

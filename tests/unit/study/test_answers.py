@@ -15,7 +15,7 @@ from kwokfast.study.answer.pods_csv import render_pods
 from kwokfast.study.answer.results import summarise
 from kwokfast.study.answer.table import render_text
 from kwokfast.study.design.study import parse_study
-from kwokfast.study.figures.table import FIGURES, parts_of
+from kwokfast.study.figures.table import FIGURES, SERVICE_FIGURES, parts_of
 from kwokfast.study.figures.workload import WorkloadRun
 from kwokfast.study.play.record.phases import Span, split
 from kwokfast.study.play.record.pulls import PullLog
@@ -70,7 +70,9 @@ def test_a_workloads_figures_leave_other_workloads_out():
     costs |= {"bytesFromRegistry": 600, "bytesFromPeers": 200, "bytesFromStores": 0}
     phases = dict(zip(parts_of("phases"), [1, 2, 0, 0, 7, 0, 0, 19.5], strict=True))
     phases |= zip(parts_of("phases.pull"), [1, 4, 2], strict=True)
-    assert figures == pytest.approx(counts | times | costs | phases)
+    assert figures == pytest.approx(
+        counts | times | costs | phases | dict.fromkeys(SERVICE_FIGURES)
+    )
 
 
 def test_pods_bound_a_second_are_given_in_real_time_only():

@@ -80,6 +80,7 @@ def test_a_cluster_is_paid_for_until_the_horizon_and_no_longer():
         key: kind.of(ClusterRun(run, 7200, 3)) for key, kind in CLUSTER_FIGURES.items()
     } == pytest.approx(
         {"nodes": 2, "nodeHours": 3, "cost": 20 + 2 + 6, "gpuUtilisation": 4 * 0.75 / 20}
+        | {"drainTime": None}
     )
 
 

@@ -19,11 +19,13 @@ class Focus(Struct, frozen=True):
 
 
 def choose_focus(study: Study, figures: Figures) -> Focus:
-    """By default it is the baseline's largest workload, and of two as large the later one."""
+    """By default it is the baseline's workload with a load, else its largest, else its latest."""
     baseline = study.variants[0]
     sizes = {name: each["pods"].mean or 0 for name, each in figures[baseline.name].items()}
     telling = [it for it in baseline.workloads if not is_incidental(study, it.name)]
-    largest = max(telling or baseline.workloads, key=lambda each: (sizes[each.name], each.at))
+    largest = max(
+        telling or baseline.workloads, key=lambda it: (bool(it.load), sizes[it.name], it.at)
+    )
     name = study.focus[0] or largest.name
     return Focus(name, study.focus[1] or usual_figure(study, name))
 
@@ -76,7 +78,7 @@ def _aim(goal: Goal, study: Study) -> str:
         it.name
         for variant in study.variants
         for it in variant.workloads
-        if not it.is_of_daemon_sets
+        if not (it.is_of_daemon_sets or it.is_only_policy)
     }
     parts = []
     for expectation in goal.meet:
@@ -95,6 +97,10 @@ def usual_figure(study: Study, workload: str) -> str:
     """When pods keep arriving, the time of the last says little."""
     every = (each for variant in study.variants for each in variant.workloads)
     first = next(each for each in every if each.name == workload)
+    if first.load:
+        return "underCapacity"
+    if first.is_service and any(variant.events for variant in study.variants):
+        return "timeToRecover"
     return "meanWait" if first.arrives_over_time else "lastReady"
 
 

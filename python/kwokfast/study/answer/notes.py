@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
+from kwokfast.config.units import format_span as span
 from kwokfast.study.answer.batch import split_gangs
 from kwokfast.study.answer.finding import Figures
 from kwokfast.study.design.cautions import variant_notes
 from kwokfast.study.design.plan import Variant
 from kwokfast.study.design.study import Study
+from kwokfast.study.figures.service import ServiceRun
 from kwokfast.study.figures.table import number
 from kwokfast.study.run_record import Run, valid_runs
+
+_LATE_SHARE = 0.25  # of a run, which a service's figures may miss unsaid
 
 
 def notes_on(
@@ -22,7 +26,9 @@ def notes_on(
     if study.horizon and any(it.timeout not in (None, study.horizon) for it in study.variants):
         yield "A run lasts until the horizon, so `timeout` has no effect."
     yield from _on_costs(study, runs)
-    yield from _on_pods(runs, figures)
+    yield from _on_pods(study, runs, figures)
+    for variant in study.variants:
+        yield from _on_services(variant, valid_runs(runs, variant.name))
     yield from (note for run in runs for note in run.notes)
 
 
@@ -41,6 +47,28 @@ def _on_its_design(variant: Variant) -> Iterator[str]:
         yield f"Where a catalog has rates for a registry or for nodes, they beat {names}."
 
 
+def _on_services(variant: Variant, runs: Sequence[Run]) -> Iterator[str]:
+    for run in runs:
+        if late := len(variant.events) - len(run.events):
+            yield f"Events that were due after the run's end, and are left out: {late:,}."
+        if any(event.action == "drain" and event.ended is None for event in run.events):
+            yield (
+                f"A drain in {variant.name} had not ended when the run did. A disruption budget "
+                "may allow no eviction, or the pods may have nowhere to go."
+            )
+        tried = (it for it in variant.workloads if it.load or it.is_scaled or variant.events)
+        for workload in (it for it in tried if it.name in run.services):
+            service, title = ServiceRun(run, workload.name), f"In {variant.name}, {workload.name}"
+            if workload.load and workload.load[-1][0] > service.end:
+                yield f"The load of {workload.name} goes on after the run's end."
+            if not service.steps:
+                yield f"{title} never had all its pods serving, so it has no figures of a service."
+            elif not service.has_recovered:
+                yield f"{title} was still short of pods at the end, so it has no time to recover."
+            elif (whole := service.steps[0].at) - workload.at > _LATE_SHARE * service.end:
+                yield f"{title} is judged from {span(round(whole, -1))}, when it was first whole."
+
+
 def _on_costs(study: Study, runs: Sequence[Run]) -> Iterator[str]:
     for (one, other), field in study.options.rivals.items() if study.goal else ():
         yield f"The options {one} and {other} both set {field}, so they were not combined."
@@ -49,7 +77,8 @@ def _on_costs(study: Study, runs: Sequence[Run]) -> Iterator[str]:
         yield "Nodes that have no price count as free."
 
 
-def _on_pods(runs: Sequence[Run], figures: Figures) -> Iterator[str]:
+def _on_pods(study: Study, runs: Sequence[Run], figures: Figures) -> Iterator[str]:
+    policies = {it.name for own in study.variants for it in own.workloads if it.is_only_policy}
     pods = [pod for run in runs if not run.invalid for pod in run.pods]
     for workload in dict.fromkeys(pod.workload for pod in pods if pod.is_of_unknown_length):
         yield (
@@ -71,4 +100,5 @@ def _on_pods(runs: Sequence[Run], figures: Figures) -> Iterator[str]:
                 "run. Each pod ran its time alone, where a real one would have waited."
             )
         for workload in (name for name in own if own[name]["pods"].mean == 0):
-            yield f"The workload {workload} made no pods in {variant}."
+            if workload not in policies:
+                yield f"The workload {workload} made no pods in {variant}."

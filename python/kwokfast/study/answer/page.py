@@ -15,9 +15,11 @@ from kwokfast.study.answer.reason_words import without_names
 from kwokfast.study.answer.results import Results
 from kwokfast.study.answer.setup import NOT_MODELLED, setup_rows
 from kwokfast.study.answer.shareable import printable, without_details
+from kwokfast.study.answer.timeline_section import timeline_section
 from kwokfast.study.design.study import Study
 from kwokfast.study.figures.table import (
     FIGURES,
+    SERVICE_FIGURES,
     number,
     parts_of,
     shown,
@@ -55,6 +57,7 @@ def render_page(study: Study, runs: Sequence[Run], results: Results) -> str:
         ),
         *(paragraph(without_details(line), "problem") for line in table.problems(results)),
     ]
+    parts += timeline_section(study, runs, results)
     sections, focus = table.sections(study, results), results.focus
     deadline = _deadline(study, focus.workload, focus.figure)
     costs = itertools.chain(
@@ -82,9 +85,10 @@ def render_page(study: Study, runs: Sequence[Run], results: Results) -> str:
                 own,
                 results,
                 workload,
-                None if figure in ("meanWait", "p50", "makespan") else deadline,
+                deadline if figure in ("lastReady", "p90", "p99") else None,
             )
-            parts += _over_time(study, runs, workload, colours, deadline)
+            if figure not in SERVICE_FIGURES:
+                parts += _over_time(study, runs, workload, colours, deadline)
             parts += _all_figures(study, own, figure)
         else:
             parts.append(paragraph("It made no pods.", "note"))
@@ -118,7 +122,7 @@ def _leading_figure(
     for variant, figures in own.items():
         figure, text = figures[name], table.cell(name, figures[name])
         if figure.runs and figure.mean is None:
-            text = "never" if figures["neverReady"].mean else "no pods"
+            text = "never" if figures["neverReady"].mean or name in SERVICE_FIGURES else "no pods"
         if figure.ratio:
             text += f", {table.ratio(figure).replace(' (', ' of the baseline (', 1)}"
         rows.append(

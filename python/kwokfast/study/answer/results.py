@@ -20,10 +20,17 @@ from kwokfast.study.answer.goal import GoalResult, Judge, horizon_of, price_of
 from kwokfast.study.answer.intervals import Figure, estimate
 from kwokfast.study.answer.notes import notes_on
 from kwokfast.study.answer.reason_words import in_full
+from kwokfast.study.answer.service_finding import service_finding
 from kwokfast.study.design.expect import Reference
 from kwokfast.study.design.study import Study
 from kwokfast.study.figures.cluster import ClusterRun
-from kwokfast.study.figures.table import CLUSTER_FIGURES, FIGURES, FigureKind, parts_of
+from kwokfast.study.figures.table import (
+    CLUSTER_FIGURES,
+    FIGURES,
+    SERVICE_FIGURES,
+    FigureKind,
+    parts_of,
+)
 from kwokfast.study.figures.workload import WorkloadRun
 from kwokfast.study.reasons import Reason, WaitCause
 from kwokfast.study.run_record import Run, valid_runs
@@ -154,11 +161,15 @@ def summarise(study: Study, runs: Sequence[Run], *, real_time: bool) -> Results:
         checked.append(Checked(each.text, each.holds(means), named))
     focus = choose_focus(study, figures)
     goal = Judge(study, runs).result() if study.goal else None
+    if goal:
+        sentence = goal_finding(study, goal, figures, clusters, focus)
+    elif focus.figure in SERVICE_FIGURES:
+        sentence = service_finding(study, figures, clusters, focus)
+    else:
+        sentence = finding(figures, focus)
     return Results(
         title=study.title,
-        finding=goal_finding(study, goal, figures, clusters, focus)
-        if goal
-        else finding(figures, focus),
+        finding=sentence,
         focus=focus,
         valid=not any(run.invalid for run in runs),
         passed=all(each.passed for each in checked) and (goal is None or goal.best is not None),

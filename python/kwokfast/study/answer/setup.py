@@ -9,7 +9,7 @@ import orjson
 from kwokfast.cluster.populate.templates import GPU
 from kwokfast.config.settings import flag_name
 from kwokfast.config.units import format_span as span
-from kwokfast.study.design.plan import Variant
+from kwokfast.study.design.plan import NodeEvent, Variant
 from kwokfast.study.design.settings import is_path
 
 NOT_MODELLED = (
@@ -17,6 +17,8 @@ NOT_MODELLED = (
     "and is Ready at once if it has none.",
     "Transfers go at steady rates, with no retries or congestion, and only nodes that are set to "
     "straggle are slow. The answer is as good as the rates in the settings.",
+    "Pods share a load evenly, and their metrics have no delay. No limit caps a pod's usage, and "
+    "nothing fails for being overloaded.",
     "The intervals show how runs differ. They do not cover errors in the model or its rates.",
     "A cloud never runs out of nodes, and bills by the second.",
     "The API server and etcd run on one machine, with no network between them and no other load.",
@@ -70,6 +72,11 @@ def _described(variant: Variant) -> dict[str, str]:
         rows[f"Workload {each.name}"] = f"At {span(each.at)}, {each.summary}"
         if each.placing.scheduler_name:
             rows[f"Workload {each.name}"] += f", for the scheduler {each.placing.scheduler_name}"
+        if each.load:
+            cores = [cores for _, cores in each.load]
+            rows[f"Load of {each.name}"] = f"{min(cores):g} to {max(cores):g} cores"
+    for position, event in enumerate(variant.events, 1):
+        rows[f"Event {position}"] = event_words(event)
     for name, texts in variant.settings.items():
         shown = (Path(text).name if is_path(name) else text for text in texts)
         rows[flag_name(name)[2:]] = ", ".join(shown)
@@ -87,6 +94,19 @@ def _described(variant: Variant) -> dict[str, str]:
     if variant.timeout:
         rows["Timeout"] = span(variant.timeout)
     return rows
+
+
+def event_words(event: NodeEvent) -> str:
+    nodes = f"the nodes {event.selector}" if event.selector else "all nodes"
+    if event.share < 1:
+        nodes = f"{event.share:.0%} of {nodes}"
+    lasts = span(event.lasts or 0)
+    what = {
+        "fail": f"fail for {lasts}" if event.lasts else "fail for good",
+        "reclaim": f"are reclaimed after a notice of {span(event.notice)}",
+        "drain": f"are drained, {event.at_once} at a time, and each is away for {lasts}",
+    }
+    return f"At {span(event.at)}, {nodes} {what[event.action]}"
 
 
 def _life(entry: dict[str, Any]) -> Iterator[str]:

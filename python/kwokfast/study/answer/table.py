@@ -16,6 +16,7 @@ from kwokfast.study.figures.table import (
     CLUSTER_FIGURES,
     FIGURES,
     PULL_FIGURES,
+    SERVICE_FIGURES,
     number,
     shown,
     title_of,
@@ -57,7 +58,8 @@ def render_text(study: Study, results: Results) -> str:
 def sections(study: Study, results: Results) -> list[tuple[str, str]]:
     """Return each workload with its leading figure, that of the finding first."""
     focus = results.focus
-    names = dict.fromkeys(name for own in results.variants.values() for name in own)
+    workloads = (it for variant in study.variants for it in variant.workloads)
+    names = dict.fromkeys(it.name for it in workloads if not it.is_only_policy)
     others = [(name, usual_figure(study, name)) for name in names if name != focus.workload]
     return [(focus.workload, focus.figure), *others]
 
@@ -88,7 +90,7 @@ def cluster_figures_shown(study: Study, results: Results) -> list[str]:
     if not (
         has_ends
         or study.horizon
-        or any(it.grows or it.is_priced or it.components for it in study.variants)
+        or any(it.grows or it.is_priced or it.components or it.events for it in study.variants)
     ):
         return []
     has_late_nodes = any(variant.has_late_nodes or variant.components for variant in study.variants)
@@ -161,11 +163,19 @@ def shown_figures(
 ) -> list[str]:
     """Leave out those that say nothing, or no more than the leading one."""
 
+    is_tried = any(figures["timeToRecover"].mean for figures in by_variant.values()) or any(
+        variant.events or variant.serves_metrics for variant in study.variants
+    )
+
     def column(key: str) -> list[str]:
         return [cell(key, figures[key]) for figures in by_variant.values()]
 
     def is_telling(key: str, least: float) -> bool:
         if key in PULL_FIGURES and not any(variant.times_pulls for variant in study.variants):
+            return False
+        if key in SERVICE_FIGURES and not is_tried:
+            return False
+        if key == "lastReady" and leading in SERVICE_FIGURES:
             return False
         if key in ("meanWait", "p50", "p90", "p99") and column(key) == column(leading):
             return False

@@ -7,6 +7,7 @@ from kwokfast.study.design.plan import RunPlan, Workload
 
 _START_SECONDS, _POD_SECONDS, _NODE_SECONDS = 4.0, 0.015, 0.01
 _STEP_SECONDS, _COMPONENT_STEP_SECONDS, _CRON_MINUTE_SECONDS = 0.0006, 0.002, 0.004
+_LOAD_SECONDS, _LEASE_SECONDS = 0.1, 0.0005
 _SHORT_STEPS = 50  # of a second after each change, before they begin to grow by a fiftieth
 _CRON_WORDS = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@midnight": "0 0 * * *"}
 
@@ -24,16 +25,19 @@ def real_seconds(plan: RunPlan) -> float:
     ]
     cron_jobs = sum(map(_starts_a_day, schedules)) * span / 86400
     arrivals = sum(it.stream.pods if it.stream else len(it.jobs) or 1 for it in variant.workloads)
-    changes = 2 * (arrivals + cron_jobs)
+    loads = sum(at < span for workload in variant.workloads for at, _ in workload.load)
+    changes = 2 * (arrivals + cron_jobs + len(variant.events)) + loads
     quiet = span / changes
     steps = changes * (
         min(quiet, _SHORT_STEPS) + _SHORT_STEPS * math.log(max(quiet / _SHORT_STEPS, 1))
     )
+    for_leases = _LEASE_SECONDS * variant.most_nodes if variant.changes_nodes else 0
     return (
         _START_SECONDS
         + _POD_SECONDS * (variant.pods + cron_jobs)
         + _NODE_SECONDS * variant.most_nodes
-        + steps * (_STEP_SECONDS + _COMPONENT_STEP_SECONDS * len(variant.programs))
+        + steps * (_STEP_SECONDS + _COMPONENT_STEP_SECONDS * len(variant.programs) + for_leases)
+        + _LOAD_SECONDS * loads
         + (_CRON_MINUTE_SECONDS * span / 60 if schedules else 0)
     )
 

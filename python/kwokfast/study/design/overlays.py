@@ -10,7 +10,7 @@ from kwokfast.errors import ConfigError
 from kwokfast.study.design.schema import LayeredFields, VariantFields
 from kwokfast.study.design.settings import setting_name
 
-_GROUPS = ("nodes", "workloads", "components")
+_GROUPS = ("nodes", "workloads", "components", "events")
 # The maps whose keys are the user's own, so that no schema can tell a slip in one.
 _FREE_MAPS = ("labels", "annotations", "nodeSelector", "images", "env", "services")
 
@@ -56,7 +56,7 @@ def checked_layer(own: dict[str, Any] | None, base: dict[str, Any], place: str) 
 def refuse_twins(given: LayeredFields, place: str) -> None:
     for field in (*_GROUPS, "stores"):
         items = getattr(given, field)
-        for name, count in Counter(item.name for item in items).items():
+        for name, count in Counter(item.name for item in items if item.name).items():
             if count > 1:
                 raise ConfigError(f"{place}: {field}: the name {name[:64]!r} is there twice")
 
@@ -67,9 +67,9 @@ def _refuse_idle_removals(under: dict[str, Any], over: dict[str, Any], place: st
     Both must have been checked against their schemas.
     """
     for field in _GROUPS:
-        known = {item["name"]: item for item in under.get(field) or ()}
+        known = {item.get("name", ""): item for item in under.get(field) or ()}
         for item in over.get(field) or ():
-            name = item["name"]
+            name = item.get("name", "")
             where = f"{place}: {field}[{name[:64]}]"
             if item.get("omit") and name not in known:
                 raise ConfigError(f"{where}: there is none to omit; {_nearest(name, known)}")

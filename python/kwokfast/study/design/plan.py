@@ -1,7 +1,7 @@
 """What a run is to do, with every file read and every value checked. Times are seconds."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -11,6 +11,9 @@ from kwokfast.kube.objects.types import Object
 
 DEFAULT_SCHEDULER = "default-scheduler"
 DEFAULT_START = 1704067200.0  # Monday, 1 January 2024, 00:00 UTC
+AUTOSCALER_KIND = "HorizontalPodAutoscaler"
+SERVING_KINDS = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController")
+_POLICY_KINDS = (AUTOSCALER_KIND, "PodDisruptionBudget", "PriorityClass")
 _DELAY_AFTER_GROWTH = 600.0  # cluster-autoscaler's
 
 
@@ -69,6 +72,19 @@ class ArrivalStream(Struct, frozen=True, kw_only=True):
     run_time: tuple[float, float] | None
 
 
+class NodeEvent(Struct, frozen=True, kw_only=True):
+    """Something that happens to the nodes which a label selector picks."""
+
+    place: str  # the words that locate it in errors
+    at: float
+    action: Literal["fail", "reclaim", "drain"]
+    selector: str
+    share: float = 1.0
+    lasts: float | None = None  # a failure, or each drained node's time away
+    notice: float = 0.0
+    at_once: int = 1
+
+
 class Placing(Struct, frozen=True):
     """What a workload says of where and how all its pods are scheduled."""
 
@@ -96,6 +112,21 @@ class Workload(Struct, frozen=True, kw_only=True):
     has_gangs: bool = False  # a job's pods do no work until all of them are Ready
     is_one_job: bool = False
     source: str = ""  # its CSV
+    load: list[tuple[float, float]] = []  # cores from each time of the run on, in order
+    is_scaled: bool = False  # by a HorizontalPodAutoscaler, which may be another workload's
+
+    @property
+    def kinds(self) -> set[str]:
+        return {resource["kind"] for _, resource in self.objects}
+
+    @property
+    def is_service(self) -> bool:
+        return bool(self.load) or not self.kinds.isdisjoint(SERVING_KINDS)
+
+    @property
+    def is_only_policy(self) -> bool:
+        """Whether it only sets rules for the pods of others."""
+        return bool(self.objects) and self.kinds.issubset(_POLICY_KINDS)
 
     @property
     def arrives_over_time(self) -> bool:
@@ -104,8 +135,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     @property
     def has_own_schedule(self) -> bool:
         """Whether its objects ask for pods at times of their own."""
-        kinds = (resource["kind"] for _, resource in self.objects)
-        return any(kind in ("CronJob", "HorizontalPodAutoscaler") for kind in kinds)
+        return self.is_scaled or "CronJob" in self.kinds
 
     def pods_on(self, nodes: int) -> int:
         planned = sum(job.pods for job in self.jobs) + (self.stream.pods if self.stream else 0)
@@ -164,7 +194,7 @@ class Variant(Struct, frozen=True, kw_only=True):
     open_ended: bool  # more pods can come at any time, so a run lasts until its timeout
     times_pulls: bool
     has_chance: bool  # something is drawn from the seed that can move a figure far
-    changes_nodes: bool  # a manifest does, so the node controller must be as it always is
+    changes_nodes: bool  # an event or a manifest does, so the node controller must be as ever
     overruled: list[str]  # its settings that a catalog has values of its own for
     catalog: dict[str, Any] = {}  # an ImageCatalog of its stores, and of what its groups say
     price: float = 0.0  # an hour, besides its nodes
@@ -172,7 +202,12 @@ class Variant(Struct, frozen=True, kw_only=True):
     swept_nodes: int | None = None  # if it differs from the others only in so many
     components: list[Component] = []
     autoscaler: Component | None = None  # the real one, in place of the model
+    events: list[NodeEvent] = []
     notes: list[str] = []
+
+    @property
+    def serves_metrics(self) -> bool:
+        return any(it.load or AUTOSCALER_KIND in it.kinds for it in self.workloads)
 
     @property
     def programs(self) -> list[Component]:

@@ -14,6 +14,7 @@ from kwokfast.config.kinds.node_groups import Price, SetupList, StragglerFields,
 KIND = "Study"
 MAX_NODES, MAX_PODS, MAX_RUNS = 50_000, 100_000, 1_000
 HIGHEST_PRIORITY = 10**9  # that a PriorityClass may have
+MAX_EVENTS, MAX_LOAD_STEPS = 1_000, 20_000
 MAX_OPTIONS = 9  # all their combinations are within MAX_RUNS
 
 Scalar = str | int | float | bool
@@ -62,8 +63,14 @@ class ColumnFields(Model, frozen=True):
     unit: str = ""  # of its bare numbers
 
 
+class LoadFields(Model, frozen=True):
+    cpu: str | int | float | dict[str, str | int | float]  # cores, by time, or a CSV of them
+    column: str = ""
+
+
 class WorkloadFields(_Group, frozen=True, kw_only=True):
-    manifest: str = ""
+    manifest: str | list[dict[str, Any]] = ""
+    load: LoadFields | None = None
     csv: str = ""
     columns: dict[str, str | ColumnFields] = {}
     pods: Annotated[int, msgspec.Meta(ge=1, le=MAX_PODS)] | None = None
@@ -80,6 +87,18 @@ class WorkloadFields(_Group, frozen=True, kw_only=True):
     job_template: str | list[dict[str, Any]] = ""
     requeue: bool = False
     gang: bool | None = None
+
+
+class EventFields(Model, frozen=True, kw_only=True):
+    name: str = ""  # by which a variant can change it
+    omit: bool = False
+    at: Scalar | None = None
+    do: Literal["fail", "reclaim", "drain"] | None = None
+    nodes: str | None = None
+    share: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
+    lasts: Scalar | None = msgspec.field(name="for", default=None)
+    notice: Scalar | None = None
+    at_once: Annotated[int, msgspec.Meta(ge=1, le=MAX_NODES)] | None = None
 
 
 class ControlPlaneFields(Model, frozen=True):
@@ -100,6 +119,7 @@ class LayeredFields(Model, frozen=True):
     components: list[ComponentFields] = []
     autoscaler: Literal["model", "cluster-autoscaler"] = "model"
     workloads: list[WorkloadFields] = []
+    events: Annotated[list[EventFields], msgspec.Meta(max_length=MAX_EVENTS)] = []
     timeout: Scalar | None = None
 
 

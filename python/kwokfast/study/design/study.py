@@ -37,6 +37,7 @@ _LAYERED = (
     "components",
     "autoscaler",
     "workloads",
+    "events",
     "timeout",
 )
 _TEXT_MAPS = ("labels", "annotations", "nodeSelector", "node-selector", "env")

@@ -9,7 +9,7 @@ from kwokfast.errors import ConfigError
 from kwokfast.study.design.fields import text_of
 from kwokfast.study.design.overlays import checked_layer
 
-_NAMED_LISTS = ("nodes", "stores", "components", "workloads")
+_NAMED_LISTS = ("nodes", "stores", "components", "workloads", "events")
 _MAPS = ("settings", "controlPlane")
 _SCALARS = ("autoscaler", "timeout", "price")
 
@@ -44,7 +44,7 @@ def _layer(path: str, value: object, base: dict[str, Any], place: str) -> dict[s
         return {"settings": {path: value}}
     if first not in _NAMED_LISTS:
         raise ConfigError(f"{place}: {path[:64]}: {suggestion(first, (*_NAMED_LISTS, *_MAPS))}")
-    names = [item["name"] for item in base.get(first) or ()]
+    names = [item["name"] for item in base.get(first) or () if "name" in item]
     name, _, field = rest.partition(".")
     if name not in names and len(names) == 1 and not field:
         name, field = names[0], rest

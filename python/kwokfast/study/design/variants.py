@@ -17,6 +17,7 @@ from kwokfast.errors import ConfigError
 from kwokfast.study.design import fields
 from kwokfast.study.design.autoscaler import PROGRAM, real_autoscaler
 from kwokfast.study.design.cautions import component_notes, gang_notes
+from kwokfast.study.design.events import read_events
 from kwokfast.study.design.fields import beside, located
 from kwokfast.study.design.images import images_of, known_images, refuse_made_up_sizes
 from kwokfast.study.design.manifests import OPEN_ENDED, allow_pulls, has_claims
@@ -28,6 +29,7 @@ from kwokfast.study.design.schema import (
     NodeGroupFields,
     VariantFields,
 )
+from kwokfast.study.design.services import checked_services, service_notes
 from kwokfast.study.design.settings import RETIRED, check_settings, read_settings
 from kwokfast.study.design.workloads import read_workload
 
@@ -57,7 +59,11 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
     ]
     if not workloads:
         raise ConfigError(f"{place}: workloads: a study needs a workload")
+    workloads = checked_services(workloads, place, has_components=bool(components))
+    events = read_events(given.events, place)
     timeout = fields.seconds(given.timeout, f"{place}: timeout")
+    if events and timeout is not None and events[-1].at >= timeout:
+        raise ConfigError(f"{events[-1].place}: the timeout is over before it has come")
     for each in workloads:
         fields.check_span(each.last_arrival, f"{place}: workloads[{each.name}]")
         if timeout is not None and each.at + (each.jobs[-1].after if each.jobs else 0) >= timeout:
@@ -86,16 +92,19 @@ def read_variant(name: str, document: dict[str, Any], folder: Path, place: str) 
         control_plane=plane,
         workloads=workloads,
         timeout=timeout,
-        open_ended=any(each["kind"] in OPEN_ENDED for each in objects),
+        open_ended=any(it.load or not it.kinds.isdisjoint(OPEN_ENDED) for it in workloads),
         times_pulls=config.index.pulls.has_limits,
-        has_chance=_has_chance(config, workloads),
+        has_chance=_has_chance(config, workloads)
+        or any(it.share < 1 or it.action == "fail" for it in events),
         overruled=[name for name in _of_the_catalog(config.index) if name in settings],
-        changes_nodes=any(each["kind"] == "Node" for each in objects),
+        changes_nodes=bool(events) or any(each["kind"] == "Node" for each in objects),
         catalog=catalog,
         price=given.price,
         components=components,
+        events=events,
         notes=[
             *(note for each in workloads for note in (*each.notes, *gang_notes(each, plane))),
+            *service_notes(workloads),
             *component_notes(given.components),
             *(
                 f"The setting {name} has no effect, and can be left out."

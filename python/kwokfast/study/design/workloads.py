@@ -17,11 +17,21 @@ from kwokfast.study.design import cells, fields
 from kwokfast.study.design.fields import beside, located, parsed
 from kwokfast.study.design.jobs import FOR_EVER, check_template, makes_pods, placed
 from kwokfast.study.design.jobs_csv import JobFile, read_jobs
+from kwokfast.study.design.load import Load, read_load
 from kwokfast.study.design.manifests import pod_specs
 from kwokfast.study.design.plan import ArrivalStream, Job, Placing, Workload
 from kwokfast.study.design.schema import MAX_PODS, WorkloadFields
 
-_OF_MANIFESTS = ("name", "at", "manifest", "namespace", "scheduler_name", "priority", "queue")
+_OF_MANIFESTS = (
+    "name",
+    "at",
+    "manifest",
+    "load",
+    "namespace",
+    "scheduler_name",
+    "priority",
+    "queue",
+)
 _PER = {"s": 1, "m": 60, "h": 3600}
 
 
@@ -46,15 +56,21 @@ def read_workload(
     )
     if given.manifest:
         _refuse_others(given, "manifest", place, allowed=_OF_MANIFESTS)
-        with located(f"{place}.manifest"):
-            objects = read_manifests(beside(folder, given.manifest))
-        objects = [(where, placed(resource, placing)) for where, resource in objects]
-        applying = workload(summary=f"applies {given.manifest}", objects=objects)
+        listed_objects = _objects(given.manifest, folder, f"{place}.manifest")
+        load = read_load(given.load, folder, f"{place}.load") if given.load else Load([], [])
+        applying = workload(
+            summary=f"applies {given.manifest if isinstance(given.manifest, str) else 'objects'}",
+            objects=[(where, placed(resource, placing)) for where, resource in listed_objects],
+            load=load.steps,
+            notes=load.notes,
+        )
         if (pods := applying.pods_on(nodes=0)) > MAX_PODS:
             raise ConfigError(
                 f"{place}.manifest: its {pods:,} pods are over the limit of {MAX_PODS:,}"
             )
         return applying
+    if given.load:
+        raise ConfigError(f"{place}.load: it goes only with manifest")
 
     listed = [given.image] if isinstance(given.image, str) else given.image
     images = parsed(cells.images, " ".join(listed), f"{place}.image")
@@ -125,15 +141,16 @@ def _placing(given: WorkloadFields, place: str) -> Placing:
     )
 
 
+def _objects(given: str | list[Object], folder: Path, place: str) -> list[tuple[str, Object]]:
+    """They are in the study itself, or in the file or folder that it names."""
+    if isinstance(given, list):
+        return [(place, checked_object(resource, place)) for resource in given]
+    with located(place):
+        return read_manifests(beside(folder, given)) if given else []
+
+
 def _job_template(given: WorkloadFields, folder: Path, place: str) -> list[tuple[str, Object]]:
-    where = f"{place}.jobTemplate"
-    if isinstance(given.job_template, list):
-        template = [(where, checked_object(each, where)) for each in given.job_template]
-    else:
-        with located(where):
-            template = (
-                read_manifests(beside(folder, given.job_template)) if given.job_template else []
-            )
+    template = _objects(given.job_template, folder, f"{place}.jobTemplate")
     check_template(template)
     if given.requeue and makes_pods(template):
         raise ConfigError(f"{place}.requeue: leave it out, as a job's own controller does that")

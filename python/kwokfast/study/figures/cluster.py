@@ -33,6 +33,13 @@ class ClusterRun:
         return max(itertools.accumulate(change for _, change in sorted(changes)), default=0)
 
     @property
+    def drain_time(self) -> float | None:
+        """That of its longest drain, if all have ended."""
+        drains = [event for event in self._run.events if event.action == "drain"]
+        times = [event.ended - event.at for event in drains if event.ended is not None]
+        return max(times) if times and len(times) == len(drains) else None
+
+    @property
     def gpu_utilisation(self) -> float | None:
         paid = sum(node.gpus * hours for node, hours in self._hours)
         spans = ((pod.gpus, *span) for pod in self._run.pods for span in served(pod, self._horizon))

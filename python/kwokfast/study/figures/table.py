@@ -67,6 +67,19 @@ FIGURES: dict[str, FigureKind[WorkloadRun]] = {
     "finished": _count("Finished", lambda run: sum(pod.finished for pod in run.pods)),
     "failed": _count("Failed pods", lambda run: sum(pod.failed for pod in run.pods)),
     "failedJobs": _count("Failed Jobs", lambda run: run.failed_jobs),
+    "underCapacity": _time(
+        "Under capacity",
+        lambda run: run.service.under_capacity,
+        "{} is under capacity for",
+        "the time under capacity below",
+    ),
+    "minReady": FigureKind("Fewest pods serving", number, lambda run: run.service.min_ready, 0),
+    "timeToRecover": _time(
+        "Time to recover",
+        lambda run: run.service.time_to_recover,
+        "{} is short of pods for",
+        "the time to recover under",
+    ),
     "lastReady": _time(
         "Last pod Ready",
         lambda run: run.last_ready,
@@ -127,11 +140,13 @@ CLUSTER_FIGURES: dict[str, FigureKind[ClusterRun]] = {
     "cost": FigureKind("Cost", money, lambda run: run.cost, 0),
     "nodeHours": FigureKind("Node-hours", number, lambda run: run.node_hours, 0),
     "nodes": FigureKind("Most nodes", number, lambda run: run.most_nodes, 0),
+    "drainTime": FigureKind("Time to drain", format_span, lambda run: run.drain_time, 0),
     "gpuUtilisation": FigureKind(
         "GPU utilisation", "{:.1%}".format, lambda run: run.gpu_utilisation, 0, highest=1
     ),
 }
 LEADING_TIMES = [key for key, kind in FIGURES.items() if kind.after]
+SERVICE_FIGURES = ("underCapacity", "minReady", "timeToRecover")
 PULL_FIGURES = ("bytesFromRegistry", "bytesFromPeers", "cacheHitRate")
 
 

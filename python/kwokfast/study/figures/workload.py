@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import astuple
 
+from kwokfast.study.figures.service import ServiceRun
 from kwokfast.study.reasons import Reason
 from kwokfast.study.run_record import Phases, PodRecord, PullCost, Run
 
@@ -39,7 +40,7 @@ class WorkloadRun:
 
     def __init__(self, run: Run, name: str, at: float) -> None:
         self._at, self.failed_jobs = at, run.failed_jobs.count(name)
-        self._is_real_time = run.real_time
+        self._is_real_time, self.service = run.real_time, ServiceRun(run, name)
         self.every_pod = [pod for pod in run.pods if pod.workload == name]
         # A pod that was replaced has handed its wait on to its successor.
         self.pods = [pod for pod in self.every_pod if not pod.was_replaced]

@@ -20,6 +20,7 @@ OWNER_PATHS = {
     "ReplicationController": "/api/v1/replicationcontrollers",
 }
 
+_AUTOSCALERS_PATH = "/apis/autoscaling/v2/horizontalpodautoscalers"
 _STORAGE_PATHS = {
     "PersistentVolumeClaim": "/api/v1/persistentvolumeclaims",
     "PersistentVolume": "/api/v1/persistentvolumes",
@@ -50,6 +51,10 @@ class QuotaChange(ObjectChange):
     pass
 
 
+class AutoscalerChange(ObjectChange):
+    """Of a HorizontalPodAutoscaler."""
+
+
 class StorageChange(ObjectChange):
     """Of a claim, a volume or a storage class."""
 
@@ -67,6 +72,7 @@ class Changes:
             self._watch("Pod", "/api/v1/pods", PodChange),
             self._watch("Node", "/api/v1/nodes", NodeChange),
             self._watch("ResourceQuota", "/api/v1/resourcequotas", QuotaChange),
+            self._watch("HorizontalPodAutoscaler", _AUTOSCALERS_PATH, AutoscalerChange),
             *(self._watch(kind, path, OwnerChange) for kind, path in OWNER_PATHS.items()),
             *(self._watch(kind, path, StorageChange) for kind, path in _STORAGE_PATHS.items()),
         ]

@@ -8,7 +8,8 @@ from kwokfast.study.design.settings import config_of
 _FOLLOWING_SPECS = ("read_commands", "simulate_probes", "simulate_hooks")
 
 
-def kubelet_config(plan: RunPlan) -> Config:
+def kubelet_config(plan: RunPlan, port: int, authority: str) -> Config:
+    """It serves metrics on that `port`, to callers with a certificate from that `authority`."""
     variant, usual = plan.variant, {"job_run_time": [UNKNOWN_LENGTH]}
     own = config_of(variant.settings, variant.catalog)
     if own.mode.kubelet_runs_pods:
@@ -17,6 +18,9 @@ def kubelet_config(plan: RunPlan) -> Config:
         usual["node_lease_duration_seconds"] = ["0"]  # they only cost CPU where no node ever fails
     if variant.components and not any(name.startswith("manage_") for name in variant.settings):
         usual["manage_all_nodes"] = ["true"]
+    if variant.serves_metrics:
+        usual |= {"metrics_api": ["true"], "node_port": [str(port)]}
+        usual |= {"anonymous_auth": ["false"], "client_ca_file": [authority]}
     # A pull must take some time to be counted.
     counted = {} if own.index.pulls.has_limits else {"image_pull_latency": ["1ms"]}
     return config_of(

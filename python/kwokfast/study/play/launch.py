@@ -15,8 +15,9 @@ from kwokfast._core import VERSION
 from kwokfast.cluster.addons import install_storage_class
 from kwokfast.cluster.control import overview
 from kwokfast.cluster.launch import Launch
-from kwokfast.cluster.names import ETCD, KUBELET, SCHEDULER
+from kwokfast.cluster.names import ETCD, KUBELET, NODE_PORT, SCHEDULER
 from kwokfast.cluster.processes import end_all
+from kwokfast.cluster.runtime.ports import free_ports
 from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.errors import ClockUnavailable, ConfigError, ProgramFailure, StartupError
 from kwokfast.study.design.plan import RunPlan
@@ -73,7 +74,8 @@ def _run_on(
         exits()
         tell(seconds, done, pods)
 
-    order = RunRequest(plan, str(directory.kubeconfig), state.ports)
+    ports = state.ports | free_ports([NODE_PORT], {})
+    order = RunRequest(plan, str(directory.kubeconfig), ports, str(directory.pki / "ca.crt"))
     with directory.log(KUBELET).open("w+b") as log:
         try:
             run = _work(order, log, watch_and_tell)

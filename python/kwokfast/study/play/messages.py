@@ -10,6 +10,7 @@ class RunRequest(Struct, frozen=True):
     plan: RunPlan
     kubeconfig: str
     ports: dict[str, int]  # by program
+    authority: str  # the file of the cluster's CA
 
 
 class Message(Struct, frozen=True, omit_defaults=True):

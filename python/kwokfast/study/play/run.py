@@ -6,8 +6,9 @@ from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, Protocol
 
 from kwokfast._core import VERSION
-from kwokfast.clock import WALL, Clocks
-from kwokfast.cluster.names import API_SERVER, CONTROLLER_MANAGER, SCHEDULER
+from kwokfast.clock import REAL_WAITS, WALL, Clocks
+from kwokfast.cluster.addons import register_metrics
+from kwokfast.cluster.names import API_SERVER, CONTROLLER_MANAGER, NODE_PORT, SCHEDULER
 from kwokfast.errors import StartupError
 from kwokfast.followed_clock import clocks_beside
 from kwokfast.kube.client import Client
@@ -16,13 +17,14 @@ from kwokfast.kube.pacing import patiently
 from kwokfast.kube.reflector import list_objects
 from kwokfast.kubelet import Kubelet
 from kwokfast.study.design.images import refuse_made_up_sizes
-from kwokfast.study.design.plan import RunPlan
 from kwokfast.study.play.actors.adoption import Adoption
 from kwokfast.study.play.actors.autoscaler import ModelAutoscaler
 from kwokfast.study.play.actors.daemons import DaemonPreviews
 from kwokfast.study.play.actors.driver import Driver
+from kwokfast.study.play.actors.events import Events
 from kwokfast.study.play.actors.first_nodes import open_first_nodes
 from kwokfast.study.play.actors.gangs import Gangs
+from kwokfast.study.play.actors.load import play_loads
 from kwokfast.study.play.actors.preemption import Preemptions
 from kwokfast.study.play.actors.quota import QuotaQueue
 from kwokfast.study.play.actors.writer import ObjectWriter
@@ -62,7 +64,7 @@ async def play(order: RunRequest, tell: Tell) -> Run:
             )
             for name in (API_SERVER, SCHEDULER, CONTROLLER_MANAGER)
         }
-        player = _Player(order.plan, clients, clocks)
+        player = _Player(order, clients, clocks)
         try:
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(work) for work in (*player.work(), player.tell(tell))]
@@ -82,10 +84,11 @@ class _Actor(Protocol):
 
 
 class _Player:
-    def __init__(self, plan: RunPlan, clients: Mapping[str, Client], clocks: Clocks) -> None:
+    def __init__(self, order: RunRequest, clients: Mapping[str, Client], clocks: Clocks) -> None:
+        plan = order.plan
         variant, client, clock = plan.variant, clients[API_SERVER], clocks.date
         self._plan, self._client, self._clock = plan, client, clock
-        self._config = config = kubelet_config(plan)
+        self._config = config = kubelet_config(plan, order.ports[NODE_PORT], order.authority)
         self._pulls = PullLog(clock.now) if config.mode.kubelet_runs_pods else None
         self._kubelet = kubelet = Kubelet(
             config,
@@ -93,6 +96,7 @@ class _Player:
             clocks,
             listener=self._pulls,
             heartbeats=variant.changes_nodes,
+            cores_of=lambda uid: self._ledger.services.cores_of(uid),
         )
         self._changes = changes = Changes(client, clock)
         self._ledger = ledger = Ledger(variant, changes, client, kubelet.run_time_of)
@@ -101,15 +105,16 @@ class _Player:
             self._meter = LagMeter(clock, clients, variant.control_plane, self._backlog)
             changes.listen(PodChange, self._meter.on_pod)
 
-        writer = ObjectWriter(
+        self._writer = writer = ObjectWriter(
             client, clock, has_webhooks=any(it.services for it in variant.components)
         )
         quota = QuotaQueue(clock, ledger.submissions)
         self._driver = driver = Driver(plan, clock, writer, quota, ledger.submissions)
-        evicts = bool(variant.components) or variant.grows
+        evicts = bool(variant.components or variant.events) or variant.grows
         preemptions = Preemptions(client, ledger, driver, has_silent_ones=evicts)
         gangs = Gangs(client, ledger.pods, driver)
-        self._actors: list[_Actor] = [quota, preemptions, gangs]
+        self._events = Events(plan, clock, changes, ledger, writer)
+        self._actors: list[_Actor] = [quota, preemptions, gangs, self._events]
         changes.listen(QuotaChange, quota.on_quota)
         changes.listen(PodChange, preemptions.on_pod)
         changes.listen(PodChange, gangs.on_pod)
@@ -126,9 +131,9 @@ class _Player:
             self._actors.append(adoption := Adoption(self._client, layout))
             listen(NodeChange, adoption.on_node)
             return None
-        self._actors.append(
-            model := ModelAutoscaler(variant.nodes, self._clock, self._ledger, writer)
-        )
+        is_failing = self._events.fails_new_node
+        model = ModelAutoscaler(self._plan, self._clock, self._ledger, writer, is_failing)
+        self._actors.append(model)
         listen(ObjectChange, model.on_change)
         return model
 
@@ -146,6 +151,8 @@ class _Player:
             end = await ending.play(self._driver.last_step)
             acting.cancel()
         wall_seconds = self._client.steady.now() - began
+        ledger.pod_autoscalers.check(plan.variant.name)
+        services, events = ledger.services.histories(end), self._events.records(end)
         await self._note_refusals()
         if self._pulls:
             self._pulls.background_bytes.update(self._kubelet.finish_background_bytes())
@@ -178,6 +185,8 @@ class _Player:
             uncreated=uncreated,
             failed_jobs=failed,
             nodes=list(outcome.nodes()),
+            services=services,
+            events=events,
         )
 
     async def tell(self, tell: Tell) -> None:
@@ -192,6 +201,9 @@ class _Player:
         plan, clock = self._plan, self._clock
         await self._changes.wait_until_synced()
         await self._kubelet.wait_until_synced()
+        if plan.variant.serves_metrics:
+            with REAL_WAITS:
+                await register_metrics(self._client, self._config.settings.node_port)
         await self._driver.prepare()
         deadline = clock.now() + _LONGEST_REAL_SET_UP if plan.real_time else plan.start
         await open_first_nodes(
@@ -205,7 +217,12 @@ class _Player:
         return plan.start
 
     async def _act(self) -> None:
-        await self._driver.play()
+        async with asyncio.TaskGroup() as group:
+            workloads = self._plan.variant.workloads
+            group.create_task(play_loads(workloads, self._clock, self._ledger, self._writer))
+            group.create_task(self._events.play())
+            await self._driver.play()
+        self._ledger.submissions.is_complete = True
         self._changes.announce()
 
     async def _note_refusals(self) -> None:

@@ -41,7 +41,7 @@ class Adoption:
         if POOL not in annotations(resource):
             metadata = marks_of(group, group.zone_of(node.offer.labels))
             patch = {"metadata": metadata, "spec": {"providerID": f"kwok:{node.seen.name}"}}
-        elif UNADOPTED not in taints:
+        elif UNADOPTED not in taints or node.seen.is_down:
             return
         elif (
             resource["status"]["allocatable"]["pods"]

@@ -68,6 +68,8 @@ class Driver:
     @property
     def last_step(self) -> float:
         late = [group.at or 0.0 for group in self._variant.nodes]
+        late += (it.at + it.notice + (it.lasts or 0) for it in self._variant.events)
+        late += (it.load[-1][0] for it in self._variant.workloads if it.load)
         for each in self._variant.workloads:
             late.append(each.at + (jobs[-1].after if (jobs := self._jobs[each.name]) else 0))
         return max(late)
@@ -106,7 +108,6 @@ class Driver:
             if step.is_ordered:
                 await self._act(due)
         await self._act(due)
-        self._sent.is_complete = True
 
     def _sequences(self) -> Iterator[Iterator[_Step]]:
         for group in self._variant.nodes:

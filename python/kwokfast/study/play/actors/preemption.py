@@ -1,4 +1,4 @@
-"""Notices pods that a component has pushed out, and queues preempted jobs of bare pods again."""
+"""Notices pods that were pushed out or died with their node, and queues their jobs again."""
 
 import asyncio
 from collections.abc import Iterable
@@ -33,16 +33,24 @@ class Preemptions:
         if (seen := self._ledger.pods.pods.get(pod_key(uid))) is None or uid in self._over:
             return
         is_leaving = pod is None or "deletionTimestamp" in pod["metadata"]
-        if pod and is_terminal(pod) and not is_leaving and not seen.is_preempted:
+        if seen.leaving_since == change.at and not (seen.has_finished or seen.is_preempted):
+            node = self._ledger.nodes.named(seen.node, seen.scheduled or change.at)
+            seen.has_died = bool(node and node.is_down and not seen.is_daemon)
+        if seen.has_died:
+            self._note_loss(uid)
+        elif pod and is_terminal(pod) and not is_leaving and not seen.is_preempted:
             self._over.add(uid)
         elif is_leaving and self._has_silent_ones and seen.node:
             seen.is_preempted |= self._was_pushed_out(seen, pod)
         if seen.is_preempted and seen.ended is not None:
-            self._over.add(uid)
-            job = self._driver.jobs_by_pod.get(uid)
-            if job and uid in job.pod_uids and not any(it is job for it in self._to_requeue):
-                self._to_requeue.append(job)
-                self._is_due.set()
+            self._note_loss(uid)
+
+    def _note_loss(self, uid: str) -> None:
+        self._over.add(uid)
+        job = self._driver.jobs_by_pod.get(uid)
+        if job and uid in job.pod_uids and not any(it is job for it in self._to_requeue):
+            self._to_requeue.append(job)
+            self._is_due.set()
 
     async def run(self) -> None:
         while True:
@@ -71,7 +79,7 @@ class Preemptions:
         seen = (self._ledger.pods.pods.get(pod_key(uid)) for uid in uids)
         living = [pod for pod in seen if pod and pod.ended is None]
         for pod in living:
-            pod.is_preempted |= bool(pod.node)
+            pod.is_preempted |= bool(pod.node) and not pod.has_died
         return living
 
     async def _delete(self, pod: SeenPod) -> None:

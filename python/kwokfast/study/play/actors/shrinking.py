@@ -68,7 +68,8 @@ class Shrinking:
             node.seen.name: uid
             for uid, node in self._layout.nodes.items()
             if node.group and spare[_pool(node)] > 0 and uid not in self._draining_since
-            if node.seen.set_up and annotations(node.resource).get(_KEEP) != "true"
+            if node.seen.set_up or node.has_failed_to_start(self._clock.now())
+            if annotations(node.resource).get(_KEEP) != "true"
         }
         # Of two that are as empty, the newer goes.
         rooms = (fleet.rooms[name] for name in reversed(uids) if name in fleet.rooms)
@@ -83,7 +84,9 @@ class Shrinking:
     async def _begin_to_remove(self, node: LiveNode) -> bool:
         uid, pods = node.seen.uid, self._pods_on(node)
         for pod in pods:
-            if not await self._writer.evict(pod.needs.namespace, pod.name, is_dry_run=True):
+            if not await self._writer.evict(
+                pod.needs.namespace, pod.name, pod.uid, is_dry_run=True
+            ):
                 self._is_blocked.add(uid)
                 return False
         self._draining_since[uid] = self._clock.now()
@@ -99,7 +102,7 @@ class Shrinking:
             and not is_overdue
         ):
             for pod in pods:
-                await self._writer.evict(pod.needs.namespace, pod.name)
+                await self._writer.evict(pod.needs.namespace, pod.name, pod.uid)
             return False
         await self._writer.delete_node(node.seen.name, node.seen.uid)
         return True

@@ -8,9 +8,11 @@ from kwokfast.clock import Clock, pause
 from kwokfast.cluster.populate.devices import add_device_class, set_devices
 from kwokfast.cluster.populate.scale import scale
 from kwokfast.cluster.populate.templates import ObjectTemplate
+from kwokfast.config.annotations import STATE
 from kwokfast.errors import ConfigError
 from kwokfast.kube.apply import apply_request
 from kwokfast.kube.client import Client, Request
+from kwokfast.kube.commands import ensure
 from kwokfast.kube.discovery import Discovery
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.types import Object
@@ -62,14 +64,36 @@ class ObjectWriter:
     async def delete_node(self, name: str, uid: str) -> None:
         await delete_now(self.client, f"/api/v1/nodes/{name}", "nodes", uid)
 
-    async def cordon(self, name: str) -> None:
-        patch = {"spec": {"unschedulable": True}}
-        await patiently(lambda: self.client.call("PATCH", f"/api/v1/nodes/{name}", "nodes", patch))
+    async def end_the_quiet(self) -> None:
+        """Have the clock take short steps again, as it does when an object comes or goes."""
+        path, name = "/api/v1/namespaces/kube-system/configmaps", "kwokfast-change"
+        await ensure(self.client, path, {"metadata": {"name": name}})
+        await patiently(lambda: self.client.call("DELETE", f"{path}/{name}", "configmaps"))
 
-    async def evict(self, namespace: str, name: str, *, is_dry_run: bool = False) -> bool:
+    async def cordon(self, name: str, *, is_on: bool = True) -> None:
+        await self._patch_node(name, {"spec": {"unschedulable": is_on}})
+
+    async def set_state(self, name: str, state: str | None) -> None:
+        """Tell a node's kubelet to go down or to shut down, or with None to come back."""
+        await self._patch_node(name, {"metadata": {"annotations": {STATE: state}}})
+
+    async def _patch_node(self, name: str, patch: Object) -> None:
+        path = f"/api/v1/nodes/{name}"
+        try:
+            await patiently(lambda: self.client.call("PATCH", path, "nodes", patch))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    async def evict(self, namespace: str, name: str, uid: str, *, is_dry_run: bool = False) -> bool:
         """Return False if a disruption budget does not allow it just now."""
         path = f"{pod_path(namespace, name)}/eviction{'?dryRun=All' if is_dry_run else ''}"
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        eviction: Object = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": name},
+        }
+        eviction["deleteOptions"] = {"preconditions": {"uid": uid}}
         try:
             await self.client.call("POST", path, "pods/eviction", eviction)
         except ApiError as error:

@@ -112,7 +112,8 @@ class Fleet:
             has_keys = all(other.topology_key in offer.labels for other in pod.spread)
             if has_keys and not rejection(spread.counted_nodes, _NOTHING, _NOTHING, offer):
                 domain = offer.labels[key]
-                counts[domain] = counts.get(domain, 0) + sum(map(spread.pods.picks, room.pods))
+                staying = (other for other in room.pods if not other.is_leaving)
+                counts[domain] = counts.get(domain, 0) + sum(map(spread.pods.picks, staying))
         least = min(counts.values(), default=0) if len(counts) >= spread.min_domains else 0
         most = least + spread.max_skew - (1 if spread.pods.picks(pod) else 0)
         return lambda room: (

@@ -65,6 +65,7 @@ class PodNeeds:
     shape: bytes  # the same for pods that fit the same nodes
     priority: int
     is_daemon: bool
+    is_leaving: bool  # it is being deleted, and so counts towards no spread
     is_movable: bool  # an autoscaler may evict it, to empty its node
     beyond_the_model: str  # what it has that cannot be judged here
 
@@ -104,6 +105,7 @@ def needs_of(pod: Object) -> PodNeeds:
         shape=orjson.dumps([spec, demand.resources, list(demand.ports), claims]),
         priority=whole.get("priority", 0),
         is_daemon=owners == ["DaemonSet"],
+        is_leaving="deletionTimestamp" in metadata,
         is_movable=_is_movable(pod, owners),
         beyond_the_model=beyond,
     )

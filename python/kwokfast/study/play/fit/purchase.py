@@ -21,12 +21,17 @@ def promise_rooms(fleet: Fleet, pods: Iterable[PodNeeds]) -> dict[PodNeeds, Room
 
 
 def choose_purchase(
-    fleet: Fleet, pods: Iterable[PodNeeds], by_price: Sequence[PlannedNodeGroup], new_room: NewRoom
+    fleet: Fleet,
+    pods: Iterable[PodNeeds],
+    by_price: Sequence[PlannedNodeGroup],
+    new_room: NewRoom,
+    zones_of: Callable[[PlannedNodeGroup], Iterable[int]],
 ) -> list[tuple[PlannedNodeGroup, int]]:
     """Return the group and the zone of each node that one scan buys.
 
     It takes the cheapest group that any of the pods fits. The nodes are counted in one zone, and
-    then dealt out over all the zones that would do as well.
+    then dealt out over all the zones that would do as well. `zones_of` gives those in which
+    a group may grow, in the order that settles a tie.
     """
     ordered = sorted(
         pods, key=lambda pod: (-pod.demand.resources["cpu"], -pod.demand.resources["memory"])
@@ -34,6 +39,7 @@ def choose_purchase(
     tests = {pod: fleet.test_for(pod) for pod in ordered}
     for group in by_price:
         sizes, free = zone_sizes(fleet, group), free_places(fleet, group)
+        free = {zone: free[zone] for zone in zones_of(group) if zone in free}
         fitting = {
             zone: [pod for pod in ordered if tests[pod](room)]
             for zone in free
@@ -46,8 +52,8 @@ def choose_purchase(
             fleet, fitting[first], functools.partial(new_room, group, first), sum(similar.values())
         )
         places = sorted(
-            (sizes[zone] + more, zone != first, zone)
-            for zone in similar
+            (sizes[zone] + more, zone != first, rank, zone)
+            for rank, zone in enumerate(similar)
             for more in range(min(similar[zone], count))
         )
         return [(group, zone) for *_, zone in places[:count]]

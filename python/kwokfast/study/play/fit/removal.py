@@ -26,7 +26,7 @@ def _utilisation(room: Room) -> float:
 
 def _empty(fleet: Fleet, room: Room) -> bool:
     """Move its pods and take it out of the fleet, or else change nothing."""
-    pods = [pod for pod in room.pods if not pod.is_daemon]
+    pods = [pod for pod in room.pods if not (pod.is_daemon or pod.is_leaving)]
     if not all(pod.is_movable and not pod.beyond_the_model for pod in pods):
         return False
     del fleet.rooms[room.offer.name]

@@ -41,9 +41,9 @@ def why_not_ready(pod: Object) -> Reason:
     return Reason(WaitCause.CREATING if status.get("podIP") else WaitCause.NO_SANDBOX)
 
 
-def why_no_node(layout: Layout, groups: list[PlannedNodeGroup]) -> dict[str, Reason]:
+def why_no_node(layout: Layout, groups: list[PlannedNodeGroup], now: float) -> dict[str, Reason]:
     """Return what the scheduler's verdict does not say, by the uid of each such pod."""
-    fleet, waiting = layout.fleet(), layout.unschedulable()
+    fleet, waiting = layout.fleet(now), layout.unschedulable()
     growing = sorted((group for group in groups if group.most), key=lambda it: it.price or 0)
     nodes = {node.seen.name: node for node in layout.nodes.values()}
     promised = promise_rooms(fleet, (pod.needs for pod in waiting))

@@ -13,6 +13,8 @@ from kwokfast.study.play.fit.needs import PodNeeds, needs_of
 from kwokfast.study.play.fit.volumes import Volumes
 from kwokfast.study.play.record.nodes import NodeLog, SeenNode
 
+LONGEST_START = 900.0  # cluster-autoscaler's
+
 
 @dataclass(slots=True)
 class LivePod:
@@ -29,6 +31,11 @@ class LiveNode:
     resource: Object
     group: PlannedNodeGroup | None
     offer: Offer  # once it has been set up
+
+    def has_failed_to_start(self, now: float) -> bool:
+        """Whether an autoscaler has stopped counting on a node that was down from its creation."""
+        seen = self.seen
+        return seen.is_down and seen.booted is None and now >= seen.created + LONGEST_START
 
 
 class Layout:
@@ -52,9 +59,9 @@ class Layout:
         status, before = pod.get("status") or {}, (live.node, live.is_unschedulable)
         live.node = pod["spec"].get("nodeName") or status.get("nominatedNodeName", "")
         verdict = conditions_by_type(status).get("PodScheduled", {}).get("reason")
-        is_placed = live.node or "deletionTimestamp" in pod["metadata"]
-        live.is_unschedulable = verdict == "Unschedulable" and not is_placed
-        if (live.node, live.is_unschedulable) != before:
+        is_leaving = "deletionTimestamp" in pod["metadata"]
+        live.is_unschedulable = verdict == "Unschedulable" and not (live.node or is_leaving)
+        if (live.node, live.is_unschedulable) != before or is_leaving != live.needs.is_leaving:
             live.needs = needs_of(pod)  # a queue may have added to it while it was gated
             self.version += 1
 
@@ -77,11 +84,12 @@ class Layout:
     def unschedulable(self) -> list[LivePod]:
         return [pod for pod in self.pods.values() if pod.is_unschedulable]
 
-    def fleet(self) -> Fleet:
+    def fleet(self, now: float) -> Fleet:
         """A node that is still starting counts as it will be, with its DaemonSets' pods."""
         rooms, starting = dict[str, Room](), set[str]()
         for uid, node in self.nodes.items():
-            name, is_starting = node.seen.name, node.seen.set_up is None
+            name = node.seen.name
+            is_starting = node.seen.set_up is None and not node.has_failed_to_start(now)
             is_open = (is_starting or uid in self._log.ready) and not node.resource["spec"].get(
                 "unschedulable"
             )

@@ -5,12 +5,22 @@ from collections.abc import Callable
 from kwokfast.kube.client import Client
 from kwokfast.kube.objects.types import Object
 from kwokfast.study.design.plan import Variant
-from kwokfast.study.play.changes import Changes, NodeChange, OwnerChange, PodChange, StorageChange
+from kwokfast.study.play.changes import (
+    AutoscalerChange,
+    Changes,
+    NodeChange,
+    ObjectChange,
+    OwnerChange,
+    PodChange,
+    StorageChange,
+)
 from kwokfast.study.play.record.layout import Layout
 from kwokfast.study.play.record.lineage import Lineage
 from kwokfast.study.play.record.nodes import NodeLog
 from kwokfast.study.play.record.owners import Owners
+from kwokfast.study.play.record.pod_autoscalers import PodAutoscalers
 from kwokfast.study.play.record.pods import PodLog
+from kwokfast.study.play.record.services import Services
 from kwokfast.study.play.record.submissions import Submissions
 
 
@@ -31,6 +41,12 @@ class Ledger:
         changes.listen(OwnerChange, self.lineage.on_change)
         changes.listen(OwnerChange, self.owners.on_change)
         changes.listen(NodeChange, self.nodes.on_change)
+        self.services = Services(
+            variant.workloads, self.pods, self.nodes, self.owners, self.lineage, self.submissions
+        )
+        self.pod_autoscalers = PodAutoscalers()
+        changes.listen(ObjectChange, self.services.on_change)
+        changes.listen(AutoscalerChange, self.pod_autoscalers.on_change)
         self.layout, self.announce = Layout(variant.nodes, self.nodes), changes.announce
         # It costs much for each pod, and only nodes that are yet to be of use need it.
         if variant.grows or any(group.has_set_up for group in variant.nodes):

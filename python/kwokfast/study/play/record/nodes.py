@@ -1,14 +1,18 @@
 """Follows every node through its life: its creation, its boot, its set-up and its end."""
 
+import math
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from kwokfast.cluster.populate.templates import GPU
-from kwokfast.kube.objects.accessors import is_ready
+from kwokfast.config.annotations import DOWN, SHUTDOWN, STATE
+from kwokfast.kube.objects.accessors import annotations, is_ready
 from kwokfast.kube.objects.notes import startup_note
 from kwokfast.kube.objects.resources import amount_of
 from kwokfast.kube.objects.types import Object
 from kwokfast.study.play.changes import NodeChange
+from kwokfast.study.play.record.stretches import stretches
 
 NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
@@ -23,6 +27,19 @@ class SeenNode:
     booted: float | None = None  # it was Ready, and the node controller had opened it
     set_up: float | None = None
     deleted: float | None = None
+    outages: list[float] = field(default_factory=list)  # when it went down, came back, and so on
+    cordons: list[float] = field(default_factory=list)  # likewise
+    is_unready: bool = True
+
+    @property
+    def is_down(self) -> bool:
+        return len(self.outages) % 2 == 1
+
+    def down_stretches(self) -> Iterator[tuple[float, float]]:
+        """Yield those in which nothing ran on it, with the one after its deletion."""
+        yield from stretches(self.outages)
+        if self.deleted is not None:
+            yield self.deleted, math.inf
 
 
 class NodeLog:
@@ -48,6 +65,11 @@ class NodeLog:
                 uid, metadata["name"], metadata.get("labels", {}), now
             )
             self.by_name[seen.name].append(seen)
+        seen.labels = metadata.get("labels", {})
+        if seen.is_down != (annotations(node).get(STATE) in (DOWN, SHUTDOWN)):
+            seen.outages.append(now)
+        if len(seen.cordons) % 2 != bool(node["spec"].get("unschedulable")):
+            seen.cordons.append(now)
         allocatable, note = node["status"].get("allocatable") or {}, startup_note(node)
         held_back = note.resources.get(GPU, ("0", "0"))[1] if note else "0"
         seen.gpus = max(seen.gpus, amount_of(GPU, allocatable.get(GPU, held_back)))
@@ -64,6 +86,7 @@ class NodeLog:
             seen.set_up = None
         elif seen.booted is not None and seen.set_up is None:
             seen.set_up = now
+        seen.is_unready = not ready
         (self.ready.add if ready else self.ready.discard)(uid)
         if ready and is_closed:
             self.closed[uid] = [taint for taint in taints if taint["key"] not in NOT_READY_TAINTS]

@@ -18,6 +18,7 @@ from kwokfast.study.play.record.ledger import Ledger
 from kwokfast.study.play.record.phases import Span, split
 from kwokfast.study.play.record.pods import SeenPod
 from kwokfast.study.play.record.pulls import PullLog
+from kwokfast.study.play.record.stretches import stretches, without
 from kwokfast.study.play.record.submissions import Applied
 from kwokfast.study.reasons import Reason, WaitCause
 from kwokfast.study.run_record import NodeRecord, PodRecord, Uncreated
@@ -62,7 +63,7 @@ class RunOutcome:
 
     def pods(self) -> Iterator[PodRecord]:
         since_start, pulls = self._since_start, self._pulls
-        own_causes = why_no_node(self._ledger.layout, self._plan.variant.nodes)
+        own_causes = why_no_node(self._ledger.layout, self._plan.variant.nodes, self._end)
         images = {image for owned in self._pods for image in owned.pod.images}
         made_up = set(lacking_sizes(self._index, list(images)))
         for owned in self._pods:
@@ -71,6 +72,7 @@ class RunOutcome:
             why = self._why(owned, own_causes.get(pod.uid))
             is_replaced = job in self._queued_jobs and self._last_created[job] > until
             is_counted = pulls and made_up.isdisjoint(pod.images)
+            is_pushed_out = pod.is_preempted or pod.uid in self._sent.requeued
             yield PodRecord(
                 workload=applied.workload,
                 namespace=pod.namespace,
@@ -91,9 +93,7 @@ class RunOutcome:
                 serving=list(map(since_start, pod.serving)),
                 preempted=pod.is_preempted,
                 finished=pod.has_finished,
-                failed=pod.has_failed
-                and not pod.is_preempted
-                and pod.uid not in self._sent.requeued,
+                failed=pod.has_died or (pod.has_failed and not is_pushed_out),
                 is_lost=self._is_lost(pod),
                 is_of_unknown_length=pod.is_of_unknown_length and pod.ended is None,
                 was_held=applied.was_held or job in self._queued_jobs,
@@ -107,12 +107,18 @@ class RunOutcome:
     def nodes(self) -> Iterator[NodeRecord]:
         for namesakes in self._ledger.nodes.by_name.values():
             for node in namesakes:
+                life = [(max(node.set_up, self._sent.start), self._end)] if node.set_up else []
+                closed = [*node.down_stretches(), *stretches(node.cordons)]
                 yield NodeRecord(
                     node.name,
                     max(self._since_start(node.created), 0.0),
                     None if node.deleted is None else self._since_start(node.deleted),
                     node.gpus,
                     life_of(self._index.node_lives, node.labels).price,
+                    [
+                        (self._since_start(begin), self._since_start(end))
+                        for begin, end in without(life, closed)
+                    ],
                 )
 
     def failed_jobs(self) -> Iterator[str]:

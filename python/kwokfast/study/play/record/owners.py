@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kwokfast.kube.objects.types import Object
+from kwokfast.study.design.plan import SERVING_KINDS
 from kwokfast.study.play.changes import OwnerChange
 from kwokfast.study.play.record.pods import PodLog, controller_of
 from kwokfast.study.reasons import Reason, WaitCause
@@ -28,12 +29,15 @@ class Owners:
         self.resumed_at: defaultdict[str, list[float]] = defaultdict(list)
         self.with_deadlines: set[str] = set()  # Jobs that run, and will be stopped at the latest
         self.failures: dict[str, JobFailure] = {}
+        # Of each that keeps a number of pods running: that number, from each time on.
+        self.replicas: defaultdict[str, list[tuple[float, int]]] = defaultdict(list)
 
     def on_change(self, change: OwnerChange) -> None:
         uid, resource = change.uid, change.resource
         was_suspended = uid in self.suspended
         self.suspended.discard(uid)
         self.with_deadlines.discard(uid)
+        self._note_replicas(change)
         if resource is None:
             self.objects.pop(uid, None)
             return
@@ -50,6 +54,16 @@ class Owners:
             self.resumed_at[uid].append(change.at)
         if resource["spec"].get("activeDeadlineSeconds"):
             self.with_deadlines.add(uid)
+
+    def _note_replicas(self, change: OwnerChange) -> None:
+        resource = change.resource
+        if change.uid in self.replicas or (resource and resource["kind"] in SERVING_KINDS):
+            history, count = (
+                self.replicas[change.uid],
+                resource["spec"]["replicas"] if resource else 0,
+            )
+            if not history or history[-1][1] != count:
+                history.append((change.at, count))
 
     def uncreated(self) -> Iterator[tuple[str, int, Reason]]:
         """Yield the uid of each object that lacks pods, how many, and why."""

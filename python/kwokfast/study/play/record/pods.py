@@ -36,6 +36,7 @@ class SeenPod:
     is_daemon: bool = False
     parent: str = ""  # the uid of its controller, or else of its first owner
     priority: int = 0
+    millicores: int = 0  # that it requests
     has_run_time: bool = False
     node: str = ""
     scheduled: float | None = None
@@ -52,6 +53,7 @@ class SeenPod:
     is_of_unknown_length: bool = False
     leaving_since: float | None = None  # it has ended, or is being deleted
     is_preempted: bool = False
+    has_died: bool = False  # it left a node that was down
     counts_as: str = ""  # for its owner: "active", "Succeeded", or neither
 
 
@@ -145,17 +147,18 @@ def _first_sight(pod: Object, now: float) -> SeenPod:
     metadata, spec = pod["metadata"], pod["spec"]
     images = [each["image"] for each in by_container(spec).values()]
     images += [it["image"]["reference"] for it in spec.get("volumes", ()) if "image" in it]
-    gpus = wanted_requests(pod).amounts.get(GPU, 0)
+    requests = wanted_requests(pod).amounts
     names = metadata["uid"], metadata["namespace"], metadata["name"]
     return SeenPod(
         *names,
         controller_of(pod),
         images,
-        gpus,
+        requests.get(GPU, 0),
         now,
         is_daemon(pod),
         parent_of(pod).get("uid", ""),
         spec.get("priority", 0),
+        requests.get("cpu", 0),
     )
 
 
