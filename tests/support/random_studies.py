@@ -27,13 +27,13 @@ def after(seconds, *timers, reactions=1):
     return Within(seconds - 1, seconds + 1.2 * reactions + sum(max(1, 0.02 * it) for it in timers))
 
 
-def drawn(seed, folder):
+def drawn(forms, seed, folder):
     """Return its form's name, its fields, and the bounds of some figures of the workload `w`.
 
-    `end` is that of the run.
+    `end` is that of the run, and the cluster's figures are among them.
     """
     draw = random.Random(seed)
-    form = FORMS[seed % len(FORMS)]
+    form = forms[seed % len(forms)]
     fields, figures = form(draw, folder)
     return form.__name__, study(**{"nodes": ONE_NODE, "seed": seed} | fields), figures
 
