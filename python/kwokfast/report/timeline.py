@@ -14,7 +14,7 @@ _TICK_SECONDS = (1, 5, 10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 
 _MOST_TICKS, _MOST_LETTERS = 4, 20  # that fit a phone's width
 
 
-class Series(NamedTuple):
+class StepLine(NamedTuple):
     """Each value holds from its time until the next."""
 
     label: str
@@ -24,7 +24,7 @@ class Series(NamedTuple):
 
 
 class Timeline(NamedTuple):
-    lanes: Sequence[Sequence[Series]]
+    lanes: Sequence[Sequence[StepLine]]
     shaded: Sequence[tuple[float, float]]
     marks: Sequence[float]  # they are numbered from 1
 
@@ -49,22 +49,22 @@ def draw(timeline: Timeline, begin: float, end: float, show_time: Callable[[floa
 
 
 def _lane(
-    lane: Sequence[Series], behind: str, begin: float, end: float, x_of: Callable[[float], float]
+    lane: Sequence[StepLine], behind: str, begin: float, end: float, x_of: Callable[[float], float]
 ) -> str:
-    visible = [_within(series.points, begin, end) for series in lane]
+    visible = [_within(line.points, begin, end) for line in lane]
     top = math.ceil(max(value for points in visible for _, value in points)) or 1
     paths = []
-    for series, points in zip(lane, visible, strict=True):
+    for line, points in zip(lane, visible, strict=True):
         heights = [(x_of(at), round(_HEIGHT * (1 - value / top), 1)) for at, value in points]
         steps = "".join(f"H{x}V{y}" for x, y in heights[1:])
-        dashes = ' stroke-dasharray="4 3"' if series.is_dashed else ""
+        dashes = ' stroke-dasharray="4 3"' if line.is_dashed else ""
         paths.append(
-            f'<path stroke="{series.colour}"{dashes} d="M0 {heights[0][1]}{steps}H{_WIDTH}"/>'
+            f'<path stroke="{line.colour}"{dashes} d="M0 {heights[0][1]}{steps}H{_WIDTH}"/>'
         )
-    title = escape(" and ".join(series.label for series in lane))
+    title = escape(" and ".join(line.label for line in lane))
     grid = "".join(f'<path class="grid" d="M0 {y}H{_WIDTH}"/>' for y in (0, _HEIGHT))
     return (
-        legend((series.label, series.colour) for series in lane)
+        legend((line.label, line.colour) for line in lane)
         + f'<div class="y"><span>{top:,}</span><span>0</span></div>'
         f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" preserveAspectRatio="none" role="img" '
         f'aria-label="{title}, over time">{behind}{grid}{"".join(paths)}</svg>'

@@ -38,6 +38,11 @@ def _on_its_design(variant: Variant) -> Iterator[str]:
             "Groups grow and shrink by kwokfast's own model of cluster-autoscaler, which reacts "
             "10 to 20 s sooner."
         )
+    if variant.grows and any(it.action == "fail" and it.share == 1 for it in variant.events):
+        yield (
+            "An autoscaler may by chance buy nodes where they have failed, and then loses 15 min. "
+            "A few repeats can miss that."
+        )
     for workload in variant.workloads if variant.has_late_nodes else ():
         has_daemons = any(resource["kind"] == "DaemonSet" for _, resource in workload.objects)
         if has_daemons and not workload.is_of_daemon_sets:

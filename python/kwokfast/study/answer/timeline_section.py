@@ -7,7 +7,7 @@ from html import escape
 from kwokfast.config.units import format_span as span
 from kwokfast.report import timeline
 from kwokfast.report.markup import paragraph, prose
-from kwokfast.report.timeline import Series, Timeline
+from kwokfast.report.timeline import StepLine, Timeline
 from kwokfast.study.answer import table
 from kwokfast.study.answer.results import Results
 from kwokfast.study.answer.setup import event_words
@@ -45,14 +45,14 @@ def _of_run(variant: Variant, run: Run, name: str) -> Iterator[str]:
     steps, end = service.every_step, service.end
     lanes = [
         [
-            Series("Serving pods", _GIVEN, [(step.at, step.serving) for step in steps]),
-            Series("Wanted", _ASKED, [(step.at, step.wanted) for step in steps], is_dashed=True),
+            StepLine("Serving pods", _GIVEN, [(step.at, step.serving) for step in steps]),
+            StepLine("Wanted", _ASKED, [(step.at, step.wanted) for step in steps], is_dashed=True),
         ],
-        [Series("Nodes that take pods", _NODES, _nodes_up(run))],
+        [StepLine("Nodes that take pods", _NODES, _nodes_up(run))],
     ]
     if service.has_load:
-        capacity = Series("Capacity in cores", _GIVEN, [(it.at, it.capacity) for it in steps])
-        lanes.insert(0, [capacity, Series("Load", _ASKED, [(it.at, it.load) for it in steps])])
+        capacity = StepLine("Capacity in cores", _GIVEN, [(it.at, it.capacity) for it in steps])
+        lanes.insert(0, [capacity, StepLine("Load", _ASKED, [(it.at, it.load) for it in steps])])
     shaded = service.overloads if service.has_load else service.shortages
     state = "under capacity" if service.has_load else "short of pods"
     total = sum(closes - opens for opens, closes in shaded)

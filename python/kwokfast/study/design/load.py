@@ -20,13 +20,13 @@ _TIME_TITLES = ("time", "timestamp", "date", "seconds")
 _GAPS = ("", "null", "nan", "undefined")  # where a graph had no sample
 
 
-class Load(NamedTuple):
+class LoadSteps(NamedTuple):
     steps: list[tuple[float, float]]
     notes: list[str]
 
 
-def read_load(given: LoadFields, folder: Path, place: str) -> Load:
-    where, load = f"{place}.cpu", Load([], [])
+def read_load(given: LoadFields, folder: Path, place: str) -> LoadSteps:
+    where, load = f"{place}.cpu", LoadSteps([], [])
     if isinstance(given.cpu, str) and not re.fullmatch(r"[-+0-9.]+m?", given.cpu):
         with located(where):
             load = _from_csv(fields.beside(folder, given.cpu), given.column)
@@ -45,7 +45,7 @@ def read_load(given: LoadFields, folder: Path, place: str) -> Load:
             raise ConfigError(f"{where}: it has both {cores:g} and {other:g} cores at {at:g} s")
     fields.check_span(steps[-1][0], where)
     changes = [next(alike) for _, alike in itertools.groupby(steps, lambda step: step[1])]
-    return Load(changes, load.notes)
+    return LoadSteps(changes, load.notes)
 
 
 def _cores(text: str) -> float:
@@ -57,7 +57,7 @@ def _cores(text: str) -> float:
     raise ValueError(f"{text[:64]!r} is not a number of cores, such as 8, 2.5 or 500m")
 
 
-def _from_csv(path: Path, column: str) -> Load:
+def _from_csv(path: Path, column: str) -> LoadSteps:
     """The earliest date is time 0."""
     rows, samples = CsvRows(path), list[tuple[str, str, str]]()
     positions = _positions(column, rows.header, path)
@@ -85,7 +85,7 @@ def _from_csv(path: Path, column: str) -> Load:
     steps.append((min(time.seconds for time in times.values()) - first, min(steps)[1]))
     gaps = len(samples) - len(known)
     note = f"Rows of {path.name} that have no load, and so keep a neighbour's: {gaps:,}."
-    return Load(steps, [note] if gaps else [])
+    return LoadSteps(steps, [note] if gaps else [])
 
 
 def _time(text: str) -> cells.SubmitTime:

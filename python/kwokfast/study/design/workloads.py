@@ -17,7 +17,7 @@ from kwokfast.study.design import cells, fields
 from kwokfast.study.design.fields import beside, located, parsed
 from kwokfast.study.design.jobs import FOR_EVER, check_template, makes_pods, placed
 from kwokfast.study.design.jobs_csv import JobFile, read_jobs
-from kwokfast.study.design.load import Load, read_load
+from kwokfast.study.design.load import LoadSteps, read_load
 from kwokfast.study.design.manifests import pod_specs
 from kwokfast.study.design.plan import ArrivalStream, Job, Placing, Workload
 from kwokfast.study.design.schema import MAX_PODS, WorkloadFields
@@ -57,7 +57,7 @@ def read_workload(
     if given.manifest:
         _refuse_others(given, "manifest", place, allowed=_OF_MANIFESTS)
         listed_objects = _objects(given.manifest, folder, f"{place}.manifest")
-        load = read_load(given.load, folder, f"{place}.load") if given.load else Load([], [])
+        load = read_load(given.load, folder, f"{place}.load") if given.load else LoadSteps([], [])
         applying = workload(
             summary=f"applies {given.manifest if isinstance(given.manifest, str) else 'objects'}",
             objects=[(where, placed(resource, placing)) for where, resource in listed_objects],

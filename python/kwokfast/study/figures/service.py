@@ -36,7 +36,8 @@ class ServiceRun:
     def has_recovered(self) -> bool:
         """Whether its longest shortage was over by the run's end, and so has a known length."""
         longest = max(self.shortages, key=lambda it: it[1] - it[0], default=None)
-        return longest is None or longest[1] < self.end
+        is_whole = self.steps and self.steps[-1].serving >= self.steps[-1].wanted
+        return longest is None or longest[1] < self.end or bool(is_whole)
 
     @property
     def time_to_recover(self) -> float | None:

@@ -91,7 +91,12 @@ class RunEnding:
         is_played_out = plan.is_played_out or not plan.real_time
         if self._variant.open_ended or (is_played_out and ledger.has_ends_to_come()):
             return False
-        return ledger.are_waits_over()
+        return ledger.are_waits_over() and not (self._variant.events and self._has_unready_pods())
+
+    def _has_unready_pods(self) -> bool:
+        """Those of a node that has come back are Ready again only a little after it."""
+        pods = self._ledger.pods.pods.values()
+        return any(pod.leaving_since is None and len(pod.serving) % 2 == 0 for pod in pods)
 
     def _is_the_rest_idle(self) -> bool:
         """Real time is not spent on a stretch in which nothing can happen."""

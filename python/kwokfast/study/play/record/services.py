@@ -85,7 +85,7 @@ class Services:
                     at(date)[1] += count - before
         loads = {max(time, workload.at): cores for time, cores in workload.load}
         state, load = [0, 0, 0], 0.0
-        for time in sorted(time for time in {*changes, *loads} if start + time < end):
+        for time in sorted(time for time in {*changes, *loads} if time <= round(end - start, 3)):
             state = [sum(pair) for pair in zip(state, changes[time], strict=True)]
             load = loads.get(time, load)
             yield ServiceStep(time, state[0], state[1], state[2] / 1000, load)
