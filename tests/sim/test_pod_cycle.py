@@ -337,3 +337,16 @@ async def test_a_pod_goes_on_if_the_status_before_a_restarts_pull_is_lost(world)
     await until(lambda: world.pod(name)["status"]["containerStatuses"][0]["ready"], 300)
     pulls = [it for it in world.objects.all("events") if it["reason"] == "Pulling"]
     assert lost and len(pulls) == 2
+
+
+@pytest.mark.timeout(60)
+@simulated
+async def test_a_paced_pod_that_is_deleted_while_it_pulls_goes_when_its_node_does(world):
+    world.add_node()
+    await world.start("--simulate-sync-loop", "--image-pull-latency=1h")
+    name = world.add_pod()
+    await asyncio.sleep(5)
+    world.delete_pod(name, grace=30)
+    await asyncio.sleep(1)
+    world.objects.delete("nodes", ("", "a"))
+    await until(lambda: not world.objects.all("pods"))

@@ -16,6 +16,7 @@ from kwokfast.kubelet.rules.spec.admission import Rejection
 from kwokfast.kubelet.rules.spec.references import ObjectReference
 from kwokfast.kubelet.rules.spec.usage import RunningContainer, Usage, UsageSource
 from kwokfast.kubelet.rules.spec.volumes import Storage
+from kwokfast.kubelet.rules.sync import PULLING
 from kwokfast.kubelet.state.admissions import Admissions
 from kwokfast.kubelet.state.capacity import Capacity
 from kwokfast.kubelet.state.pod_ips import PodIps
@@ -74,8 +75,11 @@ class TableView:
 
     @property
     def notes(self) -> Mapping[str, float]:
-        work = self._record.work
-        return (work and work.notes) or {}
+        notes = (self._record.work and self._record.work.notes) or {}
+        if self._record.node.deleted:
+            # Its pull has gone with the node, and to go on would only begin another.
+            return {name: at for name, at in notes.items() if name != PULLING}
+        return notes
 
     @property
     def pressures(self) -> pressure.Pressures:

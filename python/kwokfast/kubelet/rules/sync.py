@@ -17,7 +17,7 @@ CLEAN_UP_SECONDS = 1.2  # the same for any other pod
 KILL_SECONDS = 1.5  # more, if the kubelet first has to kill a container of it
 RETRY_SECONDS = 12.5  # after a sync that failed. A kubelet draws from 10 to 15 s
 _START_SECONDS, _SYNC_SECONDS, _DELETE_SECONDS = 0.3, 1.0, 0.6
-_NEXT_SYNC, _PULLING, _STARTED, LAST_SYNC = "next sync", "pulling", "started", "last sync"
+_NEXT_SYNC, PULLING, _STARTED, LAST_SYNC = "next sync", "pulling", "started", "last sync"
 
 
 def is_worker_busy(view: NodeView, plan: PodPlan, now: float) -> bool:
@@ -49,7 +49,7 @@ class Sync:
     def __init__(self, plan: PodPlan, now: float, *, is_deleted: bool) -> None:
         self._plan, self._now, self._free_at, self._has_acted = plan, now, now, False
         plan.notes.pop(_NEXT_SYNC, None)
-        self.is_resumed = plan.notes.pop(_PULLING, None) is not None
+        self.is_resumed = plan.notes.pop(PULLING, None) is not None
         # What the worker has begun must show before it turns to a deletion.
         self.is_under_way = plan.notes.pop(_STARTED, None) is not None or self.is_resumed
         self._may_act = self.is_resumed or not is_deleted
@@ -69,7 +69,7 @@ class Sync:
         if self.is_resumed:
             plan.status, plan.events, plan.shows_addresses = {}, [], False
         if plan.pulls:
-            plan.notes[_PULLING] = self._now
+            plan.notes[PULLING] = self._now
         elif self._has_acted or self.is_resumed:
             plan.notes[_STARTED] = self._now
             self._rest(self._free_at + _SYNC_SECONDS)
