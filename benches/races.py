@@ -116,9 +116,11 @@ async def cold_start_with_events(race: Race) -> None:
                 break
     if race.contender.name != "kwok":
         # A node is Ready, and each container is Pulled, Created and Started, and perhaps Pulling.
-        each = 4 if race.contender.name == REALISTIC else 3
-        due = race.plane.nodes + 2 * each * race.plane.pods
-        check(race.figures["writes: POST events"] == due, f"not all of {due} Events were sent")
+        due, sent = race.plane.nodes + 6 * race.plane.pods, race.figures["writes: POST events"]
+        check(sent == due or (race.contender.name == REALISTIC and sent > due), f"{sent} Events")
+        started = list_objects(race.client, "/api/v1/events", {"fieldSelector": "reason=Started"})
+        count = len([None async for _ in started])
+        check(count == 2 * race.plane.pods, f"only {count} containers have a Started Event")
 
 
 async def cold_start_and_restart(race: Race) -> None:
