@@ -20,6 +20,8 @@ FIRST, LAST = map(int, os.environ.get("SIM_SEEDS", "0-59").split("-"))
 @simulated
 async def test_features_combine(world, seed, monkeypatch):
     monkeypatch.setattr("kwokfast.kube.rounds._LOADED_WRITES", 2)
+    if seed % 4 == 1:
+        monkeypatch.setattr("kwokfast.kubelet.controller.parts._STATUS_WORKERS", 3)
     print(scenario := Scenario(world, seed))
     await scenario.begin()
     for _ in range(2):

@@ -3,6 +3,8 @@
 import asyncio
 
 from tests.sim.loop import now, until
+from tests.sim.server import Fate
+from tests.sim.stages import POD_STAGES
 from tests.sim.world import simulated
 
 
@@ -58,3 +60,30 @@ async def test_once_the_load_is_over_nothing_waits(world):
     asked = now()
     await until(lambda: len(world.objects.all("pods")) == 2)
     assert writes_by_pod(world)[name][2].at - asked < 0.02
+
+
+@simulated
+async def test_at_a_kubelets_pace_timers_wait_for_a_round_too(world):
+    world.in_rounds = True
+    world.add_node()
+    await world.start("--simulate-sync-loop", "--pod-start-delay=1s-3s")
+    began, names = now(), []
+    for _ in range(300):
+        names.append(world.add_pod())
+        await asyncio.sleep(0.02)
+    await world.await_phase(*names)
+    firsts = [it for it in world.server.writes("pods", began + 1) if not it.behind]
+    assert len({round(call.at, 2) for call in firsts if call.at < began + 6}) <= 2 * 5 / 0.1
+
+
+@simulated
+async def test_a_backlog_of_stages_goes_in_groups_and_each_plays_once(world):
+    world.in_rounds = True
+    world.add_node()
+    names = [world.add_pod() for _ in range(1000)]
+    world.server.fate = lambda call: Fate(to_server=0.02)
+    await world.start(f"--config={world.write('stages.yaml', *POD_STAGES)}")
+    await world.await_phase(*names)
+    writes = world.server.writes("pods")
+    assert len(writes) == 1000 and max(call.behind for call in writes) == 7
+    assert sum(bool(call.behind) for call in writes) > 500

@@ -14,7 +14,7 @@ from aiohttp.test_utils import make_mocked_request
 
 from kwokfast.config.load import load_config
 from kwokfast.kube.client import Client
-from kwokfast.kube.rounds import Rounds
+from kwokfast.kube.rounds import RoundedClock, Rounds
 from kwokfast.kubelet.controller.start import run_parts
 from kwokfast.kubelet.controller.wiring import wire
 from kwokfast.kubelet.server.listener import _TURNS
@@ -60,9 +60,12 @@ class Process:
         client = Client(
             self.access, settings.kube_api_qps, settings.kube_api_burst, steady=own.steady
         )
+        if in_rounds:
+            own = own._replace(date=RoundedClock(own.date, lambda: client.rounds))
         self.parts = wire(config, client, own, name, heartbeats=skipping is None)
         if in_rounds:
-            client.rounds = Rounds(own.steady, lambda: self.parts.shared.status_pool.is_full)
+            pool, is_paced = self.parts.shared.status_pool, settings.simulate_sync_loop
+            client.rounds = Rounds(own.steady, lambda: pool.is_full, is_patient=is_paced)
         self.task = asyncio.create_task(run_parts(self.parts))
 
     async def get(self, path):

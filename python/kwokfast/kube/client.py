@@ -40,6 +40,7 @@ _CONNECT_SECONDS = 10.0
 # Load balancers drop idle connections without a word.
 _MAX_IDLE_SECONDS = 50.0
 _MAX_REDIRECTS = 10
+_LARGEST_GROUP = 8
 _LEAST_PATIENT_SECONDS, _NEW_POD = 3.0, b'"ADDED"'
 # The others would turn a write into a read.
 _REDIRECTS = (307, 308)
@@ -125,10 +126,18 @@ class Client:
             self.raise_if_retryable(request, response)
         return response
 
-    async def send_unhurried(self, request: Request) -> Response:
-        """As `send`, for a write that may go behind others, and does no harm if it is repeated."""
-        if self.rounds and self.rounds.has_time and (depth := self.pipelining.depth) > 1:
-            outcome = await self._gathering.send((request.method, request.resource), request, depth)
+    def group_size(self) -> int:
+        """Return how many repeatable writes go together just now, even if they are urgent."""
+        has_backlog = self.rounds and self.rounds.has_backlog
+        return min(self.pipelining.depth, _LARGEST_GROUP) if has_backlog else 1
+
+    async def send_repeatable(self, request: Request, *, is_urgent: bool) -> Response:
+        """As `send`, for a write that does no harm if it is repeated. It may go behind others."""
+        rounds, most = self.rounds, self.group_size()
+        if rounds and rounds.has_time and (rounds.is_patient or not is_urgent):
+            most = self.pipelining.depth
+        if most > 1:
+            outcome = await self._gathering.send((request.method, request.resource), request, most)
             if isinstance(outcome, ApiError):
                 raise outcome
             if outcome:
@@ -154,7 +163,8 @@ class Client:
             if len(requests) == 1:
                 return [error]
         if len(replies) == len(requests) and all(reply.status in _USUAL for reply in replies):
-            self.pipelining.went_well(len(requests), self.steady.now() - started)
+            unread = self.rounds.seconds / 2 if self.rounds and self.rounds.is_loaded else 0.0
+            self.pipelining.went_well(len(requests), self.steady.now() - started - unread)
             return list(replies)
         if len(requests) == 1:
             return list(replies)
@@ -241,7 +251,7 @@ class Client:
             return None
         if request.method == "GET":
             is_busy = is_watch and request.resource in ("pods", "nodes")
-            urgent = _NEW_POD if request.resource == "pods" else b""
+            urgent = _NEW_POD if request.resource == "pods" and not self.rounds.is_patient else b""
             return Patience(self.rounds, urgent) if is_busy else None
         return Patience(self.rounds, is_routine=request.exempt and count > 1)
 

@@ -7,12 +7,13 @@ round then reads all that has come. A new pod is still heard of at once, unless 
 
 import asyncio
 import fcntl
+import math
 import socket
 import termios
 from collections import deque
 from collections.abc import Callable
 
-from kwokfast.clock import Alarm, Clock
+from kwokfast.clock import Alarm, Clock, Timer
 
 LONGEST_ROUND, SHORTEST_ROUND = 0.1, 0.001
 _LOOK_SECONDS, _LOADED_WRITES = 0.5, 20
@@ -45,14 +46,19 @@ class Muffler:
 
 
 class Rounds:
-    """`is_backlogged` says whether work waits for a worker anyway."""
+    """`is_backlogged` says whether work waits for a worker anyway.
 
-    def __init__(self, steady: Clock, is_backlogged: Callable[[], bool]) -> None:
-        self._steady, self._is_backlogged = steady, is_backlogged
-        self._alarm, self._seconds = Alarm(steady, self._round), LONGEST_ROUND
+    With `is_patient`, pods take seconds to start, so that not even their starts are urgent.
+    """
+
+    def __init__(
+        self, steady: Clock, is_backlogged: Callable[[], bool], *, is_patient: bool = False
+    ) -> None:
+        self._steady, self._is_backlogged, self.is_patient = steady, is_backlogged, is_patient
+        self._alarm, self.seconds = Alarm(steady, self._round), LONGEST_ROUND
         self._muffled: set[Muffler] = set()
         self._put_off: dict[Callable[[], None], None] = {}
-        self.is_loaded = self._is_due = self._has_backlog = False
+        self.is_loaded = self._is_due = self.has_backlog = False
         self._writes, self._look_at = 0, 0.0
         self._gaps, self._news_at = deque([0.0] * _GAPS_KEPT, _GAPS_KEPT), 0.0
         self._out = self._answered = 0  # of requests that go together, each batch counts once
@@ -60,7 +66,7 @@ class Rounds:
     @property
     def has_time(self) -> bool:
         """Whether there is a load, and the server keeps up with it."""
-        return self.is_loaded and not self._has_backlog
+        return self.is_loaded and not self.has_backlog
 
     def note_sent(self, writes: int) -> None:
         self._look_at_the_load()
@@ -72,7 +78,7 @@ class Rounds:
 
     def muffle(self, muffler: Muffler, *, is_routine: bool) -> None:
         """Have the next round read it, if that is worth the delay. `is_routine` says that it is."""
-        may_wait = self._has_backlog if muffler.is_urgent else is_routine or self.is_loaded
+        may_wait = self.has_backlog if muffler.is_urgent else is_routine or self.is_loaded
         if may_wait and muffler not in self._muffled:
             muffler.set(is_on=True)
             self._muffled.add(muffler)
@@ -98,10 +104,16 @@ class Rounds:
         self._put_off[work] = None
         self._expect_a_round()
 
+    def wait_for_a_beat(self, seconds: float) -> float:
+        """Return by how much a timer that is due in so many seconds may wait for a round."""
+        due = self._steady.now() + seconds
+        return _next_beat(due) - due if self.is_patient and self.is_loaded else 0.0
+
     def _expect_a_round(self) -> None:
         if not self._is_due:
             self._is_due = True
-            self._alarm.set(self._steady.now() + self._seconds)
+            now = self._steady.now()
+            self._alarm.set(min(now + self.seconds, _next_beat(now + SHORTEST_ROUND)))
 
     def _look_at_the_load(self) -> None:
         if (now := self._steady.now()) >= self._look_at:
@@ -111,17 +123,35 @@ class Rounds:
 
     def _round(self) -> None:
         self._look_at_the_load()
-        self._is_due, self._has_backlog = False, self.is_loaded and self._is_backlogged()
-        if self._answered > max(_LEAST_ROOM, _ANSWERED_SHARE * self._out):
-            self._seconds = max(self._seconds * 0.7, SHORTEST_ROUND)
+        self._is_due, self.has_backlog = False, self.is_loaded and self._is_backlogged()
+        is_crowded = self._answered > max(_LEAST_ROOM, _ANSWERED_SHARE * self._out)
+        if is_crowded and (self.has_backlog or not self.is_patient):
+            self.seconds = max(self.seconds * 0.7, SHORTEST_ROUND)
         else:
-            self._seconds = min(self._seconds * 1.1, LONGEST_ROUND)
+            self.seconds = min(self.seconds * 1.1, LONGEST_ROUND)
         self._answered = 0
         for muffler in list(self._muffled):
-            may_wait = self._has_backlog if muffler.is_urgent else self.is_loaded
+            may_wait = self.has_backlog if muffler.is_urgent else self.is_loaded
             if not may_wait or muffler.has_news:
                 self.release(muffler)
         if self._muffled:
             self._expect_a_round()
         while self._put_off:
             self._put_off.popitem()[0]()
+
+
+class RoundedClock(Clock):
+    """A real clock whose timers wait for a round, where `rounds` gives any and they allow it."""
+
+    def __init__(self, clock: Clock, rounds: Callable[[], Rounds | None]) -> None:
+        super().__init__(clock.now)
+        self._rounds = rounds
+
+    def call_at(self, at: float, callback: Callable[[], object]) -> Timer:
+        rounds = self._rounds()
+        wait = rounds.wait_for_a_beat(at - self.now()) if rounds else 0.0
+        return super().call_at(at + wait, callback)
+
+
+def _next_beat(after: float) -> float:
+    return math.ceil(after / LONGEST_ROUND) * LONGEST_ROUND

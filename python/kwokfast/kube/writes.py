@@ -24,7 +24,7 @@ async def patch_object(
 ) -> str | None:
     """Return the object's new version, or None if the patch was outdated."""
     request = Request("PATCH", path, resource, patch, STRATEGIC_PATCH, METADATA_ONLY)
-    response = await (client.send if is_urgent else client.send_unhurried)(request)
+    response = await client.send_repeatable(request, is_urgent=is_urgent)
     if response.status < 300:
         return reply_version(response.body) or ""
     if (error := ApiError.from_response(response)).is_outdated:
@@ -47,6 +47,6 @@ async def delete_now(client: Client, path: str, resource: str, uid: str) -> None
     """Delete with no grace period. The uid keeps a slow request from hitting a namesake."""
     options = orjson.dumps({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
     request = Request("DELETE", path, resource, options, accept=METADATA_ONLY)
-    response = await client.send_unhurried(request)
+    response = await client.send_repeatable(request, is_urgent=False)
     if response.status >= 300 and not (error := ApiError.from_response(response)).is_outdated:
         raise error

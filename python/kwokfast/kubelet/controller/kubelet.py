@@ -15,7 +15,7 @@ from kwokfast.errors import ConfigError
 from kwokfast.kube.auth.credentials import Credentials
 from kwokfast.kube.client import Client
 from kwokfast.kube.objects.types import Object
-from kwokfast.kube.rounds import Rounds
+from kwokfast.kube.rounds import RoundedClock, Rounds
 from kwokfast.kubelet.controller import heap
 from kwokfast.kubelet.controller.progress import report_progress
 from kwokfast.kubelet.controller.report_writer import ReportWriter
@@ -48,6 +48,8 @@ class Kubelet:
             dry_run=settings.dry_run,
             paced_by=None if clocks.date is WALL else clocks.date,
         )
+        if clocks.date is WALL:
+            clocks = clocks._replace(date=RoundedClock(WALL, lambda: client.rounds))
         self._parts = wire(
             config, client, clocks, identity, listener, heartbeats=heartbeats, cores_of=cores_of
         )
@@ -64,8 +66,11 @@ class Kubelet:
                 work += [report_progress(parts), heap.trim()]
                 # A simulated clock would take a process with unread news for one at rest.
                 if sys.platform == "linux" and not REAL_WAITS.are_heeded:
-                    pool = self._shared.status_pool
-                    client.rounds = Rounds(client.steady, lambda: pool.is_full)
+                    pool, is_paced = (
+                        self._shared.status_pool,
+                        self._shared.settings.simulate_sync_loop,
+                    )
+                    client.rounds = Rounds(client.steady, lambda: pool.is_full, is_patient=is_paced)
             async with asyncio.TaskGroup() as group:
                 for each in (*work, run_parts(parts)):
                     group.create_task(each)

@@ -53,7 +53,7 @@ class NodeStatus:
         self._pressures, self._setup_pods = pressures, setup_pods
         self._image_gap = settings.node_status_update_frequency
         self._early_writes = TokenBucket(clock, _EARLY_WRITES_A_SECOND, _EARLY_BURST)
-        self._queue = pool.queue("nodes", self._reconcile, clock)
+        self._queue = pool.queue("nodes", self._reconcile, clock, client.group_size)
         self._unsettled: dict[str, bytes] = {}  # nodes whose status is not what the rules want
         self._written_at: dict[str, float] = {}
 

@@ -60,7 +60,7 @@ class PodRunner:
         self.is_followed, self._is_staged = is_followed, is_staged
         self._is_listing = False
         self._warned: dict[int, tuple[str, ...]] = {}
-        self._queue = pool.queue("pods", self._reconcile, clock)
+        self._queue = pool.queue("pods", self._reconcile, clock, client.group_size)
         self._starter = FastStarter(
             settings,
             client,

@@ -60,7 +60,10 @@ class StageRunner(Generic[K]):
         self._settings, pool, self._clock, self._executor, self._seed, self._live, scope = context
         self._kind, self._shares = kind, scope is not None and kind in (NODE, POD)
         self._queue = pool.queue(
-            f"{kind.name} stages ({kind.api_version})", self._reconcile, self._clock
+            f"{kind.name} stages ({kind.api_version})",
+            self._reconcile,
+            self._clock,
+            self._executor.group_size,
         )
         self._objects: dict[K, _Tracked] = {}
         self._lifecycle = Lifecycle()

@@ -67,7 +67,7 @@ class StageExecutor:
         self._settings, self._client, self._store = settings, client, store
         self._nodes, self._events, self._clock = nodes, events, clock
         self._started_at = clock.now()
-        self.discovery = Discovery(client)
+        self.discovery, self.group_size = Discovery(client), client.group_size
 
     async def mark(self, kind: ObjectKind, metadata: Object) -> bool:
         """Note on a node or a pod that it is now the Stages'. Return whether that landed."""
@@ -199,7 +199,12 @@ class StageExecutor:
             JSON if whole or subresource not in ("", "status") else METADATA_ONLY,
             headers=header("Impersonate-User", username),
         )
-        response = await self._client.send(request)
+        # A JSON patch may append, and so do harm if it is repeated.
+        response = await (
+            self._client.send(request)
+            if patch_type == "json" or username
+            else self._client.send_repeatable(request, is_urgent=True)
+        )
         # A 404 may also mean that this kind has no such subresource, which is the Stage's fault.
         if response.status >= 300:
             error = ApiError.from_response(response)

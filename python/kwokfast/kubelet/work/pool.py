@@ -45,6 +45,7 @@ class WorkerPool:
     ) -> None:
         self._steady, self._fence, self._pipelining = steady, fence, pipelining
         self.queues: list[_AnyQueue] = []
+        self._group_sizes: dict[str, Callable[[], int]] = {}  # by the queue's name
         self.concurrency = float(workers)
         self._workers, self._stats, self._limiter = workers, stats, limiter
         self._idle: list[asyncio.Future[None]] = []
@@ -56,14 +57,18 @@ class WorkerPool:
         name: str,
         reconcile: Callable[[K], Awaitable[bool | None]],
         clock: Clock | None = None,
+        group_size: Callable[[], int] | None = None,
     ) -> WorkQueue[K]:
         """Add a queue. All take turns.
 
         `reconcile` decides from the latest state and sends. It returns True if it wrote, and raises
         ApiError to be retried. The queue's deadlines are on `clock`, or else the steady one.
+        `group_size` says how many keys one worker may take at once, as their writes go together.
         """
         queue = WorkQueue(name, reconcile, self._wake, clock or self._steady, self._steady)
         self.queues.append(queue)
+        if group_size:
+            self._group_sizes[name] = group_size
         return queue
 
     def batches(
@@ -151,7 +156,7 @@ class WorkerPool:
             started = self._steady.now()
             source, keys, ready_since = taken
             if isinstance(source, WorkQueue):
-                wrote = await self._reconcile(source, keys, ready_since)
+                wrote = await self._reconcile_group(source, keys, ready_since)
             else:
                 wrote = await self._reconcile_batch(source, keys, ready_since)
             self._busy -= 1
@@ -159,6 +164,17 @@ class WorkerPool:
             if spent > _TURN_SECONDS:
                 spent = 0.0
                 await asyncio.sleep(0)
+
+    def _reconcile_group(self, queue: WorkQueue[Any], key: Any, since: float) -> Awaitable[bool]:
+        size = self._group_sizes[queue.name]() if queue.name in self._group_sizes else 1
+        if size > 1 and (riders := queue.take_riders(self.concurrency, size - 1)):
+            return self._reconcile_together(queue, [(key, since), *riders])
+        return self._reconcile(queue, key, since)
+
+    async def _reconcile_together(
+        self, queue: WorkQueue[Any], taken: list[tuple[Any, float]]
+    ) -> bool:
+        return any(await asyncio.gather(*(self._reconcile(queue, *each) for each in taken)))
 
     async def _reconcile(self, queue: WorkQueue[Any], key: Any, ready_since: float) -> bool:
         wrote = False

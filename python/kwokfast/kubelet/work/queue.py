@@ -1,5 +1,6 @@
 """A queue of keys. A burst on one key is one run, and no key runs twice at once."""
 
+import math
 from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Generic
@@ -36,6 +37,7 @@ class WorkQueue(Generic[K]):
         self._fresh: deque[K] = deque()
         self._retries: deque[K] = deque()
         self._running: set[K] = set()
+        self._riders: set[K] = set()  # those running keys that have no worker of their own
         self._failures: dict[K, int] = {}
         self._deadlines = Timers(clock, self.add)
         self._backing_off = Timers(steady, self.add)
@@ -76,7 +78,7 @@ class WorkQueue(Generic[K]):
             self._tidy()
 
     def free_workers(self, workers: float) -> float:
-        return workers - len(self._running) - self._workers_resting
+        return workers - len(self._running) + len(self._riders) - self._workers_resting
 
     def take(self, workers: float) -> tuple[K, float] | None:
         """Return the next key and when it became ready. Fresh work goes before retries."""
@@ -90,8 +92,16 @@ class WorkQueue(Generic[K]):
                 return key, ready_since
         return None
 
+    def take_riders(self, workers: float, most: int) -> list[tuple[K, float]]:
+        """Return more keys for a worker that has taken one, if there are enough for all workers."""
+        count = 0 if self._failures else min(most, int(len(self._wanted) / workers))
+        riders = list(filter(None, (self.take(math.inf) for _ in range(count))))
+        self._riders.update(key for key, _ in riders)
+        return riders
+
     def done(self, key: K) -> None:
         self._running.discard(key)
+        self._riders.discard(key)
         if self._failures:
             self._failures.pop(key, None)
         if key in self._wanted:
@@ -101,6 +111,7 @@ class WorkQueue(Generic[K]):
     def failed(self, key: K, retry_after: float = 0.0, *, any_key_would: bool = False) -> None:
         """Retry later. Fresh keys are slowed down too only if `any_key_would` have failed."""
         self._running.discard(key)
+        self._riders.discard(key)
         self._wanted.pop(key, None)
         self._deadlines.cancel(key)
         now = self._steady.now()
