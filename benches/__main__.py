@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from benches import contenders, delivery, local_cluster, races, studies
+from benches import contenders, delivery, density, local_cluster, races, studies
 from benches.contenders import Contender, ours
 from benches.control_plane import control_plane, etcd_is_current
 from benches.core import index_run
@@ -23,8 +23,8 @@ _PEER_STALLS = 3
 class Suite:
     """Each public method is one benchmark."""
 
-    def __init__(self, runs: int, tiny: bool, only: tuple[str, ...], light: bool) -> None:
-        self._runs, self._tiny, self._only, self._light = runs, tiny, only, light
+    def __init__(self, runs: int, tiny: bool, only: tuple[str, ...]) -> None:
+        self._runs, self._tiny, self._only = runs, tiny, only
         self.results: dict[str, Table] = {}
 
     def index(self) -> None:
@@ -48,11 +48,16 @@ class Suite:
         racers = [ours("kwokfast"), contenders.floor()]
         if stages := contenders.fast_stage_flags():
             racers.append(ours("kwokfast, kwok's Stages", *stages))
-        self._race_kwok("cold-start", (5000, 20_000), racers, races.cold_start)
+        self._race_kwok("cold-start", (5000, 20_000), racers, races.cold_start, light=True)
+
+    def cold_start_of_deployments(self) -> None:
+        title = "cold-start-of-deployments"
+        self._race_kwok(title, (5000, 20_000), [ours("kwokfast")], races.cold_start)
 
     def idle(self) -> None:
         workload = functools.partial(races.idle, lease_seconds=4 if self._tiny else 40)
-        self._race_kwok("idle", (3000, 3000), [ours("kwokfast")], workload)
+        racers = [ours("kwokfast"), contenders.floor()]
+        self._race_kwok("idle", (3000, 3000), racers, workload, light=True)
 
     def churn(self) -> None:
         workload = functools.partial(races.churn, rate=50, seconds=1 if self._tiny else 30)
@@ -61,7 +66,17 @@ class Suite:
 
     def events(self) -> None:
         racers = [ours("kwokfast", "--enable-events"), ours(races.REALISTIC, "--profile=realistic")]
-        self._race_kwok("events", (1000, 5000), racers, races.cold_start_with_events)
+        self._race_kwok("events", (1000, 5000), racers, races.cold_start_with_events, light=True)
+
+    def kubelet_density(self) -> None:
+        if not density.is_at_hand():
+            print("Skipping kubelet-density: set KUBE_BURNER_BIN and KUBE_BURNER_DENSITY.")
+            return
+        workload = functools.partial(
+            density.kubelet_density, pods=10 if self._tiny else 600, rate=20
+        )
+        racers = [ours("kwokfast", "--enable-events")]
+        self._race_kwok("kubelet-density", (100, 0), racers, workload, is_whole=True)
 
     def up(self) -> None:
         nodes, _ = self._size(30_000, 0)
@@ -78,18 +93,15 @@ class Suite:
 
     def study(self) -> None:
         pods = 10 if self._tiny else 1000
-        run = functools.partial(studies.arrivals, rates="unlimited")
-        entries = {
-            "at once": functools.partial(run, pods, at_once=True),
-            "7 s apart": functools.partial(run, pods, at_once=False),
-            "7 s apart, ten times as many": functools.partial(run, 10 * pods, at_once=False),
+        arrivals = functools.partial(studies.arrivals, pods, rates="unlimited", at_once=False)
+        spans: dict[str, Callable[[], Figures]] = {
+            "a quiet day": studies.quiet_day,
+            f"{pods:,} pods, 7 s apart": arrivals,
         }
-        self._rounds(f"study: {pods:,} pods", entries, "at once")
-        spans = {"a quiet day": studies.quiet_day}
         if not self._tiny:
             spans["a day with an hourly CronJob"] = studies.day_of_cron_jobs
             spans["a week with 200 jobs"] = studies.week_of_jobs
-        self._rounds("study: long spans", spans, None)
+        self._rounds("study", spans, None)
 
     def replay(self) -> None:
         nodes, pods = self._size(100_000, 1_000_000)
@@ -155,6 +167,7 @@ class Suite:
         size: tuple[int, int],
         racers: list[Contender],
         workload: Callable[[races.Race], Awaitable[None]],
+        **options: bool,
     ) -> None:
         if (kwok := contenders.tuned_kwok()) is None:
             print(
@@ -167,7 +180,7 @@ class Suite:
             )
         else:
             racers.append(kwok)
-        self._race(title, size, racers, workload, "kwok")
+        self._race(title, size, racers, workload, "kwok", **options)
 
     def _race(
         self,
@@ -176,10 +189,14 @@ class Suite:
         racers: list[Contender],
         workload: Callable[[races.Race], Awaitable[None]],
         reference: str | None,
+        *,
+        light: bool = False,
+        is_whole: bool = False,
     ) -> None:
-        with control_plane(*self._size(*size), self._light) as plane:
+        with control_plane(*self._size(*size), light) as plane:
             entries = {
-                racer.name: functools.partial(races.run, plane, racer, workload) for racer in racers
+                racer.name: functools.partial(races.run, plane, racer, workload, is_whole=is_whole)
+                for racer in racers
             }
             pods = f"{plane.pods:,} light pods" if plane.light else f"{plane.pods:,} pods"
             self._rounds(f"{title}: {plane.nodes:,} nodes, {pods}", entries, reference)
@@ -215,16 +232,12 @@ NAMES = [name.replace("_", "-") for name in vars(Suite) if not name.startswith("
     "--runs", type=click.IntRange(1), default=3, show_default=True, help="Rounds of each."
 )
 @click.option("--only", multiple=True, metavar="CONTENDER", help="Run just these contenders.")
-@click.option(
-    "--light-pods", is_flag=True, help="On the real server, use pods of two bare containers."
-)
 @click.option("--tiny", is_flag=True, help="Run at a size that only checks correctness.")
 @click.option("--output", type=Path, help="Also write every run's figures here, as JSON.")
 def main(
     names: tuple[str, ...],
     runs: int,
     only: tuple[str, ...],
-    light_pods: bool,
     tiny: bool,
     output: Path | None,
 ) -> None:
@@ -232,7 +245,7 @@ def main(
         raise click.ClickException("this is a debug build; run `make build` for a release one")
     # An installed package has its bytecode, and a checkout may not.
     compileall.compile_dir(contenders.ROOT / "python", quiet=1)
-    suite = Suite(runs, tiny, only, light_pods)
+    suite = Suite(runs, tiny, only)
     for name in names or NAMES:
         getattr(suite, name.replace("-", "_"))()
         if output:

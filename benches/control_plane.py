@@ -44,28 +44,29 @@ class ControlPlane:
             asyncio.run(self._fill(cluster.kubeconfig))
 
     @contextlib.contextmanager
-    def restored(self) -> Iterator[kwokfast.Cluster]:
+    def restored(self, *, is_whole: bool = False) -> Iterator[kwokfast.Cluster]:
+        """Only a cluster that `is_whole` has a scheduler and the controllers."""
         for part in ("etcd", "pki"):
             shutil.copytree(self._scratch / "filled" / part, self._scratch / "run" / part)
         shutil.copy(self._scratch / "filled/cluster.json", self._scratch / "run")
         try:
-            with self._cluster("run") as cluster:
+            with self._cluster("run", is_whole=is_whole) as cluster:
                 yield cluster
         finally:
             shutil.rmtree(self._scratch / "run")
 
     @contextlib.contextmanager
-    def _cluster(self, name: str) -> Iterator[kwokfast.Cluster]:
+    def _cluster(self, name: str, *, is_whole: bool = False) -> Iterator[kwokfast.Cluster]:
         assets = self._scratch / "bin"
         if not assets.exists():
             assets.mkdir()
-            others = find_binaries(["kube-apiserver"])
+            others = find_binaries(["kube-apiserver", "kube-scheduler", "kube-controller-manager"])
             for program, path in (others | {"etcd": etcd_binary()}).items():
                 (assets / program).symlink_to(Path(path).absolute())
         with (
             mock.patch.dict(os.environ, KUBEBUILDER_ASSETS=str(assets)),
             kwokfast.Cluster(
-                self._scratch / name, scheduler=False, controller_manager=False
+                self._scratch / name, scheduler=is_whole, controller_manager=is_whole
             ) as cluster,
         ):
             yield cluster

@@ -1,15 +1,17 @@
-"""The least that a Python process can spend on our writes: `python -m benches.floor KUBECONFIG`.
+"""The least that a Python process can spend on our writes.
 
-It holds the same two watches and sends as many writes of the same size. Like us, it works in ticks
-only under a backlog. It decides nothing and checks nothing, finds pods by a byte search, and
-retries no write.
+`python -m benches.floor KUBECONFIG LEASE_SECONDS` holds the same two watches, and sends no more
+writes than we do, of the same size. Under a backlog it sleeps between them. It decides nothing and
+checks nothing, finds pods by a byte search, and retries no write.
 """
 
 import asyncio
+import itertools
 import re
 import sys
 import time
-from collections import deque
+from collections import defaultdict, deque
+from datetime import UTC, datetime
 from typing import cast
 
 import httptools
@@ -22,6 +24,8 @@ from kwokfast.kube.client import METADATA_ONLY, STRATEGIC_PATCH, Client
 from kwokfast.kube.reflector import list_objects
 
 _CONNECTIONS, _TICK = 32, 0.01
+_IMAGE_GAP, _RENEWAL_GAP, _SHORT_LEASE = 10.0, 0.5, 40
+_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _PODS = "/api/v1/namespaces/default/pods"
 _EVENT = re.compile(rb'\{"type":"(ADDED|MODIFIED)".{0,80}?"name":"pod-(\d+)"(.{0,260})')
 _VERSION = re.compile(rb'"resourceVersion":"(\d+)"')
@@ -39,6 +43,11 @@ def _request(method: str, path: str, body: object) -> bytes:
 
 def _watch_request(path: str, version: str) -> bytes:
     return f"GET {path}?watch=1&resourceVersion={version} HTTP/1.1\r\nHost: floor\r\n\r\n".encode()
+
+
+def _lease_spec() -> dict[str, object]:
+    stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    return {"spec": {"holderIdentity": "floor", "renewTime": stamp}}
 
 
 def _conditions(kinds: tuple[str, ...], status: str) -> list[dict[str, str]]:
@@ -106,6 +115,7 @@ class _Floor:
         self.waiting: deque[bytes] = deque()
         self.nodes = 0
         self._ending: set[int] = set()
+        self._listed_until = defaultdict[int, float](float)  # by node
         self._running = _pod_status("Running", {"running": {"startedAt": _TIME}})
         self._ended = _pod_status("Succeeded", {"terminated": {"exitCode": 0}})
         self._delete = _request("DELETE", f"{_PODS}/pod-%d", {"gracePeriodSeconds": 0})
@@ -121,14 +131,14 @@ class _Floor:
             self.idle.pop().write(self.waiting.popleft())
 
     def start_node(self) -> None:
-        lease = {"metadata": {"name": f"node-{self.nodes}"}, "spec": {"holderIdentity": "floor"}}
-        path = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
-        self.waiting += (_request("POST", path, lease), self._ready % self.nodes)
+        lease = {"metadata": {"name": f"node-{self.nodes}"}} | _lease_spec()
+        self.waiting += (_request("POST", _LEASES, lease), self._ready % self.nodes)
         self.nodes += 1
 
     def start_pod(self, number: int, *, with_images: bool) -> None:
         self.waiting.append(_for_pod(self._running, number))
-        if with_images:
+        if with_images and (now := time.monotonic()) >= self._listed_until[number % self.nodes]:
+            self._listed_until[number % self.nodes] = now + _IMAGE_GAP
             size = b"%d" % (200_000_000 + number)
             self.waiting.append((self._images % (number % self.nodes)).replace(b"111111111", size))
 
@@ -139,7 +149,21 @@ class _Floor:
         self.waiting.append(self._delete % number if seen else _for_pod(self._ended, number))
 
 
-async def _run(kubeconfig: str) -> None:
+async def _renew(floor: _Floor, links: list[asyncio.Transport], lease_seconds: int) -> None:
+    """Sleep through each half second, and then pipeline its renewals. Their replies are dropped."""
+    turns, began = round(lease_seconds / 4 / _RENEWAL_GAP), time.monotonic()
+    for turn in itertools.count():
+        request = _request("PATCH", f"{_LEASES}/node-@", _lease_spec())
+        due = range(turn % turns, floor.nodes, turns)
+        for position, link in enumerate(links):
+            link.write(
+                b"".join(request.replace(b"@", b"%d" % it) for it in due[position :: len(links)])
+            )
+        await asyncio.sleep(0.001)
+        time.sleep(max(began + (turn + 1) * _RENEWAL_GAP - time.monotonic(), 0))  # noqa: ASYNC251
+
+
+async def _run(kubeconfig: str, lease_seconds: int) -> None:
     credentials, floor = await find_credentials(kubeconfig, "", "", {}), _Floor()
     client, endpoint, loop = Client(credentials), credentials.endpoint, asyncio.get_running_loop()
 
@@ -156,11 +180,17 @@ async def _run(kubeconfig: str) -> None:
         (await connect(kind)).write(_watch_request(path, version))
     floor.idle += [await connect(_Link) for _ in range(_CONNECTIONS)]
     floor.send()
-    while True:
+    while floor.waiting or lease_seconds > _SHORT_LEASE:
         if floor.waiting:
             time.sleep(_TICK)  # noqa: ASYNC251
         await asyncio.sleep(0 if floor.waiting else 0.25)
+    address = endpoint.host, endpoint.port
+    links = [
+        await loop.create_connection(asyncio.Protocol, *address, ssl=credentials.tls)
+        for _ in range(4)
+    ]
+    await _renew(floor, [transport for transport, _ in links], lease_seconds)
 
 
 if __name__ == "__main__":
-    uvloop.run(_run(sys.argv[1]))
+    uvloop.run(_run(sys.argv[1], int(sys.argv[2])))

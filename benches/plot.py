@@ -1,11 +1,7 @@
-"""`python -m benches.plot RESULTS.json... > plot.svg`: our costs as shares of kwok's.
-
-Of several results for one workload, such as with light pods and without, the worst is drawn.
-"""
+"""`python -m benches.plot RESULTS.json > plot.svg`: our costs as shares of kwok's."""
 
 import json
 import sys
-from collections.abc import Iterable
 from html import escape
 from pathlib import Path
 
@@ -16,17 +12,13 @@ _FIGURES = ("CPU, s", "peak memory, MiB", "API server and etcd CPU, s")
 _WIDTH, _ROW_HEIGHT = 760, 56
 
 
-def worst_shares(paths: Iterable[Path]) -> dict[str, float]:
-    worst: dict[str, float] = {}
-    for path in paths:
-        for title, table in json.loads(path.read_text())["results"].items():
-            if "kwok" in table:
-                ours = next(iter(table.values()))
-                for figure in _FIGURES:
-                    share = median(ours, figure) / median(table["kwok"], figure)
-                    label = f"{title.partition(':')[0]}: {figure.partition(',')[0]}"
-                    worst[label] = max(share, worst.get(label, 0))
-    return worst
+def shares_in(path: Path) -> dict[str, float]:
+    shares = {}
+    for title, table in json.loads(path.read_text())["results"].items():
+        for figure in _FIGURES if "kwok" in table else ():
+            label = f"{title.partition(':')[0]}: {figure.partition(',')[0]}"
+            shares[label] = median(table["kwokfast"], figure) / median(table["kwok"], figure)
+    return shares
 
 
 def draw(shares: dict[str, float]) -> str:
@@ -47,4 +39,4 @@ def draw(shares: dict[str, float]) -> str:
 
 
 if __name__ == "__main__":
-    sys.stdout.write(draw(worst_shares(map(Path, sys.argv[1:]))))
+    sys.stdout.write(draw(shares_in(Path(sys.argv[1]))))

@@ -79,6 +79,8 @@ def run(
     plane: ControlPlane,
     contender: Contender,
     workload: Callable[[Race], Awaitable[None]],
+    *,
+    is_whole: bool = False,
 ) -> Figures:
     async def race(cluster: kwokfast.Cluster) -> Figures:
         observer = Observer(plane, contender)
@@ -93,7 +95,7 @@ def run(
             current.figures["pods that share an IP"] = duplicates
         return current.figures
 
-    with plane.restored() as cluster:
+    with plane.restored(is_whole=is_whole) as cluster:
         return uvloop.run(race(cluster))
 
 

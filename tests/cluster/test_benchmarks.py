@@ -45,9 +45,8 @@ def test_benchmark(name, tmp_path):
         command, cwd=Path(__file__).parents[2], env=env, capture_output=True, text=True, timeout=400
     )
     assert result.returncode == 0, result.stderr
-    *others, table = json.loads((tmp_path / "out.json").read_text())["results"].values()
-    assert len(others) == (name == "study")
-    assert all(each and all(runs[0] for runs in each.values()) for each in (*others, table))
+    (table,) = json.loads((tmp_path / "out.json").read_text())["results"].values()
+    assert table and all(runs[0] for runs in table.values())
     assert ("Running without kwok" in result.stdout) == (
         name in ("cold-start", "idle", "churn", "events")
     )
@@ -67,7 +66,8 @@ def test_the_floor_sees_each_event_wherever_the_chunks_end(size):
         chunk = events[start : start + size]
         watch.data_received(b"%x\r\n%s\r\n" % (len(chunk), chunk))
     paths = [request.split()[1].decode() for request in writer.waiting]
-    assert paths[::2] == [f"/api/v1/namespaces/default/pods/pod-{n}/status" for n in range(5)]
+    assert paths.pop(1) == "/api/v1/nodes/node-0/status"
+    assert paths == [f"/api/v1/namespaces/default/pods/pod-{n}/status" for n in range(5)]
 
 
 def test_the_floor_goes_on_where_the_server_ended_its_watch():
@@ -86,5 +86,5 @@ def test_the_floor_goes_on_where_the_server_ended_its_watch():
 
 def test_the_published_plot_is_drawn_from_the_published_results():
     docs = Path(__file__).parents[2] / "docs"
-    shares = plot.worst_shares(sorted(docs.glob("performance*.json")))
+    shares = plot.shares_in(docs / "performance.json")
     assert (docs / "performance.svg").read_text() == plot.draw(shares)
