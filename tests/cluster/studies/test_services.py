@@ -107,6 +107,8 @@ def test_an_autoscaler_without_a_load_scales_and_is_said_to_have_none(monkeypatc
 def test_a_rollout_is_one_service_that_shares_one_load():
     old, new = service("web", 4), service("web", 4, "r.io/b:1")
     new["spec"]["strategy"] = {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+    # It ignores SIGTERM, and so is killed.
+    old["spec"]["template"]["spec"]["containers"][0]["command"] = ["sleep", "infinity"]
     workloads = [
         {"name": "web", "manifest": [old], "load": {"cpu": 3.5}},
         {"name": "next", "manifest": [new], "at": "30s"},

@@ -100,6 +100,12 @@ def test_a_bad_event_is_refused(tmp_path, event, words):
         variant(tmp_path, events=[{"at": "1m", "do": "fail", "nodes": "a=b"} | event], timeout="1h")
 
 
+def test_events_are_all_named_or_none(tmp_path):
+    event = {"at": "1m", "do": "drain", "nodes": ""}
+    with pytest.raises(ConfigError, match="give all of them a name, or none"):
+        variant(tmp_path, events=[event, event | {"name": "upgrade"}])
+
+
 def test_a_sweep_varies_an_event_by_its_name(tmp_path):
     events = [{"name": "upgrade", "at": "1m", "do": "drain", "nodes": ""}]
     (event,) = variant(tmp_path, events=events, sweep={"events.upgrade.atOnce": [1, 3]}).events

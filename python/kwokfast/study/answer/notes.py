@@ -36,7 +36,7 @@ def _on_its_design(variant: Variant) -> Iterator[str]:
     if variant.grows and not variant.autoscaler:
         yield (
             "Groups grow and shrink by kwokfast's own model of cluster-autoscaler, which reacts "
-            "10 to 20 s sooner."
+            "2 to 30 s sooner."
         )
     if variant.grows and any(it.action == "fail" and it.share == 1 for it in variant.events):
         yield (

@@ -34,7 +34,7 @@ def service_finding(study: Study, figures: Figures, clusters: Clusters, focus: F
             )
         if focus.figure == "underCapacity":
             how = f"under capacity for {span(time)}" if time else "never under capacity"
-            parts.append(f"{name} is {how}")
+            parts.append(f"{name} is {'without a load' if time is None else how}")
         if variant.events or focus.figure != "underCapacity":
             subject = "is" if focus.figure == "underCapacity" else f"{name} is"
             parts.append(

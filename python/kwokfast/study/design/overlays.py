@@ -54,6 +54,9 @@ def checked_layer(own: dict[str, Any] | None, base: dict[str, Any], place: str) 
 
 
 def refuse_twins(given: LayeredFields, place: str) -> None:
+    """Refuse what could not be merged by name."""
+    if len({bool(event.name) for event in given.events}) > 1:
+        raise ConfigError(f"{place}: events: give all of them a name, or none")
     for field in (*_GROUPS, "stores"):
         items = getattr(given, field)
         for name, count in Counter(item.name for item in items if item.name).items():

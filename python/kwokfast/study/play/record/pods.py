@@ -102,7 +102,9 @@ class PodLog:
             run_time = self._run_time_of(pod)
             seen.has_run_time = _stops_restarting(pod) and run_time < LONGEST_RUN
             seen.is_of_unknown_length = run_time == _UNKNOWN_SECONDS
-        seen.has_failed = phase == "Failed"
+        # A server that is told to go has not failed, whatever its exit code.
+        is_dismissed = deleting and pod["spec"]["restartPolicy"] == "Always"
+        seen.has_failed = phase == "Failed" and (seen.has_failed or not is_dismissed)
         is_limited = deleting or seen.has_run_time or "activeDeadlineSeconds" in pod["spec"]
         (self.ending.add if phase == "Running" and is_limited else self.ending.discard)(key)
         is_active = not (is_terminal(pod) or deleting)
