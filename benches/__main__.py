@@ -56,8 +56,7 @@ class Suite:
 
     def idle(self) -> None:
         workload = functools.partial(races.idle, lease_seconds=4 if self._tiny else 40)
-        racers = [ours("kwokfast"), contenders.floor()]
-        self._race_kwok("idle", (3000, 3000), racers, workload, light=True)
+        self._race_kwok("idle", (3000, 3000), [ours("kwokfast")], workload, light=True)
 
     def churn(self) -> None:
         workload = functools.partial(races.churn, rate=50, seconds=1 if self._tiny else 30)
@@ -93,7 +92,7 @@ class Suite:
 
     def study(self) -> None:
         pods = 10 if self._tiny else 1000
-        arrivals = functools.partial(studies.arrivals, pods, rates="unlimited", at_once=False)
+        arrivals = functools.partial(studies.arrivals, pods)
         spans: dict[str, Callable[[], Figures]] = {
             "a quiet day": studies.quiet_day,
             f"{pods:,} pods, 7 s apart": arrivals,

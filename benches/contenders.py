@@ -61,8 +61,8 @@ def typed_client() -> Contender:
 
 
 def floor() -> Contender:
-    def command(kubeconfig: Path, lease_seconds: int) -> list[str]:
-        return [sys.executable, "-m", "benches.floor", str(kubeconfig), str(lease_seconds)]
+    def command(kubeconfig: Path, _lease_seconds: int) -> list[str]:
+        return [sys.executable, "-m", "benches.floor", str(kubeconfig)]
 
     return Contender("floor", command)
 

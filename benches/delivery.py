@@ -1,7 +1,7 @@
 """The pull model alone: against published measurements, and at scale.
 
 The Spegel figures are means of the per-node times in spegel-org/benchmark-results (MIT), at commit
-645a85c. docs/accuracy.md names the other sources, and says which inputs were stated or guessed.
+645a85c. docs/internals/accuracy.md names the other sources, and says which inputs were guessed.
 """
 
 import statistics

@@ -31,6 +31,7 @@ async def kubelet_density(race: Race, pods: int, rate: int) -> None:
     )
     race.start(lease_seconds=40)
     await race.until(lambda: race.observer.converged)
+    race.observer.went_unready.clear()  # the node controller saw them before any kubelet did
     async with race.measured():
         burner = await asyncio.create_subprocess_exec(
             *(os.environ["KUBE_BURNER_BIN"], "init", "-c", "kubelet-density.yml"),
@@ -40,9 +41,12 @@ async def kubelet_density(race: Race, pods: int, rate: int) -> None:
             stderr=asyncio.subprocess.STDOUT,
         )
         output, _ = await burner.communicate()
-    check(not burner.returncode, f"kube-burner failed:\n{output.decode()[-2000:]}")
     race.figures["pods that kube-burner measured"] = measured = _measured_pods(folder)
-    check(race.contender.name == "kwok" or measured == pods, f"only {measured} pods were measured")
+    race.figures["kube-burner's exit code"], tail = burner.returncode or 0, output.decode()[-2000:]
+    check(race.figures["writes: DELETE pods"] >= pods, f"kube-burner did not finish:\n{tail}")
+    # Without Events it has no valid latency, so the peer is only held to finishing.
+    is_whole = measured == pods and not burner.returncode
+    check(race.contender.name == "kwok" or is_whole, f"it measured {measured} pods:\n{tail}")
 
 
 def _workload(folder: Path, pods: int, rate: int) -> Path:

@@ -1,17 +1,15 @@
 """The least that a Python process can spend on our writes.
 
-`python -m benches.floor KUBECONFIG LEASE_SECONDS` holds the same two watches, and sends no more
+`python -m benches.floor KUBECONFIG` holds the same two watches, and sends no more
 writes than we do, of the same size. Under a backlog it sleeps between them. It decides nothing and
 checks nothing, finds pods by a byte search, and retries no write.
 """
 
 import asyncio
-import itertools
 import re
 import sys
 import time
 from collections import defaultdict, deque
-from datetime import UTC, datetime
 from typing import cast
 
 import httptools
@@ -24,7 +22,7 @@ from kwokfast.kube.client import METADATA_ONLY, STRATEGIC_PATCH, Client
 from kwokfast.kube.reflector import list_objects
 
 _CONNECTIONS, _TICK = 32, 0.01
-_IMAGE_GAP, _RENEWAL_GAP, _SHORT_LEASE = 10.0, 0.5, 40
+_IMAGE_GAP = 10.0
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _PODS = "/api/v1/namespaces/default/pods"
 _EVENT = re.compile(rb'\{"type":"(ADDED|MODIFIED)".{0,80}?"name":"pod-(\d+)"(.{0,260})')
@@ -43,11 +41,6 @@ def _request(method: str, path: str, body: object) -> bytes:
 
 def _watch_request(path: str, version: str) -> bytes:
     return f"GET {path}?watch=1&resourceVersion={version} HTTP/1.1\r\nHost: floor\r\n\r\n".encode()
-
-
-def _lease_spec() -> dict[str, object]:
-    stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    return {"spec": {"holderIdentity": "floor", "renewTime": stamp}}
 
 
 def _conditions(kinds: tuple[str, ...], status: str) -> list[dict[str, str]]:
@@ -131,7 +124,7 @@ class _Floor:
             self.idle.pop().write(self.waiting.popleft())
 
     def start_node(self) -> None:
-        lease = {"metadata": {"name": f"node-{self.nodes}"}} | _lease_spec()
+        lease = {"metadata": {"name": f"node-{self.nodes}"}, "spec": {"holderIdentity": "floor"}}
         self.waiting += (_request("POST", _LEASES, lease), self._ready % self.nodes)
         self.nodes += 1
 
@@ -149,21 +142,7 @@ class _Floor:
         self.waiting.append(self._delete % number if seen else _for_pod(self._ended, number))
 
 
-async def _renew(floor: _Floor, links: list[asyncio.Transport], lease_seconds: int) -> None:
-    """Sleep through each half second, and then pipeline its renewals. Their replies are dropped."""
-    turns, began = round(lease_seconds / 4 / _RENEWAL_GAP), time.monotonic()
-    for turn in itertools.count():
-        request = _request("PATCH", f"{_LEASES}/node-@", _lease_spec())
-        due = range(turn % turns, floor.nodes, turns)
-        for position, link in enumerate(links):
-            link.write(
-                b"".join(request.replace(b"@", b"%d" % it) for it in due[position :: len(links)])
-            )
-        await asyncio.sleep(0.001)
-        time.sleep(max(began + (turn + 1) * _RENEWAL_GAP - time.monotonic(), 0))  # noqa: ASYNC251
-
-
-async def _run(kubeconfig: str, lease_seconds: int) -> None:
+async def _run(kubeconfig: str) -> None:
     credentials, floor = await find_credentials(kubeconfig, "", "", {}), _Floor()
     client, endpoint, loop = Client(credentials), credentials.endpoint, asyncio.get_running_loop()
 
@@ -180,17 +159,11 @@ async def _run(kubeconfig: str, lease_seconds: int) -> None:
         (await connect(kind)).write(_watch_request(path, version))
     floor.idle += [await connect(_Link) for _ in range(_CONNECTIONS)]
     floor.send()
-    while floor.waiting or lease_seconds > _SHORT_LEASE:
+    while True:
         if floor.waiting:
             time.sleep(_TICK)  # noqa: ASYNC251
         await asyncio.sleep(0 if floor.waiting else 0.25)
-    address = endpoint.host, endpoint.port
-    links = [
-        await loop.create_connection(asyncio.Protocol, *address, ssl=credentials.tls)
-        for _ in range(4)
-    ]
-    await _renew(floor, [transport for transport, _ in links], lease_seconds)
 
 
 if __name__ == "__main__":
-    uvloop.run(_run(sys.argv[1], int(sys.argv[2])))
+    uvloop.run(_run(sys.argv[1]))

@@ -14,14 +14,14 @@ _PULL_SECONDS, _GAP_SECONDS = 2, 7
 _IMAGE, _WEEK_SECONDS = "registry.example/app:v1", 7 * 86400
 
 
-def arrivals(pods: int, *, at_once: bool, rates: str) -> Figures:
+def arrivals(pods: int) -> Figures:
     workload = {"name": "w", "pods": pods, "image": _IMAGE}
     return _play(
         pods,
         nodes=[{"count": 100, "maxPods": 250}],
         settings={"image-pull-latency": f"{_PULL_SECONDS}s"},
-        controlPlane={"rates": rates},
-        workloads=[workload | ({} if at_once else {"rate": f"{3600 // _GAP_SECONDS}/h"})],
+        controlPlane={"rates": "unlimited"},
+        workloads=[workload | {"rate": f"{3600 // _GAP_SECONDS}/h"}],
     )
 
 
