@@ -85,6 +85,6 @@ def test_the_floor_goes_on_where_the_server_ended_its_watch():
 
 
 def test_the_published_plot_is_drawn_from_the_published_results():
-    docs = Path(__file__).parents[2] / "docs"
+    docs = Path(__file__).parents[2] / "docs/internals"
     shares = plot.shares_in(docs / "performance.json")
     assert (docs / "performance.svg").read_text() == plot.draw(shares)

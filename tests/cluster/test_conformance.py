@@ -257,7 +257,7 @@ def test_the_docs_give_the_count():
         if name.startswith("test_") and test is not test_the_docs_give_the_count:
             cases += (getattr(test, "pytestmark", None) and test.pytestmark[0].args[1]) or [None]
     missed = sum(bool(getattr(case, "marks", ())) for case in cases)
-    text = (Path(__file__).parents[2] / "docs/kubelet.md").read_text()
+    text = (Path(__file__).parents[2] / "docs/kubelet/kubelet.md").read_text()
     assert re.search(r"passes (\d+) of the (\d+)", text).groups() == (
         str(len(cases) - missed),
         str(len(cases)),

@@ -12,10 +12,10 @@ from tests.support.helm import helm_directory
 from tests.support.world import cli
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("*.md")])
-# The page for kind needs a real node, and `make test-real` runs it. That for Volcano needs Volcano.
-FIRST_EXAMPLES = {it.stem for it in PAGES if it.parent != ROOT} - {"kind", "volcano"}
-# What the first example of each page must print.
+PAGES = sorted([*ROOT.glob("docs/*/*.md"), *ROOT.glob("*.md")])
+# The page for kind needs a real node, and `make test-real` runs it.
+FIRST_EXAMPLES = {it.stem for it in PAGES if it.parent != ROOT} - {"kind", "glossary"}
+# What the first example of each page must print, and the later ones of the guide to studies.
 PRINTS = {
     "README": "node/node-7 condition met.docker.io/library/nginx:1.27",
     "accuracy": "Spegel",
@@ -23,14 +23,12 @@ PRINTS = {
     "benchmarks": r"condition met\n20\n$",
     "cold-starts": r"downloading llama .*Ready in 5 min \d\d s",
     "components": r"pod/web condition met.*second +\d+ +- +ok",
-    "goals": r"quick-boot keeps the last pod's wait under 2 min, for 2,36[78]",
-    "recording": "Run it with: kwokfast study from-a-dump",
-    "study-file": "In baseline, the last pod of web is Ready",
-    "study-results": r"'boot': \{'mean': 28[345]",
+    "guide 1": r"quick-boot keeps the last pod's wait under 2 min, for 2,36[78]",
+    "guide 2": "Run it with: kwokfast study from-a-dump",
+    "reference": "In baseline, the last pod of web is Ready",
     "containers": r"web +\d/1 +\w+ +1 ",
     "realistic": "job +0/1 +Error",
     "catalogs": r"9\.5 GiB",
-    "reports": "Bytes pulled",
     "scale": "Nodes: 34 Ready\nPods: 50 ",
     "python": r"node-0 .*docker.io/library/nginx:latest",
     "stages": "registry.example/app:v1",
@@ -41,12 +39,12 @@ PRINTS = {
     "kwok": "node/node-0 condition met",
     "large-clusters": "Nodes: 3,000 Ready.*lease-duration-seconds=400",
     "local": "Nodes: 10 Ready\nPods: 50 ",
-    "metrics": r'kwokfast_objects\{kind="nodes"\} 3',
+    "metrics": r'kwokfast_objects\{kind="nodes"\} 3.*Bytes pulled',
     "performance": "pod events a second",
     "port": "Linux|Darwin",
     "pulls": 'Successfully pulled image "nginx:1.27" in',
     "pytest": "1 passed",
-    "studies": "Bottleneck +download +download +unpack",
+    "guide": "Bottleneck +download +download +unpack",
     "time": r"node-0 +NotReady.*node-1 +Ready.*pod/web +1/1 +Terminating",
     "usage": "Started container web.*autoscaled.*node_cpu_usage_seconds_total",
 }
@@ -88,7 +86,7 @@ def shell(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["README", *sorted(FIRST_EXAMPLES)])
+@pytest.mark.parametrize("page", ["README", *sorted(FIRST_EXAMPLES), "guide 1", "guide 2"])
 def test_the_first_example_runs(page, shell, tmp_path):
     if page == "pytest":
         (tmp_path / "test_mine.py").write_text(blocks(page, "python")[0])
@@ -98,17 +96,18 @@ def test_the_first_example_runs(page, shell, tmp_path):
     elif page == "README":
         script = "".join(blocks(page, "sh")[:2]).partition("\n")[2]
     else:
-        script = blocks(page, "sh")[0]
+        name, _, position = page.partition(" ")
+        script = blocks(name, "sh")[int(position or 0)]
     if page == "usage":
         script = script.replace("kwokfast cluster down", blocks(page, "sh")[1])
     if page == "cold-starts":
         (tmp_path / "gpu.yaml").write_text(blocks(page, "yaml")[0])
-    if page == "studies":
+    if page == "guide":
         (tmp_path / "storm.yaml").write_text(blocks(page, "yaml")[0])
         (tmp_path / "catalog.yaml").symlink_to(ROOT / "examples/studies/catalog.yaml")
         # A busy machine makes a run invalid, and the same command then makes it again.
         script = f"for _ in 1 2 3; do {script.strip()} && break; [ $? = 3 ]; done\n"
-    if page in ("studies", "python"):
+    if page in ("guide", "python"):
         (tmp_path / "mine.py").write_text(blocks(page, "python")[0])
         script += "python mine.py"
     printed = shell(script)

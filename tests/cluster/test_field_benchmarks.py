@@ -1,4 +1,4 @@
-"""The real kube-burner and ClusterLoader2, run as docs/benchmarks.md says.
+"""The real kube-burner and ClusterLoader2, run as docs/start/benchmarks.md says.
 
 They need KUBE_BURNER_BIN, or CLUSTERLOADER_BIN and its `testing` folder in CLUSTERLOADER_TESTS.
 """

@@ -2,7 +2,7 @@
 # It is deleted `until` seconds after its creation. `steps` happen at their seconds, `objects` are there
 # from the start, and `after` is the gap to the case before, which keeps slow pulls apart.
 # `slack` widens the tolerance by the seconds that a kubelet's own draws can move the case.
-# `but` matches the differences that docs/accuracy.md lists for it. `needs` names a case that it builds on.
+# `but` matches the differences that docs/internals/accuracy.md lists for it. `needs` names a case that it builds on.
 
 # Starting
 plain: {}

@@ -34,7 +34,7 @@ def states_of(trace, *, has_user=True):
 
 
 def _comparable(fields, has_user):
-    """Leave out the differences that docs/accuracy.md lists as such."""
+    """Leave out the differences that docs/internals/accuracy.md lists as such."""
     shown = {}
     for name, value in fields.items():
         if has_user or ".user." not in name:

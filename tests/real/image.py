@@ -238,7 +238,7 @@ def the_chart_shards_and_fails_over(api):
 def the_page_for_kind_works(api):
     """Its first block needs Docker. The real node and our registry stand in for that one."""
     _, *blocks = re.findall(
-        r"^```sh\n(.*?)^```", (ROOT / "docs/kind.md").read_text(), re.MULTILINE | re.DOTALL
+        r"^```sh\n(.*?)^```", (ROOT / "docs/operate/kind.md").read_text(), re.MULTILINE | re.DOTALL
     )
     environment = {
         "PATH": f"{BINARIES}:/usr/bin:/bin",

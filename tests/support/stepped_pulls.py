@@ -1,4 +1,4 @@
-"""The rules of docs/pulls.md, played in small steps of time with no cleverness at all."""
+"""The rules of docs/kubelet/pulls.md, played in small steps of time with no cleverness at all."""
 
 import math
 from collections import Counter, defaultdict

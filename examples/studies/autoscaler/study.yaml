@@ -1,4 +1,4 @@
-# docs/goals.md says where to get cluster-autoscaler.
+# docs/studies/reference.md says where to get cluster-autoscaler.
 apiVersion: kwokfast.io/v1alpha1
 kind: Study
 title: The real cluster-autoscaler beside kwokfast's own model of it

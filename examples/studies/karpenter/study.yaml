@@ -1,4 +1,4 @@
-# docs/components.md says where to get karpenter-kwok and the folder crds, and how to run this.
+# docs/operate/components.md says where to get karpenter-kwok and the folder crds, and how to run this.
 apiVersion: kwokfast.io/v1alpha1
 kind: Study
 title: Karpenter buys nodes for two bursts, and gives them back

@@ -1,4 +1,4 @@
-# docs/components.md says where to get kueue and the folder crds.
+# docs/operate/components.md says where to get kueue and the folder crds.
 apiVersion: kwokfast.io/v1alpha1
 kind: Study
 title: Two teams' jobs under Kueue, with and without borrowing each other's quota

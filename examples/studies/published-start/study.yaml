@@ -1,5 +1,5 @@
 # One vLLM start of 966 s on AKS, from github.com/kaito-project/kaito/issues/2325.
-# docs/accuracy.md says which of these values that report states, and which are guesses.
+# docs/internals/accuracy.md says which of these values that report states, and which are guesses.
 apiVersion: kwokfast.io/v1alpha1
 kind: Study
 title: One vLLM pod on an A100 node that has yet to be provisioned

@@ -1,4 +1,4 @@
-# docs/volcano.md says where to get vc-scheduler and the folder crds.
+# docs/operate/components.md says where to get vc-scheduler and the folder crds.
 apiVersion: kwokfast.io/v1alpha1
 kind: Study
 title: Volcano against the default scheduler, on a day of jobs

@@ -14,7 +14,7 @@ from tests.support.growth_scenarios import FEATURES, answer, differences
 
 RECORDED = Path(__file__).parents[2] / "fixtures/cluster-autoscaler.json"
 FIRST, LAST = map(int, os.environ.get("GROWTH_SEEDS", f"0-{len(FEATURES) - 1}").split("-"))
-# Where the two are known to differ. docs/goals.md says why.
+# Where the two are known to differ. docs/studies/reference.md says why.
 DIFFERENT = {55: "the model costs 12 % more", 68: "the model costs 7 % less"}
 
 
