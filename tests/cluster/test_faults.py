@@ -29,7 +29,7 @@ def watch_nodes_until(world, done):
     async def main():
         async with connect(str(world.kubeconfig())) as client, asyncio.timeout(45):
             watcher = reflector.Reflector(
-                client, "/api/v1/nodes", StoreSink(store, "nodes", WALL, lambda: None)
+                client, "/api/v1/nodes", StoreSink(store, "nodes", WALL, lambda: None, lambda: None)
             )
             task = asyncio.create_task(watcher.run())
             while not done(watcher, store.counts()["nodes"]):

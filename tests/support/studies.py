@@ -70,3 +70,8 @@ def service(name, replicas, image="r.io/a:1"):
     """Return a Deployment whose pods each ask for one core."""
     containers = [{"name": "c", "image": image, "resources": {"requests": {"cpu": "1"}}}]
     return controller("Deployment", name, image, {"containers": containers}, replicas=replicas)
+
+
+def known_means(figures):
+    """Leave out what the study does not have, such as a price, a GPU or a drain."""
+    return {name: mean for name, mean in means_of(figures).items() if mean is not None}

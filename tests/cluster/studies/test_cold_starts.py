@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import kwokfast
-from tests.support.studies import catalog, controller, means_of, study, write
+from tests.support.studies import catalog, controller, known_means, means_of, study, write
 from tests.support.world import cli
 
 EXAMPLES = Path(__file__).parents[3] / "examples/studies"
@@ -46,7 +46,7 @@ def test_a_group_grows_for_what_does_not_fit_and_is_paid_for_until_it_shrinks(tm
     times = {"lastReady": 1800, "makespan": 1400 + 3600, "finished": 6, "bytesFromStores": 300e9}
     assert {name: figures[name]["mean"] for name in times} == pytest.approx(times, rel=0.01)
     paid = 3 * (5000 + 600) / 3600
-    assert means_of(results["clusters"]["baseline"]) == pytest.approx(
+    assert known_means(results["clusters"]["baseline"]) == pytest.approx(
         {
             "nodes": 3,
             "nodeHours": paid,
@@ -86,6 +86,7 @@ def test_a_group_grows_for_pods_that_keep_apart_and_not_for_one_that_never_fits(
         "nodeHours": pytest.approx(30, abs=0.001),
         "nodes": 3,
         "cost": None,
+        "drainTime": None,
         "gpuUtilisation": None,
     }
 

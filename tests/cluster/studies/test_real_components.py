@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support.studies import means_of, write
+from tests.support.studies import known_means, means_of, write
 
 EXAMPLES = Path(__file__).parents[3] / "examples/studies"
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
@@ -41,11 +41,6 @@ def example(tmp_path, monkeypatch):
     return copy
 
 
-def figures_of(cluster):
-    """Leave out what a study without prices or GPUs does not have."""
-    return {name: mean for name, mean in means_of(cluster).items() if mean is not None}
-
-
 def play(file, *options, prefix=()):
     output = file.with_name(f"out{len(options)}")
     study = [sys.executable, "-m", "kwokfast", "study", file, "--run-components", "-o", output]
@@ -64,7 +59,7 @@ def both_ways(folder, fields, variant, prefix=()):
     workload = simulated["focus"]["workload"]
     one, other = (
         {name: own[name] for name in ("pods", "preempted", "meanWait", "lastReady", "makespan")}
-        | figures_of(results["clusters"]["it"])
+        | known_means(results["clusters"]["it"])
         for results in (simulated, real)
         for own in [means_of(results["variants"]["it"][workload])]
     )
@@ -128,7 +123,7 @@ def test_our_growing_group_agrees_with_the_real_autoscaler(example):
     results = play(folder / "study.yaml")
     real, model = (
         {name: own["lastReady"]["mean"] for name, own in results["variants"][variant].items()}
-        | figures_of(results["clusters"][variant])
+        | known_means(results["clusters"][variant])
         for variant in ("real", "model")
     )
     print(f"real: {real}\nmodel: {model}")

@@ -8,7 +8,7 @@ import pytest
 import kwokfast
 from kwokfast.cluster.runtime.binaries import find_binaries
 from tests.support.components import farm_kinds, operator, second_scheduler, webhook
-from tests.support.studies import HEAD, causes_of, means_of, study, write
+from tests.support.studies import HEAD, causes_of, known_means, means_of, study, write
 from tests.support.world import cli
 
 IMAGE = {"image": "r.io/a:1"}
@@ -107,8 +107,9 @@ def test_nodes_that_a_component_makes_boot_cost_and_go(tmp_path):
         assert results["variants"]["baseline"][name]["phases"]["boot"]["mean"] == pytest.approx(
             600, abs=3
         )
-    assert means_of(results["clusters"]["baseline"]) == pytest.approx(
-        {"nodeHours": 2, "nodes": 1, "cost": 12, "gpuUtilisation": 5 / 6}, rel=0.02
+    assert known_means(results["clusters"]["baseline"]) == pytest.approx(
+        {"nodeHours": 2, "nodes": 1, "cost": 12, "gpuUtilisation": 5 / 6},
+        rel=0.02,
     )
 
 
