@@ -32,6 +32,7 @@ def is_running(pid):
     return stat.exists() and stat.read_text().rpartition(") ")[2][0] != "Z"
 
 
+@pytest.mark.slow
 def test_components_start_with_their_objects_show_in_status_and_end_with_the_cluster(tmp_path):
     farm = {"apiVersion": "farm.example/v1", "kind": "Farm", "metadata": {"name": "f"}}
     write(tmp_path, "objects.yaml", farm | {"status": {"open": True}}, webhook(), *farm_kinds())

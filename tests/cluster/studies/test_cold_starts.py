@@ -60,6 +60,7 @@ def test_a_group_grows_for_what_does_not_fit_and_is_paid_for_until_it_shrinks(tm
     assert "<summary>Workload driver" in page and "own model of cluster-autoscaler" in page
 
 
+@pytest.mark.slow
 def test_a_group_grows_for_pods_that_keep_apart_and_not_for_one_that_never_fits(tmp_path):
     term = {
         "labelSelector": {"matchLabels": {"app": "web"}},

@@ -72,6 +72,7 @@ def test_a_lazy_pull_is_ready_early_and_its_bytes_count_whole(tmp_path):
     assert figures["bytesFromRegistry"] == 100_000_000_000
 
 
+@pytest.mark.slow
 def test_time_waits_for_every_controller_and_for_the_scheduler(tmp_path):
     """A jump that came too soon would add one of the long steps here to an answer."""
     timed = {"restartPolicy": "Never"}

@@ -35,6 +35,7 @@ def rows(folder):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_two_schedulers_are_compared_in_one_file(tmp_path):
     """Two small jobs leave a whole node for the large one only if they are packed."""
     write(tmp_path, "hook.yaml", webhook())

@@ -49,12 +49,14 @@ def test_instant_pulls_are_counted_and_heed_no_policy(play, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_manifests_are_read_at_any_depth_and_must_make_a_pod(play):
     assert play("manifest-subdir/study.yaml")[1]["pods"] == 1
     with pytest.raises(kwokfast.ConfigError, match="no workload made a pod"):
         play("manifest-subdir/study.yaml", workloads=[{"name": "w", "manifest": "chart/sa.yaml"}])
 
 
+@pytest.mark.slow
 def test_a_queue_of_long_jobs_is_played_out_unless_a_timeout_says_otherwise(play):
     results, figures = play("csv-timeout/study.yaml")
     assert figures["neverReady"] == 0 and 7200 < figures["lastReady"] < 7300
