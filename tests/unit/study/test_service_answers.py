@@ -6,7 +6,7 @@ from kwokfast.study.answer.page import render_page
 from kwokfast.study.answer.results import summarise
 from kwokfast.study.design.study import parse_study
 from kwokfast.study.figures.service import ServiceRun
-from kwokfast.study.play.record.stretches import stretches, without
+from kwokfast.study.figures.stretches import stretches, without
 from kwokfast.study.run_record import EventRecord, PodRecord, Run, ServiceStep
 from tests.support.studies import controller, study
 

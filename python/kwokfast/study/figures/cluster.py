@@ -2,6 +2,7 @@
 
 import itertools
 
+from kwokfast.study.figures.stretches import stretches
 from kwokfast.study.run_record import NodeRecord, PodRecord, Run
 
 
@@ -54,5 +55,5 @@ def hours_paid(node: NodeRecord, horizon: float) -> float:
 
 def served(pod: PodRecord, horizon: float) -> list[tuple[float, float]]:
     """Return the stretches before the horizon in which it was Ready."""
-    spans = zip(pod.serving[::2], [*pod.serving[1::2], horizon], strict=False)
+    spans = stretches(pod.serving)
     return [(begin, min(end, horizon)) for begin, end in spans if begin < horizon]

@@ -68,7 +68,7 @@ class ModelAutoscaler:
             await self._is_due.wait()
             self._is_due.clear()
             self._version, fleet = self._layout.version, self._fleet()
-            if _is_unhealthy(self._layout.nodes.values(), self._clock.now()):
+            if self._is_unhealthy(self._layout.nodes.values()):
                 self._ledger.announce()
                 continue
             if bought := self._grow(fleet):
@@ -119,10 +119,19 @@ class ModelAutoscaler:
         nodes: dict[int, list[LiveNode]] = {zone: [] for zone in range(len(group.zones) or 1)}
         for node in (node for node in self._layout.nodes.values() if node.group is group):
             nodes[group.zone_of(node.offer.labels)].append(node)
-        zones = [zone for zone in nodes if not _is_unhealthy(nodes[zone], self._clock.now())]
+        zones = [zone for zone in nodes if not self._is_unhealthy(nodes[zone])]
         if any(node.seen.is_down for node in self._layout.nodes.values()):
             self._random.shuffle(zones)
         return zones
+
+    def _is_unhealthy(self, nodes: Collection[LiveNode]) -> bool:
+        """The real one leaves a zone of a group alone if it is so, and does nothing if all are."""
+        now, ready = self._clock.now(), self._ledger.nodes.ready
+        unready = sum(
+            it.has_failed_to_start(now) if it.seen.booted is None else it.seen.uid not in ready
+            for it in nodes
+        )
+        return unready > max(_BEARABLE_UNREADY, _BEARABLE_UNREADY_SHARE * len(nodes))
 
     def _order(self, group: PlannedNodeGroup, zone: int) -> tuple[PlannedNodeGroup, int]:
         """A node's index decides its zone, and none is used twice."""
@@ -154,15 +163,6 @@ class ModelAutoscaler:
         times += [node.created + LONGEST_START for node in nodes if node.is_down]
         yield from (at for at in (*times, self._next_scan) if at > now)
         yield math.inf
-
-
-def _is_unhealthy(nodes: Collection[LiveNode], now: float) -> bool:
-    """The real one leaves a zone of a group alone if it is so, and does nothing if all are."""
-    unready = sum(
-        node.has_failed_to_start(now) if node.seen.booted is None else node.seen.is_unready
-        for node in nodes
-    )
-    return unready > max(_BEARABLE_UNREADY, _BEARABLE_UNREADY_SHARE * len(nodes))
 
 
 def _refusal(pod: LivePod, why: str) -> ConfigError:

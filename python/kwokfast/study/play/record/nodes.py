@@ -11,8 +11,8 @@ from kwokfast.kube.objects.accessors import annotations, is_ready
 from kwokfast.kube.objects.notes import startup_note
 from kwokfast.kube.objects.resources import amount_of
 from kwokfast.kube.objects.types import Object
+from kwokfast.study.figures.stretches import stretches
 from kwokfast.study.play.changes import NodeChange
-from kwokfast.study.play.record.stretches import stretches
 
 NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
@@ -29,7 +29,6 @@ class SeenNode:
     deleted: float | None = None
     outages: list[float] = field(default_factory=list)  # when it went down, came back, and so on
     cordons: list[float] = field(default_factory=list)  # likewise
-    is_unready: bool = True
 
     @property
     def is_down(self) -> bool:
@@ -86,7 +85,6 @@ class NodeLog:
             seen.set_up = None
         elif seen.booted is not None and seen.set_up is None:
             seen.set_up = now
-        seen.is_unready = not ready
         (self.ready.add if ready else self.ready.discard)(uid)
         if ready and is_closed:
             self.closed[uid] = [taint for taint in taints if taint["key"] not in NOT_READY_TAINTS]

@@ -12,13 +12,13 @@ from kwokfast._core import lacking_sizes
 from kwokfast.config.index import IndexOptions
 from kwokfast.config.kinds.node_groups import life_of
 from kwokfast.study.design.plan import RunPlan
+from kwokfast.study.figures.stretches import stretches, without
 from kwokfast.study.play.record.causes import why_no_node
 from kwokfast.study.play.record.lag import Lag, LagMeter
 from kwokfast.study.play.record.ledger import Ledger
 from kwokfast.study.play.record.phases import Span, split
 from kwokfast.study.play.record.pods import SeenPod
 from kwokfast.study.play.record.pulls import PullLog
-from kwokfast.study.play.record.stretches import stretches, without
 from kwokfast.study.play.record.submissions import Applied
 from kwokfast.study.reasons import Reason, WaitCause
 from kwokfast.study.run_record import NodeRecord, PodRecord, Uncreated

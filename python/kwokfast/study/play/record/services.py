@@ -12,12 +12,12 @@ from collections.abc import Iterable, Iterator
 from kwokfast._core import pod_key
 from kwokfast.errors import ConfigError
 from kwokfast.study.design.plan import Workload
+from kwokfast.study.figures.stretches import Stretch, stretches, without
 from kwokfast.study.play.changes import ObjectChange
 from kwokfast.study.play.record.lineage import Lineage
 from kwokfast.study.play.record.nodes import NodeLog
 from kwokfast.study.play.record.owners import Owners
 from kwokfast.study.play.record.pods import PodLog, SeenPod
-from kwokfast.study.play.record.stretches import Stretch, stretches, without
 from kwokfast.study.play.record.submissions import Submissions
 from kwokfast.study.run_record import ServiceStep
 
