@@ -7,7 +7,7 @@ from kwokfast.kubelet.controller.dispatch import Handlers
 # Bounded by something other than the cluster's objects.
 _LASTING = {
     "SharedParts.config", "Stats.write_latency", "Stats.pull_phases", "Parts.once_nodes_synced",
-    "Parts.once_pods_synced", "WorkerPool.queues", "WorkerPool._idle", "WorkerPool._group_sizes",
+    "Parts.once_pods_synced", "WorkerPool.queues", "WorkerPool._idle",
     "EventRecorder._per_object",  # nodes, and pods that went during a write; 4,096 at most
     "EventRecorder._paid_off_at",  # the nodes of the last burst
     "AddressBook._freed", "AddressBook._sizes", "AddressBook._shares",  # one for each full range

@@ -45,7 +45,6 @@ class WorkerPool:
     ) -> None:
         self._steady, self._fence, self._pipelining = steady, fence, pipelining
         self.queues: list[_AnyQueue] = []
-        self._group_sizes: dict[str, Callable[[], int]] = {}  # by the queue's name
         self.concurrency = float(workers)
         self._workers, self._stats, self._limiter = workers, stats, limiter
         self._idle: list[asyncio.Future[None]] = []
@@ -57,7 +56,7 @@ class WorkerPool:
         name: str,
         reconcile: Callable[[K], Awaitable[bool | None]],
         clock: Clock | None = None,
-        group_size: Callable[[], int] | None = None,
+        group_size: Callable[[], int] = lambda: 1,
     ) -> WorkQueue[K]:
         """Add a queue. All take turns.
 
@@ -65,10 +64,9 @@ class WorkerPool:
         ApiError to be retried. The queue's deadlines are on `clock`, or else the steady one.
         `group_size` says how many keys one worker may take at once, as their writes go together.
         """
-        queue = WorkQueue(name, reconcile, self._wake, clock or self._steady, self._steady)
+        steady = self._steady
+        queue = WorkQueue(name, reconcile, self._wake, clock or steady, steady, group_size)
         self.queues.append(queue)
-        if group_size:
-            self._group_sizes[name] = group_size
         return queue
 
     def batches(
@@ -166,8 +164,7 @@ class WorkerPool:
                 await asyncio.sleep(0)
 
     def _reconcile_group(self, queue: WorkQueue[Any], key: Any, since: float) -> Awaitable[bool]:
-        size = self._group_sizes[queue.name]() if queue.name in self._group_sizes else 1
-        if size > 1 and (riders := queue.take_riders(self.concurrency, size - 1)):
+        if riders := queue.take_riders(self.concurrency):
             return self._reconcile_together(queue, [(key, since), *riders])
         return self._reconcile(queue, key, since)
 

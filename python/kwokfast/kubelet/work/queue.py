@@ -28,8 +28,9 @@ class WorkQueue(Generic[K]):
         wake: Callable[[], None],
         clock: Clock,
         steady: Clock,
+        group_size: Callable[[], int],
     ) -> None:
-        self.name, self.reconcile = name, reconcile
+        self.name, self.reconcile, self._group_size = name, reconcile, group_size
         self._wake, self._steady = wake, steady
         # `_wanted` has the keys that must run, and since when. The two deques only give their
         # order, and may still hold keys that have been forgotten.
@@ -92,9 +93,11 @@ class WorkQueue(Generic[K]):
                 return key, ready_since
         return None
 
-    def take_riders(self, workers: float, most: int) -> list[tuple[K, float]]:
+    def take_riders(self, workers: float) -> list[tuple[K, float]]:
         """Return more keys for a worker that has taken one, if there are enough for all workers."""
-        count = 0 if self._failures else min(most, int(len(self._wanted) / workers))
+        if self._failures or len(self._wanted) < workers:
+            return []
+        count = min(self._group_size() - 1, int(len(self._wanted) / workers))
         riders = list(filter(None, (self.take(math.inf) for _ in range(count))))
         self._riders.update(key for key, _ in riders)
         return riders
