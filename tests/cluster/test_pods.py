@@ -314,7 +314,10 @@ def test_an_event_in_a_namespace_that_is_going_is_no_cause_for_a_warning(world):
     world.api.delete(f"/api/v1/namespaces/{world.id}")
     controller = world.start("--enable-events")
     world.await_phase(pod)
-    eventually(lambda: sum(it.status == 403 for it in world.proxy.writes("/events", False)) >= 6)
+    eventually(lambda: len(world.proxy.writes(f"{world.id}/events", ok=False)) >= 3)
+    world.add_node("b")
+    eventually(lambda: world.name("b") in str(world.events("NodeReady", "default")))
+    assert [call.status for call in world.proxy.writes(f"{world.id}/events", ok=False)] == [403] * 3
     assert not logged(controller, "Events") and not logged(controller, "permission")
 
 
@@ -406,3 +409,13 @@ def test_a_start_by_update_leaves_what_a_start_by_patch_does(world):
         return re.sub("|".join([*map(re.escape, own), varying]), "", json.dumps(pod, indent=1))
 
     assert started("update", "PUT") == started("patch", "PATCH")
+
+
+def test_a_stop_says_how_many_events_it_leaves_unsent(world):
+    world.add_node()
+    with world.running("--enable-events", "--event-qps=0.001") as controller:
+        for pod in [world.add_pod() for _ in range(40)]:
+            world.await_phase(pod)
+        eventually(lambda: len(world.api.items(f"/api/v1/namespaces/{world.id}/events")) >= 99)
+    (warning,) = complaints(controller)
+    assert warning["lost"] == 3 * 40 + 1 - 100

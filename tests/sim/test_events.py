@@ -71,3 +71,21 @@ async def test_those_that_cannot_be_kept_are_counted(world, monkeypatch):
     beyond_the_room = stats.dropped_events
     await asyncio.sleep(700)
     assert beyond_the_room >= 25 and stats.dropped_events == beyond_the_room + 5
+
+
+@simulated
+async def test_a_leader_that_is_replaced_sends_those_that_it_owes(world):
+    world.add_node()
+    first = await world.start("--enable-events", "--leader-elect")
+    await until(lambda: reasons(world)["NodeReady"])
+    await world.start("--enable-events", "--leader-elect")
+    world.server.fate = lambda call: Fate(status=503) if call.resource == "events" else None
+    await world.await_phase(*(world.add_pod() for _ in range(10)))
+    await asyncio.sleep(1)
+    first.access.disconnect()
+    world.server.fate = lambda call: None
+    await asyncio.sleep(30)
+    assert not reasons(world)["Started"]
+    first.access.reachable = True
+    await until(lambda: reasons(world)["Started"] == 10, 5)
+    assert not first.parts.shared.client.fence.open and not first.parts.shared.stats.dropped_events

@@ -162,7 +162,7 @@ class Client:
         except ApiError as error:
             if len(requests) == 1:
                 return [error]
-        if len(replies) == len(requests) and all(reply.status in _USUAL for reply in replies):
+        if len(replies) == len(requests) and all(map(is_usual, replies)):
             unread = self.rounds.seconds / 2 if self.rounds and self.rounds.is_loaded else 0.0
             self.pipelining.went_well(len(requests), self.steady.now() - started - unread)
             return list(replies)
@@ -179,7 +179,7 @@ class Client:
                 self.raise_if_retryable(request, response)
         except ApiError as error:
             return error
-        return response if response.status in _USUAL else None
+        return response if is_usual(response) else None
 
     async def _exchange(
         self,
@@ -339,6 +339,13 @@ def _reuse(idle: list[_Idle], tls: ssl.SSLContext | None, now: float) -> Connect
             return connection
         connection.close()
     return None
+
+
+def is_usual(response: Response) -> bool:
+    """Whether a write has landed, or has met an object or a namespace that has changed or gone."""
+    if response.status == 403:
+        return ApiError.from_response(response).is_in_ending_namespace
+    return response.status in _USUAL
 
 
 def segment(name: str) -> str:

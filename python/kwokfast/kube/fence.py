@@ -13,6 +13,7 @@ class LeaderFence:
         self._steady, self._until = steady, math.inf
         self.number = 0  # rises each time that this process becomes the leader
         self._extended = asyncio.Event()
+        self.replaced = asyncio.Event()  # set when another process is found to lead in its place
 
     @property
     def open(self) -> bool:

@@ -89,6 +89,8 @@ class Election:
         holder = self._holder = current["spec"].get("holderIdentity") if current else self._holder
         if self._elects and holder and holder != self._identity:
             client.fence.close()
+            if self._may_hold:
+                client.fence.replaced.set()
             self._may_hold = False
             duration = current and current["spec"].get("leaseDurationSeconds")
             if now < self._seen[self._name][1] + (duration or LEASE_SECONDS):

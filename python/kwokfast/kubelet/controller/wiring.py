@@ -126,7 +126,7 @@ def wire(
         _add_server(server, on)
 
     assigner = StageAssigner(config, client, shared.retrier, stage_context, node_stages, pod_stages)
-    running = (assigner, static_pods, mounts, references, leases, server)
+    running = (assigner, shared.events, static_pods, mounts, references, leases, server)
     running_apart = (_provisioner(shared), _election(shared, identity))
     dispatcher = Dispatcher(shared, on, runner)
     node_sink = dispatcher.sink("nodes", on.before_node_list, [])

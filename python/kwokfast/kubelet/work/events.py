@@ -7,14 +7,14 @@ import orjson
 
 from kwokfast._core import pod_key
 from kwokfast.clock import Clocks
-from kwokfast.kube.client import JSON, METADATA_ONLY, Client, Request
+from kwokfast.kube.client import JSON, METADATA_ONLY, BatchOutcome, Client, Request, is_usual
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.http import Response
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.event import Event
 from kwokfast.kubelet.work.pool import WorkerPool
 from kwokfast.kubelet.work.stats import Stats
-from kwokfast.logs import warn_sparingly
+from kwokfast.logs import log, warn_sparingly
 from kwokfast.timestamps import stamp_of
 
 _MOST_WAITING = 250_000
@@ -44,7 +44,7 @@ class EventRecorder:
         self._clock, self._steady = clocks.date, clocks.steady
         # By their times in nanoseconds, which all differ.
         self._waiting: dict[int, tuple[_Subject, Event]] = {}
-        self._retries = pool.queue("events", self._send_again)
+        self._retries = pool.queue("events", self._send_alone)
         self._queue = pool.batches(self._retries, self._send, self._waiting.__contains__)
         self._gap, self._latest = 1 / qps if qps else 0.0, 0
         self._paid_off_at = OrderedDict[str, float]()  # when each node has its whole burst again
@@ -71,6 +71,20 @@ class EventRecorder:
                 self._queue.add_at(number, turn)
             else:
                 self._queue.add(number)
+
+    async def run(self) -> None:
+        """Send what a replaced leader still owes, which nobody else knows of. Warn at the exit."""
+        replaced = self._client.fence.replaced
+        try:
+            while await replaced.wait():
+                replaced.clear()
+                for number in list(self._waiting):
+                    await self._send_alone(number, is_last_try=True)
+                    self._retries.forget(number)
+                    self._queue.note_unwanted()
+        finally:
+            if self._waiting:
+                log.warning("stopping before all Events are sent", lost=len(self._waiting))
 
     def forget(self, key: int) -> None:
         """Drop the allowance of a pod that has gone."""
@@ -101,31 +115,34 @@ class EventRecorder:
 
     async def _send(self, numbers: list[int]) -> int:
         """An Event's name is its own, so one whose fate is unknown may be sent again."""
-        outcomes = await self._client.send_batch(list(map(self._request, numbers)))
+        numbers = [number for number in numbers if number in self._waiting]
+        requests = list(map(self._request, numbers))
+        outcomes = await self._client.send_batch(requests) if requests else []
         sent = 0
         for number, outcome in zip(numbers, outcomes, strict=True):
-            if isinstance(outcome, Response) and _is_stored(outcome):
-                del self._waiting[number]
+            if _is_settled(outcome):
+                self._waiting.pop(number, None)
                 sent += 1
-            else:
+            elif number in self._waiting:
                 self._retries.add(number)
         return sent
 
-    async def _send_again(self, number: int) -> bool:
+    async def _send_alone(self, number: int, *, is_last_try: bool = False) -> bool:
+        if number not in self._waiting:
+            return False
+        recorded_at = self._waiting[number][0].at
         try:
-            response = await self._client.send(self._request(number))
-            if not _is_stored(response):
+            request = self._request(number)._replace(fenced=not is_last_try)
+            if not _is_settled(response := await self._client.send(request)):
                 raise ApiError.from_response(response)
         except ApiError as error:
-            is_young = self._clock.now() - self._waiting[number][0].at < _PATIENCE_SECONDS
-            if error.is_retryable and error.status != 403 and is_young:
+            is_young = self._clock.now() - recorded_at < _PATIENCE_SECONDS
+            if error.is_retryable and error.status != 403 and is_young and not is_last_try:
                 raise
-            del self._waiting[number]
-            # Nobody could have read it in a namespace that is going or gone.
-            if not (error.is_in_ending_namespace or error.status == 404):
+            if self._waiting.pop(number, None):
                 self._lose(str(error))
             return False
-        del self._waiting[number]
+        self._waiting.pop(number, None)
         return True
 
     def _lose(self, cause: str) -> None:
@@ -162,5 +179,6 @@ class EventRecorder:
         return Request("POST", path, "events", orjson.dumps(body), JSON, METADATA_ONLY)
 
 
-def _is_stored(response: Response) -> bool:
-    return response.status < 300 or response.status == 409
+def _is_settled(outcome: BatchOutcome) -> bool:
+    """Whether the Event is stored, or its namespace is going or gone, where nobody can read it."""
+    return isinstance(outcome, Response) and is_usual(outcome)
