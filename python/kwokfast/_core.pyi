@@ -135,7 +135,7 @@ class Store:
         """
 
     def take_new_pods(self) -> list[tuple[int, tuple[str, bytes, bytes, str]]]:
-        """Return only those that come in parts, and leave the other changes for `take_pods`."""
+        """Return only the new pods that come in parts, and leave the rest for `take_pods`."""
 
     def hold_pod(self, key: int) -> None:
         """Keep a pod's events back, but for its deletion, while a write to it is out."""

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.kubelet import behaving
 from tests.support.waiting import eventually
-from tests.support.world import complaints, condition, kill, logged
+from tests.support.world import complaints, condition, fetch, kill, logged
 
 TINY_RANGE = "--cidr=10.9.0.0/30"
 
@@ -386,6 +386,14 @@ def test_the_terminal_status_can_be_skipped_unless_a_finalizer_or_a_job_waits_fo
     assert [len(world.proxy.writes(f"/{name}/status")) for name in kinds] == [1, 2, 2]
 
 
+def without_own_values(pod):
+    # The server sorts these by their time, in whole seconds, and only then by their manager.
+    pod["metadata"]["managedFields"].sort(key=lambda entry: entry["manager"])
+    own = (pod["metadata"]["name"], pod["metadata"]["uid"], pod["status"]["podIP"])
+    varying = r'containerd://\w+|20[-\d]+T[:\d]+Z|"resourceVersion": "\d+"|kube-api-access-\w+'
+    return re.sub("|".join([*map(re.escape, own), varying]), "", json.dumps(pod, indent=1))
+
+
 def test_a_start_by_update_leaves_what_a_start_by_patch_does(world):
     node = world.add_node()["metadata"]
     metadata = {
@@ -401,12 +409,7 @@ def test_a_start_by_update_leaves_what_a_start_by_patch_does(world):
                 name = world.add_pod("r.io/app:1", metadata=metadata)
                 world.await_phase(name)
         assert world.proxy.writes(name)[-1].method == method
-        pod = world.pod(name)
-        # The server sorts these by their time, in whole seconds, and only then by their manager.
-        pod["metadata"]["managedFields"].sort(key=lambda entry: entry["manager"])
-        own = (name, pod["metadata"]["uid"], pod["status"]["podIP"])
-        varying = r'containerd://\w+|20[-\d]+T[:\d]+Z|"resourceVersion": "\d+"|kube-api-access-\w+'
-        return re.sub("|".join([*map(re.escape, own), varying]), "", json.dumps(pod, indent=1))
+        return without_own_values(world.pod(name))
 
     assert started("update", "PUT") == started("patch", "PATCH")
 
@@ -419,3 +422,22 @@ def test_a_stop_says_how_many_events_it_leaves_unsent(world):
         eventually(lambda: len(world.api.items(f"/api/v1/namespaces/{world.id}/events")) >= 99)
     (warning,) = complaints(controller)
     assert warning["lost"] == 3 * 40 + 1 - 100
+
+
+def test_an_end_from_a_template_leaves_what_the_rules_do(world):
+    """The first pod of a shape goes by the rules. A pod's last event shows all that was written."""
+    world.add_node()
+    world.start()
+    metadata = {"labels": {"app": "web"}, "annotations": {"note": 'x"\\y'}}
+    names = [world.add_pod("r.io/app:1", "r.io/b:1", metadata=metadata) for _ in range(2)]
+    version = [world.await_phase(name) for name in names][-1]["metadata"]["resourceVersion"]
+    for name in names:
+        world.api.delete(f"{world.pods}/{name}")
+        eventually(lambda name=name: world.pod(name) is None)
+    methods = [[call.method for call in world.proxy.writes(f"/{name}")][1:] for name in names]
+    assert methods == [["PATCH", "DELETE"], ["PUT", "DELETE"]]
+    watch = f"{world.proxy.url}{world.pods}?watch=1&timeoutSeconds=1&resourceVersion={version}"
+    events = map(json.loads, fetch(watch)[1].splitlines())
+    ended = [event["object"] for event in events if event["type"] == "DELETED"]
+    assert [pod["status"]["phase"] for pod in ended] == ["Succeeded"] * 2
+    assert without_own_values(ended[0]) == without_own_values(ended[1])

@@ -12,7 +12,7 @@ _LASTING = {
     "EventRecorder._paid_off_at",  # the nodes of the last burst
     "AddressBook._freed", "AddressBook._sizes", "AddressBook._shares",  # one for each full range
     "StaticPods._manifests", "StaticPods._validated", "PodIps._default_ranges",
-    "Shapes._shapes", "Shapes._seen_once", "FastStarter._workloads",  # 4,096 at most
+    "Shapes._shapes", "Shapes._seen_once", "FastWriter._workloads",  # 4,096 at most
     "References._needed", "References._is_watched", "StageScope._lifecycles",  # one for each kind
     "Access._rules", "Access._kinds",  # one for each kind
     "StoreSink.before_list", "StoreSink.after_list",

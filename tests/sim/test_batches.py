@@ -41,7 +41,7 @@ def reads(monkeypatch):
 
 @pytest.mark.parametrize("lag", [0.0001, 0.5])
 @simulated
-async def test_python_reads_no_echo_of_a_start_an_image_list_or_a_deletion(world, reads, lag):
+async def test_python_reads_no_start_image_list_or_deletion_nor_its_echo(world, reads, lag):
     world.add_node()
     await world.start()
     await world.await_phase(world.add_pod())
@@ -57,7 +57,7 @@ async def test_python_reads_no_echo_of_a_start_an_image_list_or_a_deletion(world
         world.delete_pod(pod, grace=30)
     await until(lambda: len(world.objects.all("pods")) == 1)
     await asyncio.sleep(2)
-    assert reads == pods
+    assert reads == pods[:1]  # the first of a shape has no template
 
 
 @pytest.mark.parametrize("lag", [0.0001, 0.5])
@@ -153,3 +153,23 @@ async def test_only_a_few_image_lists_come_sooner_than_a_kubelets(world, nodes, 
     assert 0.9 * 40 * nodes / gap <= writes <= 40 * nodes / gap + 2 * 40
     await asyncio.sleep(gap + 0.1)
     assert {len(node["status"]["images"]) for node in world.objects.all("nodes")} == {60}
+
+
+@pytest.mark.parametrize("fate", [Fate(status=503), Fate(cut="before"), Fate(cut="after")])
+@pytest.mark.parametrize("method", ["PUT", "DELETE"])
+@simulated
+async def test_no_pod_goes_without_its_last_status_whichever_write_fails(world, method, fate):
+    world.add_node()
+    await world.start()
+    await world.await_phase(*(pods := [world.add_pod() for _ in range(20)]))
+    await asyncio.sleep(1)
+    fates = iter([None, fate, fate])
+    world.server.fate = lambda call: (
+        next(fates, None) if (call.method, call.resource) == (method, "pods") else None
+    )
+    for pod in pods:
+        world.delete_pod(pod, grace=30)
+    await until(lambda: not world.objects.all("pods"), 10)
+    last = [pod for _, kind, pod in world.objects.history["pods"] if kind == "DELETED"]
+    assert [pod["status"]["phase"] for pod in last] == ["Succeeded"] * 20
+    assert next(fates, None) is None

@@ -42,7 +42,8 @@ async def test_starts_are_prompt_while_ends_go_together(world):
     came, deleted = await churn(world, seconds=5)
     writes = writes_by_pod(world)
     assert {tuple(it.method for it in writes[name]) for name in came} == {
-        ("PUT", "PATCH", "DELETE")
+        ("PUT", "PUT", "DELETE"),
+        ("PUT", "PATCH", "DELETE"),
     }
     assert max(writes[name][0].at - at for name, at in came.items()) < 0.01
     assert max(writes[name][2].at - at for name, at in deleted.items()) < 0.45

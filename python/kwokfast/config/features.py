@@ -9,7 +9,7 @@ from kwokfast.config.settings import FLAGS, Settings
 class Feature:
     """A feature is on while its setting differs from the default."""
 
-    # Whether new pods may be started from a template, which knows only a pod's shape.
+    # Whether pods may be started and ended from a template, which knows only a pod's shape.
     fast_path: bool
     # Whether it reads fields that the slim form of an object leaves out.
     whole_pods: bool = False

@@ -215,7 +215,7 @@ class Settings:
         "update",
         values.one_of("update", "patch"),
         "update|patch",
-        "How a pod that starts at once is written. A kubelet patches; an update costs less.",
+        "How a prompt start or end of a pod is written. A kubelet patches; an update costs less.",
     )
     provision_volumes: bool = _switch(
         "false", "Make and delete volumes for StorageClasses of volumes.kwokfast.io."

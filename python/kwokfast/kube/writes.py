@@ -3,7 +3,7 @@
 import orjson
 
 from kwokfast._core import reply_version
-from kwokfast.kube.client import METADATA_ONLY, STRATEGIC_PATCH, Client, Request
+from kwokfast.kube.client import JSON, METADATA_ONLY, STRATEGIC_PATCH, Client, Request
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.objects.types import Object
 
@@ -43,10 +43,13 @@ async def create_if_absent(client: Client, path: str, resource: Object) -> bool:
     return True
 
 
-async def delete_now(client: Client, path: str, resource: str, uid: str) -> None:
-    """Delete with no grace period. The uid keeps a slow request from hitting a namesake."""
+def deletion(path: str, resource: str, uid: str) -> Request:
+    """A delete with no grace period. The uid keeps a slow request from hitting a namesake."""
     options = orjson.dumps({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
-    request = Request("DELETE", path, resource, options, accept=METADATA_ONLY)
-    response = await client.send_repeatable(request, is_urgent=False)
+    return Request("DELETE", path, resource, options, JSON, METADATA_ONLY)
+
+
+async def delete_now(client: Client, path: str, resource: str, uid: str) -> None:
+    response = await client.send_repeatable(deletion(path, resource, uid), is_urgent=False)
     if response.status >= 300 and not (error := ApiError.from_response(response)).is_outdated:
         raise error

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use kwokfast_images::{Availability, Entry, Index, Listed, Outcome, PodKey, pod_key};
 use kwokfast_store::{NodeChange, Options, PodChange, Shard};
+use kwokfast_wire::SplitPod;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
@@ -19,7 +20,7 @@ type NodeRow<'py> = (Bound<'py, PyString>, &'static str, Bound<'py, PyBytes>);
 
 #[derive(IntoPyObject)]
 enum PodRow {
-    New(String, Vec<u8>, Vec<u8>, String),
+    Parts(String, Vec<u8>, Vec<u8>, String),
     Present(Vec<u8>),
 }
 
@@ -352,8 +353,9 @@ impl Store {
 
 fn pod_row((key, change): (PodKey, PodChange)) -> (PodKey, Option<PodRow>) {
     let row = match change {
-        PodChange::New { split_pod, node, metadata } => {
-            Some(PodRow::New(node, split_pod.shape, split_pod.own, metadata))
+        PodChange::New(parts) | PodChange::Ending(parts) => {
+            let SplitPod { shape, own } = parts.split_pod;
+            Some(PodRow::Parts(parts.node, shape, own, parts.metadata))
         }
         PodChange::Present(body) => Some(PodRow::Present(body)),
         PodChange::Gone => None,

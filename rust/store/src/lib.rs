@@ -18,7 +18,7 @@ pub use foreign_pod_ips::ForeignPodIpChange;
 pub use lead::Lead;
 pub use nodes::{NodeChange, Nodes};
 pub use options::Options;
-pub use pods::{PodChange, Pods};
+pub use pods::{PodChange, PodParts, Pods};
 pub use selection::{CatalogRules, Requirement, Selection};
 pub use shard::Shard;
 pub use source::Detail;

@@ -16,18 +16,24 @@ use crate::stream::{Malformed, Progress, Versions};
 /// Smaller tables stay in the processor's cache.
 const COLD_FROM_PODS: usize = 20_000;
 
+/// A pod as the fast path takes it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct PodParts {
+    /// Its slim JSON, in parts.
+    pub split_pod: SplitPod,
+    /// Its node.
+    pub node: String,
+    /// The members of its metadata that an update must repeat.
+    pub metadata: String,
+}
+
 /// What became of a pod.
 #[derive(Debug, PartialEq, Eq)]
 pub enum PodChange {
     /// It is new to us and has yet to start.
-    New {
-        /// Its slim JSON, in parts.
-        split_pod: SplitPod,
-        /// Its node.
-        node: String,
-        /// The members of its metadata that an update must repeat.
-        metadata: String,
-    },
+    New(PodParts),
+    /// It has started, and has been asked to go.
+    Ending(PodParts),
     /// It has this JSON.
     Present(Vec<u8>),
     /// It was deleted.
@@ -156,7 +162,7 @@ impl Pods {
 
     /// Those of the changes that are new pods. The others stay.
     pub fn take_new(&mut self) -> Vec<(PodKey, PodChange)> {
-        self.changes.extract_if(.., |(_, change)| matches!(change, PodChange::New { .. })).collect()
+        self.changes.extract_if(.., |(_, change)| matches!(change, PodChange::New(_))).collect()
     }
 
     /// Has other shards' pods reported if they have an address in one of these ranges.
@@ -208,11 +214,16 @@ impl Pods {
             return;
         }
         self.held.remove(&key);
-        let split = header.filter(|_| is_new && pending && self.detail == Detail::Split);
+        let is_split = if is_new { pending } else { !pending && pod.metadata().is_deleting() };
+        let split = header.filter(|_| is_split && self.detail == Detail::Split);
         let parts = split.and_then(|it| Some((it.carried_metadata()?, pod.node_name().into())));
         let body = source.render(pod, self.detail);
-        let change = match parts.and_then(|parts| Some((SplitPod::of(&body)?, parts))) {
-            Some((split_pod, (metadata, node))) => PodChange::New { split_pod, node, metadata },
+        let parts = parts.and_then(|(metadata, node)| {
+            Some(PodParts { split_pod: SplitPod::of(&body)?, node, metadata })
+        });
+        let change = match parts {
+            Some(parts) if is_new => PodChange::New(parts),
+            Some(parts) => PodChange::Ending(parts),
             None => PodChange::Present(body),
         };
         self.changes.push((key, change));

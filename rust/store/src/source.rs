@@ -14,7 +14,7 @@ pub enum Detail {
     Nothing,
     /// The fields that the kubelet's rules read.
     Slim,
-    /// The same, with each new pod that has yet to start split into its shape and its values.
+    /// The same, with each pod that is to start or to end split into its shape and its values.
     Split,
     /// Slim, but with all labels and annotations, and a node's taints.
     Untrimmed,

@@ -157,6 +157,11 @@ impl<'a> Metadata<'a> {
         }
     }
 
+    /// Whether the object has been asked to go.
+    pub fn is_deleting(&self) -> bool {
+        self.deletion_timestamp.is_some()
+    }
+
     /// Drops the labels and annotations that no kubelet rule reads.
     pub(crate) fn trim(&mut self) {
         self.labels.keep_prefixes(&["kubernetes.io/"]);

@@ -31,8 +31,23 @@ impl SplitPod {
             let is_own = match &json[start..end] {
                 // The first name is the pod's. Those of its containers belong to its shape.
                 b"name" => own.is_empty(),
-                b"uid" | b"resourceVersion" | b"namespace" | b"creationTimestamp" => true,
-                key => matches!(key, b"nodeName" | b"image" | b"lastTransitionTime"),
+                b"uid"
+                | b"resourceVersion"
+                | b"namespace"
+                | b"creationTimestamp"
+                | b"nodeName"
+                | b"image"
+                | b"lastTransitionTime"
+                | b"deletionTimestamp"
+                | b"startTime"
+                | b"startedAt"
+                | b"finishedAt"
+                | b"containerID"
+                | b"imageID"
+                | b"hostIP"
+                | b"podIP"
+                | b"ip" => true,
+                _ => false,
             };
             if is_own && json[at..].starts_with(b":\"") {
                 let (end, _) = string_end(json, at + 2)?;

@@ -102,20 +102,17 @@ class Dispatcher:
     def _pod_came(
         self, key: int, now: float, node_name: str, text: bytes, own: bytes, metadata: str
     ) -> None:
-        """A new pod that the fast path can start is never parsed, and no handler hears of it."""
-        node, runner = self._nodes.nodes.get(node_name), self._runner
-        is_new = node and node.uid and key not in self._pods.pods
-        if (
-            runner
-            and is_new
-            and not runner.is_followed()
-            and (shape := self._shapes.find(text, own))
-        ):
-            record = self._pods.add(key, node_name, now)
-            self._shared.capacity.grant(record, shape.requests)
-            runner.on_new_pod(key, record, shape, own, metadata)
-        else:
-            self._pod_changed(key, join_pod(text, own))
+        """A pod that the fast path can start or end is never parsed, and no handler hears of it."""
+        node, record = self._nodes.nodes.get(node_name), self._pods.pods.get(key)
+        if (runner := self._runner) and node and node.uid and not runner.is_followed():
+            shape = self._shapes.find(text, own)
+            if shape and not shape.is_ending and not record:
+                record = self._pods.add(key, node_name, now)
+                self._shared.capacity.grant(record, shape.requests)
+                return runner.starter.add(key, record, shape, own, metadata)
+            if shape and shape.is_ending and record and not record.work and not record.seen_at:
+                return runner.ender.add(key, record, shape, own, metadata)
+        return self._pod_changed(key, join_pod(text, own))
 
     def _pod_changed(self, key: int, body: bytes) -> None:
         pod = read_pod(body)

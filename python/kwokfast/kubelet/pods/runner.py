@@ -13,8 +13,9 @@ from kwokfast.kube.objects.accessors import is_terminal
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.writes import delete_now, patch_status, pod_path
 from kwokfast.kubelet.pods import transitions
-from kwokfast.kubelet.pods.fast_path.shapes import Shape
+from kwokfast.kubelet.pods.fast_path.ender import FastEnder
 from kwokfast.kubelet.pods.fast_path.starter import FastStarter
+from kwokfast.kubelet.pods.fast_path.writer import FastPathParts, WriteMethod
 from kwokfast.kubelet.pods.node_view import PodDependencies, TableView
 from kwokfast.kubelet.pods.transitions import Action, Signal
 from kwokfast.kubelet.rules.event import Event
@@ -61,8 +62,8 @@ class PodRunner:
         self._is_listing = False
         self._warned: dict[int, tuple[str, ...]] = {}
         self._queue = pool.queue("pods", self._reconcile, clock, client.group_size)
-        self._starter = FastStarter(
-            settings,
+        method = WriteMethod(settings, client.steady)
+        parts = FastPathParts(
             client,
             pool,
             self._queue,
@@ -71,13 +72,10 @@ class PodRunner:
             waiters,
             dependencies,
             events,
+            method,
             is_followed,
         )
-
-    def on_new_pod(
-        self, key: int, record: TrackedPod, shape: Shape, own: bytes, metadata: str
-    ) -> None:
-        self._starter.add(key, record, shape, own, metadata)
+        self.starter, self.ender = FastStarter(parts), FastEnder(parts)
 
     def on_pod(self, key: int, record: TrackedPod, pod: Object, body: bytes) -> None:
         version = pod["metadata"]["resourceVersion"]
@@ -112,18 +110,18 @@ class PodRunner:
 
     def wake(self, key: int) -> None:
         if (record := self._table.pods.get(key)) and record.work:
-            if record.work.state == "new":
-                self._starter.batch_queue.add(key)
-            elif record.work.state != "starting":
+            if record.work.state == "batched":
+                record.work.workload.queue.add(key)
+            elif record.work.state != "batch out":
                 self._queue.add(key)
 
     def _step(
         self, key: int, record: TrackedPod, signal: Signal, body: bytes = b"", version: str = ""
     ) -> Action:
-        was_new = record.work is not None and record.work.state == "new"
+        workload = record.work.workload if record.work and record.work.state == "batched" else None
         action = transitions.step(record, signal, body, version)
-        if was_new and action:
-            self._starter.batch_queue.note_unwanted()
+        if workload and action:
+            workload.queue.note_unwanted()
         if action == "queue":
             self._queue.add(key)
         elif action == "forget" or action == "reread":

@@ -3,8 +3,8 @@
 States:
 
     settled        Nothing is to be done. The pod has no PodWork, and its JSON is let go.
-    new            It is queued for the fast path, which starts it from a template.
-    starting       That write is out.
+    batched        It is queued for the fast path, which starts or ends it from a template.
+    batch out      That write is out, or the delete that follows it.
     due            Its key is queued, to be decided on.
     waiting        It waits for a timer, a pull, an address, a volume, room or its node.
     writing        A write is out.
@@ -14,7 +14,7 @@ States:
 
 Signals from the watch:
 
-    new            A new pod has a shape that the fast path can serve.
+    batched        A new or a deleted pod has a shape that the fast path can serve.
     changed        A new body needs a decision.
     idle           A new body, or a decision, shows that there is nothing to do.
     echo           The newest body is that of our write, after which nothing more is due.
@@ -43,7 +43,7 @@ from typing import Literal
 from kwokfast.kubelet.state.pod_table import PodWork, State, TrackedPod
 
 Signal = Literal[
-    "new", "changed", "idle", "echo", "gone", "relist", "taken", "hand over",
+    "batched", "changed", "idle", "echo", "gone", "relist", "taken", "hand over",
     "blocked", "send", "landed", "no effect", "held back", "failed", "deleted",
 ]  # fmt: skip
 # "forget" drops the pod's timers and waits. "reread" does too, and has the list hand it on again.
@@ -51,29 +51,30 @@ Action = Literal["", "queue", "decide", "forget", "reread"]
 
 TABLE: dict[State, dict[Signal, tuple[State, Action]]] = {
     "settled": {
-        "new": ("new", ""),
+        "batched": ("batched", ""),
         "changed": ("due", "queue"),
         "idle": ("settled", ""),
         "taken": ("settled", ""),
         "relist": ("settled", ""),
         "gone": ("settled", "forget"),
     },
-    "new": {
+    "batched": {
         "changed": ("due", "queue"),
         "idle": ("settled", "forget"),
-        "taken": ("new", ""),
-        "send": ("starting", ""),
+        "taken": ("batched", ""),
+        "send": ("batch out", ""),
         "hand over": ("due", "queue"),
-        "relist": ("new", ""),
+        "relist": ("batched", ""),
         "gone": ("settled", "forget"),
     },
-    "starting": {
+    "batch out": {
         "changed": ("overtaken", ""),
         "echo": ("settled", ""),
-        "taken": ("starting", ""),
+        "taken": ("batch out", ""),
         "landed": ("awaiting echo", ""),
         "hand over": ("due", "queue"),
-        "relist": ("starting", ""),
+        "deleted": ("delete sent", "forget"),
+        "relist": ("batch out", ""),
         "gone": ("settled", "forget"),
     },
     "due": {
@@ -131,7 +132,7 @@ TABLE: dict[State, dict[Signal, tuple[State, Action]]] = {
     },
 }
 # In these states a new body is not looked at, and is always signalled as "changed".
-BUSY: tuple[State, ...] = ("starting", "writing", "overtaken", "delete sent")
+BUSY: tuple[State, ...] = ("batch out", "writing", "overtaken", "delete sent")
 _WITHOUT_BODY: tuple[State, ...] = ("awaiting echo", "delete sent")
 _WITH_VERSION: tuple[State, ...] = ("overtaken", "awaiting echo")
 
@@ -149,7 +150,7 @@ def step(record: TrackedPod, signal: Signal, body: bytes = b"", version: str = "
     if work is None:
         work = record.work = PodWork(state)
     work.state = state
-    if state != "new" and state != "starting":
+    if state != "batched" and state != "batch out":
         work.workload = None
     work.body = b"" if state in _WITHOUT_BODY else body or work.body
     work.version = (version or work.version) if state in _WITH_VERSION else ""

@@ -11,7 +11,7 @@ from kwokfast.kubelet.state.node_table import NodeTable, TrackedNode
 
 # `pods.transitions` says what they mean.
 State = Literal[
-    "settled", "new", "starting", "due", "waiting",
+    "settled", "batched", "batch out", "due", "waiting",
     "writing", "overtaken", "awaiting echo", "delete sent",
 ]  # fmt: skip
 
@@ -22,7 +22,7 @@ class PodWork(msgspec.Struct, gc=False, eq=False):
 
     state: State
     body: bytes = b""
-    workload: Any = None  # the starter's, while `body` has only the pod's own values
+    workload: Any = None  # the fast path's, while `body` has only the pod's own values
     # That of the body which overtook a write, or of a last write whose echo is to come.
     version: str = ""
     notes: dict[str, float] | None = None  # the rules'

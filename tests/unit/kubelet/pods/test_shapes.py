@@ -123,6 +123,44 @@ def test_both_paths_give_the_same_write(seed, switch):
     assert filled > 100
 
 
+@pytest.mark.parametrize(("seed", "switch"), list(enumerate(["", *SERVED])))
+def test_both_paths_end_a_pod_alike(seed, switch):
+    draw, store = random.Random(seed), new_store()
+    flipped = {switch: not getattr(Settings(), switch)} if switch else {}
+    settings = Settings(job_run_time=draw.choice([0, 500]), **flipped)
+    shapes, kinds, filled = Shapes(settings), [draw_shape(draw) for _ in range(30)], 0
+    for number in range(600):
+        metadata, spec, status = copy.deepcopy(draw.choice(kinds))
+        for each in (*spec.get("initContainers", ()), *spec["containers"]):
+            each["image"] = draw.choice([f"r.io/app-{number}:1", "nginx", "nginx", "r.io/pause:3"])
+        own = {"name": f"p{number}", "uid": f"u{number}", "resourceVersion": "1"}
+        node = Played(metadata | own, **spec)
+        node.settings, node.pod["status"] = settings, status
+        node.addresses = [f"100.64.0.{number % 200}", f"fd00::{number}"][: draw.randint(1, 2)]
+        parts_of(store, node.at(draw.uniform(0, 1), late=True).pod)
+        if node.phase != "Running":
+            continue
+        now = T0 + (age := draw.uniform(1, 2.5))
+        node.delete(grace=draw.choice([1, 30]), at=age).pod["metadata"]["resourceVersion"] = "2"
+        node_name, text, values, carried = parts_of(store, node.pod)
+        shape, whole = shapes.find(text, values), draw.random() < 0.5
+        fields = node.server_fields
+        key = (1, 0, fields.container_resources, fields.observed_generation, fields.version, whole)
+        if not (template := shape and shape.template(key)):
+            continue
+        given = given_values(now, now, carried, node.facts.host_ips, [])
+        body = orjson.loads(template.write.fill(store, node_name, values, given, now)[1])
+        plan, filled = node.decide(settings, now), filled + 1
+        assert shape.is_ending and plan.delete and not (plan.waits or plan.alerts or plan.warnings)
+        assert template.events_for(values)[1] == plan.events
+        if whole:
+            assert body["metadata"] == node.pod["metadata"]
+            assert by_type(body["status"]) == by_type(apply_status(node.pod["status"], plan.status))
+        else:
+            assert body["status"] == plan.status
+    assert filled > 10 or settings.skip_terminal_status
+
+
 def test_a_pod_as_the_scheduler_leaves_it_gets_a_form_from_the_second_on():
     shapes, store, found = Shapes(Settings()), new_store(), []
     for number in range(3):

@@ -1,10 +1,11 @@
-"""Runs the rules once for all new pods of one shape, and keeps the write as a template.
+"""Runs the rules once for all pods of one shape, and keeps their start or end as a template.
 
 A shape is a pod without its own values, such as its name, node and images. The rules are run on a
 pod whose own values are placeholders, and those become the template's holes. That is done twice,
 with different placeholders. Only if both templates agree does the write depend on nothing else.
 """
 
+import itertools
 import re
 from typing import NamedTuple
 
@@ -36,6 +37,8 @@ _MAX_SHAPES = 4096
 _UNTOUCHED_STATUS = {"phase", "qosClass", "conditions"}
 # With one of these, a pod's start depends on more than the placeholder node has.
 _SLOW_PATH_FIELDS = {"activeDeadlineSeconds", "volumes", "ephemeralContainers"}
+_HOLE = re.compile(rb'"(\w+)":"\x01')
+_TIMES_READ = (b"deletionTimestamp", b"startTime", b"startedAt", b"finishedAt")
 
 _Piece = tuple[str, int, str]
 _PlainKey = tuple[int, int, bool, bool, str, bool]  # a TemplateKey, which is slower to make
@@ -52,17 +55,22 @@ class TemplateKey(NamedTuple):
     whole: bool  # the write is an update, and no patch
 
 
-class StartTemplate(NamedTuple):
-    """The write that starts a pod, and the Events that go with it."""
+class WriteTemplate(NamedTuple):
+    """The write that starts or ends a pod, and the Events that go with it."""
 
     write: StatusTemplate
     events: list[Event]  # each message is a format, whose fields are the pod's own values
     identity: dict[str, int]  # the positions of its name, namespace and uid among those
 
+    def identity_of(self, own: bytes) -> Object:
+        """Return the pod's name, namespace and uid."""
+        values = own.decode().split("\n")
+        return {field: values[at] for field, at in self.identity.items()}
+
     def events_for(self, own: bytes) -> tuple[Object, list[Event]]:
         """Return the pod's metadata, as far as Events need it, and its Events."""
         values = own.decode().split("\n")
-        return {field: values[at] for field, at in self.identity.items()}, [
+        return self.identity_of(own), [
             Event(kind, reason, message.format(*values), field_path)
             for kind, reason, message, field_path in self.events
         ]
@@ -81,27 +89,28 @@ def given_values(
 class Shape:
     """Pods that differ only in their names, nodes, images and times."""
 
-    __slots__ = ("_settings", "_templates", "needs_address", "requests", "text")
+    __slots__ = ("_settings", "_templates", "is_ending", "needs_address", "requests", "text")
 
     def __init__(self, text: bytes, model: Object, settings: Settings) -> None:
         self.text, self._settings = text, settings
+        self.is_ending = "deletionTimestamp" in model["metadata"]
         self.requests = granted_requests(model)
         self.needs_address = not model["spec"].get("hostNetwork")
-        self._templates: dict[_PlainKey, StartTemplate | None] = {}
+        self._templates: dict[_PlainKey, WriteTemplate | None] = {}
 
-    def template(self, key: _PlainKey) -> StartTemplate | None:
-        """Return None unless such a pod runs after one write, with no timer."""
+    def template(self, key: _PlainKey) -> WriteTemplate | None:
+        """Return None unless such a pod runs, or may go, after one write and with no timer."""
         if key not in self._templates:
             one, other = (self._pieces(_PlaceholderNode(n, TemplateKey(*key))) for n in (1, 2))
             self._templates[key] = None
             if one and one == other:
-                self._templates[key] = StartTemplate(StatusTemplate(one[0]), *one[1:])
+                self._templates[key] = WriteTemplate(StatusTemplate(one[0]), *one[1:])
         return self._templates[key]
 
     def _pieces(
         self, probe: "_PlaceholderNode"
     ) -> tuple[list[_Piece], list[Event], dict[str, int]] | None:
-        own = [f"own-{probe.number}-{position}-" for position in range(self.text.count(1))]
+        own = list(itertools.starmap(probe.placeholder, enumerate(_HOLE.findall(self.text))))
         pod = orjson.loads(join_pod(self.text, "\n".join([*own, ""]).encode()))
         try:
             plan = plan_pod(pod, probe, self._settings, probe.now)
@@ -109,8 +118,11 @@ class Shape:
             return None
         if plan.takes_addresses:
             plan.show_addresses(probe.ips)
-        runs = plan.status.get("phase") == "Running"
-        if plan.waits or plan.alerts or plan.warnings or plan.granted or not runs:
+        if self.is_ending:
+            is_done = plan.delete and plan.has_ended and plan.status and not plan.stopped_downloads
+        else:
+            is_done = plan.status.get("phase") == "Running"
+        if plan.waits or plan.alerts or plan.warnings or plan.granted or not is_done:
             return None
         carried = f"carried-{probe.number}-"
         given = given_values(probe.now, probe.seen_at, carried, probe.facts.host_ips, probe.ips)
@@ -142,9 +154,9 @@ class Shapes:
         self._seen_once: set[int] = set()
 
     def find(self, text: bytes, own: bytes) -> Shape | None:
-        """Return the shape of a new pod, unless the rules must look at the pod itself."""
-        # An init container of that image never ends, which no placeholder would show.
-        if b"pause" in own and b'"initContainers"' in text:
+        """Return the shape of a pod, unless the rules must look at the pod itself."""
+        # That image never ends, even as an init container or in a Job. No placeholder shows that.
+        if b"pause" in own and (b'"initContainers"' in text or b'"Job"' in text):
             return None
         if text in self._shapes:
             return self._shapes[text]
@@ -162,12 +174,15 @@ class Shapes:
 
 
 def _is_plain(pod: Object) -> bool:
-    return (
-        (pod.get("status") or {}).keys() <= _UNTOUCHED_STATUS
-        and not pod["spec"].keys() & _SLOW_PATH_FIELDS
-        and "deletionTimestamp" not in pod["metadata"]
-        and MIRROR_ANNOTATION not in annotations(pod)
-    )
+    metadata, status = pod["metadata"], pod.get("status") or {}
+    if pod["spec"].keys() & _SLOW_PATH_FIELDS or MIRROR_ANNOTATION in annotations(pod):
+        return False
+    if "deletionTimestamp" not in metadata:
+        return status.keys() <= _UNTOUCHED_STATUS
+    # With a finalizer the pod stays, and its last events matter.
+    states = [each.get("state") or {} for each in by_container(status, "Statuses").values()]
+    is_waiting = any("waiting" in state for state in states)
+    return status.get("phase") == "Running" and not (is_waiting or metadata.get("finalizers"))
 
 
 def _format_of(message: str, placeholders: list[str]) -> str:
@@ -204,6 +219,12 @@ class _PlaceholderNode:
         hosts = tuple(f"host-{number}-{n}-" for n in range(key.host_ips))
         self.facts = NodeFacts(host_ips=hosts)
         self.ips = [f"address-{number}-{n}-" for n in range(key.pod_ips)]
+
+    def placeholder(self, position: int, field: bytes) -> str:
+        """Return a stand-in for one of a pod's own values. Only a time that is read is one."""
+        if field in _TIMES_READ:
+            return stamp_of(self.seen_at - 100**self.number - position)
+        return f"own-{self.number}-{position}-"
 
     def image(self, reference: str) -> Image:
         return Image(f"name-of-{reference}", f"id-of-{reference}")
