@@ -149,7 +149,8 @@ class Client:
 
         There must be no more of them than `pipelining` allows.
         """
-        started, replies = self.steady.now(), list[Response]()
+        started = self.steady.now()
+        replies: list[Response] = []
         try:
             if len(requests) == 1:
                 replies.append(await self.send(requests[0]))

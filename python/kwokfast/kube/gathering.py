@@ -20,7 +20,7 @@ class Gathering(Generic[R, A]):
 
     async def send(self, kind: Hashable, request: R, most: int) -> A | None:
         """Return None if the caller must send it alone after all."""
-        entry = request, asyncio.Future[A | None]()
+        entry: tuple[R, asyncio.Future[A | None]] = request, asyncio.Future()
         if (others := self._open.get(kind)) and len(others) < most:
             others.append(entry)
             return await entry[1]

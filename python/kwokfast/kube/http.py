@@ -46,6 +46,10 @@ class Connection(asyncio.BufferedProtocol):
     def __init__(self) -> None:
         self.transport: asyncio.Transport
         self.reusable = True
+        self._headers: dict[bytes, bytes] = {}
+        self._parts: list[bytes] = []
+        # The parser calls these ten times for each reply, so they are no Python functions.
+        self.on_header, self.on_body = self._headers.__setitem__, self._parts.append
         self._parser = httptools.HttpResponseParser(self)
         self._loop = asyncio.get_running_loop()
         self._reply: asyncio.Future[None] | None = None
@@ -55,7 +59,6 @@ class Connection(asyncio.BufferedProtocol):
         # One alarm serves all exchanges: as a rule it is set already, to an earlier time.
         self._alarm = Alarm(Clock(self._loop.time), self._check_time)
         self._timeout = self._last_read = 0.0
-        self._parts: list[bytes] = []
         self._patience: Patience | None = None
         self._muffler: Muffler | None = None
         self._unread: list[bytes] = []  # of a watch, with nothing urgent in it
@@ -92,7 +95,8 @@ class Connection(asyncio.BufferedProtocol):
         finally:
             self._unmuffle()
             self._reply = self._consume = self._patience = None
-            self._responses, self._parts = [], []
+            self._responses = []
+            self._parts.clear()
 
     def close(self) -> None:
         self.reusable = False
@@ -114,9 +118,11 @@ class Connection(asyncio.BufferedProtocol):
 
     def _begin(self) -> None:
         self._status = self._size = 0
-        self._retry_after = self._location = b""
-        self._delimited = False
-        self._parts = []
+        self._headers.clear()
+        self._parts.clear()
+
+    def _header(self, name: bytes) -> bytes:
+        return next((value for key, value in self._headers.items() if key.lower() == name), b"")
 
     def _check_time(self) -> None:
         if self._reply is None:
@@ -133,7 +139,8 @@ class Connection(asyncio.BufferedProtocol):
 
     def _end_response(self) -> None:
         body = b"".join(self._parts)
-        self._responses.append(Response(self._status, body, self._retry_after, self._location))
+        advice = map(self._header, (b"retry-after", b"location")) if self._status >= 300 else ()
+        self._responses.append(Response(self._status, body, *advice))
         self._due -= 1
         self._last_read = self._loop.time()
         self._begin()
@@ -143,7 +150,8 @@ class Connection(asyncio.BufferedProtocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._read_on()
-        if self._status and not self._delimited and error is None:
+        is_delimited = self._header(b"content-length") or self._header(b"transfer-encoding")
+        if self._status and not is_delimited and error is None:
             self._end_response()
             if not self._due and self._reply and not self._reply.done():
                 self._reply.set_result(None)
@@ -180,6 +188,7 @@ class Connection(asyncio.BufferedProtocol):
         if (reply := self._reply) is None or reply.done():
             self.close()
             return
+        self._size += len(data)
         try:
             self._parser.feed_data(data)
             if self._consume:
@@ -201,26 +210,14 @@ class Connection(asyncio.BufferedProtocol):
         if self._responses and self._responses[0].status == 200:
             body, self._responses[0] = self._responses[0].body, Response(200, b"")
         elif self._status == 200:
-            body, self._parts, self._size = b"".join(self._parts), [], 0
+            body, self._size = b"".join(self._parts), 0
+            self._parts.clear()
             self._last_read = self._loop.time()
         if body:
             consume(body)
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        name = name.lower()
-        if name == b"retry-after":
-            self._retry_after = value
-        elif name == b"location":
-            self._location = value
-        elif name == b"content-length" or name == b"transfer-encoding":
-            self._delimited = True
-
     def on_headers_complete(self) -> None:
         self._status = self._parser.get_status_code()
-
-    def on_body(self, body: bytes) -> None:
-        self._parts.append(body)
-        self._size += len(body)
 
     def on_message_complete(self) -> None:
         if self._status >= 200:

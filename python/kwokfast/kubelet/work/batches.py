@@ -34,7 +34,7 @@ class BatchQueue(Generic[T]):
         self.name, self.reconcile = queue.name, reconcile
         self._queue, self._is_wanted, self._wake, self._steady = queue, is_wanted, wake, steady
         self._spread, self._most_runs = spread, most_runs
-        self._keys: deque[T] = deque()
+        self.ready: deque[T] = deque()
         self._ready_since: deque[float] = deque()
         self._later: dict[float, list[T]] = {}
         self._deadlines = Timers(steady, self._on_deadline)
@@ -42,18 +42,18 @@ class BatchQueue(Generic[T]):
 
     def __len__(self) -> int:
         """Count the keys that are ready or running."""
-        return len(self._keys) + self._running
+        return len(self.ready) + self._running
 
     def oldest_wait(self) -> float:
-        return self._steady.now() - self._ready_since[0] if self._keys else 0.0
+        return self._steady.now() - self._ready_since[0] if self.ready else 0.0
 
     def add(self, key: T) -> None:
         now, times = self._steady.now(), self._ready_since
-        self._keys.append(key)
+        self.ready.append(key)
         # Keys that come together share one number, as there may be a million.
         times.append(times[-1] if times and now - times[-1] < 0.001 else now)
         # A worker is already due for the keys before it, and `take` wakes the next.
-        if len(self._keys) == 1:
+        if len(self.ready) == 1:
             self._wake()
 
     def add_at(self, key: T, at: float) -> None:
@@ -67,10 +67,10 @@ class BatchQueue(Generic[T]):
     def note_unwanted(self) -> None:
         """Say that one key is wanted no longer."""
         self._unwanted += 1
-        if 2 * self._unwanted >= len(self._keys):
-            pairs = zip(self._keys, self._ready_since, strict=True)
+        if 2 * self._unwanted >= len(self.ready):
+            pairs = zip(self.ready, self._ready_since, strict=True)
             kept = {key: since for key, since in pairs if self._is_wanted(key)}
-            self._keys, self._ready_since = deque(kept), deque(kept.values())
+            self.ready, self._ready_since = deque(kept), deque(kept.values())
             self._unwanted = 0
 
     def take(self, workers: float, pipelining: Pipelining | None) -> tuple[list[T], float] | None:
@@ -78,20 +78,18 @@ class BatchQueue(Generic[T]):
 
         Keys share a run only when `spread` runs, or the free workers, are too few for one each.
         """
-        if not self._keys:
-            return None
         if (workers := min(self._queue.free_workers(workers), self._most_runs) - self._runs) <= 0:
             return None
         depth = pipelining.depth if pipelining else 1
         count = min(
-            depth, math.ceil(len(self._keys) / max(min(workers, self._spread - self._runs), 1))
+            depth, math.ceil(len(self.ready) / max(min(workers, self._spread - self._runs), 1))
         )
         keys, since = [], self._ready_since[0]
         for _ in range(count):
-            keys.append(self._keys.popleft())
+            keys.append(self.ready.popleft())
             self._ready_since.popleft()
         self._running, self._runs = self._running + count, self._runs + 1
-        if self._keys:
+        if self.ready:
             self._wake()
         return keys, since
 
@@ -100,6 +98,6 @@ class BatchQueue(Generic[T]):
 
     def _on_deadline(self, at: float) -> None:
         keys = list(filter(self._is_wanted, self._later.pop(at)))
-        self._keys += keys
+        self.ready += keys
         self._ready_since += [at] * len(keys)
         self._wake()

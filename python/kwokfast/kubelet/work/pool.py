@@ -121,9 +121,9 @@ class WorkerPool:
     def _take(self) -> _Turn | None:
         if self.is_full:
             return None
-        for _ in self.queues:
-            self._turn = (self._turn + 1) % len(self.queues)
-            if turn := self._take_from(self.queues[self._turn]):
+        for source in self.queues[self._turn :] + self.queues[: self._turn]:
+            if source.ready and (turn := self._take_from(source)):
+                self._turn = self.queues.index(source) + 1
                 return turn
         return None
 

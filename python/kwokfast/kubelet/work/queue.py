@@ -32,9 +32,9 @@ class WorkQueue(Generic[K]):
     ) -> None:
         self.name, self.reconcile, self._group_size = name, reconcile, group_size
         self._wake, self._steady = wake, steady
-        # `_wanted` has the keys that must run, and since when. The two deques only give their
+        # `ready` has the keys that must run, and since when. The two deques only give their
         # order, and may still hold keys that have been forgotten.
-        self._wanted: dict[K, float] = {}
+        self.ready: dict[K, float] = {}
         self._fresh: deque[K] = deque()
         self._retries: deque[K] = deque()
         self._running: set[K] = set()
@@ -46,22 +46,22 @@ class WorkQueue(Generic[K]):
 
     def __len__(self) -> int:
         """Count the keys that are ready, running or waiting to be retried."""
-        idle = sum(key not in self._wanted for key in self._running)
-        return len(self._wanted) + idle + len(self._backing_off.due)
+        idle = sum(key not in self.ready for key in self._running)
+        return len(self.ready) + idle + len(self._backing_off.due)
 
     def __contains__(self, key: K) -> bool:
         """Whether the key is ready or running."""
-        return key in self._wanted or key in self._running
+        return key in self.ready or key in self._running
 
     def oldest_wait(self) -> float:
         now = self._steady.now()
-        return now - next(iter(self._wanted.values()), now)
+        return now - next(iter(self.ready.values()), now)
 
     def add(self, key: K) -> None:
         """Run `key` soon; if it is running, once more; if it has failed, after its back-off."""
-        if key in self._wanted or key in self._backing_off.due:
+        if key in self.ready or key in self._backing_off.due:
             return
-        self._wanted[key] = self._steady.now()
+        self.ready[key] = self._steady.now()
         if key not in self._running:
             (self._retries if key in self._failures else self._fresh).append(key)
             self._wake()
@@ -75,7 +75,7 @@ class WorkQueue(Generic[K]):
         self._deadlines.cancel(key)
         if self._failures.pop(key, None):
             self._backing_off.cancel(key)
-        if self._wanted.pop(key, None) is not None:
+        if self.ready.pop(key, None) is not None:
             self._tidy()
 
     def free_workers(self, workers: float) -> float:
@@ -83,21 +83,21 @@ class WorkQueue(Generic[K]):
 
     def take(self, workers: float) -> tuple[K, float] | None:
         """Return the next key and when it became ready. Fresh work goes before retries."""
-        if not self._wanted or (workers := self.free_workers(workers)) <= 0:
+        if (workers := self.free_workers(workers)) <= 0:
             return None
         while line := self._fresh or (workers > self._workers_off_retries and self._retries):
-            if (key := line.popleft()) in self._wanted and key not in self._running:
+            if (key := line.popleft()) in self.ready and key not in self._running:
                 self._running.add(key)
-                ready_since = self._wanted.pop(key)
+                ready_since = self.ready.pop(key)
                 self._tidy()
                 return key, ready_since
         return None
 
     def take_riders(self, workers: float) -> list[tuple[K, float]]:
         """Return more keys for a worker that has taken one, if there are enough for all workers."""
-        if self._failures or len(self._wanted) < workers:
+        if self._failures or len(self.ready) < workers:
             return []
-        count = min(self._group_size() - 1, int(len(self._wanted) / workers))
+        count = min(self._group_size() - 1, int(len(self.ready) / workers))
         riders = list(filter(None, (self.take(math.inf) for _ in range(count))))
         self._riders.update(key for key, _ in riders)
         return riders
@@ -107,7 +107,7 @@ class WorkQueue(Generic[K]):
         self._riders.discard(key)
         if self._failures:
             self._failures.pop(key, None)
-        if key in self._wanted:
+        if key in self.ready:
             self._fresh.append(key)
             self._wake()
 
@@ -115,7 +115,7 @@ class WorkQueue(Generic[K]):
         """Retry later. Fresh keys are slowed down too only if `any_key_would` have failed."""
         self._running.discard(key)
         self._riders.discard(key)
-        self._wanted.pop(key, None)
+        self.ready.pop(key, None)
         self._deadlines.cancel(key)
         now = self._steady.now()
         failures = self._failures[key] = self._failures.get(key, 0) + 1
@@ -134,9 +134,9 @@ class WorkQueue(Generic[K]):
 
     def _tidy(self) -> None:
         """Drop forgotten keys from the deques once they are the greater part."""
-        shrink_if_empty(self._wanted)
-        if len(self._fresh) + len(self._retries) > 2 * len(self._wanted):
+        shrink_if_empty(self.ready)
+        if len(self._fresh) + len(self._retries) > 2 * len(self.ready):
             self._fresh, self._retries = (
-                deque(key for key in dict.fromkeys(line) if key in self._wanted)
+                deque(key for key in dict.fromkeys(line) if key in self.ready)
                 for line in (self._fresh, self._retries)
             )
