@@ -89,3 +89,25 @@ async def test_a_leader_that_is_replaced_sends_those_that_it_owes(world):
     first.access.reachable = True
     await until(lambda: reasons(world)["Started"] == 10, 5)
     assert not first.parts.shared.client.fence.open and not first.parts.shared.stats.dropped_events
+
+
+@simulated
+async def test_a_standby_that_takes_over_does_not_repeat_the_leaders(world):
+    world.add_node()
+    flags = (
+        "--enable-events",
+        "--enable-eviction",
+        "--leader-elect",
+        "--node-lease-duration-seconds=0",
+    )
+    leader = await world.start(*flags)
+    await until(lambda: reasons(world)["NodeReady"])
+    await world.start(*flags, skew=0.5)
+    await world.await_phase(pod := world.add_pod())
+    world.annotate({"kwokfast.io/pressure": "disk"})
+    await world.await_phase(pod, phase="Failed")
+    await asyncio.sleep(60)
+    before = reasons(world)["EvictionThresholdMet"]
+    await world.stop(leader)
+    await asyncio.sleep(30)
+    assert reasons(world)["EvictionThresholdMet"] == before > 0

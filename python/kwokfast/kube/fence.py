@@ -19,6 +19,11 @@ class LeaderFence:
     def open(self) -> bool:
         return self._steady.now() < self._until
 
+    @property
+    def is_standby(self) -> bool:
+        """Whether leading is another's job. A leader whose term has only run out may yet go on."""
+        return self._until == -math.inf
+
     def extend(self, until: float) -> None:
         self.number += not self.open
         self._until = until

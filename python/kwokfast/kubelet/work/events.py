@@ -53,6 +53,8 @@ class EventRecorder:
     def record(
         self, api_version: str, kind: str, metadata: Object, host: str, *events: Event
     ) -> None:
+        if self._client.fence.is_standby:
+            return  # the leader's timers give the same Events
         now, waiting, uid = self._clock.now(), self._waiting, metadata["uid"]
         namespace, allowances = metadata.get("namespace", ""), self._allowances_of(uid)
         subject = _Subject(now, api_version, kind, namespace, metadata["name"], uid, host)
