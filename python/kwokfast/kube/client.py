@@ -41,7 +41,8 @@ _CONNECT_SECONDS = 10.0
 _MAX_IDLE_SECONDS = 50.0
 _MAX_REDIRECTS = 10
 _LARGEST_GROUP = 8
-_LEAST_PATIENT_SECONDS, _NEW_POD = 3.0, b'"ADDED"'
+_LEAST_PATIENT_SECONDS = 3.0
+_NEW_POD = b'"ADDED'  # a search for it would be slow if it ended in so common a byte as a quote
 # The others would turn a write into a read.
 _REDIRECTS = (307, 308)
 _READ_REDIRECTS = (301, 302, 303, *_REDIRECTS)

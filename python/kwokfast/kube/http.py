@@ -62,7 +62,7 @@ class Connection(asyncio.BufferedProtocol):
         self._patience: Patience | None = None
         self._muffler: Muffler | None = None
         self._unread: list[bytes] = []  # of a watch, with nothing urgent in it
-        self._is_in_urgent_line = False
+        self._is_in_urgent_line, self._news = False, 0
         self._begin()
 
     async def exchange(
@@ -164,11 +164,13 @@ class Connection(asyncio.BufferedProtocol):
         patience = self._patience
         if patience and patience.urgent and size < _PIECE_BYTES and patience.rounds.has_time:
             self._unread.append(data := bytes(_BUFFERS.view[:size]))
-            if self._is_in_urgent_line or patience.urgent in data:
+            if (news := data.count(patience.urgent)) or self._is_in_urgent_line:
+                self._news += news
                 self._is_in_urgent_line = not data.endswith(b"\n\r\n")
                 self._read_on()
                 if not self._is_in_urgent_line and self.reusable and self._muffler:
-                    patience.rounds.rest_after(self._muffler, data.count(patience.urgent))
+                    patience.rounds.rest_after(self._muffler, self._news)
+                    self._news = 0
             elif len(self._unread) == 1:
                 patience.rounds.put_off(self._read_on)
             return

@@ -18,7 +18,8 @@ from kwokfast.clock import Alarm, Clock, Timer
 LONGEST_ROUND, SHORTEST_ROUND = 0.1, 0.001
 _LOOK_SECONDS, _LOADED_WRITES = 0.5, 20
 _WAKING_BYTES = 128 << 10  # so much is read at once even from a muffled connection
-_GAPS_KEPT, _RESTING_SHARE, _SHORTEST_REST, _LONGEST_REST = 16, 0.9, 0.003, 0.02
+_NEWS_KEPT, _RHYTHM_SECONDS = 16, 1.0
+_SHORTEST_REST, _LONGEST_REST, _HEAD_START = 0.003, 0.02, 0.002
 _NOTHING = bytes(4)
 # A round is to find no more requests answered than this, or it would set the server's pace.
 _LEAST_ROOM, _ANSWERED_SHARE = 12, 1 / 3
@@ -60,7 +61,7 @@ class Rounds:
         self._put_off: dict[Callable[[], None], None] = {}
         self.is_loaded = self._is_due = self.has_backlog = False
         self._writes, self._look_at = 0, 0.0
-        self._gaps, self._news_at = deque([0.0] * _GAPS_KEPT, _GAPS_KEPT), 0.0
+        self._news_at = deque([-math.inf], _NEWS_KEPT)
         self._out = self._answered = 0  # of requests that go together, each batch counts once
 
     @property
@@ -85,10 +86,18 @@ class Rounds:
             self._expect_a_round()
 
     def rest_after(self, muffler: Muffler, news: int) -> None:
-        """Muffle a watch that has just had urgent news, until shortly before more is likely."""
-        now = self._steady.now()
-        self._gaps += [now - self._news_at, *[0.0] * min(news - 1, _GAPS_KEPT)]
-        self._news_at, rest = now, _RESTING_SHARE * sorted(self._gaps)[len(self._gaps) // 4]
+        """Muffle a watch that has just had urgent news, until shortly before more can be due.
+
+        That goes by the news that came earliest for the rhythm, since late news, or news that a
+        rest held up, would hold up the next too.
+        """
+        now, times = self._steady.now(), self._news_at
+        times += [now] * min(news, _NEWS_KEPT)
+        if now - times[0] > _RHYTHM_SECONDS:
+            return
+        gap = (now - times[0]) / (_NEWS_KEPT - 1)
+        due = min([times[-back] + back * gap for back in range(1, _NEWS_KEPT // 2)])
+        rest = due - now - _HEAD_START
         if rest > _SHORTEST_REST and muffler not in self._muffled:
             muffler.set(is_on=True)
             self._muffled.add(muffler)
