@@ -6,7 +6,7 @@ from collections import Counter
 
 from kwokfast.kubelet.work import events
 from kwokfast.timestamps import stamp_of
-from tests.sim.loop import until
+from tests.sim.loop import now, until
 from tests.sim.server import Fate
 from tests.sim.world import simulated
 
@@ -58,6 +58,19 @@ async def test_each_outlasts_a_failing_server_and_is_named_by_its_own_time(world
     for event in world.objects.all("events"):
         nanoseconds = int(event["metadata"]["name"].rpartition(".")[2], 16)
         assert stamp_of(nanoseconds / 1e9) == event["firstTimestamp"]
+
+
+@simulated
+async def test_a_late_reply_does_not_make_a_start_seem_late(world):
+    """kube-burner takes a container's start from the name of its Event."""
+    await start_pods(world, 0)
+    world.server.fate = lambda call: Fate(to_client=0.4) if call.resource == "pods" else None
+    for _ in range(3):  # the first goes by the rules, and the others from a template
+        began, pod = now(), world.add_pod(node="n0")
+        await asyncio.sleep(2)
+        names = [it["metadata"]["name"] for it in world.objects.all("events")]
+        times = [int(it.rpartition(".")[2], 16) / 1e9 for it in names if it.startswith(f"{pod}.")]
+        assert len(times) == 3 and all(0 <= it - began < 0.01 for it in times)
 
 
 @simulated

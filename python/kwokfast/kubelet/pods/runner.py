@@ -281,6 +281,7 @@ class PodRunner:
             if plan.annotations:
                 guard["annotations"] = plan.annotations
             patch = orjson.dumps({"metadata": guard, "status": plan.status})
+            at = self._events.moment() if plan.events else 0
             written = await patch_status(
                 self._client, path, "pods/status", patch, is_urgent=not plan.has_ended
             )
@@ -288,7 +289,7 @@ class PodRunner:
                 if record.work:
                     self._queue.add_at(key, self._clock.now() + _CONFLICT_SECONDS)
                 return "held back", ""
-            self._announce(metadata, record.node, plan.events)
+            self._announce(metadata, record.node, plan.events, at)
         if plan.delete:
             await delete_now(self._client, path, "pods", metadata["uid"])
             return "deleted", ""
@@ -301,9 +302,11 @@ class PodRunner:
             return "echo", written
         return "landed", written
 
-    def _announce(self, metadata: Object, node: TrackedNode, events: list[Event]) -> None:
+    def _announce(
+        self, metadata: Object, node: TrackedNode, events: list[Event], at: int = 0
+    ) -> None:
         if events:
-            self._events.record("v1", "Pod", metadata, node.name, *events)
+            self._events.record("v1", "Pod", metadata, node.name, *events, at=at)
 
 
 def _may_act(node: TrackedNode, pod: Object) -> bool:

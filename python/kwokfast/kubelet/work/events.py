@@ -22,6 +22,7 @@ _PATIENCE_SECONDS = 600.0  # with a server that fails
 _NODE_BURST = 100  # a kubelet's
 # client-go's spam filter: a burst of 25 of each type for an object, then one every five minutes.
 _OBJECT_GAP, _OBJECT_BURST, _MAX_OBJECTS = 300.0, 25, 4096
+_MOST_AT_ONCE = 2 * _OBJECT_BURST
 
 
 class _Subject(NamedTuple):
@@ -50,15 +51,21 @@ class EventRecorder:
         self._paid_off_at = OrderedDict[str, float]()  # when each node has its whole burst again
         self._per_object = OrderedDict[int, dict[str, float]]()  # by its uid's key
 
+    def moment(self) -> int:
+        """Return the time in nanoseconds for one object's Events, with room for each to differ."""
+        self._latest = max(round(self._clock.now() * 1e6) * 1000, self._latest + _MOST_AT_ONCE)
+        return self._latest
+
     def record(
-        self, api_version: str, kind: str, metadata: Object, host: str, *events: Event
+        self, api_version: str, kind: str, metadata: Object, host: str, *events: Event, at: int = 0
     ) -> None:
+        """`at` is their `moment`, if they have had to wait for the reply to a write."""
         if self._client.fence.is_standby:
             return  # the leader's timers give the same Events
-        now, waiting, uid = self._clock.now(), self._waiting, metadata["uid"]
+        number = at or self.moment()
+        now, waiting, uid = number / 10**9, self._waiting, metadata["uid"]
         namespace, allowances = metadata.get("namespace", ""), self._allowances_of(uid)
         subject = _Subject(now, api_version, kind, namespace, metadata["name"], uid, host)
-        self._latest = max(int(now * 1e9) - 1, self._latest)
         for event in events:
             whole_at = max(allowances.get(event.type, now), now) + _OBJECT_GAP
             if whole_at - now > _OBJECT_BURST * _OBJECT_GAP:
@@ -67,7 +74,7 @@ class EventRecorder:
             if len(waiting) >= _MOST_WAITING:
                 self._lose(f"{_MOST_WAITING:,} are waiting to be sent already")
                 continue
-            self._latest = number = self._latest + 1
+            number += 1
             waiting[number] = subject, event
             if turn := self._later_turn(host):
                 self._queue.add_at(number, turn)

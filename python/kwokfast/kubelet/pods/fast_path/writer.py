@@ -79,6 +79,7 @@ class Write(NamedTuple):
     request: Request
     template: WriteTemplate
     own: bytes
+    events_at: int
 
 
 class FastWriter(ABC):
@@ -150,14 +151,16 @@ class FastWriter(ABC):
             if filled := template.write.fill(self._store, node.name, work.body, given, now):
                 method, kind = ("PUT", JSON) if is_update else ("PATCH", STRATEGIC_PATCH)
                 request = Request(method, filled[0], "pods/status", filled[1], kind, METADATA_ONLY)
-                return Write(key, record, request, template, work.body)
+                events_at = self._parts.events.moment() if template.events else 0
+                return Write(key, record, request, template, work.body, events_at)
         return None
 
     def _announce(self, write: Write) -> None:
         """Record the Events of a status that has landed."""
         if write.template.events:
             metadata, events = write.template.events_for(write.own)
-            self._parts.events.record("v1", "Pod", metadata, write.record.node.name, *events)
+            host = write.record.node.name
+            self._parts.events.record("v1", "Pod", metadata, host, *events, at=write.events_at)
 
     def _give_up(self, write: Write, outcome: BatchOutcome) -> None:
         if self._pods.get(write.key) is not write.record:
