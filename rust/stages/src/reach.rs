@@ -1,8 +1,11 @@
 //! Which parts of an object an expression can read. In doubt, it can read them all.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex::Regex;
+
+const MANAGED_FIELDS: [&str; 2] = ["metadata", "managedFields"];
 
 /// Plain keys, then any other steps of a path, and then the end or a pipe.
 static JQ_PATH: LazyLock<Regex> = LazyLock::new(|| {
@@ -10,6 +13,38 @@ static JQ_PATH: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = format!(r"\A *((?:\.[A-Za-z_][A-Za-z0-9_]*)+)({other_step})* *(\z|\|[^=])");
     Regex::new(&pattern).expect("the pattern is valid")
 });
+
+/// The parts of a value that a template can read.
+#[derive(Debug)]
+pub(crate) enum Reach {
+    All,
+    Fields(BTreeMap<String, Reach>),
+}
+
+impl Reach {
+    /// All that lies at the ends of these paths of keys.
+    pub fn along(paths: Vec<Vec<&str>>) -> Self {
+        let mut root = Self::Fields(BTreeMap::new());
+        for path in paths {
+            // The tree is dropped by recursion, so it must stay shallow.
+            *path.into_iter().take(8).fold(&mut root, |reach, key| match reach {
+                Self::All => reach,
+                Self::Fields(fields) => {
+                    fields.entry(key.into()).or_insert(Self::Fields(BTreeMap::new()))
+                }
+            }) = Self::All;
+        }
+        root
+    }
+
+    pub fn has_managed_fields(&self) -> bool {
+        let inner = |reach, key| match reach {
+            &Self::All => Some(reach),
+            Self::Fields(fields) => fields.get(key),
+        };
+        MANAGED_FIELDS.into_iter().try_fold(self, inner).is_some()
+    }
+}
 
 /// The keys that lead to all that a jq query can read. With none, that is the whole object.
 pub(crate) fn jq_keys(source: &str) -> Vec<String> {
@@ -19,7 +54,7 @@ pub(crate) fn jq_keys(source: &str) -> Vec<String> {
 
 /// Whether what lies under these keys can include the object's managed fields.
 pub(crate) fn has_managed_fields<S: AsRef<str>>(keys: &[S]) -> bool {
-    keys.iter().zip(["metadata", "managedFields"]).all(|(key, theirs)| key.as_ref() == theirs)
+    keys.iter().zip(MANAGED_FIELDS).all(|(key, theirs)| key.as_ref() == theirs)
 }
 
 /// The same for everything that a CEL expression reads of `self`.

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gotmpl::parse::{Expr, ListNode, Node, PipeNode};
+use gotmpl::parse::{Expr, ListNode, Node, PipeNode, SmolStr};
 
 use super::functions;
-use crate::reach::has_managed_fields;
+use crate::reach::Reach;
 
 /// Each `else if` is one level further in than the branch before it.
 const MAX_BRANCH_DEPTH: usize = 1000;
@@ -13,12 +13,12 @@ const MAX_BRANCH_DEPTH: usize = 1000;
 /// A line and a message.
 type Checked<T = ()> = Result<T, (usize, String)>;
 
-/// Returns the names of the functions that are called, and whether managed fields can be read.
+/// Returns the names of the functions that are called, and what can be read of the object.
 pub(super) fn check(
     root: &ListNode,
     defined: &BTreeMap<String, ListNode>,
     kind: &str,
-) -> Checked<(BTreeSet<String>, bool)> {
+) -> Checked<(BTreeSet<String>, Reach)> {
     let mut checker = Checker {
         defined,
         kind,
@@ -27,10 +27,10 @@ pub(super) fn check(
         depth: 0,
         at_root: true,
         roots: vec!["$"],
-        reads_managed: false,
+        paths: Vec::new(),
     };
     defined.values().chain([root]).try_for_each(|list| checker.list(list))?;
-    Ok((checker.called, checker.reads_managed))
+    Ok((checker.called, Reach::along(checker.paths)))
 }
 
 /// The proposal for `NodeImages` wrote its argument as `status.images`, with no leading dot.
@@ -48,7 +48,8 @@ struct Checker<'a> {
     at_root: bool,
     /// The variables that may be.
     roots: Vec<&'a str>,
-    reads_managed: bool,
+    /// The keys that lead to each part of the object that is read.
+    paths: Vec<Vec<&'a str>>,
 }
 
 impl<'a> Checker<'a> {
@@ -90,14 +91,14 @@ impl<'a> Checker<'a> {
 
     /// `$root := .` shows nothing yet, and what is read through that name is followed too.
     fn action(&mut self, pipe: &'a PipeNode) -> Checked {
-        let before = self.reads_managed;
+        let before = self.paths.len();
         self.pipe(pipe)?;
         if let ([name], [command], true) = (&pipe.decl[..], &pipe.commands[..], self.at_root)
             && matches!(command.args[..], [Expr::Dot(_)])
             && !pipe.is_assign
         {
             self.roots.push(name);
-            self.reads_managed = before;
+            self.paths.truncate(before);
         }
         Ok(())
     }
@@ -117,14 +118,16 @@ impl<'a> Checker<'a> {
     }
 
     fn expression(&mut self, expression: &'a Expr) -> Checked {
-        self.reads_managed |= match expression {
-            Expr::Dot(_) => self.at_root,
-            Expr::Field(_, fields) => self.at_root && has_managed_fields(fields),
-            Expr::Variable(_, name, fields) => {
-                self.roots.contains(&name.as_str()) && has_managed_fields(fields)
+        let keys = |fields: &'a [SmolStr]| fields.iter().map(SmolStr::as_str).collect();
+        self.paths.extend(match expression {
+            Expr::Dot(_) if self.at_root => Some(Vec::new()),
+            Expr::Field(_, fields) if self.at_root => Some(keys(fields)),
+            Expr::Variable(_, name, fields) if self.roots.contains(&name.as_str()) => {
+                Some(keys(fields))
             }
-            _ => false,
-        };
+            Expr::Chain(_, head, _) if is_dotless_status(head) => Some(vec!["status"]),
+            _ => None,
+        });
         match expression {
             Expr::Variable(at, name, _) => self.variable(name, at.line),
             Expr::Identifier(at, name) => {

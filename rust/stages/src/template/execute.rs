@@ -29,7 +29,7 @@ pub(super) fn execute(
 ) -> Result<String, Failure> {
     let random = Rng::with_seed(facts.seed);
     let host = Host { facts, node_images, budget: Budget::default(), random, needed_node: None };
-    let root = Value::from_object(object);
+    let root = Value::from_object_within(object, &template.reach);
     let variables = vec![("$", root.clone())];
     let mut run = Run { template, host, variables, output: String::new(), line: 1, depth: 0 };
     match contained(|| run.list(&template.root, &root)) {

@@ -16,6 +16,7 @@ use gotmpl::TemplateError;
 use gotmpl::parse::{ListNode, Parser};
 
 use crate::budget::{Outcome, on_large_stack};
+use crate::reach::Reach;
 
 const MAX_LENGTH: usize = 256 << 10;
 
@@ -67,6 +68,7 @@ pub struct Template {
     pub uses_node_images: bool,
     /// Whether it can read the object's managed fields.
     pub reads_managed_fields: bool,
+    reach: Reach,
     outlines: outlines::Outlines,
 }
 
@@ -91,7 +93,7 @@ impl Template {
             other => other.to_string(),
         })?;
         let defined = blocks.into_iter().map(|it| (it.name.to_string(), it.body)).collect();
-        let (called, reads_managed_fields) = check::check(&root, &defined, kind)
+        let (called, reach) = check::check(&root, &defined, kind)
             .map_err(|(line, message)| format!("line {}: {message}", line + skipped_lines))?;
         let uses_pod_ips = called.iter().any(|name| name.starts_with("PodIP"));
         let uses_node_images = called.contains("NodeImages");
@@ -101,7 +103,8 @@ impl Template {
             skipped_lines,
             uses_pod_ips,
             uses_node_images,
-            reads_managed_fields,
+            reads_managed_fields: reach.has_managed_fields(),
+            reach,
             outlines: outlines::Outlines::default(),
         })
     }
@@ -115,5 +118,39 @@ impl Template {
     ) -> Result<String, Failure> {
         let text = execute::execute(self, object, facts, node_images)?;
         self.outlines.read(&text).map_err(Failure::Error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_out_of_reach_changes_no_output() {
+        let object = serde_json::json!({
+            "metadata": {"name": "p", "labels": {"a": "1"}},
+            "spec": {"list": [{"name": "x"}, {"name": "y"}], "on": true},
+            "status": {"phase": "Running"},
+        });
+        for source in [
+            "{{ .metadata.name }} {{ len .metadata }} {{ .spec.none.deeper }}",
+            "{{ range .spec.list }}{{ .name }}{{ $.status.phase }}{{ end }}",
+            "{{ $r := . }}{{ with .spec.on }}{{ $r.metadata.labels.a }}{{ end }}",
+            "{{ $r := . }}{{ $s := $r }}{{ $s.status.phase }}",
+            "{{ $r := .spec }}{{ $r = . }}{{ $r.status.phase }}",
+            "{{ with $r := . }}{{ $r.status.phase }} {{ .metadata.name }}{{ end }}",
+            "{{ with .spec.none }}{{ else }}{{ .status.phase }}{{ end }}",
+            "{{ with .spec.none }}{{ else with .status }}{{ .phase }}{{ end }}",
+            "{{ (.metadata).name }} {{ status.phase }}",
+            r#"{{ define "t" }}{{ .name }}{{ end }}{{ template "t" .metadata }}"#,
+            r#"{{ index . "status" "phase" }}"#,
+        ] {
+            let mut template = Template::compile(&format!("a: {source}"), "Pod").unwrap();
+            let render =
+                |it: &Template| it.render(&object, &Facts::default(), &mut |_| Ok(String::new()));
+            let narrowed = render(&template).unwrap();
+            template.reach = Reach::All;
+            assert_eq!(narrowed, render(&template).unwrap(), "{source}");
+        }
     }
 }

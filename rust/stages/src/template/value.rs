@@ -9,6 +9,7 @@ use chrono::{DateTime, FixedOffset};
 use serde_json::Value as Json;
 
 use crate::budget::{Budget, Outcome, VALUE_BYTES, deeper};
+use crate::reach::Reach;
 use crate::units::format_time;
 
 pub(super) type Fields = BTreeMap<Rc<str>, Value>;
@@ -47,6 +48,16 @@ impl Value {
 
     pub fn from_object(json: &Json) -> Self {
         Self::from_json(json, |number| Self::Number(number.to_string().into()))
+    }
+
+    /// The same, without the fields that are out of reach.
+    pub fn from_object_within(json: &Json, reach: &Reach) -> Self {
+        let (Json::Object(fields), Reach::Fields(wanted)) = (json, reach) else {
+            return Self::from_object(json);
+        };
+        Self::map(wanted.iter().filter_map(|(key, reach)| {
+            Some((key.as_str().into(), Self::from_object_within(fields.get(key)?, reach)))
+        }))
     }
 
     pub fn map(fields: impl IntoIterator<Item = (Rc<str>, Self)>) -> Self {
