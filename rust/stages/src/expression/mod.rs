@@ -4,6 +4,7 @@ mod cel;
 mod cel_typed;
 mod jq;
 mod jq_meter;
+mod recent;
 
 use std::cell::OnceCell;
 
@@ -65,8 +66,8 @@ impl<'a> Views<'a> {
 }
 
 enum Language {
-    /// With the keys that lead to all that it can read.
-    Jq(jq::Query, Vec<String>),
+    /// With the keys that lead to all that it can read, and its results unless they age.
+    Jq(jq::Query, Vec<String>, Option<recent::Recent>),
     Cel(cel::Program),
 }
 
@@ -90,7 +91,8 @@ impl Expression {
         let (query, keys) =
             (on_large_stack(|| jq::Query::compile(source))?, reach::jq_keys(source));
         let reads_managed_fields = reach::has_managed_fields(&keys);
-        Ok(Self { language: Language::Jq(query, keys), reads_managed_fields })
+        let recent = (!source.contains("now")).then(recent::Recent::default);
+        Ok(Self { language: Language::Jq(query, keys, recent), reads_managed_fields })
     }
 
     /// Compiles a CEL expression. `typed` is for pods and nodes, which kwok gives CEL as structs.
@@ -138,10 +140,14 @@ impl Expression {
     /// With `floats`, jq sees the object's integers as floats, as it does in kwok.
     pub(crate) fn evaluate(&self, views: &Views<'_>, floats: bool) -> Outcome<Vec<Scalar>> {
         match &self.language {
-            Language::Jq(query, keys) if !keys.is_empty() => {
-                query.run(jq::convert_along(views.object, keys, floats), views.now)
+            Language::Jq(query, keys, recent) if !keys.is_empty() => {
+                let run = || query.run(jq::convert_along(views.object, keys, floats), views.now);
+                match (recent, recent::at_the_end_of(keys, views.object)) {
+                    (Some(recent), Some(input)) => recent.get_or_run(input, floats, run),
+                    _ => run(),
+                }
             }
-            Language::Jq(query, _) => {
+            Language::Jq(query, ..) => {
                 let input =
                     views.jq[usize::from(floats)].get_or_init(|| jq::convert(views.object, floats));
                 query.run(input.clone(), views.now)
