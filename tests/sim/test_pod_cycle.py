@@ -47,12 +47,8 @@ async def test_a_standby_holds_nothing_for_pods_that_have_started_or_gone(world)
     pods = [world.add_pod() for _ in range(200)]
     await world.await_phase(*pods)
     await asyncio.sleep(1)
-    assert [
-        len(queue) for queue in standby.parts.shared.status_pool.queues if queue.name == "pods"
-    ] == [
-        0,
-        0,
-    ]
+    queues = standby.parts.shared.status_pool.queues
+    assert {len(queue) for queue in queues if queue.name == "pods"} == {0}
     for pod in pods:
         world.delete_pod(pod, grace=30)
     await until(lambda: filled_tables(standby.parts) == before)

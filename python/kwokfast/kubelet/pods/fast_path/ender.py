@@ -5,7 +5,12 @@ The store drops each pod's events from then on, until the one that says that it 
 
 from kwokfast.kube.writes import deletion, pod_path
 from kwokfast.kubelet.pods import transitions
-from kwokfast.kubelet.pods.fast_path.writer import FastPathParts, FastWriter, Write, has_landed
+from kwokfast.kubelet.pods.fast_path.writer import (
+    FastPathParts,
+    FastWriter,
+    FilledWrite,
+    has_landed,
+)
 from kwokfast.kubelet.state.pod_table import PodWork, TrackedPod
 
 
@@ -13,12 +18,14 @@ class FastEnder(FastWriter):
     def __init__(self, parts: FastPathParts) -> None:
         super().__init__(parts, spread=1)
 
-    def _prepare(self, key: int, record: TrackedPod, work: PodWork, now: float) -> Write | None:
+    def _prepare(
+        self, key: int, record: TrackedPod, work: PodWork, now: float
+    ) -> FilledWrite | None:
         if self._parts.is_followed() or self._store.is_in_doubt(key):
             return None
         return self._fill(key, record, work, now, [])
 
-    async def _send(self, writes: list[Write], now: float) -> int:
+    async def _send(self, writes: list[FilledWrite], now: float) -> int:
         client, deletions = self._parts.client, []
         outcomes = await client.send_batch([write.request for write in writes])
         for write, outcome in zip(writes, outcomes, strict=True):

@@ -8,7 +8,12 @@ import math
 from kwokfast._core import reply_version
 from kwokfast.kube.http import Response
 from kwokfast.kubelet.pods import transitions
-from kwokfast.kubelet.pods.fast_path.writer import FastPathParts, FastWriter, Write, has_landed
+from kwokfast.kubelet.pods.fast_path.writer import (
+    FastPathParts,
+    FastWriter,
+    FilledWrite,
+    has_landed,
+)
 from kwokfast.kubelet.rules.node_view import RangeFull
 from kwokfast.kubelet.state.pod_table import PodWork, TrackedPod
 
@@ -17,7 +22,9 @@ class FastStarter(FastWriter):
     def __init__(self, parts: FastPathParts) -> None:
         super().__init__(parts, spread=math.inf)
 
-    def _prepare(self, key: int, record: TrackedPod, work: PodWork, now: float) -> Write | None:
+    def _prepare(
+        self, key: int, record: TrackedPod, work: PodWork, now: float
+    ) -> FilledWrite | None:
         if record.node.facts.ready_at > now or record.seen_at > now:
             return None
         pod_ips = self._parts.dependencies.pod_ips
@@ -28,7 +35,7 @@ class FastStarter(FastWriter):
             return None
         return self._fill(key, record, work, now, ips)
 
-    async def _send(self, writes: list[Write], now: float) -> int:
+    async def _send(self, writes: list[FilledWrite], now: float) -> int:
         outcomes = await self._parts.client.send_batch([write.request for write in writes])
         started, is_followed = 0, self._parts.is_followed()
         for write, outcome in zip(writes, outcomes, strict=True):
@@ -40,7 +47,7 @@ class FastStarter(FastWriter):
                 self._give_up(write, outcome)
         return started
 
-    def _settle(self, write: Write, reply: Response, now: float, is_followed: bool) -> None:
+    def _settle(self, write: FilledWrite, reply: Response, now: float, is_followed: bool) -> None:
         key, record, written = write.key, write.record, reply_version(reply.body)
         is_out = self._pods.get(key) is record and record.work and record.work.state == "batch out"
         if not (written and is_out):

@@ -63,7 +63,7 @@ class FastPathParts(NamedTuple):
     is_followed: Callable[[], bool]  # whether another part wants to see each event of each pod
 
 
-class Workload(NamedTuple):
+class SharedByWorkload(NamedTuple):
     """What the pods of one workload share while they are on the fast path."""
 
     shape: Shape
@@ -71,7 +71,7 @@ class Workload(NamedTuple):
     queue: BatchQueue[int]
 
 
-class Write(NamedTuple):
+class FilledWrite(NamedTuple):
     """One pod's filled template."""
 
     key: int
@@ -87,7 +87,7 @@ class FastWriter(ABC):
 
     def __init__(self, parts: FastPathParts, spread: float) -> None:
         self._parts, self._pods, self._store = parts, parts.table.pods, parts.dependencies.images
-        self._workloads: dict[tuple[Shape, str], Workload] = {}
+        self._workloads: dict[tuple[Shape, str], SharedByWorkload] = {}
         self._queue = parts.pool.batches(
             parts.runners_queue, self._write, self._is_queued, spread=spread
         )
@@ -96,18 +96,22 @@ class FastWriter(ABC):
         if (workload := self._workloads.get((shape, metadata))) is None:
             if len(self._workloads) >= _MAX_WORKLOADS:
                 self._workloads.clear()
-            workload = self._workloads[shape, metadata] = Workload(shape, metadata, self._queue)
+            workload = self._workloads[shape, metadata] = SharedByWorkload(
+                shape, metadata, self._queue
+            )
         transitions.step(record, "batched", own)
         assert record.work
         record.work.workload = workload
         self._queue.add(key)
 
     @abstractmethod
-    def _prepare(self, key: int, record: TrackedPod, work: PodWork, now: float) -> Write | None:
+    def _prepare(
+        self, key: int, record: TrackedPod, work: PodWork, now: float
+    ) -> FilledWrite | None:
         """Return the pod's write, unless the rules must look at it."""
 
     @abstractmethod
-    async def _send(self, writes: list[Write], now: float) -> int:
+    async def _send(self, writes: list[FilledWrite], now: float) -> int:
         """Send them and settle each pod, or hand it over. Return how many landed."""
 
     def _is_queued(self, key: int) -> bool:
@@ -141,7 +145,7 @@ class FastWriter(ABC):
 
     def _fill(
         self, key: int, record: TrackedPod, work: PodWork, now: float, pod_ips: list[str]
-    ) -> Write | None:
+    ) -> FilledWrite | None:
         shape, metadata, _ = work.workload
         node, server = record.node, self._parts.dependencies.server_fields
         host_ips, is_update = node.facts.host_ips, self._parts.method.is_update
@@ -152,17 +156,17 @@ class FastWriter(ABC):
                 method, kind = ("PUT", JSON) if is_update else ("PATCH", STRATEGIC_PATCH)
                 request = Request(method, filled[0], "pods/status", filled[1], kind, METADATA_ONLY)
                 events_at = self._parts.events.moment() if template.events else 0
-                return Write(key, record, request, template, work.body, events_at)
+                return FilledWrite(key, record, request, template, work.body, events_at)
         return None
 
-    def _announce(self, write: Write) -> None:
+    def _announce(self, write: FilledWrite) -> None:
         """Record the Events of a status that has landed."""
         if write.template.events:
             metadata, events = write.template.events_for(write.own)
             host = write.record.node.name
             self._parts.events.record("v1", "Pod", metadata, host, *events, at=write.events_at)
 
-    def _give_up(self, write: Write, outcome: BatchOutcome) -> None:
+    def _give_up(self, write: FilledWrite, outcome: BatchOutcome) -> None:
         if self._pods.get(write.key) is not write.record:
             return
         self._hand_over(write.key, write.record)
