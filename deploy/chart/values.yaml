@@ -11,6 +11,8 @@ events: true  # kube-burner needs them. They are most of a pod's writes
 # Lets pods wait for ConfigMaps and Secrets. kwokfast asks only for their metadata, but RBAC cannot
 # grant less than reading them whole.
 watchConfig: false
+# Gives every new claim that names no class a volume with no storage behind it, a real pod's too.
+defaultStorageClass: false
 shards: 1
 standbys: 0  # for each shard
 nodePort: 0  # such as 10247, to serve usage and logs

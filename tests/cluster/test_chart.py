@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from tests.support.chart import install, run_pod
 from tests.support.helm import DEPLOY, helm, plain_manifests
 from tests.support.stages import stage
 from tests.support.waiting import eventually
@@ -13,42 +14,6 @@ RUN = stage(
     when=[(".status.phase", "In", "Pending")],
     next={"statusTemplate": "phase: Running", "finalizers": {"add": [{"value": "example.com/x"}]}},
 )
-
-
-def install(world, **values):
-    where = ("--namespace", world.id, "--kubeconfig", world.api.kubeconfig)
-    helm("install", "sim", DEPLOY / "chart", "--values", world.write("values.json", values), *where)
-    world.cleanup.callback(helm, "uninstall", "sim", *where)
-
-
-def run_pod(world, monkeypatch, ordinal=0, name="sim"):
-    """Use the pod's own arguments, configuration and service account."""
-    spec = world.api.get(f"/apis/apps/v1/namespaces/{world.id}/statefulsets/{name}")["spec"][
-        "template"
-    ]["spec"]
-    (container,) = spec["containers"]
-    sources = {
-        each["name"]: each["configMap"]["name"] for each in spec["volumes"] if "configMap" in each
-    }
-    for mount in (each for each in container["volumeMounts"] if each["name"] in sources):
-        data = world.api.get(f"/api/v1/namespaces/{world.id}/configmaps/{sources[mount['name']]}")[
-            "data"
-        ]
-        for file, text in data.items():
-            world.write(f"{mount['mountPath'].removeprefix('/etc/')}/{file}", text)
-    token = world.api.create(
-        f"/api/v1/namespaces/{world.id}/serviceaccounts/sim/token", {"spec": {}}
-    )["status"]["token"]
-    monkeypatch.setenv(container["env"][0]["name"], str(ordinal))
-    arguments = [
-        each.replace("=/etc/", f"={world.folder}/")
-        .replace("/var/run/secrets/kubernetes.io/serviceaccount", str(world.api.pki))
-        .replace("=:8080", "=127.0.0.1:0")
-        .replace("$(POD_IP)", "127.0.0.1")
-        for each in container["args"]
-    ]
-    cluster = {"server": world.api.url, "certificate-authority": str(world.api.pki / "ca.crt")}
-    return world.start(*arguments, kubeconfig=world.kubeconfig(cluster, {"token": token}))
 
 
 def may(world, verb, resource, namespace=""):
@@ -206,3 +171,20 @@ def test_nodes_may_be_patched_only_to_lift_startup_taints(world, monkeypatch):
     eventually(lambda: not world.node()["spec"].get("taints"))
     assert logged(controller, "denies permission") == []
     assert "resources: [nodes], verbs: [patch]" not in plain_manifests()
+
+
+def test_a_default_class_of_fake_volumes_is_made_only_on_request(world, monkeypatch):
+    install(world, defaultStorageClass=True)
+    controller = run_pod(world, monkeypatch)
+    # The volume controller, which does not run here, would add this annotation.
+    asked = {"volume.kubernetes.io/storage-provisioner": "volumes.kwokfast.io"}
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claim = {"metadata": {"name": "data", "annotations": asked}, "spec": spec}
+    claims = f"/api/v1/namespaces/{world.id}/persistentvolumeclaims"
+    path = f"/api/v1/persistentvolumes/pvc-{world.api.create(claims, claim)['metadata']['uid']}"
+    assert eventually(lambda: world.api.find(path))["spec"]["storageClassName"] == f"{world.id}-sim"
+    assert logged(controller, "denies permission") == []
+    assert "StorageClass" not in plain_manifests()
+    for each in (f"{claims}/data", path):
+        world.api.merge(each, {"metadata": {"finalizers": None}})
+        world.api.delete(each)

@@ -1,6 +1,7 @@
 """The real kube-burner and ClusterLoader2, run as docs/start/benchmarks.md says.
 
 They need KUBE_BURNER_BIN, or CLUSTERLOADER_BIN and its `testing` folder in CLUSTERLOADER_TESTS.
+kube-burner's pace takes two cores, so run them one at a time.
 """
 
 import json
@@ -11,6 +12,11 @@ from pathlib import Path
 
 import pytest
 import yaml
+
+import kwokfast
+from tests.support.api import Api
+from tests.support.chart import install, run_pod
+from tests.support.world import World, cli, logged
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 WORKER = "node-role.kubernetes.io/worker"
@@ -26,16 +32,39 @@ def given(variable):
     return Path(value).absolute()
 
 
-def run(flags, command, folder):
-    whole = [sys.executable, "-m", "kwokfast", "cluster", "run", *flags, "--", *command]
+def check(command, folder, **options):
     result = subprocess.run(
-        whole, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
     )
     assert result.returncode == 0, result.stdout[-6000:]
 
 
-@pytest.mark.parametrize(("pods", "rate", "delay"), [(5000, 50, 0), (300, 20, 2)])
-def test_kube_burner_measures_every_pod_and_its_delay(tmp_path, pods, rate, delay):
+def run_locally(command, folder, nodes, flags=(), profile="instant"):
+    own = [f"--nodes={nodes}", f"--label={WORKER}=", f"--profile={profile}"]
+    own += [f"--flag=kwokfast={it}" for it in flags]
+    check([sys.executable, "-m", "kwokfast", "cluster", "run", *own, "--", *command], folder)
+
+
+def run_with_the_chart(command, folder, nodes, flags=(), profile="instant"):
+    with kwokfast.Cluster() as cluster, pytest.MonkeyPatch.context() as patch:
+        world, environment = (
+            World(Api(cluster.kubeconfig), folder),
+            {"KUBECONFIG": str(cluster.kubeconfig)},
+        )
+        with world.cleanup:
+            install(world, args=flags, profile=profile, defaultStorageClass=True)
+            controller = run_pod(world, patch)
+            made = cli("scale", "nodes", nodes, f"--label={WORKER}=", "--no-taint", env=environment)
+            assert made.returncode == 0, made.stderr
+            check(command, folder, env=os.environ | environment)
+            assert logged(controller, "denies permission") == []
+
+
+@pytest.mark.parametrize(
+    ("run", "pods", "rate", "delay"),
+    [(run_locally, 5000, 50, 0), (run_locally, 300, 20, 2), (run_with_the_chart, 1000, 50, 0)],
+)
+def test_kube_burner_measures_every_pod_and_its_delay(tmp_path, run, pods, rate, delay):
     containers = [{"name": "c", "image": "registry.k8s.io/pause:3.1"}]
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p-{{.Iteration}}"}}
     write(
@@ -61,20 +90,19 @@ def test_kube_burner_measures_every_pod_and_its_delay(tmp_path, pods, rate, dela
         "config.yml",
         config | {"metricsEndpoints": [{"indexer": {"type": "local", "metricsDirectory": "out"}}]},
     )
-    flags = [
-        "--nodes=100",
-        f"--label={WORKER}=",
-        *([f"--flag=kwokfast=--pod-start-delay={delay}s"] if delay else []),
-    ]
-    run(flags, [given("KUBE_BURNER_BIN"), "init", "-c", "config.yml"], tmp_path)
+    flags = [f"--pod-start-delay={delay}s"] if delay else []
+    run([given("KUBE_BURNER_BIN"), "init", "-c", "config.yml"], tmp_path, 100, flags)
     measured = json.loads((tmp_path / "out/podLatencyMeasurement-density.json").read_text())
     assert len(measured) == pods
     assert min(it["podReadyLatency"] for it in measured) == 1000 * delay
 
 
-@pytest.mark.parametrize("profile", ["instant", "realistic"])
+@pytest.mark.parametrize(
+    ("run", "profile"),
+    [(run_locally, "instant"), (run_locally, "realistic"), (run_with_the_chart, "instant")],
+)
 @pytest.mark.parametrize("name", ["density", "load"])
-def test_clusterloaders_stock_tests_pass(tmp_path, name, profile):
+def test_clusterloaders_stock_tests_pass(tmp_path, name, run, profile):
     script = '"$0" --kubeconfig="$KUBECONFIG" --provider=autopilot --enable-exec-service=false "$@"'
     config = given("CLUSTERLOADER_TESTS") / name / "config.yaml"
     command = [
@@ -85,5 +113,5 @@ def test_clusterloaders_stock_tests_pass(tmp_path, name, profile):
         f"--testconfig={config}",
         "--report-dir=out",
     ]
-    run(["--nodes=20", f"--profile={profile}"], command, tmp_path)
+    run(command, tmp_path, 20, profile=profile)
     assert 'failures="0" errors="0"' in (tmp_path / "out/junit.xml").read_text()

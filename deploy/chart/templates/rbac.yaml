@@ -39,6 +39,11 @@ rules:
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [get]}
 {{- end }}
+{{- if .Values.defaultStorageClass }}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch]}
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch, create, delete]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get]}
+{{- end }}
 {{- if .Values.watchConfig }}
 - {apiGroups: [""], resources: [configmaps, secrets], verbs: [list, watch]}
 {{- end }}

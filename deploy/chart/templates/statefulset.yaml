@@ -77,6 +77,9 @@ spec:
         {{- if .Values.staticPods }}
         - --pod-manifest-path=/etc/kwokfast-static-pods
         {{- end }}
+        {{- if .Values.defaultStorageClass }}
+        - --provision-volumes
+        {{- end }}
         {{- range .Values.args }}
         - {{ quote . }}
         {{- end }}
