@@ -31,7 +31,8 @@ pub(super) fn execute(
     let host = Host { facts, node_images, budget: Budget::default(), random, needed_node: None };
     let root = Value::from_object_within(object, &template.reach);
     let variables = vec![("$", root.clone())];
-    let mut run = Run { template, host, variables, output: String::new(), line: 1, depth: 0 };
+    let output = String::with_capacity(4 << 10);
+    let mut run = Run { template, host, variables, output, line: 1, depth: 0 };
     match contained(|| run.list(&template.root, &root)) {
         Ok(_) => Ok(run.output),
         Err(message) => Err(run.host.needed_node.map_or_else(
@@ -77,7 +78,10 @@ impl<'a> Run<'a, '_> {
                 Value::Nil => self.output.push_str("<no value>"),
                 value => {
                     value.weigh(&self.host.budget, 0)?;
-                    let _ = write!(self.output, "{value}");
+                    match value.as_text() {
+                        Some(text) => self.output.push_str(text),
+                        None => _ = write!(self.output, "{value}"),
+                    }
                 }
             },
             Node::If(branch) | Node::With(branch) | Node::Range(branch) => {
@@ -181,6 +185,9 @@ impl<'a> Run<'a, '_> {
                 last = Some(value);
             }
             return piped.or(last).ok_or_else(|| format!("{name} needs an argument"));
+        }
+        if arguments.is_empty() {
+            return self.operand(head, dot, piped.as_slice());
         }
         let arguments = arguments.iter().map(|argument| self.operand(argument, dot, &[]));
         let mut values = arguments.collect::<Outcome<Vec<_>>>()?;

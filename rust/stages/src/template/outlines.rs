@@ -48,29 +48,30 @@ impl Outlines {
             *entry = parts_of(&outline, quoted.len()).map_or(Known::Unusable, Known::Parts);
         }
         let Known::Parts(parts) = entry else { return None };
-        Some(
-            parts.iter().flat_map(|(json, at)| [&**json, at.map_or("", |at| quoted[at])]).collect(),
-        )
+        let mut json = String::with_capacity(text.len());
+        json.extend(parts.iter().flat_map(|(part, at)| [&**part, at.map_or("", |at| quoted[at])]));
+        Some(json)
     }
 }
 
 /// The text with a mark in place of each quoted value that needs no escape, and those values.
 fn outline_of(text: &str) -> (String, Vec<&str>) {
-    let (mut outline, mut quoted) = (String::with_capacity(text.len()), Vec::new());
-    for line in text.split_inclusive('\n') {
-        let parts =
-            line.split_once('"').and_then(|(head, rest)| Some((head, rest.split_once('"')?)));
-        match parts {
-            Some((head, (inside, tail)))
-                if tail.trim_ascii().is_empty()
-                    && inside.bytes().all(|it| matches!(it, b' '..=b'~') && it != b'\\') =>
+    let (mut outline, mut quoted) = (String::with_capacity(text.len()), Vec::with_capacity(32));
+    let mut rest = text;
+    while let Some((head, after)) = rest.split_once('"') {
+        let line;
+        (line, rest) = after.split_at(after.find('\n').map_or(after.len(), |end| end + 1));
+        match line.split_once('"') {
+            Some((inside, tail))
+                if tail.trim_ascii().is_empty() && yaml::needs_no_escape(inside) =>
             {
                 outline.extend([head, "\"§\"", tail]);
                 quoted.push(inside);
             }
-            _ => outline.push_str(line),
+            _ => outline.extend([head, "\"", line]),
         }
     }
+    outline.push_str(rest);
     (outline, quoted)
 }
 

@@ -30,6 +30,9 @@ pub(super) fn read(text: &str) -> Outcome<Json> {
 
 /// A double-quoted string that is both JSON and YAML, on one line.
 pub(super) fn quote(text: &str) -> String {
+    if needs_no_escape(text) {
+        return ["\"", text, "\""].concat();
+    }
     let json = Json::from(text).to_string();
     if json.is_ascii() && !json.contains('\u{7f}') {
         return json;
@@ -43,6 +46,11 @@ pub(super) fn quote(text: &str) -> String {
         }
         quoted
     })
+}
+
+/// Whether the text stands for itself between double quotes.
+pub(super) fn needs_no_escape(text: &str) -> bool {
+    text.bytes().all(|it| matches!(it, b' '..=b'~') && it != b'\\' && it != b'"')
 }
 
 /// Block style with sorted keys, ending in a newline.

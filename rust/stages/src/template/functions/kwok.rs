@@ -22,10 +22,7 @@ const CONDITIONS: [[&str; 4]; 5] = [
 ];
 
 pub(super) const ALL: &[Function] = &[
-    ("Quote", Exactly(1), |_, a| match a.at(0).to_json() {
-        Json::String(text) => ok(yaml::quote(&text)),
-        other => ok(yaml::quote(&other.to_string())),
-    }),
+    ("Quote", Exactly(1), |_, a| ok(quoted(a.at(0)))),
     ("YAML", AtLeast(1), indented_yaml),
     ("Now", Exactly(0), |h, _| ok(format_time(time_at(h.facts.now)))),
     ("StartTime", Exactly(0), |h, _| ok(format_time(time_at(h.facts.start_time)))),
@@ -41,6 +38,16 @@ pub(super) const ALL: &[Function] = &[
     ("PodIPsWith", Exactly(5), |h, a| Ok(pod_ips(h, a)?.iter().cloned().collect())),
     ("NodeImages", AtLeast(0), node_images),
 ];
+
+fn quoted(value: &Value) -> String {
+    if let Value::Text(text) = value {
+        return yaml::quote(text);
+    }
+    match value.to_json() {
+        Json::String(text) => yaml::quote(&text),
+        other => yaml::quote(&other.to_string()),
+    }
+}
 
 fn condition(values: &[&str; 4]) -> Value {
     let texts = ["type", "status", "reason", "message"].into_iter().zip(values.map(Value::from));
