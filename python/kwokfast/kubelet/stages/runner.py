@@ -118,7 +118,14 @@ class StageRunner(Generic[K]):
             self.discard(key)
         elif _is_later(metadata["resourceVersion"], tracked.version):
             tracked.body, tracked.version = body, metadata["resourceVersion"]
-            self._queue.add(key)
+            if key in self._queue or self._may_play_again(key, tracked):
+                self._queue.add(key)
+
+    def _may_play_again(self, key: K, tracked: _Tracked) -> bool:
+        """Look at a Stage's echo at once. As a rule none is due, and a worker's turn is spared."""
+        if not tracked.executions or tracked.execution or tracked.is_shared:
+            return True
+        return not self._may_act(key) or self._begin(key, tracked) is not None
 
     async def _reconcile(self, key: K) -> bool:
         tracked = self._objects.get(key)
@@ -154,10 +161,12 @@ class StageRunner(Generic[K]):
         )
         if execution.wrote:
             tracked.awaited = tracked.executed_at
-            if execution.reply and self._objects.get(key) is tracked:
-                self._move_on(
-                    key, tracked, orjson.loads(execution.reply)["metadata"], execution.reply
-                )
+        if execution.wrote and self._objects.get(key) is tracked:
+            if reply := execution.reply:
+                self._move_on(key, tracked, orjson.loads(reply)["metadata"], reply)
+            else:
+                # The echo may have come first. If no Stage selects it, this unqueues the key.
+                self._may_play_again(key, tracked)
         return execution.wrote
 
     async def _take_over(self, key: K, tracked: _Tracked) -> bool:

@@ -197,7 +197,7 @@ class StageExecutor:
             body,
             CONTENT_TYPES[patch_type],
             JSON if whole or subresource not in ("", "status") else METADATA_ONLY,
-            headers=header("Impersonate-User", username),
+            headers=username and header("Impersonate-User", username),
         )
         # A JSON patch may append, and so do harm if it is repeated.
         response = await (
