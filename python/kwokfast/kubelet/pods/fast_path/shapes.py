@@ -64,16 +64,18 @@ class WriteTemplate(NamedTuple):
 
     def identity_of(self, own: bytes) -> Object:
         """Return the pod's name, namespace and uid."""
-        values = own.decode().split("\n")
-        return {field: values[at] for field, at in self.identity.items()}
+        return self._identity_among(own.decode().split("\n"))
 
     def events_for(self, own: bytes) -> tuple[Object, list[Event]]:
         """Return the pod's metadata, as far as Events need it, and its Events."""
         values = own.decode().split("\n")
-        return self.identity_of(own), [
+        return self._identity_among(values), [
             Event(kind, reason, message.format(*values), field_path)
             for kind, reason, message, field_path in self.events
         ]
+
+    def _identity_among(self, values: list[str]) -> Object:
+        return {field: values[at] for field, at in self.identity.items()}
 
 
 def given_values(
