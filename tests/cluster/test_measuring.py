@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+import kwokfast
 from kwokfast.cluster.runtime.binaries import find_binaries
 from tests.support.api import Api
 from tests.support.waiting import eventually
@@ -63,6 +64,15 @@ def test_it_has_the_users_labels_and_scheduler(folder):
     nodes = Api(folder / "c/kubeconfig").items("/api/v1/nodes")
     assert [it["metadata"]["labels"]["node-role.kubernetes.io/worker"] for it in nodes] == ["", ""]
     assert "my own build" in (folder / "c/logs/kube-scheduler.log").read_text()
+
+
+def test_a_cluster_is_not_up_before_its_controllers_have_started():
+    """At these rates they take seconds to get their identities, which a study would measure."""
+    flags = {"kube-controller-manager": ["--controllers=*,-ttl"]}
+    with kwokfast.Cluster(scheduler=False, client_rates="default", flags=flags) as cluster:
+        log = (cluster.kubeconfig.parent / "logs/kube-controller-manager.log").read_text()
+    for name in ("deployment", "replicaset", "job", "daemonset", "statefulset", "cronjob"):
+        assert f'"Started controller" controller="{name}-controller"' in log
 
 
 def test_the_audit_log_shows_each_program_as_kubeadm_would_name_it(folder):

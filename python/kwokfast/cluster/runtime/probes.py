@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 _SECONDS = 2
 
 
-def answers(url: str, tls: ssl.SSLContext | None = None) -> bool:
+def answers(url: str, tls: ssl.SSLContext | None = None, saying: str = "") -> bool:
     """Without `tls`, any certificate will do, as a component may have made its own."""
     parts = urlsplit(url)
     if parts.scheme == "https" and tls is None:
@@ -22,7 +22,8 @@ def answers(url: str, tls: ssl.SSLContext | None = None) -> bool:
     )
     with contextlib.suppress(OSError, http.client.HTTPException), contextlib.closing(connection):
         connection.request("GET", parts._replace(scheme="", netloc="").geturl() or "/")
-        return connection.getresponse().status == 200
+        reply = connection.getresponse()
+        return reply.status == 200 and (not saying or saying.encode() in reply.read())
     return False
 
 

@@ -47,6 +47,7 @@ class Program(Struct, frozen=True):
     ready_urls: list[str] = []  # it is up once each of these answers 200
     leftovers: list[str] = []  # files that a crash leaves, and that would stop the next start
     environment: dict[str, str] = {}
+    ready_words: dict[str, str] = {}  # by URL, what its answer must say too
     objects: list[tuple[str, dict[str, Any]]] = []  # that it needs
     # The rest is for one of the user's own. Without a command, it is only its objects.
     is_component: bool = False
@@ -186,12 +187,16 @@ class ProgramPlanner:
             f"--kube-api-qps={qps}",
             f"--kube-api-burst={burst}",
         ]
-        ready = [self._url(CONTROLLER_MANAGER, "/healthz")]
+        ready = [health := self._url(CONTROLLER_MANAGER, "/healthz?verbose")]
         if self._spec.flag(CONTROLLER_MANAGER, "--controllers") is None:
             ready.append(
                 self._url(API_SERVER, "/api/v1/namespaces/default/serviceaccounts/default")
             )
-        return Program(CONTROLLER_MANAGER, command, ready_urls=ready)
+        # It is healthy at once, and lists its controllers when the last has started, seconds later.
+        # A study's simulated clock waits for them anyway.
+        is_waited_for = self._spec.clock and self._spec.clock.study_from is not None
+        words = {} if is_waited_for else {health: "-controller ok"}
+        return Program(CONTROLLER_MANAGER, command, ready_urls=ready, ready_words=words)
 
     def _kubelet(self) -> Program:
         traits = self._spec.kubelet

@@ -205,7 +205,8 @@ class Supervisor:
         loop, tls = asyncio.get_running_loop(), None if program.is_component else self._tls
 
         def probe() -> bool:
-            is_answering = all(answers(url, tls) for url in program.ready_urls)
+            words = program.ready_words
+            is_answering = all(answers(it, tls, words.get(it, "")) for it in program.ready_urls)
             return is_answering and all(map(listens, program.services.values()))
 
         deadline = loop.time() + _START_SECONDS
