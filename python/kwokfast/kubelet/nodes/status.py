@@ -1,5 +1,6 @@
 """Writes node status. The kubelet's fields and the image list always go out together."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -22,6 +23,7 @@ from kwokfast.kubelet.state.setup_pods import SetupPods
 from kwokfast.kubelet.storage.mounts import Mounts
 from kwokfast.kubelet.work.events import EventRecorder
 from kwokfast.kubelet.work.pool import WorkerPool
+from kwokfast.kubelet.work.queue import Write
 
 # All of a node's annotations may have 256 KiB.
 _MOST_DOWNLOADS_NOTED = 500
@@ -53,7 +55,7 @@ class NodeStatus:
         self._pressures, self._setup_pods = pressures, setup_pods
         self._image_gap = settings.node_status_update_frequency
         self._early_writes = TokenBucket(clock, _EARLY_WRITES_A_SECOND, _EARLY_BURST)
-        self._queue = pool.queue("nodes", self._reconcile, clock, client.group_size)
+        self._queue = pool.deciding_queue("nodes", self._decide, clock, client.group_size)
         self._unsettled: dict[str, bytes] = {}  # nodes whose status is not what the rules want
         self._written_at: dict[str, float] = {}
 
@@ -86,7 +88,7 @@ class NodeStatus:
         plan = rules.plan(resource, node.facts, self._clock.now(), self._pressures.of(node))
         return bool(plan.status or plan.metadata or plan.awaits_pods) or plan.wake_at < math.inf
 
-    async def _reconcile(self, name: str) -> bool:
+    def _decide(self, name: str) -> Write | None:
         node, now = self._nodes.nodes.get(name), self._clock.now()
         if (
             node is None
@@ -94,29 +96,33 @@ class NodeStatus:
             or node.facts.state == DOWN
             or self._is_left_to_a_stage(name)
         ):
-            return False
+            return None
         rules = None if node.facts.disregarded else self._rules
         plan = self._plan(rules, node, now) if rules else NodePlan({}, {})
         if plan.wake_at < math.inf:
             self._queue.add_at(name, plan.wake_at)
         if plan.taints is not None:
-            return await self._write_taints(name, plan)
+            return functools.partial(self._write_taints, name, self._unsettled[name], plan)
         if (
             not plan.status
             and not plan.metadata
             and (node.facts.state or self._throttled(name, now))
         ):
-            return False
+            return None
         status, metadata = (orjson.dumps(part).decode() if part else "" for part in plan[:2])
         prepared = self._store.node_patch(name, status, metadata)
         if prepared is None:
-            return False
-        patch, version = prepared
-        uid = node.uid
+            return None
         if not (status or metadata) and now < self._written_at.get(name, -math.inf) + _KUBELETS_GAP:
             self._early_writes.try_take()
+        return functools.partial(self._write, node, node.uid, plan, *prepared)
+
+    async def _write(
+        self, node: TrackedNode, uid: str, plan: NodePlan, patch: bytes, version: str
+    ) -> bool:
+        name, is_urgent = node.name, bool(plan.status)
         written = await patch_status(
-            self._client, f"/api/v1/nodes/{name}", "nodes/status", patch, is_urgent=bool(status)
+            self._client, f"/api/v1/nodes/{name}", "nodes/status", patch, is_urgent=is_urgent
         )
         if written != version:
             self._store.spend_version(name, version)
@@ -129,9 +135,9 @@ class NodeStatus:
                 self._events.record_for_node(name, event)
         return True
 
-    async def _write_taints(self, name: str, plan: NodePlan) -> bool:
+    async def _write_taints(self, name: str, body: bytes, plan: NodePlan) -> bool:
         """The event of this write, or of the one that it lost to, brings the node back."""
-        metadata = orjson.loads(self._unsettled[name])["metadata"]
+        metadata = orjson.loads(body)["metadata"]
         guard = {field: metadata[field] for field in ("uid", "resourceVersion")}
         # A taint of ours is never there without the note that lets us lift it.
         if STARTUP not in metadata.get("annotations", ()):

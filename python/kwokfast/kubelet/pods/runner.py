@@ -1,5 +1,6 @@
 """Runs pods by the built-in rules: decides, sends, and steps `transitions` with each outcome."""
 
+import functools
 import math
 from collections.abc import Callable, Hashable
 
@@ -32,6 +33,7 @@ from kwokfast.kubelet.state.waiters import (
 )
 from kwokfast.kubelet.work.events import EventRecorder
 from kwokfast.kubelet.work.pool import WorkerPool
+from kwokfast.kubelet.work.queue import Write
 from kwokfast.logs import warn_sparingly
 
 # After a conflict the pod's next event says what to do. This is in case none comes.
@@ -61,7 +63,7 @@ class PodRunner:
         self.is_followed, self._is_staged = is_followed, is_staged
         self._is_listing = False
         self._warned: dict[int, tuple[str, ...]] = {}
-        self._queue = pool.queue("pods", self._reconcile, clock, client.group_size)
+        self._queue = pool.deciding_queue("pods", self._reconcile, clock, client.group_size)
         method = WriteMethod(settings, client.steady)
         parts = FastPathParts(
             client,
@@ -149,16 +151,19 @@ class PodRunner:
         plan = self._plan(key, record, pod)
         return not (plan.has_write or plan.waits or plan.alerts)
 
-    async def _reconcile(self, key: int) -> bool:
+    def _reconcile(self, key: int) -> Write | None:
         record = self._table.pods.get(key)
         if not (record and record.work) or self._step(key, record, "taken") != "decide":
-            return False
+            return None
         pod = orjson.loads(record.work.body)
         if (plan := self._decide(key, record, pod)) is None:
-            return False
+            return None
         self._step(key, record, "send")
+        return functools.partial(self._write, key, record, pod["metadata"], plan)
+
+    async def _write(self, key: int, record: TrackedPod, metadata: Object, plan: PodPlan) -> bool:
+        store = self._dependencies.images
         # Without a finalizer the pod is about to go, and the events on its way tell nothing.
-        store, metadata = self._dependencies.images, pod["metadata"]
         if going := plan.delete and not metadata.get("finalizers") and not self.is_followed():
             store.hold_pod(key)
         outcome: tuple[Signal, str] = "failed", ""

@@ -4,6 +4,7 @@ Leases have a pool of their own, so that a renewal never waits behind a status w
 """
 
 import asyncio
+import functools
 import math
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -15,7 +16,7 @@ from kwokfast.kube.fence import LeaderFence
 from kwokfast.kube.pacing import TokenBucket
 from kwokfast.kube.pipelining import Pipelining
 from kwokfast.kubelet.work.batches import BatchQueue, T
-from kwokfast.kubelet.work.queue import WorkQueue
+from kwokfast.kubelet.work.queue import WorkQueue, Write
 from kwokfast.kubelet.work.stats import Stats
 from kwokfast.kubelet.work.timers import K
 from kwokfast.logs import warn_sparingly
@@ -64,8 +65,20 @@ class WorkerPool:
         ApiError to be retried. The queue's deadlines are on `clock`, or else the steady one.
         `group_size` says how many keys one worker may take at once, as their writes go together.
         """
+        return self.deciding_queue(
+            name, lambda key: functools.partial(reconcile, key), clock, group_size
+        )
+
+    def deciding_queue(
+        self,
+        name: str,
+        decide: Callable[[K], Write | None],
+        clock: Clock | None,
+        group_size: Callable[[], int],
+    ) -> WorkQueue[K]:
+        """As `queue`, where many keys need no request. Those then need no task either."""
         steady = self._steady
-        queue = WorkQueue(name, reconcile, self._wake, clock or steady, steady, group_size)
+        queue = WorkQueue(name, decide, self._wake, clock or steady, steady, group_size)
         self.queues.append(queue)
         return queue
 
@@ -163,33 +176,41 @@ class WorkerPool:
                 spent = 0.0
                 await asyncio.sleep(0)
 
-    def _reconcile_group(self, queue: WorkQueue[Any], key: Any, since: float) -> Awaitable[bool]:
-        if riders := queue.take_riders(self.concurrency):
-            return self._reconcile_together(queue, [(key, since), *riders])
-        return self._reconcile(queue, key, since)
+    async def _reconcile_group(self, queue: WorkQueue[Any], first: Any, since: float) -> bool:
+        writes = []
+        for key, ready_since in ((first, since), *queue.take_riders(self.concurrency)):
+            try:
+                if write := queue.decide(key):
+                    writes.append((queue, key, ready_since, write))
+                else:
+                    queue.done(key)
+                    self._widen(1)
+            except Exception as error:
+                self._on_error(queue, key, error)
+        if len(writes) > 1:
+            return any(await asyncio.gather(*(self._write(*each) for each in writes)))
+        return bool(writes) and await self._write(*writes[0])
 
-    async def _reconcile_together(
-        self, queue: WorkQueue[Any], taken: list[tuple[Any, float]]
-    ) -> bool:
-        return any(await asyncio.gather(*(self._reconcile(queue, *each) for each in taken)))
-
-    async def _reconcile(self, queue: WorkQueue[Any], key: Any, ready_since: float) -> bool:
-        wrote = False
+    async def _write(self, queue: WorkQueue[Any], key: Any, since: float, write: Write) -> bool:
         try:
-            if wrote := bool(await queue.reconcile(key)):
-                self._stats.write_latency[queue.name].observe(self._steady.now() - ready_since)
-        except ApiError as error:
-            self.back_off(queue, key, error)
-            return False
-        except MalformedObject as error:
-            self._stats.skip(f"one of the {queue.name}: {error}")
+            if wrote := bool(await write()):
+                self._stats.write_latency[queue.name].observe(self._steady.now() - since)
         except Exception as error:
-            self._stats.fault(f"write {queue.name}", error)
-            queue.failed(key)
+            self._on_error(queue, key, error)
             return False
         queue.done(key)
         self._widen(1)
         return wrote
+
+    def _on_error(self, queue: WorkQueue[Any], key: Any, error: Exception) -> None:
+        if isinstance(error, ApiError):
+            self.back_off(queue, key, error)
+        elif isinstance(error, MalformedObject):
+            self._stats.skip(f"one of the {queue.name}: {error}")
+            queue.done(key)
+        else:
+            self._stats.fault(f"write {queue.name}", error)
+            queue.failed(key)
 
     async def _reconcile_batch(
         self, source: BatchQueue[T], keys: list[T], ready_since: float

@@ -14,6 +14,8 @@ from kwokfast.kubelet.work.timers import K, Timers
 # whatever the number of keys, and holds up no other queue.
 _REST_SECONDS = 0.25
 
+Write = Callable[[], Awaitable[bool | None]]  # sends, and returns True if that changed anything
+
 
 class WorkQueue(Generic[K]):
     """Holds each key at most once, with at most one timer, so its objects bound its size.
@@ -24,13 +26,13 @@ class WorkQueue(Generic[K]):
     def __init__(
         self,
         name: str,
-        reconcile: Callable[[K], Awaitable[bool | None]],
+        decide: Callable[[K], Write | None],
         wake: Callable[[], None],
         clock: Clock,
         steady: Clock,
         group_size: Callable[[], int],
     ) -> None:
-        self.name, self.reconcile, self._group_size = name, reconcile, group_size
+        self.name, self.decide, self._group_size = name, decide, group_size
         self._wake, self._steady = wake, steady
         # `ready` has the keys that must run, and since when. The two deques only give their
         # order, and may still hold keys that have been forgotten.
