@@ -13,6 +13,7 @@ from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.event import Event
 from kwokfast.kubelet.rules.node import pressure
 from kwokfast.kubelet.rules.node.pressure import ContainerUse, PodUse, Shortage
+from kwokfast.kubelet.rules.node.status import NodeFacts
 from kwokfast.kubelet.rules.pod.status import is_admitted
 from kwokfast.kubelet.rules.spec.usage import (
     RECHECK_SECONDS,
@@ -45,6 +46,16 @@ class _NodeUse:
     victim_deadline: float = 0.0
     next_eviction: float = 0.0
     is_new: bool = True
+    is_short: bool = False  # at its last review
+    memory: int = 0  # that `uses` add up to
+    limits: dict[str, tuple[int, int]] = field(default_factory=dict)  # each threshold and size
+
+    def set_use(self, key: int, use: PodUse | None) -> None:
+        if before := self.uses.pop(key, None):
+            self.memory -= before.memory
+        if use:
+            self.uses[key] = use
+            self.memory += use.memory
 
 
 class Evictions:
@@ -79,12 +90,14 @@ class Evictions:
             found = node.facts.pressures_shown - node.facts.pressures_asked
             tracked.met_at, tracked.is_new = dict.fromkeys(found, self._clock.now()), False
             self._pressures.observe(node.name, found)
+        tracked.limits = self._limits(node.facts)
         self._changed(tracked)
 
     def on_pod(self, key: int, node: TrackedNode, pod: Object | None) -> None:
         tracked = self._place(node)
-        for table in (tracked.uses, tracked.varying, tracked.ended):
-            table.pop(key, None)
+        tracked.set_use(key, None)
+        tracked.varying.pop(key, None)
+        tracked.ended.pop(key, None)
         tracked.not_ours.discard(key)
         tracked.passed_over.discard(key)
         if pod and is_terminal(pod):
@@ -114,12 +127,12 @@ class Evictions:
 
     def _changed(self, tracked: _NodeUse) -> None:
         name = tracked.node.name
-        if tracked.node.uid:
-            self._timers.set(name, self._clock.now())
-        else:
+        if not tracked.node.uid:
             self._timers.cancel(name)
             if not tracked.uses and not tracked.ended:
                 del self._tracked[name]
+        elif tracked.varying or tracked.met_at or tracked.is_short or self._shortages(tracked):
+            self._timers.set(name, self._clock.now())
 
     def _measure(self, tracked: _NodeUse, key: int, pod: Object) -> None:
         containers, node = [], tracked.node.resource or {}
@@ -138,7 +151,7 @@ class Evictions:
         priority = pressure.CRITICAL_PRIORITY if is_static else pod["spec"].get("priority", 0)
         asked = granted_requests(pod).amounts
         requests = asked.get("memory", 0), asked.get("ephemeral-storage", 0)
-        tracked.uses[key] = PodUse(priority, *requests, tuple(containers))
+        tracked.set_use(key, PodUse(priority, *requests, tuple(containers)))
 
     def _review(self, name: str) -> None:
         tracked, now = self._tracked[name], self._clock.now()
@@ -146,7 +159,7 @@ class Evictions:
             return
         for key, pod in list(tracked.varying.items()):
             self._measure(tracked, key, pod)
-        shortages = self._shortages(tracked)
+        tracked.is_short = bool(shortages := self._shortages(tracked))
         lingers = self._settings.eviction_pressure_transition_period
         tracked.met_at = {kind: at for kind, at in tracked.met_at.items() if now < at + lingers}
         tracked.met_at |= {each.kind: now for each in shortages if each.threshold is not None}
@@ -166,24 +179,25 @@ class Evictions:
         elif tracked.met_at:
             self._timers.set(name, min(tracked.met_at.values()) + lingers)
 
+    def _limits(self, facts: NodeFacts) -> dict[str, tuple[int, int]]:
+        sizes = {"memory": facts.memory, "disk": facts.disk or self._settings.image_disk_capacity}
+        limits = {}
+        for kind, size in sizes.items():
+            if size and (threshold := self._settings.eviction_hard.bytes_of(kind, size)):
+                if kind == "memory" and facts.allocatable.memory:
+                    # A kubelet keeps the threshold and the system's share out of the allocatable.
+                    size = facts.allocatable.memory + threshold
+                limits[kind] = threshold, size
+        return limits
+
     def _shortages(self, tracked: _NodeUse) -> list[Shortage]:
-        facts, found = tracked.node.facts, []
-        disk = facts.disk or self._settings.image_disk_capacity
-        memory = sum(use.memory for use in tracked.uses.values())
-        figures = {
-            "memory": (facts.memory, memory),
-            "disk": (disk, self._store.disk_usage(tracked.node.name) or 0),
-        }
+        node, found = tracked.node, []
+        used = {"memory": tracked.memory, "disk": self._store.disk_usage(node.name) or 0}
         for kind in pressure.KINDS:
-            capacity, used = figures.get(kind, (0, 0))
-            threshold = self._settings.eviction_hard.bytes_of(kind, capacity)
-            available = capacity - used
-            if kind == "memory" and facts.allocatable.memory:
-                # A kubelet keeps the threshold and the system's share out of what is allocatable.
-                available = facts.allocatable.memory + threshold - used
-            if capacity and threshold and available < threshold:
+            threshold, size = tracked.limits.get(kind, (0, 0))
+            if threshold and (available := size - used[kind]) < threshold:
                 found.append(Shortage(kind, threshold, max(available, 0)))
-            elif kind in facts.pressures_asked:
+            elif kind in node.facts.pressures_asked:
                 found.append(Shortage(kind))
         return found
 
