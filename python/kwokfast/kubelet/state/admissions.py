@@ -66,22 +66,23 @@ class Admissions:
         if key in self._admitted:
             node, demand, _ = self._admitted.pop(key)
             taken = self._taken[node]
-            _subtract(taken.resources, demand.resources)
-            _subtract(taken.ports, demand.ports)
+            _add(taken.resources, demand.resources, -1)
+            _add(taken.ports, demand.ports, -1)
             if not taken.resources:
                 del self._taken[node]
 
     def _take(self, key: int, record: TrackedPod, pod: Object) -> None:
         node, demand = record.node.name, demand_of(pod["spec"], record.requests)
         self._admitted[key] = node, demand, record.requests
-        taken = self._taken.setdefault(node, Demand(Counter(), Counter()))
-        taken.resources.update(demand.resources)
-        taken.ports.update(demand.ports)
+        if (taken := self._taken.get(node)) is None:
+            taken = self._taken[node] = Demand(Counter(), Counter())
+        _add(taken.resources, demand.resources, 1)
+        _add(taken.ports, demand.ports, 1)
 
 
-def _subtract(counts: Counter[T], less: Counter[T]) -> None:
-    """Counter's own `-=` would look at every key that it has."""
-    for key, count in less.items():
-        counts[key] -= count
+def _add(counts: Counter[T], more: Counter[T], sign: int) -> None:
+    """Counter's own `+=` and `-=` would look at every key that it has."""
+    for key, count in more.items():
+        counts[key] += sign * count
         if not counts[key]:
             del counts[key]

@@ -1,5 +1,6 @@
 """Whether a new pod fits its node, by the kubelet's checks and in their order."""
 
+import functools
 from collections import Counter
 from typing import NamedTuple
 
@@ -59,20 +60,29 @@ def offer_of(node: Object) -> Offer:
 
 
 def demand_of(spec: Object, requests: Requests) -> Demand:
+    """Pods that ask for the same share one, so it is never changed."""
     sidecars = [
         each for each in spec.get("initContainers", ()) if each.get("restartPolicy") == "Always"
     ]
-    ports = Counter(
+    ports = [
         (port.get("protocol", "TCP"), port["hostPort"], port.get("hostIP") or _ANY_ADDRESS)
         for container in (*sidecars, *spec["containers"])
         for port in container.get("ports") or ()
         if port.get("hostPort")
-    )
+    ]
+    return _demand(tuple(requests.amounts.items()), tuple(ports))
+
+
+@functools.lru_cache(maxsize=4096)
+def _demand(amounts: tuple[tuple[str, int], ...], given: tuple[HostPort, ...]) -> Demand:
+    ports = Counter(given)
     ports.update((protocol, port, _SOME_ADDRESS) for protocol, port, _ in list(ports))
-    return Demand(Counter({**requests.amounts, "pods": 1}), ports)
+    return Demand(Counter(dict(amounts, pods=1)), ports)
 
 
 def rejection_under_pressure(pod: Object, pressures: Pressures) -> Rejection | None:
+    if not pressures:
+        return None
     tolerations = pod["spec"].get("tolerations") or ()
     tolerates = any(_tolerates(each, _MEMORY_PRESSURE) for each in tolerations)
     message = turns_away(pod, pressures, tolerates)
