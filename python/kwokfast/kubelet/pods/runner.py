@@ -63,6 +63,7 @@ class PodRunner:
         self.is_followed, self._is_staged = is_followed, is_staged
         self._is_listing = False
         self._warned: dict[int, tuple[str, ...]] = {}
+        self._overtaking: dict[int, Object] = {}  # as parsed, while the rules' write is out
         self._queue = pool.deciding_queue("pods", self._reconcile, clock, client.group_size)
         method = WriteMethod(settings, client.steady)
         parts = FastPathParts(
@@ -82,6 +83,8 @@ class PodRunner:
     def on_pod(self, key: int, record: TrackedPod, pod: Object, body: bytes) -> None:
         version = pod["metadata"]["resourceVersion"]
         if record.work and record.work.state in transitions.BUSY:
+            if key in self._overtaking or record.work.state == "writing":
+                self._overtaking[key] = pod
             self._step(key, record, "changed", body, version)
         elif transitions.is_echo(record, version) and not self._may_have_more_due(key, record):
             self._dependencies.server_fields.learn(pod)
@@ -170,6 +173,7 @@ class PodRunner:
         try:
             outcome = await self._send(key, record, metadata, plan)
         finally:
+            self._overtaking.pop(key, None)
             if self._table.pods.get(key) is record:
                 self._step(key, record, outcome[0], version=outcome[1])
             if going and outcome[0] != "deleted":
@@ -300,12 +304,16 @@ class PodRunner:
             return "deleted", ""
         if written == version:
             return "held back" if plan.waits else "no effect", ""
-        if plan.waits or self._may_have_more_due(key, record):
+        if self._may_have_more_due(key, record):
             return "landed", ""
-        if record.work and transitions.is_echo(record, written):
-            self._dependencies.server_fields.learn(orjson.loads(record.work.body))
-            return "echo", written
-        return "landed", written
+        is_echoed = transitions.is_echo(record, written)
+        if plan.waits:
+            # A paced worker that pulls notices nothing, and the pull's end wakes it.
+            is_deaf = plan.pulling and self._settings.simulate_sync_loop
+            return "blocked" if is_echoed and is_deaf else "landed", ""
+        if is_echoed:
+            self._dependencies.server_fields.learn(self._overtaking[key])
+        return "echo" if is_echoed else "landed", written
 
     def _announce(
         self, metadata: Object, node: TrackedNode, events: list[Event], at: int = 0

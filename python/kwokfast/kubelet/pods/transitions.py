@@ -27,7 +27,7 @@ Signals from a worker:
     taken          It has taken the pod's key. That can come in any state, as the retry of a
                    write from before the pod was deleted and then restored from a backup.
     hand over      The template did not fit, or its write did not land. The rules must decide.
-    blocked        The decision is to wait.
+    blocked        The decision is to wait, or was to write and wait, and the echo has come.
     send           The decision is to write.
     landed         The write made a new version.
     no effect      The write changed nothing, and nothing more is due.
@@ -108,6 +108,7 @@ TABLE: dict[State, dict[Signal, tuple[State, Action]]] = {
         "echo": ("settled", "forget"),
         "taken": ("overtaken", ""),
         "hand over": ("due", "queue"),
+        "blocked": ("waiting", ""),
         "landed": ("due", "queue"),
         "no effect": ("due", "queue"),
         "held back": ("due", "queue"),
