@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections import Counter
+from collections import defaultdict
 
 BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
@@ -29,7 +29,7 @@ class FineHistogram(Histogram):
 
     def __init__(self) -> None:
         super().__init__()
-        self._fine: Counter[int] = Counter()
+        self._fine: defaultdict[int, int] = defaultdict(int)
 
     def observe(self, seconds: float, times: int = 1) -> None:
         super().observe(seconds, times)

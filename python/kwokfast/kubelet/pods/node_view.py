@@ -1,7 +1,8 @@
 """Answers what the pod rules ask of a node, from the controller's tables."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from kwokfast._core import Store
 from kwokfast.config.kinds.behaviour import ImageOverrides
@@ -26,7 +27,7 @@ from kwokfast.kubelet.storage.mounts import Mounts
 from kwokfast.kubelet.storage.references import References
 
 
-class PodDependencies(NamedTuple):
+class PodDependencies(Struct, frozen=True):
     """The owners of all that a pod can need."""
 
     images: Store

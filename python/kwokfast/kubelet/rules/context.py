@@ -1,6 +1,6 @@
 """One pass of the rules over one pod."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from kwokfast.config.settings import Settings
 from kwokfast.kube.objects.accessors import MIRROR_ANNOTATION, annotations
@@ -15,8 +15,7 @@ from kwokfast.timestamps import parse_stamp, stamp_of
 _QUICK_REPEATS, _SLOW_REPEAT_SECONDS = 12, 300.0
 
 
-@dataclass(slots=True)
-class Context:
+class Context(Struct):
     pod: Object
     view: NodeView
     now: float

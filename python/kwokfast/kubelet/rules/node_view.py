@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
+
+from msgspec import Struct
 
 from kwokfast.config.kinds.behaviour import ImageOverrides
 from kwokfast.config.kinds.downloads import Download
@@ -35,7 +36,7 @@ class Image(NamedTuple):
     id: str
 
 
-class Pull(NamedTuple):
+class Pull(Struct, frozen=True, gc=False):
     """The latest attempt to pull a container's image."""
 
     ended_at: float | None = None
@@ -43,7 +44,7 @@ class Pull(NamedTuple):
     failures: int = 0  # in a row, this attempt included
 
 
-class PullKey(NamedTuple):
+class PullKey(Struct, frozen=True, gc=False):
     """One start of one container, or an image volume."""
 
     owner: str
@@ -118,35 +119,34 @@ class NodeView(Protocol):
         """Return None if it was never started, and infinity if it has not ended."""
 
 
-@dataclass(slots=True)
-class PodPlan:
+class PodPlan(Struct):
     """What to do about a pod. `events` belong to the write, and `alerts` go out without one."""
 
-    status: Object = field(default_factory=dict)  # a strategic patch; empty for no write
-    annotations: dict[str, str] = field(default_factory=dict)  # to go with that write
+    status: Object = {}  # a strategic patch; empty for no write
+    annotations: dict[str, str] = {}  # to go with that write
     delete: bool = False
     has_ended: bool = False  # all its containers have stopped for good, so its room is free
     is_admitted: bool = False  # it is new, and takes its room on the node
     rejection: Rejection | None = None
     takes_addresses: bool = False  # `show_addresses` must then complete the status
     shows_addresses: bool = True
-    pulls: list[PullKey] = field(default_factory=list)  # to start
-    downloads: dict[DownloadKey, Download] = field(default_factory=dict)  # to start, or to go on
-    stopped_downloads: list[DownloadKey] = field(default_factory=list)
+    pulls: list[PullKey] = []  # to start
+    downloads: dict[DownloadKey, Download] = {}  # to start, or to go on
+    stopped_downloads: list[DownloadKey] = []
     # Exact times that a status cannot hold. They last until the pod settles, or we restart.
-    notes: dict[str, float] = field(default_factory=dict)
+    notes: dict[str, float] = {}
     wake_at: float = math.inf
     granted: Requests | None = None  # the pod's new requests, if a resize was admitted
     deferred: tuple[float, ...] | None = None  # a waiting resize's rank; the lowest goes first
     full: RangeFull | None = None
     pulling: bool = False
     unmounted: bool = False
-    events: list[Event] = field(default_factory=list)
-    alerts: list[Event] = field(default_factory=list)
+    events: list[Event] = []
+    alerts: list[Event] = []
     # What the pod waits for. A kind stands for its first list, which has yet to end.
-    missing: list[ObjectReference | str] = field(default_factory=list)
+    missing: list[ObjectReference | str] = []
     is_unsure: bool = False  # what is missing may only seem so, and nothing must be written
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str] = []
     kills: tuple[tuple[str, str], ...] = ()  # containers, and the probe or hook that has ended each
 
     def show_addresses(self, addresses: list[str]) -> None:

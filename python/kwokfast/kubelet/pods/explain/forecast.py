@@ -9,6 +9,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import msgspec
+
 from kwokfast.clock import Clock
 from kwokfast.config.settings import Settings
 from kwokfast.kube.objects.accessors import annotations, by_container, is_ready, is_terminal
@@ -55,7 +57,8 @@ class Forecast:
         self._store = store = dependencies.images.scratch_copy(key)
         scratch = key, store, Clock(lambda: head.now), head.wake
         self._kills: dict[str, str] = {}  # why each container was killed, until its end shows
-        self._dependencies = dependencies._replace(
+        self._dependencies = msgspec.structs.replace(
+            dependencies,
             images=store,
             pulls=dependencies.pulls and dependencies.pulls.scratch_copy(*scratch),
             downloads=dependencies.downloads.scratch_copy(*scratch),

@@ -1,6 +1,6 @@
 """Whether a container has its image: pull policies, waiting, failures and their back-off."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from kwokfast.config.units import format_duration
 from kwokfast.kube.objects.accessors import by_container
@@ -21,7 +21,7 @@ _OVER_OWN_QUOTA = "pull QPS exceeded"  # the kubelet then never asks the runtime
 _FAILED_REASONS = ("ErrImagePull", "ImagePullBackOff")
 
 
-class Wait(NamedTuple):
+class Wait(Struct, frozen=True):
     waiting: Object  # the container's state
     pulling: bool = False  # a pod pulls one image at a time, so later containers wait too
 
@@ -63,7 +63,10 @@ def acquire(context: Context, pull_key: PullKey, policy: str | None, shown: Obje
 def images_in_place(pod: Object) -> list[str]:
     """Return the images that the pod's status shows its node to have."""
     status = pod.get("status") or {}
-    specs, statuses = by_container(pod["spec"]), by_container(status, "Statuses")
+    statuses = by_container(status, "Statuses")
+    if not any(map(_has_started, statuses.values())):
+        return []
+    specs = by_container(pod["spec"])
     ran = [name for name, each in statuses.items() if name in specs and _has_started(each)]
     images = [specs[it]["image"] for it in ran if _ran_from(specs[it]["image"], statuses[it])]
     # Volumes come before any container but a debug one.
