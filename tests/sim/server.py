@@ -304,8 +304,8 @@ class LinkMuffler:
             self._link.muffled = []
 
     @property
-    def has_news(self):
-        return bool(self._link.muffled)
+    def unread(self):
+        return sum(map(len, self._link.muffled or ()))
 
     def close(self):
         """It holds nothing open."""

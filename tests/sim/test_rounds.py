@@ -1,17 +1,19 @@
 """Under load, all but the starts of pods waits for a round."""
 
 import asyncio
+from collections import Counter
 
+from kwokfast.kube.http import Connection
 from tests.sim.loop import now, until
 from tests.sim.server import Fate
 from tests.sim.stages import POD_STAGES
 from tests.sim.world import simulated
 
 
-async def started_world(world):
+async def started_world(world, *flags):
     world.in_rounds = True
     world.add_node()
-    await world.start()
+    await world.start(*flags)
     await world.await_phase(world.add_pod(), world.add_pod())
 
 
@@ -88,3 +90,37 @@ async def test_a_backlog_of_stages_goes_in_groups_and_each_plays_once(world):
     writes = world.server.writes("pods")
     assert len(writes) == 1000 and max(call.behind for call in writes) == 7
     assert sum(bool(call.behind) for call in writes) > 500
+
+
+@simulated
+async def test_events_go_together_and_their_replies_are_read_together(world, monkeypatch):
+    """A batch takes over a second here, which is as long as a connection may be silent."""
+    reads, read = Counter(), Connection.buffer_updated
+
+    def counted(connection, size):
+        reads[b'"Event"' in bytes(connection.get_buffer(0)[:size])] += 1
+        read(connection, size)
+
+    monkeypatch.setattr(Connection, "buffer_updated", counted)
+    await started_world(world, "--enable-events", "--event-qps=0")
+    world.server.fate = lambda call: Fate(to_server=0.04) if call.resource == "events" else None
+    await churn(world, seconds=8)
+    await until(lambda: sum(it["reason"] == "Killing" for it in world.objects.all("events")) == 400)
+    await asyncio.sleep(2)
+    writes = [it for it in world.server.writes("events") if it.at > now() - 8]
+    assert {call.status for call in world.server.writes("events")} == {200}
+    batches = [
+        sum(not it.behind for it in calls) for calls in (writes, world.server.writes("events"))
+    ]
+    assert len(writes) > 15 * batches[0] and reads[True] < 3 * batches[1]
+
+
+@simulated
+async def test_a_pull_that_ends_behind_an_echo_still_wakes_its_pod(world):
+    world.add_node()
+    await world.start("--simulate-sync-loop", "--image-pull-latency=300ms")
+    for number, late in enumerate((0.1, 0.29, 0.3, 0.31, 0.7)):
+        world.server.fate = lambda call, late=late: Fate(to_client=late)
+        began = now()
+        await world.await_phase(world.add_pod(f"r.io/a:{number}"))
+        assert now() - began < max(late, 0.3) + 1.2

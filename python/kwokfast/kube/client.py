@@ -41,6 +41,7 @@ _CONNECT_SECONDS = 10.0
 _MAX_IDLE_SECONDS = 50.0
 _MAX_REDIRECTS = 10
 _LARGEST_GROUP = 8
+_LEAST_HEAD_BYTES = 300  # of an API server's reply
 _LEAST_PATIENT_SECONDS = 3.0
 _NEW_POD = b'"ADDED'  # a search for it would be slow if it ended in so common a byte as a quote
 # The others would turn a write into a read.
@@ -92,6 +93,7 @@ class Client:
         self._gathering = Gathering[Request, Response | ApiError](self.send_batch)
         self.requests: Counter[tuple[str, str, int]] = Counter()  # by method, resource and code
         self.latency: defaultdict[tuple[str, str], Histogram] = defaultdict(Histogram)
+        self._reply_sizes: dict[tuple[str, str], int] = {}  # the smallest of the last batch
         # By their Host header. Only a redirect leads to another than the server's own.
         self._idle: defaultdict[str, list[_Idle]] = defaultdict(list)
 
@@ -165,6 +167,8 @@ class Client:
             if len(requests) == 1:
                 return [error]
         if len(replies) == len(requests) and all(map(is_usual, replies)):
+            kind = requests[0].method, requests[0].resource
+            self._reply_sizes[kind] = min(len(reply.body) for reply in replies)
             unread = self.rounds.seconds / 2 if self.rounds and self.rounds.is_loaded else 0.0
             self.pipelining.went_well(len(requests), self.steady.now() - started - unread)
             return list(replies)
@@ -255,7 +259,8 @@ class Client:
             is_busy = is_watch and request.resource in ("pods", "nodes")
             urgent = _NEW_POD if request.resource == "pods" and not self.rounds.is_patient else b""
             return Patience(self.rounds, urgent) if is_busy else None
-        return Patience(self.rounds, is_routine=request.exempt and count > 1)
+        size = self._reply_sizes.get((request.method, request.resource), 0)
+        return Patience(self.rounds, b"", request.exempt and count > 1, size + _LEAST_HEAD_BYTES)
 
     async def call(
         self,

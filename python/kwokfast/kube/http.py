@@ -3,9 +3,10 @@
 import asyncio
 import threading
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import cast
 
 import httptools
+from msgspec import Struct
 
 from kwokfast.clock import Alarm, Clock
 from kwokfast.kube.rounds import Muffler, Rounds
@@ -25,19 +26,20 @@ class _Buffers(threading.local):
 _BUFFERS = _Buffers()
 
 
-class Response(NamedTuple):
+class Response(Struct, frozen=True, gc=False):
     status: int
     body: bytes
     retry_after: bytes = b""
     location: bytes = b""
 
 
-class Patience(NamedTuple):
+class Patience(Struct, frozen=True):
     """How the answer to one exchange may be left for a round."""
 
     rounds: Rounds
     urgent: bytes = b""  # a line of a watch that has these waits only under a backlog
     is_routine: bool = False  # even with no load
+    reply_bytes: int = 0  # the least to expect of each. A batch is of no use until all have come
 
 
 class Connection(asyncio.BufferedProtocol):
@@ -114,6 +116,7 @@ class Connection(asyncio.BufferedProtocol):
         if (patience := self._patience) and self.reusable:
             self._muffler = self._muffler or Muffler(self.transport)
             self._muffler.is_urgent = bool(patience.urgent)
+            self._muffler.enough = (self._due - 1) * patience.reply_bytes + 1
             patience.rounds.muffle(self._muffler, is_routine=patience.is_routine)
 
     def _begin(self) -> None:
@@ -127,6 +130,9 @@ class Connection(asyncio.BufferedProtocol):
     def _check_time(self) -> None:
         if self._reply is None:
             return
+        if self._patience and self._muffler and self._muffler.unread:
+            self._last_read = self._loop.time()
+            self._unmuffle()
         if self._loop.time() < (deadline := self._last_read + self._timeout):
             self._alarm.set(deadline)
         else:

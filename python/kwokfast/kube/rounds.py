@@ -9,6 +9,7 @@ import asyncio
 import fcntl
 import math
 import socket
+import sys
 import termios
 from collections import deque
 from collections.abc import Callable
@@ -20,7 +21,6 @@ _LOOK_SECONDS, _LOADED_WRITES = 0.5, 20
 _WAKING_BYTES = 128 << 10  # so much is read at once even from a muffled connection
 _NEWS_KEPT, _RHYTHM_SECONDS = 16, 1.0
 _SHORTEST_REST, _LONGEST_REST, _HEAD_START = 0.003, 0.02, 0.002
-_NOTHING = bytes(4)
 # A round is to find no more requests answered than this, or it would set the server's pace.
 _LEAST_ROOM, _ANSWERED_SHARE = 12, 1 / 3
 
@@ -32,6 +32,7 @@ class Muffler:
         # The transport's own stand-in would make a new object for each call.
         self._socket: socket.socket = transport.get_extra_info("socket").dup()
         self.is_urgent = False
+        self.enough = 1  # the bytes that are worth a read while more are coming
 
     def set(self, *, is_on: bool) -> None:
         self._socket.setsockopt(
@@ -39,8 +40,8 @@ class Muffler:
         )
 
     @property
-    def has_news(self) -> bool:
-        return fcntl.ioctl(self._socket, termios.FIONREAD, _NOTHING) != _NOTHING
+    def unread(self) -> int:
+        return int.from_bytes(fcntl.ioctl(self._socket, termios.FIONREAD, bytes(4)), sys.byteorder)
 
     def close(self) -> None:
         self._socket.close()
@@ -57,7 +58,7 @@ class Rounds:
     ) -> None:
         self._steady, self._is_backlogged, self.is_patient = steady, is_backlogged, is_patient
         self._alarm, self.seconds = Alarm(steady, self._round), LONGEST_ROUND
-        self._muffled: set[Muffler] = set()
+        self._muffled: dict[Muffler, int] = {}  # with the bytes that the last round left unread
         self._put_off: dict[Callable[[], None], None] = {}
         self.is_loaded = self._is_due = self.has_backlog = False
         self._writes, self._look_at = 0, 0.0
@@ -82,7 +83,7 @@ class Rounds:
         may_wait = self.has_backlog if muffler.is_urgent else is_routine or self.is_loaded
         if may_wait and muffler not in self._muffled:
             muffler.set(is_on=True)
-            self._muffled.add(muffler)
+            self._muffled[muffler] = 0
             self._expect_a_round()
 
     def rest_after(self, muffler: Muffler, news: int) -> None:
@@ -100,12 +101,12 @@ class Rounds:
         rest = due - now - _HEAD_START
         if rest > _SHORTEST_REST and muffler not in self._muffled:
             muffler.set(is_on=True)
-            self._muffled.add(muffler)
+            self._muffled[muffler] = 0
             self._steady.call_at(now + min(rest, _LONGEST_REST), lambda: self.release(muffler))
 
     def release(self, muffler: Muffler) -> None:
         if muffler in self._muffled:
-            self._muffled.remove(muffler)
+            del self._muffled[muffler]
             muffler.set(is_on=False)
 
     def put_off(self, work: Callable[[], None]) -> None:
@@ -139,10 +140,12 @@ class Rounds:
         else:
             self.seconds = min(self.seconds * 1.1, LONGEST_ROUND)
         self._answered = 0
-        for muffler in list(self._muffled):
+        for muffler, before in list(self._muffled.items()):
             may_wait = self.has_backlog if muffler.is_urgent else self.is_loaded
-            if not may_wait or muffler.has_news:
+            if not may_wait or (unread := muffler.unread) >= muffler.enough or 0 < unread == before:
                 self.release(muffler)
+            else:
+                self._muffled[muffler] = unread
         if self._muffled:
             self._expect_a_round()
         while self._put_off:

@@ -20,9 +20,9 @@ def test_a_muffled_socket_is_not_readable_until_it_is_released():
     ):
         muffler = Muffler(SimpleNamespace(get_extra_info=lambda _: ours))
         muffler.set(is_on=True)
-        assert not muffler.has_news
+        assert muffler.unread == 0
         theirs.sendall(b"news")
-        eventually(lambda: muffler.has_news)
+        eventually(lambda: muffler.unread == 4)
         assert select.select([ours], [], [], 0)[0] == []
         muffler.set(is_on=False)
         assert select.select([ours], [], [], 0)[0] == [ours]

@@ -30,10 +30,11 @@ class BatchQueue(Generic[T]):
         *,
         spread: float,
         most_runs: float,
+        seconds: float,
     ) -> None:
         self.name, self.reconcile = queue.name, reconcile
         self._queue, self._is_wanted, self._wake, self._steady = queue, is_wanted, wake, steady
-        self._spread, self._most_runs = spread, most_runs
+        self._spread, self._most_runs, self._seconds = spread, most_runs, seconds
         self.ready: deque[T] = deque()
         self._ready_since: deque[float] = deque()
         self._later: dict[float, list[T]] = {}
@@ -54,6 +55,12 @@ class BatchQueue(Generic[T]):
         times.append(times[-1] if times and now - times[-1] < 0.001 else now)
         # A worker is already due for the keys before it, and `take` wakes the next.
         if len(self.ready) == 1:
+            self._wake()
+
+    def extend(self, keys: list[T], since: float | None = None) -> None:
+        self.ready += keys
+        self._ready_since += [since or self._steady.now()] * len(keys)
+        if keys:
             self._wake()
 
     def add_at(self, key: T, at: float) -> None:
@@ -80,7 +87,7 @@ class BatchQueue(Generic[T]):
         """
         if (workers := min(self._queue.free_workers(workers), self._most_runs) - self._runs) <= 0:
             return None
-        depth = pipelining.depth if pipelining else 1
+        depth = pipelining.depth_for(self._seconds) if pipelining else 1
         count = min(
             depth, math.ceil(len(self.ready) / max(min(workers, self._spread - self._runs), 1))
         )
@@ -97,7 +104,4 @@ class BatchQueue(Generic[T]):
         self._running, self._runs = self._running - len(keys), self._runs - 1
 
     def _on_deadline(self, at: float) -> None:
-        keys = list(filter(self._is_wanted, self._later.pop(at)))
-        self.ready += keys
-        self._ready_since += [at] * len(keys)
-        self._wake()
+        self.extend(list(filter(self._is_wanted, self._later.pop(at))), at)

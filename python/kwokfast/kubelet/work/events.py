@@ -19,6 +19,8 @@ from kwokfast.timestamps import stamp_of
 
 _MOST_WAITING = 250_000
 _PATIENCE_SECONDS = 600.0  # with a server that fails
+# Nothing waits for an Event, so a batch may take long, if that leaves workers for what is urgent.
+_BATCH_SECONDS, _WORKERS_SHARE = 2.0, 0.75
 _NODE_BURST = 100  # a kubelet's
 # client-go's spam filter: a burst of 25 of each type for an object, then one every five minutes.
 _OBJECT_GAP, _OBJECT_BURST, _MAX_OBJECTS = 300.0, 25, 4096
@@ -45,8 +47,15 @@ class EventRecorder:
         self._clock, self._steady = clocks.date, clocks.steady
         # By their times in nanoseconds, which all differ.
         self._waiting: dict[int, tuple[_Subject, Event]] = {}
+        self._gathered: list[int] = []  # under load they wait for a round, to go together
         self._retries = pool.queue("events", self._send_alone)
-        self._queue = pool.batches(self._retries, self._send, self._waiting.__contains__)
+        self._queue = pool.batches(
+            self._retries,
+            self._send,
+            self._waiting.__contains__,
+            most_runs=_WORKERS_SHARE * pool.concurrency,
+            seconds=_BATCH_SECONDS,
+        )
         self._gap, self._latest = 1 / qps if qps else 0.0, 0
         self._paid_off_at = OrderedDict[str, float]()  # when each node has its whole burst again
         self._per_object = OrderedDict[int, dict[str, float]]()  # by its uid's key
@@ -79,7 +88,15 @@ class EventRecorder:
             if turn := self._later_turn(host):
                 self._queue.add_at(number, turn)
             else:
-                self._queue.add(number)
+                self._gathered.append(number)
+        if (rounds := self._client.rounds) and rounds.is_loaded:
+            rounds.put_off(self._queue_gathered)
+        else:
+            self._queue_gathered()
+
+    def _queue_gathered(self) -> None:
+        self._queue.extend(self._gathered)
+        self._gathered.clear()
 
     async def run(self) -> None:
         """Send what a replaced leader still owes, which nobody else knows of. Warn at the exit."""

@@ -14,7 +14,7 @@ from kwokfast.errors import MalformedObject
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.fence import LeaderFence
 from kwokfast.kube.pacing import TokenBucket
-from kwokfast.kube.pipelining import Pipelining
+from kwokfast.kube.pipelining import BATCH_SECONDS, Pipelining
 from kwokfast.kubelet.work.batches import BatchQueue, T
 from kwokfast.kubelet.work.queue import WorkQueue, Write
 from kwokfast.kubelet.work.stats import Stats
@@ -90,6 +90,7 @@ class WorkerPool:
         *,
         spread: float = 1,
         most_runs: float = math.inf,
+        seconds: float = BATCH_SECONDS,
     ) -> BatchQueue[T]:
         """Add a batch queue. `reconcile` returns how many writes landed, and retries nothing."""
         source = BatchQueue(
@@ -100,6 +101,7 @@ class WorkerPool:
             self._steady,
             spread=spread,
             most_runs=most_runs,
+            seconds=seconds,
         )
         self.queues.append(source)
         return source
