@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
 
 from kwokfast.clock import Clock
-from kwokfast.kube.pipelining import Pipelining
+from kwokfast.kube.pipelining import BATCH_SECONDS, Pipelining
 from kwokfast.kubelet.work.queue import WorkQueue
 from kwokfast.kubelet.work.timers import Timers
 
@@ -30,11 +30,11 @@ class BatchQueue(Generic[T]):
         *,
         spread: float,
         most_runs: float,
-        seconds: float,
+        longest: float,
     ) -> None:
         self.name, self.reconcile = queue.name, reconcile
         self._queue, self._is_wanted, self._wake, self._steady = queue, is_wanted, wake, steady
-        self._spread, self._most_runs, self._seconds = spread, most_runs, seconds
+        self._spread, self._most_runs, self._longest = spread, most_runs, longest
         self.ready: deque[T] = deque()
         self._ready_since: deque[float] = deque()
         self._later: dict[float, list[T]] = {}
@@ -84,10 +84,12 @@ class BatchQueue(Generic[T]):
         """Return as many keys as may be pipelined, and when the first became ready.
 
         Keys share a run only when `spread` runs, or the free workers, are too few for one each.
+        A run may take as long as its first key has waited, up to `longest`.
         """
         if (workers := min(self._queue.free_workers(workers), self._most_runs) - self._runs) <= 0:
             return None
-        depth = pipelining.depth_for(self._seconds) if pipelining else 1
+        seconds = max(BATCH_SECONDS, min(self.oldest_wait(), self._longest))
+        depth = pipelining.depth_for(seconds) if pipelining else 1
         count = min(
             depth, math.ceil(len(self.ready) / max(min(workers, self._spread - self._runs), 1))
         )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import orjson
 
 from kwokfast._core import pod_key
-from kwokfast.clock import Clocks
+from kwokfast.clock import Alarm, Clocks
 from kwokfast.kube.client import JSON, METADATA_ONLY, BatchOutcome, Client, Request, is_usual
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.http import Response
@@ -19,8 +19,10 @@ from kwokfast.timestamps import stamp_of
 
 _MOST_WAITING = 250_000
 _PATIENCE_SECONDS = 600.0  # with a server that fails
-# Nothing waits for an Event, so a batch may take long, if that leaves workers for what is urgent.
-_BATCH_SECONDS, _WORKERS_SHARE = 2.0, 0.75
+# Those of one round go together. They must not wait for the next: kube-burner stalls on a late one.
+_GATHER_SECONDS = 0.01
+# A backlog goes in longer batches, which must leave some workers for what is urgent.
+_LONGEST_BATCH, _WORKERS_SHARE = 2.0, 0.75
 _NODE_BURST = 100  # a kubelet's
 # client-go's spam filter: a burst of 25 of each type for an object, then one every five minutes.
 _OBJECT_GAP, _OBJECT_BURST, _MAX_OBJECTS = 300.0, 25, 4096
@@ -47,14 +49,15 @@ class EventRecorder:
         self._clock, self._steady = clocks.date, clocks.steady
         # By their times in nanoseconds, which all differ.
         self._waiting: dict[int, tuple[_Subject, Event]] = {}
-        self._gathered: list[int] = []  # under load they wait for a round, to go together
+        self._gathered: list[int] = []
+        self._gathering = Alarm(self._steady, self._queue_gathered)
         self._retries = pool.queue("events", self._send_alone)
         self._queue = pool.batches(
             self._retries,
             self._send,
             self._waiting.__contains__,
             most_runs=_WORKERS_SHARE * pool.concurrency,
-            seconds=_BATCH_SECONDS,
+            longest=_LONGEST_BATCH,
         )
         self._gap, self._latest = 1 / qps if qps else 0.0, 0
         self._paid_off_at = OrderedDict[str, float]()  # when each node has its whole burst again
@@ -90,7 +93,7 @@ class EventRecorder:
             else:
                 self._gathered.append(number)
         if (rounds := self._client.rounds) and rounds.is_loaded:
-            rounds.put_off(self._queue_gathered)
+            self._gathering.set(self._steady.now() + _GATHER_SECONDS)
         else:
             self._queue_gathered()
 

@@ -90,7 +90,7 @@ class WorkerPool:
         *,
         spread: float = 1,
         most_runs: float = math.inf,
-        seconds: float = BATCH_SECONDS,
+        longest: float = BATCH_SECONDS,
     ) -> BatchQueue[T]:
         """Add a batch queue. `reconcile` returns how many writes landed, and retries nothing."""
         source = BatchQueue(
@@ -101,7 +101,7 @@ class WorkerPool:
             self._steady,
             spread=spread,
             most_runs=most_runs,
-            seconds=seconds,
+            longest=longest,
         )
         self.queues.append(source)
         return source
