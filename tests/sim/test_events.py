@@ -105,6 +105,25 @@ async def test_a_leader_that_is_replaced_sends_those_that_it_owes(world):
 
 
 @simulated
+async def test_a_reply_that_comes_after_its_leader_was_replaced_still_brings_its_events(world):
+    world.add_node()
+    first = await world.start("--enable-events", "--leader-elect")
+    await until(lambda: reasons(world)["NodeReady"])
+    await world.start("--enable-events", "--leader-elect")
+
+    def fate(call):
+        if call.caller == "process-0" and call.method != "GET":
+            return {"pods": Fate(to_client=28), "leases": Fate(status=503)}.get(call.resource)
+        return None
+
+    world.server.fate = fate
+    await world.await_phase(world.add_pod())
+    await until(lambda: first.parts.shared.client.fence.is_standby, 27)
+    assert not reasons(world)["Started"]
+    await until(lambda: reasons(world)["Started"] == 1, 30)
+
+
+@simulated
 async def test_a_standby_that_takes_over_does_not_repeat_the_leaders(world):
     world.add_node()
     flags = (

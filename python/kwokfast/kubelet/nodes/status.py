@@ -121,6 +121,7 @@ class NodeStatus:
         self, node: TrackedNode, uid: str, plan: NodePlan, patch: bytes, version: str
     ) -> bool:
         name, is_urgent = node.name, bool(plan.status)
+        at = self._events.moment() if self._events and plan.events else 0
         written = await patch_status(
             self._client, f"/api/v1/nodes/{name}", "nodes/status", patch, is_urgent=is_urgent
         )
@@ -130,9 +131,8 @@ class NodeStatus:
             return False
         if b'"images":' in patch:
             self._written_at[name] = self._clock.now()
-        if self._events:
-            for event in plan.events:
-                self._events.record_for_node(name, event)
+        if self._events and plan.events:
+            self._events.record_for_node(name, *plan.events, at=at)
         return True
 
     async def _write_taints(self, name: str, body: bytes, plan: NodePlan) -> bool:

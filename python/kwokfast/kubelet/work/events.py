@@ -72,8 +72,10 @@ class EventRecorder:
         self, api_version: str, kind: str, metadata: Object, host: str, *events: Event, at: int = 0
     ) -> None:
         """`at` is their `moment`, if they have had to wait for the reply to a write."""
-        if self._client.fence.is_standby:
-            return  # the leader's timers give the same Events
+        if (fence := self._client.fence).is_standby:
+            if not at:
+                return  # the leader's timers give the same Events
+            fence.replaced.set()
         number = at or self.moment()
         now, waiting, uid = number / 10**9, self._waiting, metadata["uid"]
         namespace, allowances = metadata.get("namespace", ""), self._allowances_of(uid)
@@ -119,9 +121,9 @@ class EventRecorder:
         """Drop the allowance of a pod that has gone."""
         self._per_object.pop(key, None)
 
-    def record_for_node(self, name: str, event: Event) -> None:
+    def record_for_node(self, name: str, *events: Event, at: int = 0) -> None:
         # A kubelet gives its node's name as the uid, and `kubectl describe` looks for that.
-        self.record("v1", "Node", {"name": name, "uid": name}, name, event)
+        self.record("v1", "Node", {"name": name, "uid": name}, name, *events, at=at)
 
     def _allowances_of(self, uid: str) -> dict[str, float]:
         """Return when the object has its whole burst again, for each type of Event."""
