@@ -9,22 +9,43 @@ from urllib.parse import urlsplit
 _SECONDS = 2
 
 
-def answers(url: str, tls: ssl.SSLContext | None = None, saying: str = "") -> bool:
-    """Without `tls`, any certificate will do, as a component may have made its own."""
-    parts = urlsplit(url)
-    if parts.scheme == "https" and tls is None:
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-    connection = (
-        http.client.HTTPSConnection(parts.netloc, timeout=_SECONDS, context=tls)
-        if parts.scheme == "https"
-        else http.client.HTTPConnection(parts.netloc, timeout=_SECONDS)
-    )
-    with contextlib.suppress(OSError, http.client.HTTPException), contextlib.closing(connection):
-        connection.request("GET", parts._replace(scheme="", netloc="").geturl() or "/")
-        reply = connection.getresponse()
-        return reply.status == 200 and (not saying or saying.encode() in reply.read())
-    return False
+class Probe:
+    """Keeps its connection, as handshakes would take the CPU from the program that is starting.
+
+    Without `tls`, any certificate will do, as a component may have made its own.
+    """
+
+    def __init__(self, url: str, tls: ssl.SSLContext | None = None, saying: str = "") -> None:
+        parts = urlsplit(url)
+        if parts.scheme == "https" and tls is None:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        self._connection = (
+            http.client.HTTPSConnection(parts.netloc, timeout=_SECONDS, context=tls)
+            if parts.scheme == "https"
+            else http.client.HTTPConnection(parts.netloc, timeout=_SECONDS)
+        )
+        self._path, self._saying = parts._replace(scheme="", netloc="").geturl() or "/", saying
+
+    def answers(self) -> bool:
+        try:
+            self._connection.request("GET", self._path)
+            reply = self._connection.getresponse()
+            if reply.status == 200 and not self._saying:
+                self.close()  # a component's page may never end
+                return True
+            return self._saying.encode() in reply.read() and reply.status == 200
+        except (OSError, http.client.HTTPException):
+            self.close()
+            return False
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def answers(url: str) -> bool:
+    with contextlib.closing(Probe(url)) as probe:
+        return probe.answers()
 
 
 def listens(port: int) -> bool:

@@ -5,7 +5,8 @@ import contextlib
 import signal
 import ssl
 import sys
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Callable
 
 from kwokfast.cluster.clock.timekeeper import Timekeeper
 from kwokfast.cluster.clock.verification import RunningProgram
@@ -15,7 +16,7 @@ from kwokfast.cluster.control import Overview, Sizing
 from kwokfast.cluster.names import API_SERVER, CONTROLLER_MANAGER, ETCD, KUBELET
 from kwokfast.cluster.processes import has_stopped, log_tail
 from kwokfast.cluster.runtime.children import Child, Children
-from kwokfast.cluster.runtime.probes import answers, listens
+from kwokfast.cluster.runtime.probes import Probe, listens
 from kwokfast.cluster.runtime.programs import Program
 from kwokfast.cluster.sizing.choice import choose_sizing
 from kwokfast.cluster.spec import ClusterSpec
@@ -26,6 +27,7 @@ from kwokfast.kube.counting import count_objects
 
 _START_SECONDS = 120.0
 _POLL_SECONDS, _RESTART_PAUSE = 0.025, 1.0
+_POLL_SHARE = 0.025  # of the wait so far, so that a slow machine is asked less often
 _UNPROBED_SECONDS = 0.5  # a component with no sign of being ready must at least last this long
 _STOP_SECONDS = 5.0
 
@@ -202,23 +204,22 @@ class Supervisor:
             raise failure(f"cannot run {program.command[0]}: {error.strerror}") from None
 
     async def _await_ready(self, program: Program) -> None:
-        loop, tls = asyncio.get_running_loop(), None if program.is_component else self._tls
+        tls, began = None if program.is_component else self._tls, time.monotonic()
+        for url in program.ready_urls:
+            with contextlib.closing(Probe(url, tls, program.ready_words.get(url, ""))) as probe:
+                await self._await(program, probe.answers, began)
+        await self._await(program, lambda: all(map(listens, program.services.values())), began)
 
-        def probe() -> bool:
-            words = program.ready_words
-            is_answering = all(answers(it, tls, words.get(it, "")) for it in program.ready_urls)
-            return is_answering and all(map(listens, program.services.values()))
-
-        deadline = loop.time() + _START_SECONDS
+    async def _await(self, program: Program, is_up: Callable[[], bool], began: float) -> None:
         while True:
-            is_up = await asyncio.to_thread(probe)
+            is_over = await asyncio.to_thread(is_up)
             self._raise_if_any_has_ended()
-            if is_up:
+            if is_over:
                 return
-            if loop.time() > deadline:
+            if (waited := time.monotonic() - began) > _START_SECONDS:
                 summary = f"is not ready after {_START_SECONDS:g} s"
                 raise ProgramFailure(program.name, summary, self._log_tail(program.name))
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(max(_POLL_SECONDS, waited * _POLL_SHARE))
 
     def _raise_if_any_has_ended(self) -> None:
         for run in self._runs.values():
