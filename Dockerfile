@@ -3,7 +3,8 @@ FROM rust:1.95-slim-bookworm AS rust
 FROM python:3.11-bookworm AS build
 COPY --from=rust /usr/local/cargo /usr/local/cargo
 COPY --from=rust /usr/local/rustup /usr/local/rustup
-ENV CARGO_HOME=/usr/local/cargo RUSTUP_HOME=/usr/local/rustup PATH=/usr/local/cargo/bin:$PATH
+ARG CARGO_HOME=/usr/local/cargo
+ENV RUSTUP_HOME=/usr/local/rustup PATH=/usr/local/cargo/bin:$PATH
 WORKDIR /src
 COPY pyproject.toml Cargo.toml Cargo.lock README.md ./
 COPY rust rust

@@ -46,8 +46,10 @@ def build():
         ROOT / "target": "/src/target",
         "/etc/ssl/certs": "/etc/ssl/certs:ro",
     }
-    volumes = [f"--volume={source}:{target}" for source, target in mounts.items()]
-    _buildah("build", "--isolation=chroot", "--pull-never", *volumes, f"--tag={IMAGE}", ROOT)
+    shared = [f"--volume={source}:{target}" for source, target in mounts.items()]
+    # Cargo compiles a crate again if its source is at another path.
+    shared += [f"--volume={cargo}:{cargo}", f"--build-arg=CARGO_HOME={cargo}"]
+    _buildah("build", "--isolation=chroot", "--pull-never", *shared, f"--tag={IMAGE}", ROOT)
     shutil.rmtree(layout := _STORE / "layout", ignore_errors=True)
     _buildah("push", IMAGE, f"oci:{layout}")
     _buildah("rmi", IMAGE)
