@@ -258,7 +258,8 @@ def freeze_the_scheduler(tmp_path, workload, *options):
             time.sleep(5)  # the length of the fault
         finally:
             os.kill(pids["kube-scheduler"], signal.SIGCONT)
-        printed = process.communicate()[0]
+        printed, errors = process.communicate()
+    assert process.returncode in (0, 3), errors
     results = json.loads((tmp_path / "out/results.json").read_text())
     return process.returncode, printed, means(results, "baseline", "w")
 

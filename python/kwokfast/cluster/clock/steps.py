@@ -30,5 +30,9 @@ class Steps:
         return min(self._wake_at, minute) if has_cron_jobs else self._wake_at
 
     def is_wake_due(self, now: float) -> bool:
-        """Whether a stop for an event of our own is a step for the programs too."""
-        return now - self.woken_at >= self._usual
+        """Whether a stop for an event of our own is a step for the programs too.
+
+        Their overdue timers would otherwise fire in the midst of that event, and race with it. A
+        quota that is recounted while pods are being created lets too many by.
+        """
+        return now - self.woken_at >= self._first

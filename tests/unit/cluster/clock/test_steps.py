@@ -36,6 +36,12 @@ def test_a_change_makes_the_steps_short_again_and_never_puts_one_off():
     assert steps.next_wake(has_cron_jobs=False) == pytest.approx(5001.1)
 
 
+def test_overdue_timers_run_before_an_event_of_our_own_and_not_in_its_midst():
+    steps = Steps(0.0, math.inf)
+    steps.note_wake(9.15)
+    assert steps.is_wake_due(10) and not steps.is_wake_due(9.2)
+
+
 def test_with_cron_jobs_each_minute_has_a_step_just_after_its_start():
     times = wakes(DAY, has_cron_jobs=True)
     minutes = {time // 60 for time in times if time % 60 == pytest.approx(0.2)}
