@@ -28,10 +28,10 @@ pytestmark = pytest.mark.skipif(
 
 def processes_of(directory):
     found = []
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
+    for path in Path("/proc").glob("[0-9]*"):
         try:
-            if str(directory).encode() in path.read_bytes():
-                found.append(int(path.parent.name))
+            if str(directory).encode() in (path / "cmdline").read_bytes():
+                found.append(int(path.name))
         except OSError:
             continue
     return found

@@ -27,9 +27,10 @@ def adopt_orphans() -> None:
 def children_of(pid: int) -> list[int]:
     """Return a process's children. There are none where /proc cannot tell."""
     found: list[int] = []
-    for thread in Path(f"/proc/{pid}/task").glob("*"):
-        with contextlib.suppress(OSError):
-            found += map(int, (thread / "children").read_text().split())
+    with contextlib.suppress(OSError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with contextlib.suppress(OSError):
+                found += map(int, (thread / "children").read_text().split())
     return found
 
 
