@@ -29,6 +29,8 @@ _KUBELET = {
     "imageGCLowThresholdPercent": 0,
 }
 _COLLECTION_PERIOD, _TIME_TO_FILL = 300, 150
+# A kubelet that is younger than a probe's period puts its first try off by a random part of that.
+_LONGEST_PROBE_PERIOD = 10
 
 
 @contextlib.contextmanager
@@ -106,6 +108,7 @@ def play(names, meanwhile=lambda: None):
                 await_ready(api, path)
             registry.connection_rate = cases.CONNECTION_RATE
             registry.request_delay = cases.REQUEST_DELAY
+            eventually(lambda: time.monotonic() - began > _LONGEST_PROBE_PERIOD)
             pods, traces = _play_cases(api, names, manifests)
             meanwhile()
             images = {}
