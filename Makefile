@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 LOWEST := $(VENV)/lowest
 SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name '*.s' -o -name Cargo.toml)
 
-.PHONY: build demo test test-slow test-real test-lowest lock lint format bench soak fuzz manifests clean
+.PHONY: build demo test test-slow test-long test-real test-lowest lock lint format bench soak fuzz manifests clean
 
 # The tests start hundreds of processes. Where Python may write no bytecode, each would compile us anew.
 build: $(VENV)/.built
@@ -20,7 +20,10 @@ test: build
 	$(BIN)/pytest -n 3 --dist loadfile -m 'not slow'
 
 test-slow: build
-	$(BIN)/pytest -n 3 -m slow
+	$(BIN)/pytest -n 3 -m 'slow and not long'
+
+test-long: build
+	$(BIN)/pytest -n 2 -m long
 
 # It says what the machine lacks, and installs none of it. ARGS=--help has more.
 test-real: build

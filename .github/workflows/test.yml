@@ -14,3 +14,9 @@ jobs:
     steps:
     - uses: actions/checkout@v4
     - run: .ci/run
+  long:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+    - uses: actions/checkout@v4
+    - run: make test-long

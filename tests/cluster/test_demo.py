@@ -8,6 +8,7 @@ from tests.support.world import cli, condition
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_demo_shows_what_locality_buys_and_keeps_a_living_cluster(tmp_path):
     env = {"XDG_STATE_HOME": str(tmp_path)}
     try:

@@ -79,6 +79,7 @@ def test_our_own_events_come_at_their_exact_times(cluster):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_cron_job_starts_within_its_minute_however_long_the_quiet(cluster):
     job = controller("Job", "nightly", "r.io/a:1", {"restartPolicy": "Never"})
     spec = {"schedule": "7 */3 * * *", "timeZone": "UTC", "jobTemplate": {"spec": job["spec"]}}

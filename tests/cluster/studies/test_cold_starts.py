@@ -106,6 +106,7 @@ def test_a_goal_that_nothing_meets_exits_1(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_spike_gives_what_arithmetic_gives_and_names_its_cheapest_fix(tmp_path):
     """It has a quarter of the example's new nodes, and of the store that they share."""
     folder = Path(shutil.copytree(EXAMPLES / "spike", tmp_path / "spike"))

@@ -165,6 +165,7 @@ def test_what_the_model_cannot_judge_is_refused():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_over_a_day_a_quick_boot_beats_a_warm_pool(play):
     results, _ = play("horizon", horizon="24h")
     assert results["finding"].startswith("quick-boot keeps the last pod's wait under 2 min, for ")
@@ -172,6 +173,7 @@ def test_over_a_day_a_quick_boot_beats_a_warm_pool(play):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_contenders_are_ranked_by_their_means(play):
     assert play("one-run-ranks")[0]["goal"]["best"] == ["steady"]
 

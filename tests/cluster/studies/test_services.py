@@ -26,6 +26,7 @@ def figures(results, variant="baseline", workload="web"):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_rush_hour_waits_for_the_autoscaler_a_boot_and_a_start():
     results = kwokfast.run_study(example("rush-hour"))
     web = figures(results)
@@ -38,6 +39,7 @@ def test_the_rush_hour_waits_for_the_autoscaler_a_boot_and_a_start():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_placeholders_are_the_cheapest_way_to_keep_up():
     document = example("keeping-up", horizon="12m")
     document["workloads"][0]["load"] = {"cpu": {"0s": 8, "8m": 24}}
@@ -78,6 +80,7 @@ def test_a_zone_that_has_failed_does_not_heal_itself_with_a_new_node():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_an_upgrade_goes_at_the_pace_of_its_budget():
     results = kwokfast.run_study(example("upgrade"))
     slow, quick = figures(results, "one-pod-at-a-time"), figures(results, "four-at-a-time")
