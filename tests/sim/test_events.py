@@ -25,6 +25,14 @@ async def start_pods(world, count, *flags, nodes=1):
     await world.await_phase(*pods)
 
 
+async def leader_with_a_standby(world):
+    world.add_node()
+    leader = await world.start("--enable-events", "--leader-elect")
+    await until(lambda: reasons(world)["NodeReady"])
+    await world.start("--enable-events", "--leader-elect")
+    return leader
+
+
 def seconds_of_sending(world):
     times = [it.at for it in world.server.writes("events") if it.body["reason"] != "NodeReady"]
     return max(times) - min(times)
@@ -88,10 +96,7 @@ async def test_those_that_cannot_be_kept_are_counted(world, monkeypatch):
 
 @simulated
 async def test_a_leader_that_is_replaced_sends_those_that_it_owes(world):
-    world.add_node()
-    first = await world.start("--enable-events", "--leader-elect")
-    await until(lambda: reasons(world)["NodeReady"])
-    await world.start("--enable-events", "--leader-elect")
+    first = await leader_with_a_standby(world)
     world.server.fate = lambda call: Fate(status=503) if call.resource == "events" else None
     await world.await_phase(*(world.add_pod() for _ in range(10)))
     await asyncio.sleep(1)
@@ -106,10 +111,7 @@ async def test_a_leader_that_is_replaced_sends_those_that_it_owes(world):
 
 @simulated
 async def test_a_reply_that_comes_after_its_leader_was_replaced_still_brings_its_events(world):
-    world.add_node()
-    first = await world.start("--enable-events", "--leader-elect")
-    await until(lambda: reasons(world)["NodeReady"])
-    await world.start("--enable-events", "--leader-elect")
+    first = await leader_with_a_standby(world)
 
     def fate(call):
         if call.caller == "process-0" and call.method != "GET":
