@@ -64,10 +64,10 @@ def images_in_place(pod: Object) -> list[str]:
     """Return the images that the pod's status shows its node to have."""
     status = pod.get("status") or {}
     statuses = by_container(status, "Statuses")
-    if not any(map(_has_started, statuses.values())):
+    if not (started := [name for name, each in statuses.items() if _has_started(each)]):
         return []
     specs = by_container(pod["spec"])
-    ran = [name for name, each in statuses.items() if name in specs and _has_started(each)]
+    ran = [name for name in started if name in specs]
     images = [specs[it]["image"] for it in ran if _ran_from(specs[it]["image"], statuses[it])]
     # Volumes come before any container but a debug one.
     if set(ran) - {each["name"] for each in pod["spec"].get("ephemeralContainers", ())}:
