@@ -414,14 +414,13 @@ def test_a_start_by_update_leaves_what_a_start_by_patch_does(world):
     assert started("update", "PUT") == started("patch", "PATCH")
 
 
-def test_a_stop_says_how_many_events_it_leaves_unsent(world):
+def test_a_stop_sends_the_events_that_still_wait(world):
     world.add_node()
     with world.running("--enable-events", "--event-qps=0.001") as controller:
         for pod in [world.add_pod() for _ in range(40)]:
             world.await_phase(pod)
-        eventually(lambda: len(world.api.items(f"/api/v1/namespaces/{world.id}/events")) >= 99)
-    (warning,) = complaints(controller)
-    assert warning["lost"] == 3 * 40 + 1 - 100
+    assert len(world.api.items(f"/api/v1/namespaces/{world.id}/events")) == 3 * 40
+    assert not complaints(controller)
 
 
 def test_an_end_from_a_template_leaves_what_the_rules_do(world):

@@ -3,6 +3,9 @@
 import asyncio
 import itertools
 from collections import Counter
+from unittest import mock
+
+import pytest
 
 from kwokfast.kubelet.work import events
 from kwokfast.timestamps import stamp_of
@@ -145,3 +148,26 @@ async def test_a_standby_that_takes_over_does_not_repeat_the_leaders(world):
     await world.stop(leader)
     await asyncio.sleep(30)
     assert reasons(world)["EvictionThresholdMet"] == before > 0
+
+
+@simulated
+async def test_a_stop_waits_for_the_replies_that_bring_events(world):
+    await start_pods(world, 0)
+    world.server.fate = lambda call: Fate(to_client=1) if call.resource == "pods" else None
+    await world.await_phase(*(world.add_pod(node="n0") for _ in range(10)))
+    assert not reasons(world)["Started"]
+    await world.stop(world.processes[0])
+    assert reasons(world)["Started"] == 10
+
+
+@pytest.mark.parametrize(("fate", "seconds"), [(Fate(status=503), 0), (Fate(to_server=60), 5)])
+@simulated
+async def test_a_stop_gives_up_on_a_server_that_fails_and_says_what_is_left(world, fate, seconds):
+    await start_pods(world, 0)
+    world.server.fate = lambda call: fate if call.resource == "events" else None
+    await world.await_phase(*(world.add_pod(node="n0") for _ in range(10)))
+    began = now()
+    with mock.patch.object(events.log, "warning") as warning:
+        await world.stop(world.processes[0])
+    assert now() - began == pytest.approx(seconds, abs=0.2)
+    warning.assert_called_with("stopping before all Events are sent", lost_at_most=30)

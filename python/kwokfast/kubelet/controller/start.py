@@ -1,16 +1,18 @@
-"""Starts the parts in order."""
+"""Starts the parts in order, and lets them send their last Events at a stop."""
 
 import asyncio
+import contextlib
 import itertools
 from typing import Any
 
 from kwokfast.clock import pause
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.pacing import backoff
+from kwokfast.kubelet.controller.parts import SharedParts
 from kwokfast.kubelet.controller.wiring import Parts
 from kwokfast.logs import log
 
-_VERSION_SECONDS = 5.0
+_VERSION_SECONDS = _LAST_EVENTS_SECONDS = 5.0
 
 
 async def run_parts(parts: Parts) -> None:
@@ -24,6 +26,27 @@ async def run_parts(parts: Parts) -> None:
             parts.shared.stats.fault("run a callback", error)
 
     asyncio.get_running_loop().set_exception_handler(on_loop_error)
+    running = asyncio.create_task(_start_and_run(parts))
+    try:
+        await asyncio.wait([running])  # which passes no cancellation on
+    except asyncio.CancelledError:
+        await _send_last_events(parts.shared)
+        raise
+    finally:
+        running.cancel()
+        await running
+
+
+async def _send_last_events(shared: SharedParts) -> None:
+    """Wait for the writes that are under way, whose replies bring Events, and send all Events."""
+    if shared.kubelet_events or shared.scope:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_EVENTS_SECONDS):
+                await shared.status_pool.drain()
+                await shared.events.send_the_rest()
+
+
+async def _start_and_run(parts: Parts) -> None:
     async with asyncio.TaskGroup() as group:
         group.create_task(parts.dispatcher.run())
         group.create_task(parts.node_reflector.run())

@@ -1,5 +1,7 @@
 """Records Events as kubelets do: each node at its own pace, and again after a failure."""
 
+import asyncio
+import itertools
 from collections import OrderedDict
 from typing import NamedTuple
 
@@ -23,6 +25,7 @@ _PATIENCE_SECONDS = 600.0  # with a server that fails
 _GATHER_SECONDS = 0.01
 # A backlog goes in longer batches, which must leave some workers for what is urgent.
 _LONGEST_BATCH, _WORKERS_SHARE = 2.0, 0.75
+_LAST_BATCHES = 16  # that are out at once during a stop
 _NODE_BURST = 100  # a kubelet's
 # client-go's spam filter: a burst of 25 of each type for an object, then one every five minutes.
 _OBJECT_GAP, _OBJECT_BURST, _MAX_OBJECTS = 300.0, 25, 4096
@@ -114,8 +117,17 @@ class EventRecorder:
                     self._retries.forget(number)
                     self._queue.note_unwanted()
         finally:
-            if self._waiting:
-                log.warning("stopping before all Events are sent", lost=len(self._waiting))
+            if unconfirmed := len(self._waiting):
+                log.warning("stopping before all Events are sent", lost_at_most=unconfirmed)
+
+    async def send_the_rest(self) -> None:
+        """Send all that wait, whatever their nodes' pace, for as long as the server takes any."""
+        while self._waiting:
+            most = _LAST_BATCHES * self._client.pipelining.depth
+            numbers = list(itertools.islice(self._waiting, most))
+            batches = (numbers[first::_LAST_BATCHES] for first in range(_LAST_BATCHES))
+            if not any(await asyncio.gather(*map(self._send, batches))):
+                return
 
     def forget(self, key: int) -> None:
         """Drop the allowance of a pod that has gone."""

@@ -51,6 +51,7 @@ class WorkerPool:
         self._idle: list[asyncio.Future[None]] = []
         self._busy = self._turn = 0
         self._throttled_until = -math.inf
+        self._drained: asyncio.Event | None = None
 
     def queue(
         self,
@@ -129,12 +130,18 @@ class WorkerPool:
             for _ in range(self._workers):
                 group.create_task(self._work())
 
+    async def drain(self) -> None:
+        """Take no more keys, and return once those that were taken are done."""
+        self._drained = asyncio.Event()
+        if self._busy:
+            await self._drained.wait()
+
     def _wake(self) -> None:
         if self._idle and not self.is_full and not (idle := self._idle.pop()).done():
             idle.set_result(None)
 
     def _take(self) -> _Turn | None:
-        if self.is_full:
+        if self.is_full or self._drained:
             return None
         for source in self.queues[self._turn :] + self.queues[: self._turn]:
             if source.ready and (turn := self._take_from(source)):
@@ -173,6 +180,8 @@ class WorkerPool:
             else:
                 wrote = await self._reconcile_batch(source, keys, ready_since)
             self._busy -= 1
+            if self._drained and not self._busy:
+                self._drained.set()
             spent = 0.0 if wrote else spent + self._steady.now() - started
             if spent > _TURN_SECONDS:
                 spent = 0.0
