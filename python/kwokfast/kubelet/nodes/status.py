@@ -132,7 +132,7 @@ class NodeStatus:
         if b'"images":' in patch:
             self._written_at[name] = self._clock.now()
         if self._events and plan.events:
-            self._events.record_for_node(name, *plan.events, at=at)
+            self._events.record_for_node(name, *plan.events, at=at, is_owed=True)
         return True
 
     async def _write_taints(self, name: str, body: bytes, plan: NodePlan) -> bool:

@@ -298,7 +298,9 @@ class PodRunner:
                 if record.work:
                     self._queue.add_at(key, self._clock.now() + _CONFLICT_SECONDS)
                 return "held back", ""
-            self._announce(metadata, record.node, plan.events, at)
+            if plan.events:
+                host = record.node.name
+                self._events.record("v1", "Pod", metadata, host, *plan.events, at=at, is_owed=True)
         if plan.delete:
             await delete_now(self._client, path, "pods", metadata["uid"])
             return "deleted", ""
@@ -315,11 +317,9 @@ class PodRunner:
             self._dependencies.server_fields.learn(self._overtaking[key])
         return "echo" if is_echoed else "landed", written
 
-    def _announce(
-        self, metadata: Object, node: TrackedNode, events: list[Event], at: int = 0
-    ) -> None:
+    def _announce(self, metadata: Object, node: TrackedNode, events: list[Event]) -> None:
         if events:
-            self._events.record("v1", "Pod", metadata, node.name, *events, at=at)
+            self._events.record("v1", "Pod", metadata, node.name, *events)
 
 
 def _may_act(node: TrackedNode, pod: Object) -> bool:

@@ -85,8 +85,7 @@ class StageExecutor:
         for step in execution.stage.steps[execution.step :]:
             if isinstance(step, RecordEvent):
                 event = Event(step.type, step.reason, step.message)
-                at = self._events.moment()  # so that it is sent even if we lead no longer
-                self._events.record(*kind, metadata, execution.node_name, event, at=at)
+                self._events.record(*kind, metadata, execution.node_name, event, is_owed=True)
             elif isinstance(step, Delete):
                 await delete_now(
                     self._client, _path(execution, resource), resource.plural, metadata["uid"]

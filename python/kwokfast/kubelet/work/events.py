@@ -72,11 +72,22 @@ class EventRecorder:
         return self._latest
 
     def record(
-        self, api_version: str, kind: str, metadata: Object, host: str, *events: Event, at: int = 0
+        self,
+        api_version: str,
+        kind: str,
+        metadata: Object,
+        host: str,
+        *events: Event,
+        at: int = 0,
+        is_owed: bool = False,
     ) -> None:
-        """`at` is their `moment`, if they have had to wait for the reply to a write."""
+        """Have some Events about one object sent.
+
+        `at` is their `moment`, if that is past. `is_owed` says that they come of this process's own
+        writes, so that it must send them even if it leads no longer.
+        """
         if (fence := self._client.fence).is_standby:
-            if not at:
+            if not is_owed:
                 return  # the leader's timers give the same Events
             fence.replaced.set()
         number = at or self.moment()
@@ -133,9 +144,13 @@ class EventRecorder:
         """Drop the allowance of a pod that has gone."""
         self._per_object.pop(key, None)
 
-    def record_for_node(self, name: str, *events: Event, at: int = 0) -> None:
+    def record_for_node(
+        self, name: str, *events: Event, at: int = 0, is_owed: bool = False
+    ) -> None:
         # A kubelet gives its node's name as the uid, and `kubectl describe` looks for that.
-        self.record("v1", "Node", {"name": name, "uid": name}, name, *events, at=at)
+        self.record(
+            "v1", "Node", {"name": name, "uid": name}, name, *events, at=at, is_owed=is_owed
+        )
 
     def _allowances_of(self, uid: str) -> dict[str, float]:
         """Return when the object has its whole burst again, for each type of Event."""

@@ -164,7 +164,9 @@ class FastWriter(ABC):
         if write.template.events:
             metadata, events = write.template.events_for(write.own)
             host = write.record.node.name
-            self._parts.events.record("v1", "Pod", metadata, host, *events, at=write.events_at)
+            self._parts.events.record(
+                "v1", "Pod", metadata, host, *events, at=write.events_at, is_owed=True
+            )
 
     def _give_up(self, write: FilledWrite, outcome: BatchOutcome) -> None:
         if self._pods.get(write.key) is not write.record:
