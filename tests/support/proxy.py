@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 import aiohttp
 from aiohttp import web
 
+from tests.support.waiting import eventually
+
 
 @dataclass
 class Call:
@@ -20,6 +22,7 @@ class Call:
     body: bytes
     at: float = field(default_factory=time.monotonic)
     status: int = 0
+    is_at_server: bool = False
 
     @property
     def json(self):
@@ -50,13 +53,11 @@ class Proxy:
         self._loop.close()
 
     def writes(self, containing="", ok=True):
-        return [
-            call
-            for call in list(self.calls)
-            if call.method != "GET"
-            and containing in call.path
-            and (not ok or 0 < call.status < 300)
-        ]
+        """A test can see what a write did before the proxy has its reply, so this waits for that."""
+        calls = [it for it in list(self.calls) if it.method != "GET" and containing in it.path]
+        for call in calls:
+            eventually(lambda call=call: not call.is_at_server)
+        return [call for call in calls if not ok or 0 < call.status < 300]
 
     def cut_watches(self):
         self._loop.call_soon_threadsafe(
@@ -133,6 +134,13 @@ class Proxy:
         self.calls.append(call)
 
         async def forward():
+            call.is_at_server = True
+            try:
+                return await exchange()
+            finally:
+                call.is_at_server = False
+
+        async def exchange():
             passed = {
                 name: value
                 for name, value in call.headers.items()
