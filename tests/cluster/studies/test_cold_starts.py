@@ -41,7 +41,7 @@ def test_a_group_grows_for_what_does_not_fit_and_is_paid_for_until_it_shrinks(tm
     figures = results["variants"]["baseline"]["w"]
     phases = {"boot": 600, "nodeSetup": 200, "pull": 100, "fetch": 500, "warmUp": 400}
     rest = dict.fromkeys(("creation", "queue", "other"), 0)
-    assert means_of(figures["phases"]) == pytest.approx(phases | rest, abs=10)
+    assert means_of(figures["phases"]) == pytest.approx(phases | rest, abs=1)
     # Its hour of run time counts from the download's end.
     times = {"lastReady": 1800, "makespan": 1400 + 3600, "finished": 6, "bytesFromStores": 300e9}
     assert {name: figures[name]["mean"] for name in times} == pytest.approx(times, rel=0.01)
@@ -58,6 +58,19 @@ def test_a_group_grows_for_what_does_not_fit_and_is_paid_for_until_it_shrinks(tm
     assert results["diagnoses"]["baseline"]["w"]["bottleneck"] == "boot"
     page = (tmp_path / "out/index.html").read_text()
     assert "<summary>Workload driver" in page and "own model of cluster-autoscaler" in page
+
+
+def test_a_boot_beside_a_ready_node_ends_when_pods_are_let_in(tmp_path):
+    """Only beside a Ready node does one that boots get a NoExecute taint, which goes up to 5 s late."""
+    image = {"names": ["r.io/a:1"], "size": "2G"}
+    fields = study(
+        nodes=[{"name": "old", "count": 1}, {"name": "new", "max": 1, "gpus": 1, "boot": "62s"}],
+        settings={"image-catalog": catalog(tmp_path, image), "image-pull-bandwidth": "100M"},
+        workloads=[{"name": "w", "pods": 1, "gpus": 1, "image": "r.io/a:1"}],
+    )
+    figures = kwokfast.run_study(write(tmp_path, "study.yaml", fields))["variants"]["baseline"]["w"]
+    phases = means_of(figures["phases"])
+    assert (phases["boot"], phases["pull"]) == pytest.approx((62, 20), abs=0.2)
 
 
 @pytest.mark.slow

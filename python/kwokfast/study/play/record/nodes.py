@@ -46,7 +46,7 @@ class NodeLog:
         self.present: dict[str, SeenNode] = {}  # by uid
         self.by_name: defaultdict[str, list[SeenNode]] = defaultdict(list)  # all that ever were
         self.ready: set[str] = set()
-        # Those that are Ready, but not yet open to pods, each with the taints that it is to keep.
+        # Those that are Ready, but still tainted, each with the taints that it is to keep.
         self.closed: dict[str, list[Object]] = {}
         self.fallen: set[str] = set()  # the names of those that were Ready and then were not
 
@@ -73,20 +73,21 @@ class NodeLog:
         held_back = note.resources.get(GPU, ("0", "0"))[1] if note else "0"
         seen.gpus = max(seen.gpus, amount_of(GPU, allocatable.get(GPU, held_back)))
         ready, taints = is_ready(node), node["spec"].get("taints") or []
-        is_closed = any(each["key"] in NOT_READY_TAINTS for each in taints)
+        effects = {taint["effect"] for taint in taints if taint["key"] in NOT_READY_TAINTS}
         if note and note.ready_at:
             # A copy of a node is created Ready, and only then begins to boot.
             seen.booted = seen.set_up = None
         elif uid in self.ready and not ready:
             self.fallen.add(seen.name)
-        if ready and not is_closed and seen.booted is None:
+        # The NoExecute taint stays until the node controller's next pass, but pods tolerate it.
+        if ready and "NoSchedule" not in effects and seen.booted is None:
             seen.booted = now
         if note and note.waits_for:
             seen.set_up = None
         elif seen.booted is not None and seen.set_up is None:
             seen.set_up = now
         (self.ready.add if ready else self.ready.discard)(uid)
-        if ready and is_closed:
+        if ready and effects:
             self.closed[uid] = [taint for taint in taints if taint["key"] not in NOT_READY_TAINTS]
 
     def named(self, name: str, at: float) -> SeenNode | None:
