@@ -187,7 +187,7 @@ def test_a_watch_from_before_a_restore_gets_a_410_each_time(cluster, tmp_path):
         version = later["metadata"]["resourceVersion"]
         cluster("snapshot", "restore", file)
         api = cluster.api()
-        event = api.get(f"/api/v1/nodes?watch=true&resourceVersion={version}&timeoutSeconds=5")
+        event = next(api.watch("/api/v1/nodes", version))
         assert (event["type"], event["object"]["code"]) == ("ERROR", 410)
         assert [it["metadata"]["name"] for it in api.items("/api/v1/nodes")] == ["saved"]
 

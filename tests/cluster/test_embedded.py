@@ -121,10 +121,7 @@ def test_a_kept_directory_starts_again_with_its_objects(directory):
     api = Api(directory / "kubeconfig")
     assert api.find("/api/v1/nodes/kept")
     # What a recent client-go asks for; it fails on an old etcd unless WatchList is off.
-    event = api.get(
-        "/api/v1/nodes?watch=true&resourceVersion=0&allowWatchBookmarks=true&timeoutSeconds=1"
-    )
-    assert event["type"] == "ADDED"
+    assert next(api.watch("/api/v1/nodes", 0))["type"] == "ADDED"
 
 
 @pytest.mark.parametrize("flag", ["--flag=kube-apiserver=--no-such-flag", "--no-such-option"])

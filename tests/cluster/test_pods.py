@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.kubelet import behaving
 from tests.support.waiting import eventually
-from tests.support.world import complaints, condition, fetch, kill, logged
+from tests.support.world import complaints, condition, kill, logged
 
 TINY_RANGE = "--cidr=10.9.0.0/30"
 
@@ -435,8 +435,8 @@ def test_an_end_from_a_template_leaves_what_the_rules_do(world):
         eventually(lambda name=name: world.pod(name) is None)
     methods = [[call.method for call in world.proxy.writes(f"/{name}")][1:] for name in names]
     assert methods == [["PATCH", "DELETE"], ["PUT", "DELETE"]]
-    watch = f"{world.proxy.url}{world.pods}?watch=1&timeoutSeconds=1&resourceVersion={version}"
-    events = map(json.loads, fetch(watch)[1].splitlines())
-    ended = [event["object"] for event in events if event["type"] == "DELETED"]
+    events = world.api.watch(world.pods, version)
+    gone = (event["object"] for event in events if event["type"] == "DELETED")
+    ended = [next(gone), next(gone)]
     assert [pod["status"]["phase"] for pod in ended] == ["Succeeded"] * 2
     assert without_own_values(ended[0]) == without_own_values(ended[1])

@@ -1,9 +1,7 @@
-import json
-
 import pytest
 
 from tests.support.waiting import eventually
-from tests.support.world import cli, condition, kubectl
+from tests.support.world import cli, condition
 
 
 @pytest.fixture
@@ -97,13 +95,14 @@ def test_a_new_node_is_closed_to_pods_from_its_creation_until_it_is_ready(full_w
     assert made.returncode == 0, made.stderr
     world.start("--node-ready-delay=1s")
     eventually(lambda: not any(it["spec"].get("taints") for it in world.api.items(address)))
-    history = f"{address}?watch=true&timeoutSeconds=1&resourceVersion={since}"
-    versions = [
-        json.loads(it)["object"] for it in kubectl(world, "get", "--raw", history).splitlines()
-    ]
-    open_ones = [it for it in versions if not it["spec"].get("taints")]
-    assert len({it["metadata"]["name"] for it in open_ones}) == 20
-    assert {condition(it, "Ready")["status"] for it in open_ones} == {"True"}
+    opened = set()
+    for event in world.api.watch(address, since):
+        if event["type"] != "BOOKMARK" and not (node := event["object"])["spec"].get("taints"):
+            assert condition(node, "Ready")["status"] == "True"
+            opened.add(node["metadata"]["name"])
+        if len(opened) == 20:
+            break
+    assert len(opened) == 20
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """A plain blocking client that shares no code with the product's."""
 
+import contextlib
 import http.client
 import json
 import ssl
@@ -21,9 +22,10 @@ class Api:
         self.url = yaml.safe_load(kubeconfig.read_text())["clusters"][0]["cluster"]["server"]
         self.tls = ssl.create_default_context(cafile=self.pki / "ca.crt")
         self.tls.load_cert_chain(self.pki / "admin.crt", self.pki / "admin.key")
-        self._connection = http.client.HTTPSConnection(
-            urlsplit(self.url).netloc, context=self.tls, timeout=60
-        )
+        self._connection = self._connect()
+
+    def _connect(self):
+        return http.client.HTTPSConnection(urlsplit(self.url).netloc, context=self.tls, timeout=60)
 
     def request(self, method, path, body=None, content_type="application/json"):
         data = None if body is None else json.dumps(body).encode()
@@ -54,6 +56,14 @@ class Api:
 
     def items(self, path):
         return self.get(path)["items"]
+
+    def watch(self, path, since):
+        """Yield each event after a version, until the caller has seen enough."""
+        with contextlib.closing(self._connect()) as connection:
+            connection.request(
+                "GET", f"{path}?watch=1&allowWatchBookmarks=1&resourceVersion={since}"
+            )
+            yield from map(json.loads, connection.getresponse())
 
     def create(self, path, body):
         return self.request("POST", path, body)
