@@ -42,7 +42,12 @@ def test_a_group_grows_for_what_does_not_fit_and_is_paid_for_until_it_shrinks(tm
     phases = {"boot": 600, "nodeSetup": 200, "pull": 100, "fetch": 500, "warmUp": 400}
     rest = dict.fromkeys(("creation", "queue", "other"), 0)
     assert means_of(figures["phases"]) == pytest.approx(phases | rest, abs=1)
-    # Its hour of run time counts from the download's end.
+    # The driver's pods are due when their nodes come, an hour after the DaemonSet.
+    driver = means_of(results["variants"]["baseline"]["driver"]["phases"])
+    assert (driver["creation"], driver["boot"], driver["warmUp"]) == pytest.approx(
+        (0, 600, 200), abs=1
+    )
+    # The hour of run time counts from the download's end.
     times = {"lastReady": 1800, "makespan": 1400 + 3600, "finished": 6, "bytesFromStores": 300e9}
     assert {name: figures[name]["mean"] for name in times} == pytest.approx(times, rel=0.01)
     paid = 3 * (5000 + 600) / 3600

@@ -176,13 +176,16 @@ class RunOutcome:
     def _in_queue(self, owned: _OwnedPod) -> tuple[float, float]:
         """Return when a pod was due, and until when a queue kept it from being created.
 
-        One that takes another's place is due from when that one left.
+        One that takes another's place is due from when that one left, and a DaemonSet's no sooner
+        than its node was created.
         """
         pod, applied = owned.pod, owned.applied
         if applied.workload in self._scheduled:
             return pod.created, pod.created
         departures = self._departures.get(owned.job, [])
         due = max([applied.due, *departures[: bisect.bisect_right(departures, pod.created)][-1:]])
+        if pod.is_daemon and (node := self._ledger.nodes.named(pod.node, pod.created)):
+            due = max(due, min(node.created, pod.created))
         if owned.job not in self._queued_jobs:
             return due, pod.created if applied.was_held else due
         return due, max(
@@ -194,8 +197,11 @@ class RunOutcome:
         pod, until = owned.pod, self._waited_until(owned.pod)
         bound = until if pod.scheduled is None else pod.scheduled
         yield Span("queue", asked, let_in)
+        node = self._ledger.nodes.named(pod.node, bound)
+        if node and pod.is_daemon:  # its controller waits until the node lets pods in
+            yield Span("boot", node.created, node.booted or math.inf)
         yield Span("creation", asked, pod.created)
-        if node := self._ledger.nodes.named(pod.node, bound):
+        if node:
             booted = node.booted or math.inf
             yield Span("boot", node.created, booted)
             # A pod that is bound early waits on the node, but for the set-up only if it needs that.
