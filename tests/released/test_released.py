@@ -113,6 +113,7 @@ def holds(whole, part):
     return whole == part
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("release", "workload"), [(SECOND, "train"), (THIRD, "llm")])
 def test_a_study_goes_on_in_its_folder_and_gives_the_figures_that_it_gave(
     tmp_path, release, workload

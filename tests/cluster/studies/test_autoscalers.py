@@ -18,7 +18,10 @@ FIRST, LAST = map(int, os.environ.get("GROWTH_SEEDS", f"0-{len(FEATURES) - 1}").
 DIFFERENT = {55: "the model costs 12 % more", 68: "the model costs 7 % less"}
 
 
-@pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
+@pytest.mark.parametrize(
+    "seed",
+    [FIRST, *(pytest.param(it, marks=pytest.mark.slow) for it in range(FIRST + 1, LAST + 1))],
+)
 def test_the_model_agrees_with_the_real_ones_answer(seed, tmp_path):
     if seed in DIFFERENT:
         pytest.skip(DIFFERENT[seed])
