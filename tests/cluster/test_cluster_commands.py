@@ -192,6 +192,20 @@ def test_a_watch_from_before_a_restore_gets_a_410_each_time(cluster, tmp_path):
         assert [it["metadata"]["name"] for it in api.items("/api/v1/nodes")] == ["saved"]
 
 
+@pytest.mark.slow
+def test_a_kept_cluster_has_the_events_that_still_waited_at_its_stop(cluster):
+    cluster("up", "--nodes=1", "--flag=kwokfast=--event-qps=0.001")
+    api, namespace = cluster.api(), "/api/v1/namespaces/default"
+    eventually(lambda: api.find(f"{namespace}/serviceaccounts/default"))
+    spec = {"nodeName": "node-0", "containers": [{"name": "c", "image": "r.io/a:1"}]}
+    for number in range(40):
+        api.create(f"{namespace}/pods", {"metadata": {"name": f"p{number}"}, "spec": spec})
+    eventually(lambda: len(api.items(f"{namespace}/pods?fieldSelector=status.phase=Running")) == 40)
+    cluster("down", "--keep-data")
+    cluster("up")
+    assert len(cluster.api().items(f"{namespace}/events?fieldSelector=reason=Started")) == 40
+
+
 def test_after_a_full_disk_only_living_programs_are_healthy_or_signalled(cluster, tmp_path):
     script = tmp_path / "mine"
     script.write_text("#!/bin/sh\nexec sleep 600\n")

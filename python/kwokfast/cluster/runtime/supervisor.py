@@ -29,7 +29,7 @@ _START_SECONDS = 120.0
 _POLL_SECONDS, _RESTART_PAUSE = 0.025, 1.0
 _POLL_SHARE = 0.025  # of the wait so far, so that a slow machine is asked less often
 _UNPROBED_SECONDS = 0.5  # a component with no sign of being ready must at least last this long
-_STOP_SECONDS = 5.0
+_STOP_SECONDS = 8.0  # a kubelet may send its last Events for five, and then writes its report
 
 
 class Supervisor:
@@ -91,6 +91,7 @@ class Supervisor:
     async def stop(self) -> None:
         runs, end = self._runs, self._children.end
         await end((it for it in runs.values() if it.program.is_component), grace=2)
+        await end((it for name, it in runs.items() if name == KUBELET), grace=_STOP_SECONDS)
         # The API server would wait a minute for watches to end, and has nothing to save.
         if server := runs.get(API_SERVER):
             server.signal(signal.SIGKILL)
