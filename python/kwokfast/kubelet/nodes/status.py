@@ -22,6 +22,7 @@ from kwokfast.kubelet.state.pressures import Pressures
 from kwokfast.kubelet.state.setup_pods import SetupPods
 from kwokfast.kubelet.storage.mounts import Mounts
 from kwokfast.kubelet.work.events import EventRecorder
+from kwokfast.kubelet.work.memory import PackedTable
 from kwokfast.kubelet.work.pool import WorkerPool
 from kwokfast.kubelet.work.queue import Write
 
@@ -56,7 +57,7 @@ class NodeStatus:
         self._image_gap = settings.node_status_update_frequency
         self._early_writes = TokenBucket(clock, _EARLY_WRITES_A_SECOND, _EARLY_BURST)
         self._queue = pool.deciding_queue("nodes", self._decide, clock, client.group_size)
-        self._unsettled: dict[str, bytes] = {}  # nodes whose status is not what the rules want
+        self._unsettled = PackedTable()  # nodes whose status is not what the rules want
         self._written_at: dict[str, float] = {}
 
     def wake(self, name: str) -> None:
@@ -71,14 +72,14 @@ class NodeStatus:
     def on_node(self, node: TrackedNode, resource: Object | None, body: bytes) -> None:
         name = node.name
         if not node.uid:
-            self._unsettled.pop(name, None)
+            self._unsettled.discard(name)
             self._written_at.pop(name, None)
             self._queue.forget(name)
             return
         if self._rules and resource:
-            self._unsettled.pop(name, None)
+            self._unsettled.discard(name)
             if not node.facts.disregarded and self._needs_work(self._rules, node, resource):
-                self._unsettled[name] = body
+                self._unsettled.put(name, body)
         if node.held:
             self._queue.add(name)
 
@@ -102,7 +103,7 @@ class NodeStatus:
         if plan.wake_at < math.inf:
             self._queue.add_at(name, plan.wake_at)
         if plan.taints is not None:
-            return functools.partial(self._write_taints, name, self._unsettled[name], plan)
+            return functools.partial(self._write_taints, name, self._unsettled.get(name), plan)
         if (
             not plan.status
             and not plan.metadata
