@@ -65,6 +65,10 @@ class NodeFacts(NamedTuple):
     is_annotated_fake: bool = False
 
 
+# Nodes of one kind that came together have the same.
+_shared_facts = functools.lru_cache(maxsize=256)(NodeFacts)
+
+
 class NodePlan(NamedTuple):
     """A strategic patch of the status subresource. Empty parts change nothing."""
 
@@ -104,7 +108,7 @@ class NodeRules:
         storage = _capacity(status, "ephemeral-storage")
         life = self._life_of(node)
         steps = startup.steps_left(node, life.setup) if life.setup else ()
-        return NodeFacts(
+        return _shared_facts(
             state if state in (DOWN, SHUTDOWN) else "",
             _one_per_family(tuple(own_ips)) or _one_per_family((self.settings.node_ip,)),
             tuple(spec.get("podCIDRs") or filter(None, [spec.get("podCIDR")])),
