@@ -227,9 +227,7 @@ class Client:
             if paced_by:
                 paced_by.note_sent(count)
             try:
-                await connection.exchange(
-                    b"".join(parts), replies, count, timeout, consume, patience
-                )
+                await connection.exchange(parts, replies, count, timeout, consume, patience)
             finally:
                 if paced_by:
                     paced_by.note_answered()

@@ -69,14 +69,14 @@ class Connection(asyncio.BufferedProtocol):
 
     async def exchange(
         self,
-        requests: bytes,
+        parts: list[bytes],
         responses: list[Response],
         count: int,
         timeout: float,
         consume: Callable[[bytes], None] | None = None,
         patience: Patience | None = None,
     ) -> None:
-        """Send `count` requests, and add each response to the list within `timeout` of the last.
+        """Send the parts of `count` requests, and list each response within `timeout` of the last.
 
         With `consume`, the body of a 200 goes to it as it arrives, and `timeout` limits silence.
         """
@@ -89,7 +89,7 @@ class Connection(asyncio.BufferedProtocol):
         self._patience = patience
         try:
             self._muffle()
-            self.transport.write(requests)
+            self.transport.write(b"".join(parts))
             await self._reply
         except BaseException:
             self.close()
