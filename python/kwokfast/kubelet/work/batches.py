@@ -88,7 +88,7 @@ class BatchQueue(Generic[T]):
         """
         if (workers := min(self._queue.free_workers(workers), self._most_runs) - self._runs) <= 0:
             return None
-        seconds = max(BATCH_SECONDS, min(self.oldest_wait(), self._longest))
+        seconds = min(max(BATCH_SECONDS, self.oldest_wait()), self._longest)
         depth = pipelining.depth_for(seconds) if pipelining else 1
         count = min(
             depth, math.ceil(len(self.ready) / max(min(workers, self._spread - self._runs), 1))

@@ -27,6 +27,8 @@ from kwokfast.kubelet.work.queue import WorkQueue
 from kwokfast.logs import log
 
 _MAX_WORKLOADS = 4096
+# Each status that is out takes about 15 kB, with its copies in TLS and its echo.
+_LONGEST_BATCH = 0.25
 # An update that fails may have met a passing fault, so one is tried again after this long.
 _PATCHING_SECONDS = 600.0
 
@@ -89,7 +91,7 @@ class FastWriter(ABC):
         self._parts, self._pods, self._store = parts, parts.table.pods, parts.dependencies.images
         self._workloads: dict[tuple[Shape, str], SharedByWorkload] = {}
         self._queue = parts.pool.batches(
-            parts.runners_queue, self._write, self._is_queued, spread=spread
+            parts.runners_queue, self._write, self._is_queued, spread=spread, longest=_LONGEST_BATCH
         )
 
     def add(self, key: int, record: TrackedPod, shape: Shape, own: bytes, metadata: str) -> None:
