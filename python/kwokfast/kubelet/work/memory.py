@@ -3,7 +3,7 @@
 import zlib
 from typing import Any
 
-# No header, and a window of 4 KiB. A larger one takes longer to set up than a node to deflate.
+# No header, and a window of 4 KiB: only so much of the first text's end is compared with.
 _WINDOW = -12
 
 
