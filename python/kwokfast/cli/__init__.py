@@ -11,6 +11,7 @@ from kwokfast.cli.controller import run
 from kwokfast.config.command_line import controller_options
 from kwokfast.config.files.schema import suggestion
 from kwokfast.errors import ConfigError
+from kwokfast.standard_streams import keep_writes_whole
 
 _COMMANDS = (
     "catalog", "cluster", "demo", "dns", "explain", "images", "report", "scale", "stages", "study",
@@ -36,6 +37,7 @@ class _Commands(click.Group):
 
 def main() -> None:
     """Exit 2 on bad usage or configuration and 1 on any other failure, with one message."""
+    keep_writes_whole()
     root = _Commands(
         "kwokfast",
         params=controller_options(),

@@ -12,6 +12,7 @@ import uvloop
 from kwokfast import logs
 from kwokfast.errors import ConfigError, StartupError
 from kwokfast.kube.errors import ApiError
+from kwokfast.standard_streams import keep_writes_whole
 from kwokfast.study.play.messages import Message, RunRequest
 from kwokfast.study.play.run import play
 
@@ -22,6 +23,7 @@ def _say(message: Message) -> None:
 
 
 def main() -> None:
+    keep_writes_whole()
     order = msgspec.json.decode(sys.stdin.buffer.read(), type=RunRequest)
     logs.configure("json", logging.WARNING)
 
