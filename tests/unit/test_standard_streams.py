@@ -50,12 +50,29 @@ def test_the_answer_of_a_run_is_whole(unbuffered, tmp_path):
     assert LONG in json.loads(printed)["bad_input"]
 
 
-def test_a_commands_bytes_are_whole(unbuffered, tmp_path):
-    (directory := ClusterDirectory(tmp_path)).write_state()
+def etcd_log(folder, text):
+    """Return the command that prints it."""
+    (directory := ClusterDirectory(folder)).write_state()
     (log := directory.log("etcd")).parent.mkdir()
-    log.write_text(LONG)
-    assert interrupted(unbuffered, "kwokfast", "cluster", "logs", "etcd", "--dir", tmp_path) == LONG
+    log.write_text(text)
+    return "kwokfast", "cluster", "logs", "etcd", "--dir", folder
+
+
+def test_a_commands_bytes_are_whole(unbuffered, tmp_path):
+    assert interrupted(unbuffered, *etcd_log(tmp_path, LONG)) == LONG
 
 
 def test_a_commands_error_is_whole(unbuffered):
     assert LONG in interrupted(unbuffered, "kwokfast", "report", LONG, stream="stderr")
+
+
+def test_a_reader_that_has_left_is_no_cause_for_a_message(unbuffered, tmp_path):
+    logs = etcd_log(tmp_path, "short\n")
+    environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as pipe:
+        ended = subprocess.run(
+            [sys.executable, "-m", *logs], env=environment, stdout=pipe, stderr=-1
+        )
+    assert ended.stderr == b""

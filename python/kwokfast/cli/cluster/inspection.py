@@ -116,11 +116,12 @@ def logs(name: str, path: Path | None, program: str, follow: bool, tail: int | N
     out = sys.stdout.buffer
     with directory.log(program).open("rb") as file:
         out.writelines(file if tail is None else deque(file, tail))
+        out.flush()
         while follow:
-            out.flush()
             time.sleep(0.1)
             follow = directory.running()
             out.writelines(file)
+            out.flush()
 
 
 def _running(name: str, path: Path | None) -> ClusterDirectory:
