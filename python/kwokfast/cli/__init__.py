@@ -1,5 +1,6 @@
 """The command line. Each command has a module, loaded only when it is asked for."""
 
+import errno
 import importlib
 import re
 import sys
@@ -16,6 +17,7 @@ from kwokfast.standard_streams import keep_writes_whole
 _COMMANDS = (
     "catalog", "cluster", "demo", "dns", "explain", "images", "report", "scale", "stages", "study",
 )  # fmt: skip
+_BAD_PATH = (errno.EACCES, errno.ENAMETOOLONG, errno.ENOTDIR, errno.ELOOP, errno.EROFS)
 
 
 class _Commands(click.Group):
@@ -57,3 +59,9 @@ def main() -> None:
     except ConfigError as error:
         click.echo(f"kwokfast: {error}", err=True)
         sys.exit(2)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        # Even to ask whether a path exists fails, if a folder on the way is closed to the user.
+        click.echo(f"kwokfast: {error.filename}: {error.strerror}", err=True)
+        sys.exit(2 if error.errno in _BAD_PATH else 1)

@@ -196,3 +196,21 @@ for user in ({"token": "t"}, {"username": "a", "password": "b"}):
 """
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert printed.split() == ["t", "False", "YTpi", "True"]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--manage-all-nodes --master=https://127.0.0.1:1 --kubeconfig",
+        "--manage-all-nodes --config",
+        "--manage-all-nodes --report",
+        "--manage-all-nodes --pod-manifest-path",
+        "cluster status --dir",
+        "cluster up --dir",
+        "catalog resolve -f",
+    ],
+)
+def test_a_path_that_cannot_be_looked_at_is_named_with_the_cause(arguments, tmp_path):
+    path = tmp_path / ("x" * 300)  # unlike a closed folder, this stops root as well
+    refused = cli(*arguments.split(), path, env={"HOME": str(tmp_path)})
+    assert_refused(refused, f"{path}: File name too long")
