@@ -100,7 +100,7 @@ def _work(order: RunRequest, log: IO[bytes], tell: Callable[[float, int, int], N
             assert worker.stdin and worker.stdout
             with contextlib.suppress(BrokenPipeError), worker.stdin:
                 worker.stdin.write(msgspec.json.encode(order))
-            for line in worker.stdout:
+            while (line := worker.stdout.readline()).endswith(b"\n"):
                 message = msgspec.json.decode(line, type=Message)
                 if message.run:
                     return message.run
