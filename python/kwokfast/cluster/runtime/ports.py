@@ -35,3 +35,15 @@ def free_ports(names: Sequence[str], preferred: Mapping[str, int]) -> dict[str, 
             probe.listen()
             ports[name] = probe.getsockname()[1]
     return ports
+
+
+def reserved_port() -> int:
+    """Return a port that Linux hands to nobody else for a minute, as it is left in TIME_WAIT.
+
+    Its server must set `SO_REUSEADDR`.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port: int = server.getsockname()[1]
+        with socket.create_connection(("127.0.0.1", port)):
+            server.accept()[0].close()
+    return port

@@ -17,7 +17,7 @@ from kwokfast.cluster.control import overview
 from kwokfast.cluster.launch import Launch
 from kwokfast.cluster.names import ETCD, KUBELET, NODE_PORT, SCHEDULER
 from kwokfast.cluster.processes import end_all
-from kwokfast.cluster.runtime.ports import free_ports
+from kwokfast.cluster.runtime.ports import reserved_port
 from kwokfast.cluster.store.directory import ClusterDirectory
 from kwokfast.errors import ClockUnavailable, ConfigError, ProgramFailure, StartupError
 from kwokfast.study.design.plan import RunPlan
@@ -74,7 +74,7 @@ def _run_on(
         exits()
         tell(seconds, done, pods)
 
-    ports = state.ports | free_ports([NODE_PORT], {})
+    ports = state.ports | {NODE_PORT: reserved_port()}
     order = RunRequest(plan, str(directory.kubeconfig), ports, str(directory.pki / "ca.crt"))
     with directory.log(KUBELET).open("w+b") as log:
         try:
