@@ -88,6 +88,7 @@ def test_top_nodes_and_pods(world):
 
 def test_the_kubelets_port_is_closed_to_anonymous_callers(world):
     world.add_node()
+    world.await_ready()
     world.await_phase(world.add_pod(name="p"))
     port = world.node()["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"]
     paths = (f"containerLogs/{world.id}/p/c0", "apis/metrics.k8s.io/v1beta1/pods", "discovery/prometheus")  # fmt: skip
