@@ -423,6 +423,28 @@ def test_a_stop_sends_the_events_that_still_wait(world):
     assert not complaints(controller)
 
 
+def test_a_status_whose_reply_is_lost_still_has_its_events(world):
+    cut = set()
+
+    async def lose_the_first_reply(call, request, forward):
+        if call.path.endswith("/status") and call.path not in cut:
+            cut.add(call.path)
+            await forward()
+            return world.proxy.reset(request)
+        return None
+
+    def told(reason, namespace=None):
+        names = (it["involvedObject"]["name"] for it in world.events(reason, namespace))
+        return sorted(name for name in names if not namespace or name == world.name("a"))
+
+    world.proxy.rule = lose_the_first_reply
+    world.add_node()
+    with world.running("--enable-events"):
+        pods = sorted(world.add_pod() for _ in range(4))
+        eventually(lambda: told("Started") == pods and told("NodeReady", "default"))
+    assert len(cut) == 5 and told("Started") == pods and len(told("NodeReady", "default")) == 1
+
+
 def test_an_end_from_a_template_leaves_what_the_rules_do(world):
     """The first pod of a shape goes by the rules. A pod's last event shows all that was written."""
     world.add_node()

@@ -2,12 +2,13 @@
 
 import asyncio
 import itertools
+import random
 from collections import Counter
 from unittest import mock
 
 import pytest
 
-from kwokfast.kubelet.work import events
+from kwokfast.kubelet.work import events, events_in_doubt
 from kwokfast.timestamps import stamp_of
 from tests.sim.loop import now, until
 from tests.sim.server import Fate
@@ -171,3 +172,127 @@ async def test_a_stop_gives_up_on_a_server_that_fails_and_says_what_is_left(worl
         await world.stop(world.processes[0])
     assert now() - began == pytest.approx(seconds, abs=0.2)
     warning.assert_called_with("stopping before all Events are sent", lost_at_most=30)
+
+
+def once(resource, fate):
+    """Return fates that give this one to the first write of each object."""
+    seen = set()
+
+    def choose(call):
+        if call.resource != resource or call.method not in ("PUT", "PATCH") or call.key in seen:
+            return None
+        seen.add(call.key)
+        return fate
+
+    return choose
+
+
+UNANSWERED = pytest.mark.parametrize(
+    "fate",
+    [
+        Fate(cut="after"),
+        Fate(cut="before"),
+        Fate(status=504),
+        Fate(to_client=40),
+        Fate(to_server=40),
+    ],
+    ids=["cut after", "cut before", "504", "late reply", "late request"],
+)
+
+
+@UNANSWERED
+@simulated
+async def test_a_status_that_gets_no_answer_has_its_events_once(world, fate):
+    """The first pod goes by the rules, and the others from a template."""
+    world.server.fate = once("nodes", fate)
+    await start_pods(world, 0)
+    world.server.fate = once("pods", fate)
+    pods = [world.add_pod(node="n0") for _ in range(20)]
+    await asyncio.sleep(120)
+    assert reasons(world) == {"NodeReady": 1, "Pulled": 20, "Created": 20, "Started": 20}
+    world.server.fate = once("pods", fate)
+    for pod in pods:
+        world.delete_pod(pod, 30)
+    await asyncio.sleep(120)
+    assert reasons(world)["Killing"] == reasons(world)["Started"] == 20
+
+
+@simulated
+async def test_a_batch_that_is_given_up_after_a_second_has_its_events_at_their_own_time(world):
+    await start_pods(world, 0, nodes=10)
+    began = now()
+
+    def stall(call):
+        return Fate(to_client=1.5) if call.resource == "pods" and call.at < began + 1 else None
+
+    world.server.fate = stall
+    pods = [world.add_pod(node=f"n{number % 10}") for number in range(300)]
+    await asyncio.sleep(60)
+    started = [it for it in world.objects.all("events") if it["reason"] == "Started"]
+    assert sorted(it["involvedObject"]["name"] for it in started) == sorted(pods)
+    for event in started:
+        (container,) = world.pod(event["involvedObject"]["name"])["status"]["containerStatuses"]
+        assert event["firstTimestamp"] == container["state"]["running"]["startedAt"]
+
+
+@simulated
+async def test_a_label_is_not_taken_for_the_status_that_got_no_answer(world):
+    await start_pods(world, 0)
+    world.server.fate = lambda call: (
+        Fate(cut="before") if call.resource == "pods" and call.method != "GET" else None
+    )
+    pods = [world.add_pod(node="n0") for _ in range(5)]
+    await asyncio.sleep(5)
+    for pod in pods:
+        world.patch_pod(pod, {"metadata": {"labels": {"new": "yes"}}})
+    await asyncio.sleep(30)
+    assert not reasons(world)["Started"]
+    world.server.fate = lambda call: None
+    await asyncio.sleep(120)
+    assert reasons(world)["Started"] == 5
+
+
+@simulated
+async def test_a_replaced_leader_does_not_take_the_next_ones_status_for_its_own(world):
+    first = await leader_with_a_standby(world)
+
+    def fate(call):
+        is_firsts = call.caller == "process-0" and call.resource in ("pods", "leases")
+        return Fate(status=503) if is_firsts and call.method != "GET" else None
+
+    world.server.fate = fate
+    with mock.patch.object(events_in_doubt, "warn_sparingly") as warning:
+        await world.await_phase(world.add_pod())
+        await asyncio.sleep(60)
+    assert not first.parts.shared.client.fence.open
+    assert reasons(world)["Started"] == warning.call_count == 1
+
+
+@pytest.mark.parametrize("flags", [(), ("--profile=realistic",)])
+@pytest.mark.parametrize("seed", [1, 6, 28])
+@simulated
+async def test_each_is_sent_once_whatever_becomes_of_the_writes(world, seed, flags, monkeypatch):
+    monkeypatch.setattr("kwokfast.kubelet.controller.parts._STATUS_WORKERS", 3)
+    draw, world.in_rounds = random.Random(seed), True
+    faults = [Fate(cut="before"), Fate(cut="after"), Fate(status=504), Fate(status=429)]
+    faults += [Fate(to_client=1.5), Fate(to_server=1.5), Fate(to_client=40)]
+
+    def fate(call):
+        is_hit = call.method != "GET" and call.resource != "leases" and draw.random() < 0.05
+        return draw.choice(faults) if is_hit else Fate(to_client=draw.expovariate(100))
+
+    world.server.fate, world.server.watch_lag = fate, lambda _: draw.expovariate(20)
+    for number in range(30):
+        world.add_node(f"n{number}")
+    await world.start("--enable-events", *flags)
+    pods = [world.add_pod(node=f"n{number % 30}") for number in range(120)]
+    await asyncio.sleep(400)
+    for pod in pods:
+        world.delete_pod(pod, 30)
+    await asyncio.sleep(400)
+    told = Counter(
+        (it["reason"], it["involvedObject"]["name"]) for it in world.objects.all("events")
+    )
+    due = [(reason, pod) for reason in ("Pulled", "Created", "Started", "Killing") for pod in pods]
+    due += [("NodeReady", f"n{number}") for number in range(30)]
+    assert {each: told[each] for each in due if told[each] != 1} == {}

@@ -90,7 +90,7 @@ class Client:
         self.limiter = TokenBucket(paced_by or steady, qps, burst) if qps else None
         self.pipelining = Pipelining(steady, allowed=not qps and not dry_run)
         self.rounds: Rounds | None = None  # without them, every answer is read at once
-        self._gathering = Gathering[Request, Response | ApiError](self.send_batch)
+        self._gathering = Gathering[Request, Response | ApiError](self.send, self.send_batch)
         self.requests: Counter[tuple[str, str, int]] = Counter()  # by method, resource and code
         self.latency: defaultdict[tuple[str, str], Histogram] = defaultdict(Histogram)
         self._reply_sizes: dict[tuple[str, str], int] = {}  # the smallest of the last batch
@@ -134,18 +134,30 @@ class Client:
         has_backlog = self.rounds and self.rounds.has_backlog
         return min(self.pipelining.depth, _LARGEST_GROUP) if has_backlog else 1
 
-    async def send_repeatable(self, request: Request, *, is_urgent: bool) -> Response:
-        """As `send`, for a write that does no harm if it is repeated. It may go behind others."""
+    async def send_repeatable(
+        self, request: Request, *, is_urgent: bool, on_doubt: Callable[[], None] = lambda: None
+    ) -> Response:
+        """As `send`, for a write that does no harm if it is repeated. It may go behind others.
+
+        `on_doubt` is called after a try that may have landed unanswered, whose repeat then conflicts.
+        """
         rounds, most = self.rounds, self.group_size()
         if rounds and rounds.has_time and (rounds.is_patient or not is_urgent):
             most = self.pipelining.depth
-        if most > 1:
-            outcome = await self._gathering.send((request.method, request.resource), request, most)
-            if isinstance(outcome, ApiError):
-                raise outcome
-            if outcome:
-                return outcome
-        return await self.send(request)
+        try:
+            if most > 1:
+                kind = request.method, request.resource
+                outcome = await self._gathering.send(kind, request, most)
+                if isinstance(outcome, ApiError):
+                    raise outcome
+                if outcome:
+                    return outcome
+                on_doubt()
+            return await self.send(request)
+        except ApiError as error:
+            if error.may_have_landed:
+                on_doubt()
+            raise
 
     async def send_batch(self, requests: list[Request]) -> list[BatchOutcome]:
         """Send writes to one resource together, on one connection. None may harm if it is repeated.

@@ -66,6 +66,11 @@ class ApiError(Exception):
         return self.status in (0, 401, 403, 429) and not self.is_in_ending_namespace
 
     @property
+    def may_have_landed(self) -> bool:
+        """Whether the server may have done the write all the same."""
+        return self.status == 0 or self.status >= 500
+
+    @property
     def is_in_ending_namespace(self) -> bool:
         """Whether nothing can be created there, whatever the user's permissions."""
         return any(reason == "NamespaceTerminating" for reason, _ in self.causes)

@@ -14,12 +14,16 @@ A = TypeVar("A")
 class Gathering(Generic[R, A]):
     """The first caller of a kind sends for all who come in the same turn of the event loop."""
 
-    def __init__(self, send_all: Callable[[list[R]], Awaitable[list[A | None]]]) -> None:
-        self._send_all = send_all
+    def __init__(
+        self,
+        send_one: Callable[[R], Awaitable[A]],
+        send_all: Callable[[list[R]], Awaitable[list[A | None]]],
+    ) -> None:
+        self._send_one, self._send_all = send_one, send_all
         self._open: dict[Hashable, list[tuple[R, asyncio.Future[A | None]]]] = {}
 
     async def send(self, kind: Hashable, request: R, most: int) -> A | None:
-        """Return None if the caller must send it alone after all."""
+        """Return None if nobody knows what came of it, so that it must be sent again."""
         entry: tuple[R, asyncio.Future[A | None]] = request, asyncio.Future()
         if (others := self._open.get(kind)) and len(others) < most:
             others.append(entry)
@@ -32,8 +36,9 @@ class Gathering(Generic[R, A]):
             finally:
                 if self._open.get(kind) is batch:
                     del self._open[kind]
-            if len(batch) > 1:
-                answers = await self._send_all([request for request, _ in batch])
+            if len(batch) == 1:
+                return await self._send_one(request)
+            answers = await self._send_all([request for request, _ in batch])
         finally:
             for position, (_, answer) in enumerate(batch):
                 if not answer.done():

@@ -1,5 +1,7 @@
 """The guarded writes that several parts of the controller send."""
 
+from collections.abc import Callable
+
 import orjson
 
 from kwokfast._core import reply_version
@@ -14,17 +16,31 @@ def pod_path(namespace: str, name: str) -> str:
 
 
 async def patch_status(
-    client: Client, path: str, resource: str, patch: bytes, *, is_urgent: bool = True
+    client: Client,
+    path: str,
+    resource: str,
+    patch: bytes,
+    *,
+    is_urgent: bool = True,
+    on_doubt: Callable[[], None] = lambda: None,
 ) -> str | None:
-    return await patch_object(client, f"{path}/status", resource, patch, is_urgent=is_urgent)
+    return await patch_object(
+        client, f"{path}/status", resource, patch, is_urgent=is_urgent, on_doubt=on_doubt
+    )
 
 
 async def patch_object(
-    client: Client, path: str, resource: str, patch: bytes, *, is_urgent: bool = True
+    client: Client,
+    path: str,
+    resource: str,
+    patch: bytes,
+    *,
+    is_urgent: bool = True,
+    on_doubt: Callable[[], None] = lambda: None,
 ) -> str | None:
     """Return the object's new version, or None if the patch was outdated."""
     request = Request("PATCH", path, resource, patch, STRATEGIC_PATCH, METADATA_ONLY)
-    response = await client.send_repeatable(request, is_urgent=is_urgent)
+    response = await client.send_repeatable(request, is_urgent=is_urgent, on_doubt=on_doubt)
     if response.status < 300:
         return reply_version(response.body) or ""
     if (error := ApiError.from_response(response)).is_outdated:

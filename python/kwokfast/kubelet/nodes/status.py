@@ -75,6 +75,8 @@ class NodeStatus:
             self._unsettled.discard(name)
             self._written_at.pop(name, None)
             self._queue.forget(name)
+            if self._events:
+                self._events.in_doubt.release(name)
             return
         if self._rules and resource:
             self._unsettled.discard(name)
@@ -100,6 +102,8 @@ class NodeStatus:
             return None
         rules = None if node.facts.disregarded else self._rules
         plan = self._plan(rules, node, now) if rules else NodePlan({}, {})
+        if self._events:
+            self._events.in_doubt.review(name, plan.events)
         if plan.wake_at < math.inf:
             self._queue.add_at(name, plan.wake_at)
         if plan.taints is not None:
@@ -123,8 +127,16 @@ class NodeStatus:
     ) -> bool:
         name, is_urgent = node.name, bool(plan.status)
         at = self._events.moment() if self._events and plan.events else 0
+
+        def on_doubt() -> None:
+            if self._events and node.uid == uid:
+                # Until the write has landed, the node's plan has the same Events.
+                record = functools.partial(self._events.record_for_node, name, at=at)
+                self._events.in_doubt.keep(name, plan.events, plan.events, record)
+
+        path = f"/api/v1/nodes/{name}"
         written = await patch_status(
-            self._client, f"/api/v1/nodes/{name}", "nodes/status", patch, is_urgent=is_urgent
+            self._client, path, "nodes/status", patch, is_urgent=is_urgent, on_doubt=on_doubt
         )
         if written != version:
             self._store.spend_version(name, version)
@@ -133,6 +145,7 @@ class NodeStatus:
         if b'"images":' in patch:
             self._written_at[name] = self._clock.now()
         if self._events and plan.events:
+            self._events.in_doubt.drop(name)
             self._events.record_for_node(name, *plan.events, at=at, is_owed=True)
         return True
 

@@ -32,6 +32,7 @@ from kwokfast.kubelet.state.waiters import (
     for_room,
 )
 from kwokfast.kubelet.work.events import EventRecorder
+from kwokfast.kubelet.work.events_in_doubt import kubelets_part
 from kwokfast.kubelet.work.pool import WorkerPool
 from kwokfast.kubelet.work.queue import Write
 from kwokfast.logs import warn_sparingly
@@ -158,20 +159,22 @@ class PodRunner:
         record = self._table.pods.get(key)
         if not (record and record.work) or self._step(key, record, "taken") != "decide":
             return None
-        pod = orjson.loads(record.work.body)
+        pod = orjson.loads(body := record.work.body)
         if (plan := self._decide(key, record, pod)) is None:
             return None
         self._step(key, record, "send")
-        return functools.partial(self._write, key, record, pod["metadata"], plan)
+        return functools.partial(self._write, key, record, pod["metadata"], body, plan)
 
-    async def _write(self, key: int, record: TrackedPod, metadata: Object, plan: PodPlan) -> bool:
+    async def _write(
+        self, key: int, record: TrackedPod, metadata: Object, body: bytes, plan: PodPlan
+    ) -> bool:
         store = self._dependencies.images
         # Without a finalizer the pod is about to go, and the events on its way tell nothing.
         if going := plan.delete and not metadata.get("finalizers") and not self.is_followed():
             store.hold_pod(key)
         outcome: tuple[Signal, str] = "failed", ""
         try:
-            outcome = await self._send(key, record, metadata, plan)
+            outcome = await self._send(key, record, metadata, body, plan)
         finally:
             self._overtaking.pop(key, None)
             if self._table.pods.get(key) is record:
@@ -213,6 +216,8 @@ class PodRunner:
     def _plan(
         self, key: int, record: TrackedPod, pod: Object, full: RangeFull | None = None
     ) -> PodPlan:
+        if key in self._events.in_doubt:
+            self._events.in_doubt.review(key, kubelets_part(pod))
         if self._is_staged and self._is_staged(pod):
             return PodPlan()
         now = self._clock.now()
@@ -279,7 +284,7 @@ class PodRunner:
         self._waiters.wait(key, groups, plan.deferred or ())
 
     async def _send(
-        self, key: int, record: TrackedPod, metadata: Object, plan: PodPlan
+        self, key: int, record: TrackedPod, metadata: Object, body: bytes, plan: PodPlan
     ) -> tuple[Signal, str]:
         """Return the outcome, with the new version if nothing more is due after it."""
         path = pod_path(metadata["namespace"], metadata["name"])
@@ -291,17 +296,31 @@ class PodRunner:
                 guard["annotations"] = plan.annotations
             patch = orjson.dumps({"metadata": guard, "status": plan.status})
             at = self._events.moment() if plan.events else 0
+            untold = [] if record.work and record.work.has_last_status else plan.events
+
+            def on_doubt() -> None:
+                is_gone = self._table.pods.get(key) is not record
+                self._events.doubt_pod(body, record.node.name, untold, at, is_gone=is_gone)
+
             written = await patch_status(
-                self._client, path, "pods/status", patch, is_urgent=not plan.has_ended
+                self._client,
+                path,
+                "pods/status",
+                patch,
+                is_urgent=not plan.has_ended,
+                on_doubt=on_doubt,
             )
             if written is None:
                 if record.work:
                     self._queue.add_at(key, self._clock.now() + _CONFLICT_SECONDS)
                 return "held back", ""
+            self._events.in_doubt.drop(key)
             if plan.events:
                 host = record.node.name
                 self._events.record("v1", "Pod", metadata, host, *plan.events, at=at, is_owed=True)
         if plan.delete:
+            if record.work:
+                record.work.has_last_status = True
             await delete_now(self._client, path, "pods", metadata["uid"])
             return "deleted", ""
         if written == version:

@@ -26,6 +26,7 @@ class PodWork(msgspec.Struct, gc=False, eq=False):
     # That of the body which overtook a write, or of a last write whose echo is to come.
     version: str = ""
     notes: dict[str, float] | None = None  # the rules'
+    has_last_status: bool = False  # it has landed, even if `body` is from before it
 
 
 class TrackedPod(msgspec.Struct, gc=False, eq=False):

@@ -1,8 +1,10 @@
 """Records Events as kubelets do: each node at its own pace, and again after a failure."""
 
 import asyncio
+import functools
 import itertools
 from collections import OrderedDict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import orjson
@@ -14,6 +16,7 @@ from kwokfast.kube.errors import ApiError
 from kwokfast.kube.http import Response
 from kwokfast.kube.objects.types import Object
 from kwokfast.kubelet.rules.event import Event
+from kwokfast.kubelet.work.events_in_doubt import EventsInDoubt, kubelets_part
 from kwokfast.kubelet.work.pool import WorkerPool
 from kwokfast.kubelet.work.stats import Stats
 from kwokfast.logs import log, warn_sparingly
@@ -50,6 +53,7 @@ class EventRecorder:
     ) -> None:
         self._client, self._stats = client, stats
         self._clock, self._steady = clocks.date, clocks.steady
+        self.in_doubt = EventsInDoubt(client.fence)
         # By their times in nanoseconds, which all differ.
         self._waiting: dict[int, tuple[_Subject, Event]] = {}
         self._gathered: list[int] = []
@@ -113,6 +117,17 @@ class EventRecorder:
         else:
             self._queue_gathered()
 
+    def doubt_pod(
+        self, body: bytes, host: str, events: Sequence[Event], at: int, *, is_gone: bool
+    ) -> None:
+        """Keep the Events of a pod's status that got no answer. `body` is the pod before it."""
+        pod = orjson.loads(body)
+        metadata = {field: pod["metadata"][field] for field in ("name", "namespace", "uid")}
+        record = functools.partial(self.record, "v1", "Pod", metadata, host, at=at)
+        self.in_doubt.keep(key := pod_key(metadata["uid"]), kubelets_part(pod), events, record)
+        if is_gone:
+            self.in_doubt.release(key)
+
     def _queue_gathered(self) -> None:
         self._queue.extend(self._gathered)
         self._gathered.clear()
@@ -128,7 +143,7 @@ class EventRecorder:
                     self._retries.forget(number)
                     self._queue.note_unwanted()
         finally:
-            if unconfirmed := len(self._waiting):
+            if unconfirmed := len(self._waiting) + self.in_doubt.count():
                 log.warning("stopping before all Events are sent", lost_at_most=unconfirmed)
 
     async def send_the_rest(self) -> None:
@@ -141,7 +156,8 @@ class EventRecorder:
                 return
 
     def forget(self, key: int) -> None:
-        """Drop the allowance of a pod that has gone."""
+        """Drop all that is kept of a pod that has gone."""
+        self.in_doubt.release(key)
         self._per_object.pop(key, None)
 
     def record_for_node(

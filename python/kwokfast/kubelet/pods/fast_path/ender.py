@@ -31,10 +31,13 @@ class FastEnder(FastWriter):
         for write, outcome in zip(writes, outcomes, strict=True):
             if has_landed(outcome):
                 self._announce(write)
+                if write.record.work:
+                    write.record.work.has_last_status = True
                 pod = write.template.identity_of(write.own)
                 request = deletion(pod_path(pod["namespace"], pod["name"]), "pods", pod["uid"])
                 deletions.append(write._replace(request=request))
             else:
+                self._doubt(write, outcome)
                 self._give_up(write, outcome)
         if not deletions:
             return 0

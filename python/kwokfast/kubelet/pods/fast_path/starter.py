@@ -44,6 +44,7 @@ class FastStarter(FastWriter):
                 self._settle(write, outcome, now, is_followed)
                 started += 1
             else:
+                self._doubt(write, outcome)
                 self._give_up(write, outcome)
         return started
 

@@ -79,6 +79,7 @@ class FilledWrite(NamedTuple):
     key: int
     record: TrackedPod
     request: Request
+    shape: Shape
     template: WriteTemplate
     own: bytes
     events_at: int
@@ -158,7 +159,7 @@ class FastWriter(ABC):
                 method, kind = ("PUT", JSON) if is_update else ("PATCH", STRATEGIC_PATCH)
                 request = Request(method, filled[0], "pods/status", filled[1], kind, METADATA_ONLY)
                 events_at = self._parts.events.moment() if template.events else 0
-                return FilledWrite(key, record, request, template, work.body, events_at)
+                return FilledWrite(key, record, request, shape, template, work.body, events_at)
         return None
 
     def _announce(self, write: FilledWrite) -> None:
@@ -168,6 +169,18 @@ class FastWriter(ABC):
             host = write.record.node.name
             self._parts.events.record(
                 "v1", "Pod", metadata, host, *events, at=write.events_at, is_owed=True
+            )
+
+    def _doubt(self, write: FilledWrite, outcome: BatchOutcome) -> None:
+        """Keep the Events of a failed status, if it may have landed all the same."""
+        is_unknown = outcome is None or (isinstance(outcome, ApiError) and outcome.may_have_landed)
+        if is_unknown and write.template.events:
+            self._parts.events.doubt_pod(
+                join_pod(write.shape.text, write.own),
+                write.record.node.name,
+                write.template.events_for(write.own)[1],
+                write.events_at,
+                is_gone=self._pods.get(write.key) is not write.record,
             )
 
     def _give_up(self, write: FilledWrite, outcome: BatchOutcome) -> None:
