@@ -71,7 +71,7 @@ def test_a_reader_that_has_left_is_no_cause_for_a_message(unbuffered, tmp_path):
     environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
     reading, writing = os.pipe()
     os.close(reading)
-    with open(writing, "wb") as pipe:
+    with os.fdopen(writing, "wb") as pipe:
         ended = subprocess.run(
             [sys.executable, "-m", *logs], env=environment, stdout=pipe, stderr=-1
         )

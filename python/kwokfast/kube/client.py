@@ -139,7 +139,7 @@ class Client:
     ) -> Response:
         """As `send`, for a write that does no harm if it is repeated. It may go behind others.
 
-        `on_doubt` is called after a try that may have landed unanswered, whose repeat then conflicts.
+        `on_doubt` is called after each try that may have landed unanswered.
         """
         rounds, most = self.rounds, self.group_size()
         if rounds and rounds.has_time and (rounds.is_patient or not is_urgent):
