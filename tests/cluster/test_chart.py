@@ -122,6 +122,7 @@ def test_logs_usage_and_claims_need_no_more_permissions(world, monkeypatch):
     world.add_node(addresses=[])
     controller = run_pod(world, monkeypatch)
     world.await_phase(pod := world.add_pod())
+    world.await_ready()
     assert "Started container c0" in kubectl(world, "logs", pod)
     route = world.node()["metadata"]["annotations"]["metrics.k8s.io/resource-metrics-path"]
     assert pod in fetch(f"http://127.0.0.1:{port}{route}")[1]
@@ -138,6 +139,7 @@ def test_a_closed_port_still_serves_the_api_server_and_secrets_are_granted_on_re
     world.add_node(addresses=[])
     controller = run_pod(world, monkeypatch)
     world.await_phase(pod := world.add_pod("r.io/pause:1"))
+    world.await_ready()
     assert "Started container c0" in kubectl(world, "logs", pod)
     assert fetch(f"http://127.0.0.1:{port}/containerLogs/{world.id}/{pod}/c0")[0] == 401
     assert logged(controller, "denies permission") == [] and not may(world, "list", "secrets")

@@ -131,6 +131,7 @@ def test_an_autoscaler_follows_usage_up_and_down(world):
 
 def test_logs_tell_a_containers_life(world):
     world.add_node()
+    world.await_ready()
     world.await_phase(world.add_pod("r.io/app:1", "r.io/other:2", name="calm"))
     story = ['Pulled image "r.io/other:2"', "Started container c1"]
     assert kubectl(world, "logs", "calm", "-c", "c1").splitlines() == story
@@ -162,6 +163,7 @@ def test_logs_tell_a_containers_life(world):
 )
 def test_a_followed_log_ends_with_its_container(world, end, rest):
     world.add_node()
+    world.await_ready()
     world.await_phase(world.add_pod(name="p"))
     command = kubectl_command(world, "logs", "-f", "p", "--tail=1")
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as follower:
@@ -177,6 +179,7 @@ def test_a_followed_log_ends_with_its_container(world, end, rest):
 @pytest.mark.parametrize("command", ["exec p -- ls", "attach p", "port-forward p :80"])
 def test_sessions_are_refused_in_a_plain_sentence(world, command):
     world.add_node()
+    world.await_ready()
     world.await_phase(world.add_pod(name="p"))
     last = kubectl(world, *command.split(), fails=True).splitlines()[-1]
     assert "this node is simulated by kwokfast, so there is no" in last
@@ -313,6 +316,7 @@ def test_a_kept_cluster_moves_its_metrics_to_a_new_port_or_drops_them(tmp_path):
         world = World(Api(cluster.kubeconfig), tmp_path)
         world.cleanup.close()
         world.add_node(addresses=[])
+        world.await_ready()
         world.await_phase(world.add_pod(name="p"))
         port = world.node()["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"]
     with socket.create_server(("127.0.0.1", port)), start(kubelet=True) as cluster:

@@ -74,6 +74,7 @@ def test_a_scrape_has_the_kubelets_series_and_counters_that_only_rise(world):
     asks = {"name": "c0", "image": "r.io/app:1", "resources": {"requests": {"memory": "4Ki"}}}
     world.add_pod(name="asks", containers=[asks])
     port = Port(world, "--usage-fraction=0.25")
+    world.await_ready()
     world.await_phase("asks")
     world.await_phase(
         world.add_pod(
