@@ -20,6 +20,7 @@ from benches.observer import Observer
 from kwokfast.cluster.processes import log_tail
 from kwokfast.kube.client import Client
 from kwokfast.kube.commands import connect
+from kwokfast.kube.counting import count_objects
 from kwokfast.kube.reflector import list_objects
 from kwokfast.timestamps import parse_stamp
 
@@ -110,31 +111,26 @@ async def cold_start(race: Race) -> None:
 async def cold_start_with_events(race: Race) -> None:
     """Events go last, so the run lasts until the contender has nothing left to do."""
     # A node is Ready, and each container is Pulled, Created and Started, and perhaps Pulling.
-    due, earlier = race.plane.nodes + 6 * race.plane.pods, await _count_events(race.client)
+    due, earlier = race.plane.nodes + 6 * race.plane.pods, await count_objects(race.client, _EVENTS)
     async with race.measured():
         race.start(lease_seconds=400)
         await race.until(lambda: race.observer.converged)
         if race.contender.name != "kwok":
             await _await_last_event(race.client, earlier + due)
     if race.contender.name != "kwok":
-        sent = await _count_events(race.client) - earlier
+        sent = await count_objects(race.client, _EVENTS) - earlier
         check(sent == due or (race.contender.name == REALISTIC and sent > due), f"{sent} Events")
         started = list_objects(race.client, _EVENTS, {"fieldSelector": "reason=Started"})
         count = len([None async for _ in started])
         check(count == 2 * race.plane.pods, f"only {count} containers have a Started Event")
 
 
-async def _count_events(client: Client) -> int:
-    page = await client.call("GET", f"{_EVENTS}?limit=1", "events")
-    return len(page["items"]) + int(page["metadata"].get("remainingItemCount", 0))
-
-
 async def _await_last_event(client: Client, due: int) -> None:
     """A second with no new Event is the end only once those that are `due` are there."""
-    count, moved_at = await _count_events(client), time.monotonic()
+    count, moved_at = await count_objects(client, _EVENTS), time.monotonic()
     while time.monotonic() - moved_at < _STALL_SECONDS:
         await asyncio.sleep(1)
-        before, count = count, await _count_events(client)
+        before, count = count, await count_objects(client, _EVENTS)
         if count != before:
             moved_at = time.monotonic()
         elif count >= due:
