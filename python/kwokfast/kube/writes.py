@@ -15,20 +15,6 @@ def pod_path(namespace: str, name: str) -> str:
     return f"/api/v1/namespaces/{namespace}/pods/{name}"
 
 
-async def patch_status(
-    client: Client,
-    path: str,
-    resource: str,
-    patch: bytes,
-    *,
-    is_urgent: bool = True,
-    on_doubt: Callable[[], None] = lambda: None,
-) -> str | None:
-    return await patch_object(
-        client, f"{path}/status", resource, patch, is_urgent=is_urgent, on_doubt=on_doubt
-    )
-
-
 async def patch_object(
     client: Client,
     path: str,

@@ -12,7 +12,7 @@ from kwokfast.clock import Clock
 from kwokfast.kube.client import Client
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.reflector import list_objects
-from kwokfast.kube.writes import patch_status, pod_path
+from kwokfast.kube.writes import patch_object, pod_path
 from kwokfast.kubelet.rules.node.silence import unknown_conditions, unready_conditions
 from kwokfast.kubelet.state.node_table import TrackedNode
 from kwokfast.kubelet.work.pool import WorkerPool
@@ -70,7 +70,7 @@ class SilentNodes:
         self, node_name: str, path: str, resource: str, guard: Object, conditions: list[Object]
     ) -> bool:
         patch = orjson.dumps({"metadata": guard, "status": {"conditions": conditions}})
-        written = await patch_status(self._client, path, resource, patch)
+        written = await patch_object(self._client, f"{path}/status", resource, patch)
         if written is None and node_name in self._silent:
             self._queue.add_at(node_name, self._clock.now() + _CONFLICT_SECONDS)
         return written is not None

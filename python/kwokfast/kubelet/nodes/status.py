@@ -14,7 +14,7 @@ from kwokfast.config.values import stable_fraction
 from kwokfast.kube.client import Client
 from kwokfast.kube.objects.types import Object
 from kwokfast.kube.pacing import TokenBucket
-from kwokfast.kube.writes import patch_object, patch_status
+from kwokfast.kube.writes import patch_object
 from kwokfast.kubelet.rules.node.status import NodePlan, NodeRules
 from kwokfast.kubelet.rules.schedule import next_turn
 from kwokfast.kubelet.state.node_table import NodeTable, TrackedNode
@@ -134,8 +134,8 @@ class NodeStatus:
                 record = functools.partial(self._events.record_for_node, name, at=at)
                 self._events.in_doubt.keep(name, plan.events, plan.events, record)
 
-        path = f"/api/v1/nodes/{name}"
-        written = await patch_status(
+        path = f"/api/v1/nodes/{name}/status"
+        written = await patch_object(
             self._client, path, "nodes/status", patch, is_urgent=is_urgent, on_doubt=on_doubt
         )
         if written != version:

@@ -12,7 +12,7 @@ from kwokfast.config.settings import Settings
 from kwokfast.kube.client import Client
 from kwokfast.kube.objects.accessors import is_terminal
 from kwokfast.kube.objects.types import Object
-from kwokfast.kube.writes import delete_now, patch_status, pod_path
+from kwokfast.kube.writes import delete_now, patch_object, pod_path
 from kwokfast.kubelet.pods import transitions
 from kwokfast.kubelet.pods.fast_path.ender import FastEnder
 from kwokfast.kubelet.pods.fast_path.starter import FastStarter
@@ -302,9 +302,9 @@ class PodRunner:
                 is_gone = self._table.pods.get(key) is not record
                 self._events.doubt_pod(body, record.node.name, untold, at, is_gone=is_gone)
 
-            written = await patch_status(
+            written = await patch_object(
                 self._client,
-                path,
+                f"{path}/status",
                 "pods/status",
                 patch,
                 is_urgent=not plan.has_ended,

@@ -17,7 +17,7 @@ from kwokfast.kube.discovery import Discovery, Resource
 from kwokfast.kube.errors import ApiError
 from kwokfast.kube.http import Response
 from kwokfast.kube.objects.types import Object
-from kwokfast.kube.writes import delete_now, patch_status
+from kwokfast.kube.writes import delete_now, patch_object
 from kwokfast.kubelet.rules.event import Event
 from kwokfast.kubelet.stages.render import (
     CONTENT_TYPES,
@@ -76,7 +76,8 @@ class StageExecutor:
         patch = orjson.dumps({"metadata": guard | {"annotations": {STAGED: "true"}}})
         path = resource.path(metadata.get("namespace", ""), metadata["name"])
         return (
-            await patch_status(self._client, path, f"{resource.plural}/status", patch) is not None
+            await patch_object(self._client, f"{path}/status", f"{resource.plural}/status", patch)
+            is not None
         )
 
     async def resume(self, execution: StageExecution, resource: Resource) -> None:

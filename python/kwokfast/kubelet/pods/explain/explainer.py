@@ -14,7 +14,7 @@ from kwokfast.kube.client import Client
 from kwokfast.kube.objects.accessors import annotations
 from kwokfast.kube.objects.notes import QUESTION, Explanation, note_text
 from kwokfast.kube.objects.types import Object
-from kwokfast.kube.writes import patch_status, pod_path
+from kwokfast.kube.writes import patch_object, pod_path
 from kwokfast.kubelet.pods.explain.causes import cause_of
 from kwokfast.kubelet.pods.explain.forecast import Forecast
 from kwokfast.kubelet.pods.node_view import PodDependencies, TableView
@@ -63,7 +63,7 @@ class Explainer:
         guard = {field: metadata[field] for field in ("uid", "resourceVersion")}
         patch = orjson.dumps({"metadata": guard | {"annotations": {EXPLAIN: text}}})
         path = pod_path(metadata["namespace"], metadata["name"])
-        return await patch_status(self._client, path, "pods/status", patch) is not None
+        return await patch_object(self._client, f"{path}/status", "pods/status", patch) is not None
 
     async def _explain(self, key: int, record: TrackedPod, pod: Object) -> Explanation:
         node, now, dependencies = record.node, self._clock.now(), self._dependencies
