@@ -134,9 +134,17 @@ def load_differences(real, fake):
             yield f"{ours} {name}, where the real one has {theirs}"
 
 
+def names_in(images):
+    """Return all names in a node's image list.
+
+    containerd removes an image name by name, so a kubelet can list one whose names are null.
+    """
+    return [name for image in images for name in image["names"] or ()]
+
+
 def without_pause(images):
     """containerd 1.6 does not pin its pause image, so whether that is collected is left out."""
-    return [each for each in images if PAUSE not in each["names"]]
+    return [image for image in images if PAUSE not in names_in([image])]
 
 
 def image_differences(real, fake):
@@ -144,7 +152,7 @@ def image_differences(real, fake):
         theirs = real["images"][when]
         if when == "collected":
             ours, theirs = without_pause(ours), without_pause(theirs)
-            if any(UNUSED in it["names"] for it in theirs):
+            if UNUSED in names_in(theirs):
                 yield "the real node has not collected its images"
         if ours != theirs:
             yield f"the {when} image list is {ours}, and the real one's {theirs}"

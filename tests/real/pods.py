@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import kwokfast
 from tests.real import cases
-from tests.real.compare import without_pause
+from tests.real.compare import names_in, without_pause
 from tests.real.node import PAUSE, RealNode
 from tests.real.registry import Registry, busybox, layer
 from tests.real.trace import Recorder
@@ -113,7 +113,9 @@ def play(names, meanwhile=lambda: None):
             meanwhile()
             images = {}
             if len(names) == len(cases.CASES):
-                images["collected"] = _lists(api, lambda names: cases.UNUSED not in names, 300)
+                images["collected"] = agreed_lists(
+                    api, lambda names: cases.UNUSED not in names, 300
+                )
                 registry.connection_rate = registry.request_delay = 0
                 # The next pass must not meet the lists while they fill.
                 if (left := (began - time.monotonic()) % _COLLECTION_PERIOD) < _TIME_TO_FILL:
@@ -181,22 +183,23 @@ def _fill_lists(api):
     paths = [run_pod(api, node, "many", *MANY, command=["true"]) for node in ("real", "fake")]
     for path in paths:
         eventually(lambda path=path: api.get(path)["status"]["phase"] == "Succeeded", 180)
-    return _lists(api, lambda names: all(each in names for each in MANY[-40:]))
+    return agreed_lists(api, lambda names: all(each in names for each in MANY[-40:]))
 
 
-def _lists(api, is_due, timeout=60):
-    """A kubelet lists an image up to 40 s late, and so does the profile."""
+def agreed_lists(api, is_due, timeout=60):
+    """Return both nodes' image lists once they agree and `is_due` holds of their names.
 
-    def both():
-        lists = {
-            it: api.get(f"/api/v1/nodes/{it}")["status"].get("images", [])
-            for it in ("real", "fake")
-        }
-        is_late = any(
-            not is_due([name for it in each for name in it["names"]]) for each in lists.values()
-        )
-        return lists, not is_late and without_pause(lists["real"]) == without_pause(lists["fake"])
+    A kubelet lists an image up to 40 s late, and so does the profile. After `timeout` seconds the
+    lists are returned as they are, for the comparison to show how they differ.
+    """
+    lists = {}
 
-    with contextlib.suppress(AssertionError):  # the comparison shows how they differ
-        eventually(lambda: both()[1], timeout)
-    return both()[0]
+    def agree():
+        for node in ("real", "fake"):
+            lists[node] = api.get(f"/api/v1/nodes/{node}")["status"].get("images", [])
+        are_due = all(is_due(names_in(images)) for images in lists.values())
+        return are_due and without_pause(lists["real"]) == without_pause(lists["fake"])
+
+    with contextlib.suppress(AssertionError):
+        eventually(agree, timeout)
+    return lists
