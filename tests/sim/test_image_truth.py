@@ -103,3 +103,18 @@ async def test_a_pod_that_is_older_than_its_node_needs_no_further_event_to_count
     await asyncio.sleep(1)
     world.add_node()
     await until(lambda: listed(world) == [OLD], 20)
+
+
+@simulated
+async def test_a_copy_of_a_real_node_may_list_an_image_with_null_names(world):
+    """A real kubelet lists one so while containerd removes it."""
+    copied = [{"names": None, "sizeBytes": 900}, {"names": [LARGE], "sizeBytes": 700}]
+    catalog = world.write("node.json", {"kind": "Node", "status": {"images": copied}})
+    await world.start(f"--image-catalog={catalog}")
+    world.add_node(images=copied)
+    world.add_node("b")
+    await world.await_phase(world.add_pod(OLD))
+    await world.await_phase(world.add_pod(LARGE, node="b"))
+    await until(lambda: listed(world) == [OLD, LARGE] and world.node("b")["status"].get("images"))
+    assert [image["sizeBytes"] for image in world.node("b")["status"]["images"]] == [700]
+    assert world.node()["status"]["images"][1:] == [{"names": [], "sizeBytes": 900}, copied[1]]
