@@ -24,7 +24,7 @@ _MEGABYTES = {"app": 0.1, "other": 0.2, "large": 24, "second": 20, "third": 22, 
 MANY = [f"r.example/many-{number}:1" for number in range(52)]
 _KUBELET = {
     "fileCheckFrequency": "1s",
-    # Any disk is that full, so its first pass, five minutes in, collects all that no pod uses.
+    # Any disk is that full, so a pass of garbage collection takes all that no pod uses.
     "imageGCHighThresholdPercent": 1,
     "imageGCLowThresholdPercent": 0,
 }
@@ -113,9 +113,7 @@ def play(names, meanwhile=lambda: None):
             meanwhile()
             images = {}
             if len(names) == len(cases.CASES):
-                images["collected"] = agreed_lists(
-                    api, lambda names: cases.UNUSED not in names, 300
-                )
+                images["collected"] = _collected_lists(api)
                 registry.connection_rate = registry.request_delay = 0
                 # The next pass must not meet the lists while they fill.
                 if (left := (began - time.monotonic()) % _COLLECTION_PERIOD) < _TIME_TO_FILL:
@@ -176,6 +174,15 @@ def _play_cases(api, names, manifests):
     with contextlib.suppress(AssertionError):  # the comparison names a pod that has not gone
         eventually(lambda: all(each.is_over() for each in recorders.values()), 40)
     return pods, {node: recorder.traces for node, recorder in recorders.items()}
+
+
+def _collected_lists(api):
+    """Return the lists once the unused images have gone, which can take a kubelet two passes.
+
+    Another of its timers, with the same period, notes new images. If that overtakes a pass, the
+    images are dated after the pass began, and so are too young even for a minimum age of 0.
+    """
+    return agreed_lists(api, lambda names: cases.UNUSED not in names, 2 * _COLLECTION_PERIOD)
 
 
 def _fill_lists(api):
